@@ -1,0 +1,1 @@
+"""Configuration, addon descriptors, detection and effective abilities."""

@@ -1,0 +1,1 @@
+"""Deep Work Plans and their supervision."""

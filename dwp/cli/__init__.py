@@ -1,0 +1,1 @@
+"""The `dwpd` and `dwp` commands: parse, call, print."""

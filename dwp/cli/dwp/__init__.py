@@ -1,0 +1,35 @@
+"""`dwp`: the record layer alone, with no daemon."""
+
+import sys
+from importlib import import_module
+
+from dwp.cli.terminal import complain, say
+from dwp.errors import DwpError
+
+# Each group is the module of that name, with a typer `app`. Only the one that is called is imported.
+GROUPS = {
+    "ledger": "Write and read a plan's journal",
+    "contract": "Validate contracts and journals, and compute ids",
+    "config": "Show and change the addon and host configuration",
+    "resources": "Effective abilities",
+}
+
+
+def _usage() -> str:
+    groups = "\n".join(f"  {name:<10} {summary}" for name, summary in GROUPS.items())
+    return f"Usage: dwp GROUP ...\n\nRead and write the records of a Deep Work Plan.\n\n{groups}"
+
+
+def main() -> None:
+    group, *arguments = sys.argv[1:] or [""]
+    if group in ("-h", "--help"):
+        say(_usage())
+        return
+    if group not in GROUPS:
+        complain(_usage())
+        sys.exit(2)
+    try:
+        import_module(f"{__name__}.{group}").app(arguments, prog_name=f"dwp {group}")
+    except (DwpError, OSError) as error:
+        complain(f"ERROR: {error}")
+        sys.exit(1)

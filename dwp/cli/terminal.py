@@ -1,0 +1,20 @@
+"""Printing text that users, agents and hosts wrote."""
+
+import re
+import sys
+
+# C0 and C1 controls but for tab and line feed, bidirectional overrides, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Spell out whatever a terminal would obey rather than show."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(inert(text), flush=True)
+
+
+def complain(text: str) -> None:
+    print(inert(text), file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Decisions made from a plan's records."""

@@ -1,0 +1,1 @@
+"""The record layer: contracts, the journal, and the gated writer that alone appends to it."""

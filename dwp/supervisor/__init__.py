@@ -1,0 +1,1 @@
+"""Takes plans to completion: dispatches delegates, and lands the work that passes the gates."""

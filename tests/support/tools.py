@@ -1,0 +1,63 @@
+"""Running commands and waiting for conditions."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parents[2]
+SAMPLES = PROJECT.parent / "shared" / "interfaces" / "samples"
+
+
+def run(*argv, cwd=None, env=None, stdin="", expect=None):
+    """Run a command to its end. `env` adds to the test's environment; `expect` is its exit status."""
+    done = subprocess.run(
+        [str(word) for word in argv],
+        cwd=cwd,
+        env=os.environ | (env or {}),
+        input=stdin,
+        capture_output=True,
+        text=True,
+        errors="backslashreplace",
+    )
+    assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+    assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def git(repo, *arguments):
+    return run("git", *arguments, cwd=repo, expect=0).stdout.strip()
+
+
+def make_repo(path, files=None):
+    """A repository with one commit on `main`, which ignores `.dwp/`."""
+    for name, text in {".gitignore": ".dwp/\n", **(files or {})}.items():
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        (path / name).write_text(text)
+    git(path, "init", "-q")
+    git(path, "add", "-A")
+    git(path, "commit", "-qm", "Begin")
+    return path
+
+
+def until(condition, timeout=60):
+    """Poll `condition` until it gives something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
+        time.sleep(0.02)
+    return found
+
+
+def sample(name):
+    """A file of the reference material, which is not part of this project."""
+    if not (SAMPLES / name).exists():
+        pytest.skip(f"the reference sample {name} is not beside this checkout")
+    return SAMPLES / name
+
+
+def missing_peer(reason):
+    """Skip a test whose real peer is absent. CI installs every peer, so there it fails."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

@@ -1,0 +1,1 @@
+"""Runs an agent on a machine. Knows nothing of plans or journals."""
