@@ -1,0 +1,25 @@
+"""What can go wrong between the controller and a host."""
+
+from dwp_transports.runner.commands import ProbeFailed
+
+__all__ = ["HostError", "HostUnreachable", "ProbeFailed", "TransportError"]
+
+
+class TransportError(Exception):
+    """A request to a host failed. `remedy` says what to do about it."""
+
+    def __init__(self, message: str, *, remedy: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.message}; {self.remedy}" if self.remedy else self.message
+
+
+class HostUnreachable(TransportError):
+    """The link is down or broke. The request may or may not have been carried out."""
+
+
+class HostError(TransportError):
+    """The host answered, and the answer was no."""

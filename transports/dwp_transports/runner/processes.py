@@ -1,0 +1,124 @@
+"""Finding and ending a process tree.
+
+A process group is not a tree: agents start their tools in new sessions. So a process belongs to a tree
+if it carries the tree's marker variable, or if its parent or its session's leader belongs.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+GRACE_S = 2.0
+KILL_PATIENCE_S = 30.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    leader: int
+    born: bytes  # Tells a process from a later one with the same pid.
+    marked: bool
+
+
+class Tree:
+    """The processes that have `name=value` in their environment or come from `root`, but never the caller."""
+
+    def __init__(self, name: str, value: str, *, root: int | None = None) -> None:
+        self._marker = os.fsencode(f"{name}={value}")
+        self._root = root
+        # A member that has no marker stays a member after its parent's death cuts the link.
+        self._seen: set[tuple[int, bytes]] = set()
+
+    def members(self) -> set[int]:
+        """The pids that are alive now. Zombies are not."""
+        processes = list(_list_processes(self._marker))
+        offspring = defaultdict(list)
+        for process in processes:
+            offspring[process.parent].append(process.pid)
+            offspring[process.leader].append(process.pid)
+        pending = [each.pid for each in processes if each.marked or (each.pid, each.born) in self._seen]
+        if self._root is not None:
+            pending.append(self._root)
+        reached = set()
+        while pending:
+            reached.add(pid := pending.pop())
+            pending += offspring.pop(pid, [])
+        reached.discard(os.getpid())
+        alive = {(each.pid, each.born) for each in processes if each.pid in reached}
+        self._seen |= alive
+        return {pid for pid, _ in alive}
+
+    def end(self, grace_s: float = GRACE_S) -> None:
+        """TERM each member once, then KILL after `grace_s` until none is left.
+
+        Gives up on a process that is another user's, or that the kernel will not let die.
+        """
+        kill_at = time.monotonic() + grace_s
+        asked: set[int] = set()
+        foreign: set[int] = set()
+        pause_s = 0.002
+        while (alive := self.members() - foreign) and time.monotonic() < kill_at + KILL_PATIENCE_S:
+            overdue = time.monotonic() >= kill_at
+            for pid in alive if overdue else alive - asked:
+                try:
+                    os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+                except PermissionError:
+                    foreign.add(pid)
+                except ProcessLookupError:
+                    pass
+            asked |= alive
+            time.sleep(0.002 if overdue else pause_s)
+            pause_s = min(pause_s * 2, 0.2)
+
+
+def end_marked(name: str, value: str, *, grace_s: float = GRACE_S) -> None:
+    """End every process that was started with `name=value` in its environment, and its descendants."""
+    Tree(name, value).end(grace_s)
+
+
+def adopt_orphans() -> None:
+    """Become the parent of every descendant that loses its own. macOS has no way to."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def _list_from_proc(marker: bytes) -> Iterator[Process]:
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - paths cost more than the scan
+        # The command name, in brackets, may itself hold spaces and brackets.
+        fields = _read_proc(pid, "stat").rpartition(b")")[2].split()
+        # A process whose main thread has left shows as a zombie while its other threads run.
+        if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
+            marked = marker in _read_proc(pid, "environ").split(b"\0")
+            yield Process(int(pid), int(fields[1]), int(fields[3]), fields[19], marked)
+
+
+def _read_proc(pid: str, name: str) -> bytes:
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+        return file.readall()
+    return b""
+
+
+def _list_from_ps(marker: bytes) -> Iterator[Process]:
+    # The ps of macOS does not show session ids, so the group's leader stands in for the session's.
+    argv = ["/bin/ps", "-axEww", "-o", "pid=,ppid=,pgid=,stat=,lstart=,command="]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env={"LC_ALL": "C"}) as ps:
+        listing, _ = ps.communicate()
+    for line in listing.splitlines():
+        pid, parent, group, state, *rest = line.split()
+        if int(pid) != ps.pid and not state.startswith(b"Z"):
+            marked = b" " + marker + b" " in line + b" "
+            yield Process(int(pid), int(parent), int(group), b" ".join(rest[:5]), marked)
+
+
+_list_processes = _list_from_proc if sys.platform == "linux" else _list_from_ps
