@@ -1,0 +1,51 @@
+"""Finding secrets in text: by value, from an environment, and by shape."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+
+SECRET_SUFFIXES = ("_API_KEY", "_TOKEN", "_SECRET", "_SECRET_KEY", "_ACCESS_KEY", "_PASSWORD")
+SHORTEST_VALUE = 8  # Shorter values turn up in ordinary text.
+
+SHAPES = {
+    name: re.compile(pattern, re.ASCII)
+    for name, pattern in {
+        # The header is what tells, but the body is what must be hidden.
+        "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
+        "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40,})\b",
+        "an Anthropic key": r"\bsk-ant-[\w-]{20,}",
+        "an OpenAI key": r"\bsk-(?:proj-)?[A-Za-z0-9]{32,}\b",
+        "a Slack token": r"\bxox[abposr]-[A-Za-z0-9-]{10,}",
+        "an AWS access key": r"\bAKIA[A-Z0-9]{16}\b",
+    }.items()
+}
+
+
+def find_secret(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -> str | None:
+    """Name a secret that `text` holds, by its variable or its shape and never by its value.
+
+    `names` are variables to treat as secret whatever they are called.
+    """
+    return next((name for _, _, name in _occurrences(text, environ, names)), None)
+
+
+def redact(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -> str:
+    """Put `[redacted: NAME]` in the place of each secret. Secrets that overlap go as one."""
+    pieces, hidden_to = [], 0
+    for start, end, name in sorted(_occurrences(text, environ, names), key=lambda at: (at[0], -at[1])):
+        if start >= hidden_to:
+            pieces += [text[hidden_to:start], f"[redacted: {name}]"]
+        hidden_to = max(hidden_to, end)
+    return "".join([*pieces, text[hidden_to:]])
+
+
+def _occurrences(
+    text: str, environ: Mapping[str, str], names: Collection[str]
+) -> Iterator[tuple[int, int, str]]:
+    values = {
+        name: re.compile(re.escape(value))
+        for name, value in sorted(environ.items())
+        if len(value) >= SHORTEST_VALUE and (name in names or name.upper().endswith(SECRET_SUFFIXES))
+    }
+    for name, pattern in (values | SHAPES).items():
+        for match in pattern.finditer(text):
+            yield match.start(), match.end(), name
