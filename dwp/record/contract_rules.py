@@ -1,0 +1,137 @@
+"""Rules for a contract that is about to be approved. One that is already stored loads without them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from graphlib import TopologicalSorter
+from itertools import islice
+
+from dwp.record.contract import MAX_TITLE_LENGTH, Contract, Task
+from dwp.record.surfaces import neighbours, overlap
+
+MAX_PAIR_WARNINGS = 100
+
+# Files that parallel tasks tend to collide in even when each names a different one.
+_SHARED_KINDS = {
+    "schemas": re.compile(r"(^|/)schemas?(/|$|\.)|\.schema\."),
+    "migrations": re.compile(r"(^|/)migrations?(/|$)"),
+    "generated files": re.compile(r"(^|[/._])generated([/._]|$)"),
+    "lock files or package manifests": re.compile(
+        r"(\.lock|-lock\.(json|yaml))$"
+        r"|(^|/)(package\.json|pyproject\.toml|requirements\.txt|Cargo\.toml|go\.(mod|sum)|Gemfile|pom\.xml)$"
+    ),
+}
+
+
+def command_class(command: str) -> str:
+    """The base name of a command's first word, which `scope.allowed_command_classes` must list."""
+    words = command.split(maxsplit=1)
+    return words[0].rpartition("/")[2] if words else ""
+
+
+def draft_problems(contract: Contract) -> list[str]:
+    """What would leave a gate that can never close."""
+    problems = []
+    if len(contract.title) > MAX_TITLE_LENGTH:
+        problems.append(f"title: has {len(contract.title)} characters; shorten it to {MAX_TITLE_LENGTH}")
+    for index, task in enumerate(contract.tasks):
+        for position, intent in enumerate(task.gate_intent):
+            field = f"tasks[{index}].gate_intent[{position}]"
+            criterion = contract.criterion_by_id[intent.criterion]
+            program = command_class(intent.check)
+            if criterion.accepted_evidence == ["imported"] and not criterion.controlled:
+                problems.append(
+                    f"{field}.criterion: {criterion.id} accepts only imported evidence, so no gate or "
+                    "sign-off can close it; add observed or asserted to its accepted_evidence"
+                )
+            if (
+                "observed" in criterion.accepted_evidence
+                and program not in contract.scope.allowed_command_classes
+            ):
+                problems.append(
+                    f"{field}.check: starts with {program!r}, which is not in scope.allowed_command_classes; "
+                    "add it there, or start the check with a program that is"
+                )
+    return problems
+
+
+def chain_problems(contract: Contract, known: Sequence[Contract]) -> list[str]:
+    """What keeps a revision from following its parent, which must be among `known`."""
+    if contract.parent_contract_id is None:
+        return []
+    parent = next((revision for revision in known if revision.id == contract.parent_contract_id), None)
+    if parent is None:
+        return [
+            f"parent_contract_id: no known revision has the id {contract.parent_contract_id}; "
+            f"supply revision {contract.revision - 1}, or cite its id"
+        ]
+    problems = []
+    if contract.revision != parent.revision + 1:
+        problems.append(f"revision: its parent is revision {parent.revision}; write {parent.revision + 1}")
+    if contract.generation != parent.generation:
+        problems.append(f"schema: a plan never changes its generation; write {parent.schema_url}")
+    if contract.plan != parent.plan:
+        problems.append(f"plan: a plan never changes its name; write {parent.plan}")
+    if contract.substance == parent.substance:
+        problems.append("revision: changes nothing in its parent; make the change, or keep the parent")
+    return problems
+
+
+def warnings(contract: Contract) -> list[str]:
+    """What is allowed but probably not meant."""
+    gated = {intent.criterion for task in contract.tasks for intent in task.gate_intent}
+    found = [
+        f"acceptance.criteria[{index}]: no task's gate_intent names {criterion.id}; add it to the task that meets it"
+        for index, criterion in enumerate(contract.acceptance.criteria)
+        if criterion.id not in gated and not criterion.controlled
+    ]
+    collisions = _collisions(contract)
+    found.extend(islice(collisions, MAX_PAIR_WARNINGS))
+    if next(collisions, None):
+        found.append(
+            f"tasks: more pairs collide than the {MAX_PAIR_WARNINGS} shown; fix those and check again"
+        )
+    return found
+
+
+def _collisions(contract: Contract) -> Iterator[str]:
+    # Sets of tasks are bit sets over `tasks`, which keeps plans of thousands of tasks quick.
+    graph = {task.id: task.prerequisites for task in contract.tasks}
+    tasks = [contract.task_by_id[name] for name in TopologicalSorter(graph).static_order()]
+    near = neighbours([task.touched_surface for task in tasks])
+    ancestry: dict[str, int] = {}
+    touching = dict.fromkeys(_SHARED_KINDS, 0)
+    earlier_parallel = 0
+    for position, task in enumerate(tasks):
+        bit = ancestry[task.id] = 1 << position
+        for name in task.prerequisites:
+            ancestry[task.id] |= ancestry[name]
+        if not task.parallel_safe:
+            continue
+        suspects = near[position]
+        for kind in _shared_kinds(task):
+            suspects |= touching[kind]
+            touching[kind] |= bit
+        for other in _positions(suspects & earlier_parallel & ~ancestry[task.id]):
+            if clash := _clash(tasks[other], task):
+                yield (
+                    f"tasks: {tasks[other].id} and {task.id} may run at once, but {clash}; "
+                    "make one a prerequisite of the other, or drop parallel_safe"
+                )
+        earlier_parallel |= bit
+
+
+def _positions(bits: int) -> Iterator[int]:
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
+
+
+def _shared_kinds(task: Task) -> list[str]:
+    return [kind for kind, pattern in _SHARED_KINDS.items() if any(map(pattern.search, task.touched_surface))]
+
+
+def _clash(one: Task, other: Task) -> str | None:
+    if pair := overlap(one.touched_surface, other.touched_surface):
+        return f"their surfaces overlap ({pair[0]} and {pair[1]})"
+    return next((f"both touch {kind}" for kind in _shared_kinds(one) if kind in _shared_kinds(other)), None)

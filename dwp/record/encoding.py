@@ -1,0 +1,125 @@
+"""The bytes of a record. Ids are hashes of these bytes, so there is one encoder and one reader."""
+
+import hashlib
+import json
+import math
+import os
+import tempfile
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from dwp.errors import DwpError
+
+JsonObject = dict[str, Any]
+
+MIB = 1024 * 1024
+MAX_DEPTH = 64
+
+
+class UnreadableJson(DwpError):
+    """A file or argument is missing, too large, or not JSON with a single meaning."""
+
+
+def compact(value: object) -> bytes:
+    """The canonical form: what is hashed, and what a journal line holds."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode("ascii")
+
+
+def pretty(value: object) -> bytes:
+    """The form of manifests, contracts and snapshots on disk."""
+    return json.dumps(value, sort_keys=True, indent=2, allow_nan=False).encode("ascii") + b"\n"
+
+
+def sha256_hex(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def timestamp() -> str:
+    """Now, in the one form that is written: readers compare timestamps as strings."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def read_json(path: Path, *, limit: int) -> object:
+    """Read a JSON file of at most `limit` bytes, as strictly as `parse_json`."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UnreadableJson(f"cannot read {path}: {error.strerror}", remedy="check the path") from error
+    if len(data) > limit:
+        raise UnreadableJson(f"{path} is over the limit of {limit:,} bytes", remedy="make it smaller")
+    return parse_json(data, source=str(path))
+
+
+def parse_json(data: bytes | str, *, source: str) -> object:
+    """Parse JSON, refusing what other readers would take differently: repeated keys, NaN and infinities."""
+    try:
+        text = data if isinstance(data, str) else data.decode("utf-8-sig")
+        value = json.loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
+        _check_depth(value)
+    except UnicodeDecodeError as error:
+        raise UnreadableJson(
+            f"{source} is not UTF-8 text (at byte {error.start})", remedy="save it as UTF-8"
+        ) from error
+    except json.JSONDecodeError as error:
+        raise UnreadableJson(
+            f"{source} is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg})",
+            remedy="correct it there; JSON takes double quotes, and no comments or trailing commas",
+        ) from error
+    except RecursionError as error:
+        raise UnreadableJson(
+            f"{source} is nested more than {MAX_DEPTH} levels deep", remedy="flatten it"
+        ) from error
+    except ValueError as error:
+        raise UnreadableJson(f"{source}: {error}") from error
+    return value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r:.80} is repeated within one object; keep one")
+    return members
+
+
+def _finite(spelling: str) -> float:
+    number = float(spelling)
+    if not math.isfinite(number):
+        raise ValueError(f"{spelling:.40} is not a finite number; write one that is")
+    return number
+
+
+def _check_depth(value: object, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_DEPTH:
+            raise RecursionError
+        for member in value.values() if isinstance(value, dict) else value:
+            _check_depth(member, depth + 1)
+
+
+def write_atomic(path: Path, data: bytes) -> None:
+    """Replace `path` so that a crash leaves the old content or the new, and the new is durable on return."""
+    descriptor, name = tempfile.mkstemp(prefix=".tmp-", dir=path.parent)
+    temporary = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Make the names in a folder durable."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,103 @@
+"""Which files a surface covers, decided from names alone.
+
+An entry is a path from the repository root, and covers what it names and everything below that. Within
+one segment `*`, `?` and `[..]` are wildcards; a segment `**` stands for any number of folders. A segment
+also always matches its own spelling, since frameworks name files like `app/[id].tsx`.
+"""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from itertools import takewhile
+
+Segments = tuple[str, ...]
+
+_WILDCARD = re.compile(r"[*?\[\]]")
+
+
+def covers(entries: Iterable[str], path: str) -> bool:
+    """Whether any entry covers `path`, which is relative to the repository root."""
+    names = _segments(path)
+    if names[:1] in [("",), ("..",)]:
+        return False
+    return any(_covers(_segments(entry), names) for entry in entries)
+
+
+def overlap(entries_a: Iterable[str], entries_b: Sequence[str]) -> tuple[str, str] | None:
+    """The first two entries that may cover a common path. None is certain; a pair may be a false alarm."""
+    for a in entries_a:
+        for b in entries_b:
+            if _may_meet(_segments(a), _segments(b)):
+                return a, b
+    return None
+
+
+def neighbours(surfaces: Sequence[Sequence[str]]) -> list[int]:
+    """For each surface, a bit set of the positions of all that may overlap it, without trying every pair."""
+    roots = [[tuple(takewhile(_is_literal, _segments(entry))) for entry in surface] for surface in surfaces]
+    at: dict[Segments, int] = defaultdict(int)
+    at_or_below: dict[Segments, int] = defaultdict(int)
+    for position, surface in enumerate(roots):
+        for root in surface:
+            at[root] |= 1 << position
+            for depth in range(len(root) + 1):
+                at_or_below[root[:depth]] |= 1 << position
+    found = [0] * len(roots)
+    for position, surface in enumerate(roots):
+        for root in surface:
+            found[position] |= at_or_below[root]
+            for depth in range(len(root)):
+                found[position] |= at[root[:depth]]
+    return found
+
+
+@lru_cache(maxsize=65536)
+def _segments(path: str) -> Segments:
+    # macOS may spell an accented name decomposed where a contract has it composed.
+    clean = posixpath.normpath(unicodedata.normalize("NFC", path))
+    return () if clean == "." else tuple(clean.split("/"))
+
+
+def _is_literal(segment: str) -> bool:
+    return not _WILDCARD.search(segment)
+
+
+def _matches(pattern: str, name: str) -> bool:
+    return pattern == name or (not _is_literal(pattern) and fnmatchcase(name, pattern))
+
+
+def _covers(patterns: Segments, names: Segments) -> bool:
+    # Every depth that the patterns so far can reach, so that repeated `**` never backtracks.
+    depths = [0]
+    for pattern in patterns:
+        if pattern == "**":
+            depths = list(range(depths[0], len(names) + 1))
+        else:
+            depths = [depth + 1 for depth in depths if depth < len(names) and _matches(pattern, names[depth])]
+        if not depths:
+            return False
+    return True
+
+
+def _may_meet(a: Segments, b: Segments) -> bool:
+    # Any name may be a folder, so once either side ends or reaches `**`, it can hold the rest of the other.
+    for one, other in zip(a, b, strict=False):
+        if one == "**" or other == "**":
+            return True
+        if one != other and not _may_share_a_name(one, other):
+            return False
+    return True
+
+
+@lru_cache(maxsize=65536)
+def _may_share_a_name(one: str, other: str) -> bool:
+    if _is_literal(one) or _is_literal(other):
+        return _matches(one, other) or _matches(other, one)
+    # Two wildcards: only their fixed beginnings and endings can rule a common name out.
+    (start_a, *_, end_a), (start_b, *_, end_b) = _WILDCARD.split(one), _WILDCARD.split(other)
+    starts_agree = start_a.startswith(start_b) or start_b.startswith(start_a)
+    return starts_agree and (end_a.endswith(end_b) or end_b.endswith(end_a))
