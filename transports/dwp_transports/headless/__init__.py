@@ -1,0 +1,1 @@
+"""The headless transport: one `ak run` in a worktree of its own."""

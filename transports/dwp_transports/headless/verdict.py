@@ -1,0 +1,134 @@
+"""What the end of a headless run means.
+
+A run `failed` when the fault is the agent's, and is `cancelled` when it lies elsewhere, so that the task
+may be launched again. Only exit statuses and structured events decide. The agent's answer never does:
+an agent that works on a rate limiter will write "429" and "usage limit" in it.
+"""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dwp_transports.runner import launcher
+from dwp_transports.runs import Outcome
+
+State = Literal["completed", "failed", "cancelled"]
+Cause = Literal[
+    "",
+    "agent",
+    "timeout",
+    "wrote",
+    "capture",
+    "stopped",
+    "keeper",
+    "unprepared",
+    "never_started",
+    "usage_limit",
+    "login",
+    "launcher",
+]
+
+AGENT_FAULTS: frozenset[Cause] = frozenset({"agent", "timeout", "wrote", "capture"})
+HTTP_CAUSES: dict[str, Cause] = {"401": "login", "429": "usage_limit"}
+MAX_DETAIL_CHARACTERS = 400
+
+# Codex reports a failed turn in prose only. What follows these openings may quote a server.
+CODEX_STATUS = re.compile(r"(?:exceeded retry limit, last status:|unexpected status) (\d{3})\b")
+CODEX_LIMIT = re.compile(r"You.ve hit your usage limit|Quota exceeded")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: State
+    cause: Cause
+    detail: str
+    """One line for a person. For a stopped run, the reason given for the stop."""
+    answer: str
+    """What the agent said last. It is data, and proves nothing."""
+
+
+def judge(outcome: Outcome, *, read_only: bool) -> Verdict:
+    envelope = _read_envelope(outcome.envelope)
+    cause, detail = _explain(outcome, envelope, read_only=read_only)
+    state: State = "completed" if not cause else "failed" if cause in AGENT_FAULTS else "cancelled"
+    return Verdict(state, cause, _one_line(detail), _text(envelope.get("result_text")))
+
+
+def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> tuple[Cause, str]:
+    match outcome.ending:
+        case "stopped" | "unprepared":
+            return outcome.ending, outcome.detail
+        case "never_started":
+            return "never_started", outcome.detail or "the host never started it"
+        case "lost":
+            return "keeper", "its keeper died, so how the agent ended is unknown"
+    if outcome.capture_error is not None:
+        return "capture", f"its work could not be committed, so the worktree is kept: {outcome.capture_error}"
+    if read_only and outcome.changed:
+        return "wrote", "a read-only delegate changed its checkout"
+    if outcome.ending == "deadline" or outcome.exit_code == launcher.TIMED_OUT:
+        return "timeout", "it ran past its timeout"
+    if outcome.exit_code not in (launcher.OK, launcher.FAILED) or not envelope:
+        return "launcher", _launcher_problem(outcome.exit_code, envelope)
+
+    last_event = outcome.final_events[-1] if outcome.final_events else {}
+    agent_exit = envelope.get("cli_exit")
+    # `ak` exits 1 on any `error` event, even one for a reconnect that Codex recovered from.
+    if outcome.exit_code == launcher.OK or (agent_exit == 0 and last_event.get("type") == "turn.completed"):
+        return "", ""
+    cause, reported = _reported_failure(last_event)
+    return cause, reported or _exit_in_words("the agent", agent_exit)
+
+
+def _reported_failure(event: dict[str, Any]) -> tuple[Cause, str]:
+    """Read an event that ends a run. Codex's bare `error` is not one: it may have gone on since."""
+    match event:
+        case {"type": "result", "is_error": True}:  # Claude
+            message = _text(event.get("result")) or _text(event.get("terminal_reason"))
+            if event.get("terminal_reason") == "api_error" and message.startswith("Not logged in"):
+                return "login", message
+            return HTTP_CAUSES.get(str(event.get("api_error_status")), "agent"), message
+        case {"type": "turn.failed", "error": {"message": str(message)}}:  # Codex
+            if CODEX_LIMIT.match(message):
+                return "usage_limit", message
+            status = CODEX_STATUS.match(message)
+            return HTTP_CAUSES.get(status[1], "agent") if status else "agent", message
+        case {"type": "error", "error": {"data": dict(data)}}:  # OpenCode
+            return HTTP_CAUSES.get(str(data.get("statusCode")), "agent"), _text(data.get("message"))
+    return "agent", ""
+
+
+def _launcher_problem(status: int | None, envelope: dict[str, Any]) -> str:
+    error = _text(envelope.get("error"))
+    if error.endswith("Argument list too long"):
+        return f"{error}; ak passes the prompt as one argument, limit {launcher.MAX_ARGUMENT_BYTES:,} bytes"
+    if status == launcher.CANCELLED:
+        return "the launcher was cancelled by a signal from outside dwpd"
+    ended = _exit_in_words("the launcher", status)
+    return error or (ended if envelope else f"{ended} and gave no envelope of interface {launcher.INTERFACE}")
+
+
+def _exit_in_words(who: str, status: object) -> str:
+    if not isinstance(status, int):
+        return f"{who} ended with no exit status"
+    return f"{who} was killed by signal {-status}" if status < 0 else f"{who} exited with status {status}"
+
+
+def _read_envelope(stdout: str) -> dict[str, Any]:
+    """The envelope is the last line: `ak` sources the user's env file first, which may print."""
+    try:
+        envelope = json.loads(stdout.rstrip().rpartition("\n")[2])
+    except (ValueError, RecursionError):
+        return {}
+    return envelope if isinstance(envelope, dict) and envelope.get("interface") == launcher.INTERFACE else {}
+
+
+def _text(value: object) -> str:
+    # JSON can spell a lone surrogate, which no file or terminal could then take.
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+def _one_line(text: str) -> str:
+    printable = "".join(char if char.isprintable() else " " for char in text[:MAX_DETAIL_CHARACTERS])
+    return printable.strip() + ("…" if len(text) > MAX_DETAIL_CHARACTERS else "")
