@@ -1,0 +1,33 @@
+# Needs only Python 3.11+, git and make. `make test PYTHON=/path/to/python` chooses the interpreter.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+NEW_VENV = $(or $(PYTHON),$(error found no Python 3.11 or newer; install one, or set PYTHON)) -m venv
+INSTALL = -m pip install --quiet --disable-pip-version-check
+
+DEV := .venv
+DEMO := .venv/demo
+
+.PHONY: demo test lint
+
+demo: $(DEMO)/installed
+	@$(DEMO)/bin/dwpd demo
+
+test: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses auto $(ARGS)
+
+lint: $(DEV)/installed
+	$(DEV)/bin/ruff check .
+	$(DEV)/bin/ruff format --check .
+	$(DEV)/bin/mypy
+	$(DEV)/bin/lint-imports
+
+$(DEV)/installed: pyproject.toml
+	test -x $(DEV)/bin/pip || $(NEW_VENV) $(DEV)
+	$(DEV)/bin/python $(INSTALL) --editable '.[dev]'
+	@touch $@
+
+# Compiling only the modules that the demo imports is quicker than compiling them all.
+$(DEMO)/installed: pyproject.toml
+	test -x $(DEMO)/bin/pip || $(NEW_VENV) $(DEMO)
+	$(DEMO)/bin/python $(INSTALL) --no-compile --editable .
+	@touch $@
