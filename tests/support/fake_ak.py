@@ -1,0 +1,252 @@
+"""A stand-in for the real `ak`, faults included. It shares no code with the built-in launcher.
+
+It knows the kinds claude, codex and opencode, and finds their CLIs on PATH. Like the real one, it leaves PWD
+alone, kills one process group only, exits 1 for a usage limit or a recovered reconnect, and passes the
+prompt as a single argument. `install` puts it in a folder as `ak`; releases before 1.5.0 have no `tokens`
+and no ask flags.
+"""
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+AUTONOMY = {
+    "claude": ["--dangerously-skip-permissions"],
+    "codex": ["--dangerously-bypass-approvals-and-sandbox"],
+    "opencode": ["--auto"],
+}
+ASK = {"claude": ["--permission-mode", "default"], "codex": ["--sandbox", "workspace-write"], "opencode": []}
+LOGINS = {
+    "claude": ("CLAUDE_CONFIG_DIR", ".credentials.json", ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"]),
+    "codex": ("CODEX_HOME", "auth.json", ["OPENAI_API_KEY"]),
+}
+TOKEN_KEYS = {
+    "input": ["input_tokens"],
+    "output": ["output_tokens"],
+    "cache_read": ["cache_read_input_tokens", "cached_input_tokens"],
+    "cache_write": ["cache_creation_input_tokens", "cache_write_input_tokens"],
+    "total": [],
+}
+
+
+def install(folder, release="1.5.2"):
+    """Write `folder/ak`, a shell script that execs Python as the real one does."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ak = folder / "ak"
+    ak.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-I", "-S", __file__, release])} "$@"\n')
+    ak.chmod(0o755)
+    return ak
+
+
+class DidNotStart(Exception):
+    """Its arguments are the exit status and the message."""
+
+
+def require(condition, status, message):
+    if not condition:
+        raise DidNotStart(status, message)
+
+
+def read_options(arguments):
+    require(arguments, 2, "run needs a kind")
+    options = {"kind": arguments.pop(0), "@": os.environ.get("AGENTKIT_PROFILE", "@default")}
+    if arguments and arguments[0].startswith("@"):
+        options["@"] = arguments.pop(0)
+    while arguments and arguments[0] != "--":
+        name = arguments.pop(0)
+        takes_value = name in ("--cwd", "--timeout", "--output-format")
+        require(takes_value or name in ("--ask", "--auto", "--trust-cwd"), 2, f"unknown option {name}")
+        require(arguments or not takes_value, 2, f"{name} needs a value")
+        options[name] = arguments.pop(0) if takes_value else True
+    require(arguments, 2, "-- must come before the prompt")
+    options["prompt"] = (
+        os.fsdecode(sys.stdin.buffer.read()) if arguments[1:] == ["-"] else " ".join(arguments[1:])
+    )
+    return options
+
+
+def check(options):
+    require(options["kind"] in AUTONOMY, 2, f"unknown kind {options['kind']}")
+    require(options["prompt"].lstrip()[:1] not in ("", "-"), 2, "the prompt is blank or starts with -")
+    require(not {"--ask", "--auto"} <= options.keys(), 2, "--ask and --auto exclude each other")
+    require(options.get("--output-format", "text") in ("text", "json"), 2, "bad --output-format")
+    require(Path(options.get("--cwd", ".")).is_dir(), 2, "--cwd is not a directory")
+    require(re.fullmatch(r"@(?!\.)[\w.-]{1,32}", options["@"], re.ASCII), 2, "bad profile name")
+    require(os.environ.get("AGENTKIT_PERMISSIONS", "auto") in ("auto", "ask"), 2, "bad AGENTKIT_PERMISSIONS")
+    try:
+        timeout = float(options.get("--timeout", 0))
+    except ValueError:
+        timeout = -1
+    require(math.isfinite(timeout) and timeout >= 0, 2, "bad --timeout")
+
+
+def logged_in(kind, env):
+    if kind not in LOGINS:
+        return None
+    variable, credentials, keys = LOGINS[kind]
+    return Path(env.get(variable, Path.home() / f".{kind}"), credentials).exists() or any(map(env.get, keys))
+
+
+def child_environment(kind, profile, ask):
+    env = dict(os.environ, AGENTKIT_ACTIVE_ACCOUNT=f"{kind}/{profile}", AGENTKIT_PERMISSIONS="ask")
+    if not ask:
+        del env["AGENTKIT_PERMISSIONS"]
+    if profile not in ("@default", "@1"):
+        home = Path.home() / ".local/share/agentkit/profiles" / kind / profile[1:]
+        require(home.is_dir(), 3, f"{kind} profile {profile} does not exist")
+        env["AGENTKIT_ACTIVE_PROFILE"] = profile
+        if kind in LOGINS:
+            env[LOGINS[kind][0]] = str(home)
+        else:
+            env |= {f"XDG_{n}_HOME": str(home / n.lower()) for n in ("CONFIG", "DATA", "STATE", "CACHE")}
+    require(shutil.which(kind), 3, f"{kind} is not installed")
+    require(logged_in(kind, env) is not False, 3, f"{kind} is not logged in")
+    return env
+
+
+def kill_group(child, number):
+    with contextlib.suppress(OSError):
+        os.killpg(child.pid, number)
+
+
+def execute(argv, cwd, env, timeout, capture):
+    """Give the CLI's exit status, its stdout, and 4 or 5 if it was cut short."""
+    cancels, chunks, cut = [], [], None
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda number, _: cancels.append(number))
+    try:
+        stdout = subprocess.PIPE if capture else None
+        child = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=stdout, start_new_session=True
+        )
+    except OSError as error:
+        raise DidNotStart(3, f"{argv[0]} failed to start: {error.strerror}") from error
+
+    def copy():
+        while capture and (chunk := os.read(child.stdout.fileno(), 65536)):
+            chunks.append(chunk)
+            sys.stderr.buffer.write(chunk)
+            sys.stderr.buffer.flush()
+
+    copier = threading.Thread(target=copy, daemon=True)
+    copier.start()
+    deadline = time.monotonic() + (timeout or math.inf)
+    while child.poll() is None and not cut:
+        time.sleep(0.01)
+        cut = 5 if cancels else 4 if time.monotonic() > deadline else None
+    if cut:
+        kill_group(child, signal.SIGTERM)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(3)
+    kill_group(child, signal.SIGKILL)
+    copier.join(5)
+    return child.wait(), b"".join(chunks), cut
+
+
+def summarise(kind, stdout):
+    """Give the result text, whether an error was reported, and the usage."""
+    objects = []
+    for line in stdout.split("\n"):
+        with contextlib.suppress(ValueError):
+            objects.append(json.loads(line))
+    objects = [o for o in objects if isinstance(o, dict)]
+    types = {o.get("type") for o in objects}
+    usage = [o["usage"] for o in objects if o.get("type") in ("result", "turn.completed") and "usage" in o]
+    if kind == "claude":
+        results = [o for o in objects if isinstance(o.get("result"), str)]
+        texts = [o["result"] for o in results]
+        errored = any(o.get("is_error") or o.get("subtype", "success") != "success" for o in results[-1:])
+    elif kind == "codex":
+        items = [o["item"] for o in objects if o.get("type") == "item.completed"]
+        texts = [item["text"] for item in items if item["type"] == "agent_message"]
+        errored = bool(types & {"error", "turn.failed"})
+    else:
+        texts = [o["part"]["text"] for o in objects if o.get("type") == "text"]
+        errored = "error" in types
+    return texts[-1] if texts else stdout.strip(), errored, usage[-1] if usage else {}
+
+
+def start(options, envelope, modern):
+    check(options)
+    kind, prompt, cwd = options["kind"], options["prompt"], str(Path(options.get("--cwd", ".")).absolute())
+    envelope |= {"kind": kind, "cwd": cwd, "profile": options["@"].lower()}
+    ask = "--ask" in options or os.environ.get("AGENTKIT_PERMISSIONS") == "ask"
+    posture = AUTONOMY[kind] if not ask else ASK[kind] if modern else []
+    argv = {
+        "claude": ["claude", "-p", prompt, "--output-format", "json", *posture],
+        "codex": ["codex", "exec", "--json", "-C", cwd, *posture, prompt],
+        "opencode": ["opencode", "run", "--format", "json", *posture, prompt],
+    }[kind]
+    env = child_environment(kind, envelope["profile"], ask)
+    require("\0" not in prompt, 70, "internal error: embedded null byte")
+    capture = options.get("--output-format") == "json"
+    status, stdout, cut = execute(argv, cwd, env, float(options.get("--timeout", 0)), capture)
+    text, errored, usage = summarise(kind, stdout[-(8 << 20) :].decode(errors="replace"))
+    envelope |= {"exit": cut or int(errored or status != 0), "cli_exit": status, "result_text": text[:65536]}
+    envelope["truncated"] = len(text) > 65536 or len(stdout) > 8 << 20
+    if modern:
+        envelope["tokens"] = {
+            name: next((usage[key] for key in keys if key in usage), None)
+            for name, keys in TOKEN_KEYS.items()
+        }
+
+
+def run(arguments, release):
+    began = time.monotonic()
+    wants_json = ("--output-format", "json") in itertools.pairwise(arguments)
+    envelope = {"interface": 1, "kind": None, "profile": "@default", "cwd": None}
+    envelope |= {"result_text": "", "cli_exit": None, "truncated": False}
+    try:
+        start(read_options(arguments), envelope, modern=tuple(map(int, release.split("."))) >= (1, 5))
+    except DidNotStart as refusal:
+        envelope["exit"], envelope["error"] = refusal.args
+        print("ak:", envelope["error"], file=sys.stderr)
+    if wants_json:
+        print(json.dumps(envelope | {"duration_s": round(time.monotonic() - began, 3)}))
+    return envelope["exit"]
+
+
+def doctor(release):
+    profiles = Path.home() / ".local/share/agentkit/profiles"
+    return {
+        "interface": 1,
+        "version": release,
+        "os": "macos" if sys.platform == "darwin" else "linux",
+        "kinds": {
+            kind: {
+                "installed": bool(shutil.which(kind)),
+                "version": None,
+                "logged_in": logged_in(kind, os.environ),
+            }
+            for kind in AUTONOMY
+        },
+        "profiles": {kind: sorted(path.name for path in (profiles / kind).glob("*")) for kind in AUTONOMY},
+        "keys": [],
+        "permissions": os.environ.get("AGENTKIT_PERMISSIONS", "auto"),
+        "aliases": {"classic": False, "custom": []},
+        "herdr_hooks": {},
+    }
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case [release, "run", *arguments]:
+            sys.exit(run(arguments, release))
+        case [release, "doctor", "--json"]:
+            print(json.dumps(doctor(release)))
+        case [release, "--version"]:
+            print(f"agentkit {release} (interface 1)")
+        case _:
+            print("ak: unknown command", file=sys.stderr)
+            sys.exit(2)
