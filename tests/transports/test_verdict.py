@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from dwp_transports.headless.verdict import Verdict, judge
+from dwp_transports.runner import launcher
+from dwp_transports.runs import Outcome
+from tests.support import fake_ak
+from tests.support.tools import sample
+
+DONE = ("completed", "", "")
+TRANSCRIPTS = {
+    "claude-success": DONE,
+    "claude-ask-denied": DONE,
+    "claude-usage-limit": ("cancelled", "usage_limit", "resets 7:18pm"),
+    "claude-usage-limit-weekly": ("cancelled", "usage_limit", "weekly limit"),
+    "claude-429": ("cancelled", "usage_limit", "429"),
+    "claude-401": ("cancelled", "login", "401"),
+    "claude-not-logged-in": ("cancelled", "login", "Not logged in"),
+    "claude-root-refused": ("failed", "agent", "status 1"),
+    "claude-sigterm": ("failed", "agent", "status 143"),
+    "codex-success": DONE,
+    "codex-reconnect-then-success": DONE,
+    "codex-read-only": DONE,
+    "codex-workspace-write": DONE,
+    "codex-usage-limit": ("cancelled", "usage_limit", "try again at 7:18 PM"),
+    "codex-usage-limit-weekly": ("cancelled", "usage_limit", "Dec 28th"),
+    "codex-quota": ("cancelled", "usage_limit", "Quota exceeded"),
+    "codex-429": ("cancelled", "usage_limit", "429"),
+    "codex-429-retry-after": ("cancelled", "usage_limit", "429"),
+    "codex-401": ("cancelled", "login", "401"),
+    "codex-sigterm": ("failed", "agent", "status 1"),
+    "opencode-success": DONE,
+    "opencode-denied": DONE,
+    "opencode-429": ("cancelled", "usage_limit", "scripted error"),
+    "opencode-401": ("cancelled", "login", "invalid key"),
+    "opencode-sigterm": ("failed", "agent", "signal 15"),
+}
+
+
+def exited(status, *events, **envelope):
+    envelope = {"interface": 1, "exit": status, "cli_exit": status, "result_text": "", **envelope}
+    return Outcome(ending="exited", exit_code=status, envelope=json.dumps(envelope), final_events=events)
+
+
+def turn_failed(message):
+    return {"type": "turn.failed", "error": {"message": message}}
+
+
+def but(outcome, **changes):
+    return outcome.model_copy(update=changes)
+
+
+@pytest.mark.parametrize("name", TRANSCRIPTS)
+def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
+    case = json.loads(sample("agent-clis/index.json").read_text())["samples"][name]
+    stdout = sample(f"agent-clis/{case['stdout_file']}").read_text() if case["stdout_file"] else ""
+    endings = ("result", "error", "turn.failed", "turn.completed")
+    events = [event for event in map(json.loads, stdout.splitlines()) if event["type"] in endings]
+    verdicts = set()
+    for read in (launcher.read_answer, fake_ak.summarise):
+        answer, errored, *_ = read(case["argv"][0], stdout)
+        outcome = exited(
+            int(errored or case["exit"] != 0), *events, cli_exit=case["exit"], result_text=answer
+        )
+        verdicts.add(judge(outcome, read_only=False))
+    [verdict] = verdicts
+    state, cause, detail = TRANSCRIPTS[name]
+    assert (verdict.state, verdict.cause) == (state, cause)
+    assert detail in verdict.detail
+    if name.endswith("success"):
+        assert verdict.answer == "Done: added hello.txt"
+
+
+@pytest.mark.parametrize(
+    ("outcome", "state", "cause", "detail"),
+    [
+        (but(exited(0), ending="stopped", detail="over budget"), "cancelled", "stopped", "over budget"),
+        (Outcome(ending="lost"), "cancelled", "keeper", "unknown"),
+        (Outcome(ending="unprepared", detail="no such commit"), "cancelled", "unprepared", "no such commit"),
+        (Outcome(ending="never_started"), "cancelled", "never_started", "never started"),
+        (but(exited(5), ending="deadline"), "failed", "timeout", "timeout"),
+        (exited(4), "failed", "timeout", "timeout"),
+        (but(exited(0), capture_error="disk full"), "failed", "capture", "disk full"),
+        (exited(2, error="unknown kind x"), "cancelled", "launcher", "unknown kind x"),
+        (exited(3, error="x failed to start: Argument list too long"), "cancelled", "launcher", "131,071"),
+        (exited(5), "cancelled", "launcher", "signal"),
+        (exited(70), "cancelled", "launcher", "status 70"),
+        (exited(0, interface=2), "cancelled", "launcher", "interface 1"),
+        (Outcome(ending="exited", exit_code=-9), "cancelled", "launcher", "signal 9"),
+        (Outcome(ending="exited"), "cancelled", "launcher", "no exit status"),
+        (but(exited(0), envelope='{"interface": 1, "res'), "cancelled", "launcher", "no envelope"),
+        (but(exited(0), envelope="[" * 100_000), "cancelled", "launcher", "no envelope"),
+        (but(exited(0), envelope=f"hello\n{exited(0).envelope}\n"), "completed", "", ""),
+        (exited(1, {"type": "turn.completed"}), "failed", "agent", "status 1"),
+        (exited(1, turn_failed("gave up"), cli_exit=0), "failed", "agent", "gave up"),
+        (exited(1, turn_failed("unexpected status 400: Quota exceeded, 429")), "failed", "agent", "400"),
+        (exited(1, {"type": "error", "message": "Quota exceeded."}), "failed", "agent", "status 1"),
+        (exited(1, {"type": "turn.failed", "error": [429]}), "failed", "agent", "status 1"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_ending_has_a_cause(outcome, state, cause, detail):
+    verdict = judge(outcome, read_only=False)
+    assert (verdict.state, verdict.cause) == (state, cause)
+    assert detail in verdict.detail
+
+
+@pytest.mark.parametrize(
+    "answer", ["You've hit your usage limit", "Not logged in", json.dumps(turn_failed("Quota exceeded"))]
+)
+def test_words_in_the_answer_decide_nothing(answer):
+    result = {"type": "result", "is_error": False, "result": answer}
+    assert judge(exited(0, result, result_text=answer), read_only=False) == Verdict(
+        "completed", "", "", answer
+    )
+    assert judge(exited(1, result, result_text=answer), read_only=False).cause == "agent"
+
+
+def test_only_a_read_only_delegate_fails_for_writing():
+    wrote = but(exited(0), changed=True)
+    assert judge(wrote, read_only=True).cause == "wrote"
+    assert judge(wrote, read_only=False).state == judge(exited(0), read_only=True).state == "completed"
+
+
+def test_what_an_agent_reports_becomes_one_short_printable_line():
+    outcome = exited(1, turn_failed("one\ntwo\x1b[2J" + "x" * 9000), result_text="lone \ud800")
+    verdict = judge(outcome, read_only=False)
+    assert verdict.detail.startswith("one two [2J")
+    assert len(verdict.detail) < 500
+    assert verdict.answer == "lone ?"
