@@ -16,7 +16,7 @@ class Launch:
     """One run of an agent."""
 
     id: str
-    """Unique in the state directory: up to 200 letters, digits and `._-`, starting with neither `.` nor `-`."""
+    """Unique in the state directory: a letter or digit, then up to 199 of those and `._-`."""
     repo: Path
     """The repository on the controller."""
     base: str
@@ -35,6 +35,8 @@ class Launch:
     """Literal marks, such as `DWP_DELEGATION`. They are stored on the host, so never a secret."""
     message: str
     """The commit message for what the agent leaves uncommitted."""
+    log_cap: int = 8 << 20
+    """Bytes of the agent's output that are kept."""
 
 
 class _Report(BaseModel):

@@ -6,13 +6,14 @@ if it carries the tree's marker variable, or if its parent or its session's lead
 
 from __future__ import annotations
 
+import ctypes
 import os
 import signal
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class Tree:
         self._seen |= alive
         return {pid for pid, _ in alive}
 
-    def end(self, grace_s: float = GRACE_S) -> None:
+    def end(self, grace_s: float = GRACE_S, *, pause: Callable[[float], object] = time.sleep) -> None:
         """TERM each member once, then KILL after `grace_s` until none is left.
 
         Gives up on a process that is another user's, or that the kernel will not let die.
@@ -76,7 +77,7 @@ class Tree:
                 except ProcessLookupError:
                     pass
             asked |= alive
-            time.sleep(0.002 if overdue else pause_s)
+            pause(0.002 if overdue else pause_s)
             pause_s = min(pause_s * 2, 0.2)
 
 
@@ -88,8 +89,6 @@ def end_marked(name: str, value: str, *, grace_s: float = GRACE_S) -> None:
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own. macOS has no way to."""
     if sys.platform == "linux":
-        import ctypes
-
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 

@@ -1,0 +1,92 @@
+"""Many requests at once over one byte stream to a runner."""
+
+import itertools
+import math
+
+import anyio
+from anyio.abc import ByteStream
+from anyio.streams.buffered import BufferedByteReceiveStream
+
+from dwp_transports.errors import HostError, HostUnreachable
+from dwp_transports.runner import frames
+from dwp_transports.runner.frames import BadFrame, Frame, Json
+
+_BROKEN = (anyio.BrokenResourceError, anyio.ClosedResourceError, anyio.IncompleteRead, OSError)
+
+
+class Reply:
+    """The answer to a request that is on its way. Any number of tasks may await it."""
+
+    def __init__(self) -> None:
+        self._settled = anyio.Event()
+        self._frame: Frame | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self._settled.is_set()
+
+    def settle(self, frame: Frame | None) -> None:
+        self._frame = frame
+        self._settled.set()
+
+    async def get(self) -> Frame:
+        await self._settled.wait()
+        if self._frame is None:
+            raise HostUnreachable("the link to the runner broke before it answered")
+        if "error" in self._frame.header:
+            raise HostError(str(self._frame.header["error"])[:4000])
+        return self._frame
+
+
+class Channel:
+    def __init__(self, stream: ByteStream) -> None:
+        self._stream = stream
+        self._incoming = BufferedByteReceiveStream(stream)
+        self._numbers = itertools.count()
+        self._pending: dict[int, Reply] = {}
+        # One task writes, so a caller that is cancelled never leaves half a frame on the wire.
+        self._outbox, self._outgoing = anyio.create_memory_object_stream[bytes](math.inf)
+
+    def ask(self, header: Json, payload: bytes = b"") -> Reply:
+        number = next(self._numbers)
+        try:
+            self._outbox.send_nowait(frames.encode(Frame({**header, "id": number}, payload)))
+        except BadFrame as error:
+            raise HostError(f"the request is too large: {error}") from error
+        except _BROKEN as error:
+            raise HostUnreachable("the link to the runner is closed") from error
+        reply = self._pending[number] = Reply()
+        return reply
+
+    async def carry(self) -> str:
+        """Move frames both ways until the link breaks, and say how it did."""
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self._write)
+                problem = await self._read()
+                tasks.cancel_scope.cancel()
+        finally:
+            self._outbox.close()
+            self._outgoing.close()
+            for reply in self._pending.values():
+                reply.settle(None)
+        return problem
+
+    async def _write(self) -> None:
+        try:
+            async for encoded in self._outgoing:
+                await self._stream.send(encoded)
+        except _BROKEN:
+            return  # The reader finds the end too, after any replies that were already sent.
+
+    async def _read(self) -> str:
+        try:
+            while True:
+                sizes = frames.decode_prefix(await self._incoming.receive_exactly(frames.PREFIX.size))
+                frame = frames.decode(await self._incoming.receive_exactly(sum(sizes)), sizes[0])
+                if reply := self._pending.pop(frame.header["id"], None):
+                    reply.settle(frame)
+        except BadFrame as error:
+            return f"the runner broke the protocol: {error}"
+        except _BROKEN:
+            return "the runner went away"

@@ -1,0 +1,234 @@
+"""The one client of a runner, whatever carries the bytes."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import fields
+from pathlib import Path
+from typing import Literal, NoReturn, TypeVar
+
+import anyio
+from anyio.abc import ByteStream
+from pydantic import BaseModel, ValidationError
+
+from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed, TransportError
+from dwp_transports.hosts.channel import Channel, Reply
+from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.runner.commands import Finished
+from dwp_transports.runner.git import Git, GitError
+from dwp_transports.runs import Launch, Outcome, RunStatus
+
+Link = Callable[[], AbstractAsyncContextManager[ByteStream]]
+"""Starts a runner and gives its standard input and output. Fails with `HostUnreachable` or `OSError`."""
+
+HostState = Literal["connecting", "up", "unreachable"]
+Report = TypeVar("Report", bound=BaseModel)
+
+GREETING_TIMEOUT_S = 30
+FIRST_RETRY_S = 0.05
+LONGEST_RETRY_S = 30
+STEADY_AFTER_S = 1
+
+
+class _Greeting(BaseModel):
+    worktrees: str
+
+
+class _Probed(BaseModel):
+    exit_code: int
+    stdout_size: int
+    timed_out: bool
+    truncated: bool
+
+
+class Host:
+    """Runs agents on one machine.
+
+    A request raises `HostUnreachable` if the link is down or breaks, and its outcome is then unknown;
+    `HostError` is a definite no. Every request is safe to repeat.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: HostSettings,
+        *,
+        link: Link,
+        directory: str,
+        commands: Mapping[str, Sequence[str]],
+    ) -> None:
+        self.name = name
+        self.settings = settings
+        self.state: HostState = "connecting"
+        self.since = time.time()
+        self.problem: str | None = None
+        self._link = link
+        launcher = {"ak": settings.ak, "commands": {kind: list(argv) for kind, argv in commands.items()}}
+        self._hello = {"op": "hello", "dir": directory, "path": settings.path, "launcher": launcher}
+        self._channel: Channel | None = None
+        self._came_up = anyio.Event()
+        self._up_at = -math.inf
+        self._worktrees: str | None = None
+        self._awaited: dict[str, Reply] = {}
+
+    async def serve(self) -> NoReturn:
+        """Own the link until cancelled, making it again whenever it breaks. Runs outlive both."""
+        delay_s = FIRST_RETRY_S
+        while True:
+            began = anyio.current_time()
+            try:
+                async with self._link() as stream:
+                    await self._converse(Channel(stream))
+            except (HostUnreachable, OSError) as error:
+                self._go_down(str(error))
+            if self._up_at > began and anyio.current_time() - self._up_at > STEADY_AFTER_S:
+                delay_s = FIRST_RETRY_S
+            await anyio.sleep(delay_s)
+            delay_s = min(delay_s * 2, LONGEST_RETRY_S)
+
+    async def ready(self) -> None:
+        """Return once the link is up."""
+        while self.state != "up":
+            await self._came_up.wait()
+
+    def worktree_of(self, run_id: str) -> str:
+        """Where a run's worktree is or will be. Known once the host has been up."""
+        if self._worktrees is None:
+            raise self._unreachable()
+        return f"{self._worktrees}/{run_id}"
+
+    async def probe(self, argv: Sequence[str], *, timeout_s: float) -> Finished:
+        """Run a detection command, where `ak` means this host's launcher. Raises `ProbeFailed` if not run."""
+        header, output = await self._ask("probe", argv=list(argv), timeout_s=timeout_s).get()
+        if "not_run" in header:
+            raise ProbeFailed(str(header["not_run"]))
+        facts = self._parse(_Probed, header)
+        stdout, stderr = output[: facts.stdout_size], output[facts.stdout_size :]
+        return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
+
+    async def start(self, launch: Launch) -> None:
+        """Return once a keeper has the run. A repeated id starts nothing."""
+        if not 0 < launch.timeout_s < math.inf:
+            raise HostError(f"the timeout must be a positive number of seconds, not {launch.timeout_s}")
+        try:
+            prompt = launch.prompt.encode()
+        except UnicodeError as error:
+            raise HostError(f"the prompt is not valid text: {error}") from error
+        described = {field.name: getattr(launch, field.name) for field in fields(launch)}
+        del described["prompt"]
+        described.update(
+            repo=str(launch.repo.absolute()), env=dict(launch.env), env_names=list(launch.env_names)
+        )
+        await self._ask("start", prompt, run=launch.id, launch=described).get()
+
+    async def status(self, run_id: str) -> RunStatus | None:
+        """None if the host never heard of the run."""
+        status = (await self._ask("status", run=run_id).get()).header.get("status")
+        return None if status is None else self._parse(RunStatus, status)
+
+    async def wait(self, run_id: str) -> Outcome:
+        """Return once the run's processes are gone and its work is captured."""
+        # A cancelled wait goes on at the host, so the next one takes it over and none pile up there.
+        reply = self._awaited[run_id] = self._awaited.get(run_id) or self._ask("wait", run=run_id)
+        try:
+            return self._parse(Outcome, (await reply.get()).header.get("outcome"))
+        finally:
+            if reply.settled and self._awaited.get(run_id) is reply:
+                del self._awaited[run_id]
+
+    async def stop(self, run_id: str, reason: str) -> None:
+        """Ask for the run's end, durably. The first reason stays. An unknown id can never start after it."""
+        await self._ask("stop", run=run_id, reason=reason).get()
+
+    async def retrieve(self, run_id: str, repo: Path, branch: str) -> str | None:
+        """See that `branch` in `repo` holds an ended run's work, and return its commit.
+
+        None if nothing was captured, or if the run changed nothing and has no branch.
+        """
+        status = await self.status(run_id)
+        if status is None or status.outcome is None:
+            raise HostError(f"the run {run_id} has not ended on host {self.name}")
+        try:
+            return await anyio.to_thread.run_sync(_put_on_branch, Git(repo), status.outcome, branch)
+        except GitError as error:
+            raise HostError(f"cannot put the work of {run_id} on {branch}: {error}") from error
+
+    async def read_log(self, run_id: str, offset: int, limit: int) -> bytes:
+        """Part of the agent's output. A log past its cap gains its tail when the run ends."""
+        return (await self._ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload
+
+    async def release(self, run_id: str) -> bool:
+        """Remove the worktree. False if it stays, being in use or the only copy of some work."""
+        return (await self._ask("release", run=run_id).get()).header.get("released") is True
+
+    def _ask(self, operation: str, payload: bytes = b"", **arguments: object) -> Reply:
+        if self._channel is None:
+            raise self._unreachable()
+        return self._channel.ask({"op": operation, **arguments}, payload)
+
+    def _parse(self, model: type[Report], document: object) -> Report:
+        try:
+            return model.model_validate(document)
+        except ValidationError as error:
+            first = error.errors(include_input=False)[0]
+            where = ".".join(map(str, first["loc"]))
+            raise HostError(f"host {self.name} sent an invalid answer: {where}: {first['msg']}") from error
+
+    def _unreachable(self) -> HostUnreachable:
+        return HostUnreachable(
+            f"host {self.name} is not connected: {self.problem or 'the link is being made'}"
+        )
+
+    async def _converse(self, channel: Channel) -> NoReturn:
+        problem = "the link was closed"
+
+        async def carry() -> None:
+            nonlocal problem
+            problem = await channel.carry()
+            self._go_down(problem)
+            tasks.cancel_scope.cancel()
+
+        try:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(carry)
+                if refusal := await self._greet(channel):
+                    problem = refusal
+                    tasks.cancel_scope.cancel()
+        finally:
+            self._go_down(problem)
+        raise HostUnreachable(problem)
+
+    async def _greet(self, channel: Channel) -> str | None:
+        """Bring the host up, or say why not."""
+        try:
+            with anyio.fail_after(GREETING_TIMEOUT_S):
+                greeting = self._parse(_Greeting, (await channel.ask(self._hello).get()).header)
+        except TimeoutError:
+            return f"the runner did not answer within {GREETING_TIMEOUT_S} s"
+        except TransportError as error:
+            return str(error)
+        self._channel, self._worktrees = channel, greeting.worktrees
+        self.state, self.since, self.problem = "up", time.time(), None
+        self._up_at = anyio.current_time()
+        self._came_up.set()
+        self._came_up = anyio.Event()
+        return None
+
+    def _go_down(self, problem: str) -> None:
+        if self.state != "unreachable":
+            self.since = time.time()
+        self.state, self.problem, self._channel = "unreachable", problem, None
+        self._awaited.clear()
+
+
+def _put_on_branch(repo: Git, outcome: Outcome, branch: str) -> str | None:
+    ref = f"refs/heads/{branch}"
+    tip = repo.commit_at(ref)
+    if outcome.commit is None or (tip is None and not outcome.changed):
+        return None
+    if tip is None:
+        repo("update-ref", ref, outcome.commit, "")
+    elif tip != outcome.commit and repo.attempt("merge-base", "--is-ancestor", outcome.commit, tip) is None:
+        raise GitError(f"the branch has been moved away from {outcome.commit}")
+    return outcome.commit

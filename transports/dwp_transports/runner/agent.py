@@ -1,0 +1,133 @@
+"""Watching over one launcher until it exits, runs out of time or is stopped. Sleeps unless woken."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from .commands import Capped, ProbeFailed
+from .frames import Json
+from .invocation import agent_env, launcher_argv, run_arguments
+from .processes import Tree
+from .rundir import RunDir
+from .transcript import FinalEvents, Log
+
+ENVELOPE_CAP = 1 << 20
+CANNOT_START = 127
+_CHUNK = 1 << 16
+_LONGEST_SLEEP_S = 3600
+_DRAIN_S = 1
+
+
+class Agent:
+    """Lives in a keeper's main thread, since it takes over SIGCHLD and reaps every child."""
+
+    def __init__(self, run: RunDir, request: Json) -> None:
+        self._run = run
+        self._request = request
+        self._log = Log(run.path, request["log_cap"])
+        self._events = FinalEvents()
+        self._envelope = Capped(ENVELOPE_CAP)
+        self._readers: dict[int, Callable[[bytes], object]] = {}
+        self._launcher: subprocess.Popen[bytes] | None = None
+        self._stop: Json | None = None
+
+    def see_through(self, tree: Tree) -> Json:
+        """Run the agent, end `tree`, and say how it went."""
+        self._listen()
+        if self._stop:
+            return {"ending": "stopped", "detail": self._stop["reason"]}
+        try:
+            launcher = self._launcher = self._spawn()
+        except (ProbeFailed, OSError, ValueError) as error:
+            detail = f"the launcher could not start: {error}"
+            return {"ending": "exited", "exit_code": CANNOT_START, "detail": detail}
+        ending = self._await_ending(launcher)
+        # Ending the tree can take seconds, and the true outcome must survive our death during them.
+        with suppress(OSError):
+            self._run.write("ending", self._report(ending, launcher))
+        tree.end(pause=self._pump_for)
+        return self._report(ending, launcher)
+
+    def _listen(self) -> None:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._readers[woken] = lambda _: self._reap()
+        # Opened before the first look, so that no stop falls between the two.
+        self._readers[os.open(self._run.bell, os.O_RDWR)] = lambda _: self._look_for_stop()
+        self._look_for_stop()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        with self._run.prompt.open("rb") as prompt:
+            launcher = subprocess.Popen(
+                [*launcher_argv(self._request["launcher"]), *run_arguments(self._request)],
+                cwd=self._request["worktree"],
+                env=agent_env(self._request, os.environ),
+                stdin=prompt,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                # Ours all close on exec. So the child holds the run's lock until it has the marker.
+                close_fds=False,
+            )
+        assert launcher.stdout and launcher.stderr
+        self._readers[launcher.stdout.fileno()] = self._envelope.add
+        self._readers[launcher.stderr.fileno()] = self._transcribe
+        return launcher
+
+    def _await_ending(self, launcher: subprocess.Popen[bytes]) -> Json:
+        deadline = time.monotonic() + self._request["timeout_s"]
+        while launcher.returncode is None:
+            if self._stop:
+                return {"ending": "stopped", "detail": self._stop["reason"]}
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return {"ending": "deadline"}
+            self._pump(min(left_s, _LONGEST_SLEEP_S))
+        return {"ending": "exited"}
+
+    def _report(self, ending: Json, launcher: subprocess.Popen[bytes]) -> Json:
+        if launcher.poll() is not None:
+            give_up = time.monotonic() + _DRAIN_S
+            while self._pump(0) and time.monotonic() < give_up:
+                pass
+        return {
+            **ending,
+            "exit_code": launcher.returncode,
+            "envelope": bytes(self._envelope).decode(errors="replace"),
+            "final_events": self._events.so_far(),
+        }
+
+    def _pump(self, timeout_s: float) -> bool:
+        """Handle what is ready within `timeout_s`; False if nothing was."""
+        ready, _, _ = select.select(list(self._readers), [], [], timeout_s)
+        for descriptor in ready:
+            if chunk := os.read(descriptor, _CHUNK):
+                self._readers[descriptor](chunk)
+            else:
+                del self._readers[descriptor]
+        return bool(ready)
+
+    def _pump_for(self, duration_s: float) -> None:
+        until = time.monotonic() + duration_s
+        while (left_s := until - time.monotonic()) > 0:
+            self._pump(left_s)
+
+    def _transcribe(self, chunk: bytes) -> None:
+        self._log.add(chunk)
+        self._events.add(chunk)
+
+    def _look_for_stop(self) -> None:
+        self._stop = self._run.read("stop")
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if self._launcher and child[0] == self._launcher.pid:
+                    self._launcher.returncode = os.waitstatus_to_exitcode(child[1])

@@ -1,0 +1,161 @@
+"""Committing whatever an agent left in its worktree. Safe to repeat after a crash at any step."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from .git import Git, GitError
+
+_GITLINK = "160000"
+# Files that name commits which only an unfinished merge or rebase still refers to.
+_UNFINISHED = (
+    "MERGE_HEAD",
+    "MERGE_AUTOSTASH",
+    "rebase-merge/orig-head",
+    "rebase-merge/autostash",
+    "rebase-apply/orig-head",
+    "rebase-apply/autostash",
+)
+_FALLBACK_IDENTITY = {
+    f"GIT_{role}_{part}": value
+    for role in ("AUTHOR", "COMMITTER")
+    for part, value in (("NAME", "dwpd"), ("EMAIL", "dwpd@localhost"))
+}
+
+
+class Captured(NamedTuple):
+    commit: str
+    changed: bool
+    stranded: list[str]  # Submodules with work that no commit of this repository can hold.
+
+
+def capture(
+    worktree: Git, git_dir: Path, *, base: str, branch: str, message: str, read_only: bool
+) -> Captured:
+    """Put everything on `branch`. Call it only once all of the run's processes are gone."""
+    ref = f"refs/heads/{branch}"
+    index = git_dir / "index.capture"
+    has_files = worktree.cwd.is_dir()
+    cwd = worktree.cwd if has_files else git_dir
+    # Named outright, because the agent may have deleted or replaced the worktree's `.git`.
+    git = worktree.within(cwd, GIT_DIR=str(git_dir), GIT_WORK_TREE=str(cwd), GIT_INDEX_FILE=str(index))
+    for lock in [*git_dir.glob("*.lock"), git.common_dir() / f"{ref}.lock"]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            lock.unlink()
+
+    tip = git.commit_at(ref)
+    head = git.commit_at("HEAD") or tip or base
+    head_tree = git.tree_of(head)
+    _copy_index(git, git_dir / "index", index, head)
+    staged_tree = git.attempt("write-tree") or head_tree  # An index in conflict has no tree.
+    stranded = _stage_everything(git, worktree, base) if has_files else []
+    tree = git("write-tree")
+
+    # A file that was staged and then edited again has two versions.
+    if staged_tree not in (head_tree, tree):
+        head, head_tree = _commit(git, staged_tree, [head], message), staged_tree
+    parents = _independent(git, [head, tip or base, base, *_unfinished(git, git_dir)])
+    commit = head if (parents, tree) == ([head], head_tree) else _commit(git, tree, parents, message)
+    if not (read_only and commit == base):
+        git("update-ref", "--no-deref", ref, commit)
+    index.replace(git_dir / "index")
+    return Captured(commit, tree != git.tree_of(base), stranded)
+
+
+def _copy_index(git: Git, original: Path, copy: Path, head: str) -> None:
+    try:
+        # With its time stamp, by which git knows which entries are too fresh to trust.
+        shutil.copy2(original, copy)
+        git("ls-files", "--unmerged")
+    except (FileNotFoundError, GitError):
+        copy.unlink(missing_ok=True)
+        git("read-tree", head)
+
+
+def _stage_everything(git: Git, worktree: Git, base: str) -> list[str]:
+    """Stage every file that is not ignored. Returns the submodules whose work had to be left out."""
+    hidden, links = [], []
+    for record in git.records("ls-files", "-z", "-v", "--stage"):
+        details, _, path = record.partition("\t")
+        tag, mode = details.split()[:2]
+        if mode == _GITLINK:
+            links.append(path)
+        elif tag in "hSs" and (git.cwd / path).exists():
+            hidden.append(f"{path}\0")
+    if hidden:
+        for flag in "--no-assume-unchanged", "--no-skip-worktree":
+            git("update-index", flag, "-z", "--stdin", stdin="".join(hidden))
+
+    inherited = _links_in(git, base) if links else {}
+    submodules = {*inherited, *_declared_submodules(git)} if links else set()
+    _open_nested_repositories(git, [path for path in links if path not in submodules])
+    git("add", "--all")
+    return [
+        path
+        for path in links
+        if path in submodules and _holds_own_work(worktree.within(git.cwd / path), inherited.get(path))
+    ]
+
+
+def _open_nested_repositories(git: Git, linked: list[str]) -> None:
+    """Make `git add` take the files of nested repositories, not just a commit id that would dangle.
+
+    Git enters any folder that has an entry in the index, and `add --all` then drops the placeholder.
+    """
+    opened: set[str] = set()
+    while folders := {*linked, *_untracked_repositories(git)} - opened:
+        empty = git("hash-object", "-w", "--stdin")
+        entries = "".join(f"100644 {empty}\t{folder}/.dwp-placeholder\0" for folder in folders)
+        git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
+        opened |= folders
+
+
+def _untracked_repositories(git: Git) -> list[str]:
+    others = git.records("ls-files", "-z", "--others", "--exclude-standard")
+    return [path[:-1] for path in others if path.endswith("/")]
+
+
+def _links_in(git: Git, commit: str) -> dict[str, str]:
+    entries = (record.split("\t", 1) for record in git.records("ls-tree", "-rz", commit))
+    return {path: details.split()[2] for details, path in entries if details.startswith(_GITLINK)}
+
+
+def _declared_submodules(git: Git) -> list[str]:
+    found = git.attempt("config", "-z", "--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+    return [record.partition("\n")[2] for record in (found or "").split("\0")]
+
+
+def _holds_own_work(submodule: Git, commit_in_base: str | None) -> bool:
+    if not (submodule.cwd / ".git").exists():
+        return submodule.cwd.is_dir() and any(submodule.cwd.iterdir())
+    known = ["--remotes", *([commit_in_base] if commit_in_base else [])]
+    unpublished = submodule.attempt(
+        "rev-list", "-1", "--ignore-missing", "HEAD", "--branches", "--not", *known
+    )
+    return unpublished != "" or submodule.attempt("status", "--porcelain", "--untracked-files") != ""
+
+
+def _unfinished(git: Git, git_dir: Path) -> Iterator[str]:
+    for file in (git_dir / name for name in _UNFINISHED):
+        if file.is_file():
+            yield from filter(None, map(git.commit_at, file.read_text("ascii", "replace").split()))
+
+
+def _independent(git: Git, commits: list[str]) -> list[str]:
+    """Those of `commits` that no other contains, in their order."""
+    distinct = list(dict.fromkeys(commits))
+    needed = git("merge-base", "--independent", *distinct).split() if len(distinct) > 1 else distinct
+    return [commit for commit in distinct if commit in needed]
+
+
+def _commit(git: Git, tree: str, parents: list[str], message: str) -> str:
+    arguments = ["commit-tree", "--no-gpg-sign", *(word for each in parents for word in ("-p", each)), tree]
+    text = message.replace("\0", "").rstrip("\n") + "\n"
+    try:
+        return git(*arguments, stdin=text)
+    except GitError:
+        return git.within(git.cwd, **_FALLBACK_IDENTITY)(*arguments, stdin=text)

@@ -1,0 +1,94 @@
+"""Git commands that run no hook, ask no question, start no daemon and have a deadline."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from .processes import Tree
+
+TIMEOUT_S = 600
+
+_SETTINGS = (
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.sparseCheckout=false",
+    "core.safecrlf=false",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+    "user.useConfigOnly=true",
+)
+# Any other GIT_ variable may point at another repository, index or object store.
+_INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+
+
+class GitError(Exception):
+    """A git command failed or could not start."""
+
+
+class GitTimeout(GitError):
+    """A git command was ended at its deadline."""
+
+
+class Git:
+    """Runs git in `cwd`, with `env` added to a cleaned environment."""
+
+    def __init__(self, cwd: Path, env: Mapping[str, str] | None = None) -> None:
+        self.cwd = cwd
+        self.env = dict(env or {})
+
+    def within(self, cwd: Path, **env: str) -> Git:
+        return Git(cwd, {**self.env, **env})
+
+    def __call__(self, *arguments: str, stdin: str = "", hold: Sequence[int] = ()) -> str:
+        """The command's output. It inherits the locks in `hold`, which so last even if we die first."""
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _INHERITED}
+        marker = f"DWP_TREE_{os.urandom(8).hex()}"
+        try:
+            process = subprocess.Popen(
+                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments],
+                cwd=self.cwd,
+                env={**inherited, "GIT_TERMINAL_PROMPT": "0", **self.env, marker: "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                pass_fds=hold,
+            )
+        except (OSError, ValueError) as error:
+            raise GitError(f"git {arguments[0]} could not start: {error}") from error
+        with process:
+            try:
+                output, complaint = process.communicate(os.fsencode(stdin), TIMEOUT_S)
+            except subprocess.TimeoutExpired as error:
+                Tree(marker, "1", root=process.pid).end()
+                raise GitTimeout(f"git {arguments[0]} timed out after {TIMEOUT_S} s") from error
+        if process.returncode:
+            reason = " ".join(complaint[-2000:].decode(errors="replace").split())
+            raise GitError(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
+        return os.fsdecode(output).removesuffix("\n")
+
+    def attempt(self, *arguments: str) -> str | None:
+        """The command's output, or None if git says no."""
+        try:
+            return self(*arguments)
+        except GitTimeout:
+            raise
+        except GitError:
+            return None
+
+    def records(self, *arguments: str) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return self(*arguments).split("\0")[:-1]
+
+    def commit_at(self, name: str) -> str | None:
+        return self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+    def common_dir(self) -> Path:
+        return (self.cwd / self("rev-parse", "--git-common-dir")).resolve()

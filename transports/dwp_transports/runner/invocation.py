@@ -1,0 +1,53 @@
+"""The command line and the environment that an agent's launcher is given."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from .commands import locate
+from .frames import Json
+from .rundir import MARKER
+
+BUILTIN = "builtin"
+_LOGIN_NAMES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+_LOGIN_NAMES |= {
+    f"XDG_{name}" for name in ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "STATE_HOME", "RUNTIME_DIR")
+}
+
+
+def launcher_argv(launcher: Json) -> list[str]:
+    """The words that stand for `ak` on this host. Raises `ProbeFailed` if there is no such program."""
+    if launcher["ak"] == BUILTIN:
+        return [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
+    return [locate(str(Path(launcher["ak"]).expanduser()), os.environ)]
+
+
+def launcher_env(launcher: Json) -> dict[str, str]:
+    return {"DWP_COMMANDS": json.dumps(launcher["commands"])} if launcher["ak"] == BUILTIN else {}
+
+
+def run_arguments(request: Json) -> list[str]:
+    """The arguments of `ak run`, with the prompt on standard input."""
+    return [
+        *("run", request["kind"], "@" + request["profile"].removeprefix("@")),
+        *("--cwd", request["worktree"]),
+        *("--timeout", str(request["timeout_s"]).removesuffix(".0")),
+        *("--output-format", "json"),
+        *(["--ask"] if request["ask"] else []),
+        *("--", "-"),
+    ]
+
+
+def agent_env(request: Json, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What a login shell has, the names that were asked for, and the marks."""
+    allowed = _LOGIN_NAMES.union(request["env_names"])
+    env = {name: value for name, value in inherited.items() if name in allowed or name.startswith("LC_")}
+    env.update(request["env"], **launcher_env(request["launcher"]))
+    env.update({"PWD": request["worktree"], "HERDR_PEERS_DEPTH": "1", MARKER: request["marker"]})
+    if inherited.get("AGENTKIT_PERMISSIONS") == "ask":
+        env["AGENTKIT_PERMISSIONS"] = "ask"
+    return env

@@ -1,0 +1,145 @@
+"""The life of one run: prepare a worktree, see the agent through, capture its work, write the outcome.
+
+Each step leaves a document in the run's directory, so that a runner can finish for a keeper that died.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from . import worktrees
+from .agent import Agent
+from .capture import capture
+from .frames import Json
+from .git import Git, GitError
+from .processes import Tree, adopt_orphans
+from .rundir import MARKER, RunDir
+from .transcript import Log
+
+_EXEC_WINDOW_S = 0.1
+
+
+def keep(staged: RunDir, on_published: Callable[[], None]) -> None:
+    """Be the keeper of a staged run, unless its id is taken. The caller is a process made for this."""
+    with staged.lock(wait=True):
+        run = staged.publish()
+        on_published()
+        if run is None:
+            return
+        with (run.path / "keeper.log").open("ab") as own_log:
+            os.dup2(own_log.fileno(), 2)
+        adopt_orphans()
+        request = run.request()
+        tree = Tree(MARKER, request["marker"], root=os.getpid())
+        try:
+            _prepare(run, request)
+        except (GitError, OSError) as error:
+            ending = {"ending": "unprepared", "detail": str(error)}
+        else:
+            ending = Agent(run, request).see_through(tree)
+        run.write("ending", ending)
+        _conclude(run, request, ending, tree)
+
+
+def settle(run: RunDir, *, wait: bool) -> Json | None:
+    """A run's outcome, finishing for its keeper if that is lost. None if it runs and `wait` is not set."""
+    request = run.request()
+    if outcome := run.read("outcome"):
+        return outcome
+    with run.lock(wait=wait) as held:
+        if held and not run.read("outcome"):
+            # A child that the keeper started as it died shows its marker only once its exec is done.
+            time.sleep(_EXEC_WINDOW_S)
+            tree = Tree(MARKER, request["marker"])
+            tree.end()
+            stop = run.read("stop")
+            unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
+            _conclude(run, request, run.read("ending") or unknown, tree)
+        return run.read("outcome")
+
+
+def release(run: RunDir) -> bool:
+    """Remove a run's worktree, unless it is in use or holds the only copy of something."""
+    outcome, request = settle(run, wait=False), run.request()
+    if outcome is None or outcome.get("capture_error"):
+        return False
+    if not outcome.get("commit") or run.read("released"):
+        return True
+    repo, commit = Git(Path(request["repo"])), outcome["commit"]
+    with run.lock(wait=True):
+        if commit != request["base"] and not _is_on_a_branch(repo, commit, request["branch"]):
+            return False
+        worktrees.remove(repo, Path(request["worktree"]))
+        run.write("released", {"at": time.time()})
+    return True
+
+
+def _is_on_a_branch(repo: Git, commit: str, expected: str) -> bool:
+    if repo.commit_at(f"refs/heads/{expected}") == commit:
+        return True
+    return bool(repo("for-each-ref", "--count=1", "--contains", commit, "refs/heads"))
+
+
+def _repo(request: Json) -> Git:
+    # With the run's marker, so that a dead keeper's git commands are found like its agent.
+    return Git(Path(request["repo"]), {MARKER: request["marker"]})
+
+
+def _prepare(run: RunDir, request: Json) -> None:
+    repo, path, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
+    if os.path.lexists(path):
+        raise FileExistsError(f"{path} is in the way of the worktree")
+    if repo("for-each-ref", "--count=1", ref):
+        raise GitError(f"the branch {request['branch']} exists already")
+    if repo.attempt("check-ref-format", ref) is None:
+        raise GitError(f"{request['branch']!r} is not a valid branch name")
+    if repo.commit_at(request["base"]) is None:
+        raise GitError(f"{repo.cwd} has no commit {request['base']}")
+    run.write("worktree", {"git_dir": None})
+    git_dir = worktrees.add(repo, path, request["base"])
+    if not request["read_only"]:
+        # Not `worktree add -b`, which may write tracking settings to the shared configuration.
+        repo("update-ref", ref, request["base"], "")
+        repo.within(path)("symbolic-ref", "HEAD", ref)
+    run.write("worktree", {"git_dir": str(git_dir)})
+
+
+def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree) -> None:
+    work = _secure_work(run, request)
+    tree.end()  # A git filter may have left a process too.
+    log = Log(run.path, request["log_cap"])
+    log.join_tail()
+    run.write("outcome", {**ending, **work, "started_at": request["started_at"], "ended_at": time.time()})
+    log.drop_tail()
+
+
+def _secure_work(run: RunDir, request: Json) -> Json:
+    repo, path = _repo(request), Path(request["worktree"])
+    worktree = run.read("worktree")
+    if worktree is None:
+        return {}
+    if worktree["git_dir"] is None:
+        # Half made, so no agent ever worked in it.
+        with suppress(GitError, OSError):
+            worktrees.remove(repo, path)
+        return {}
+    try:
+        captured = capture(
+            repo.within(path),
+            Path(worktree["git_dir"]),
+            base=request["base"],
+            branch=request["branch"],
+            message=request["message"],
+            read_only=request["read_only"],
+        )
+    except (GitError, OSError, UnicodeError) as error:
+        return {"capture_error": f"{error}; the work is kept in {path}"}
+    work: Json = {"commit": captured.commit, "changed": captured.changed}
+    if captured.stranded:
+        names = ", ".join(map(repr, captured.stranded))
+        work["capture_error"] = f"work in the submodule {names} exists nowhere else; it is kept in {path}"
+    return work

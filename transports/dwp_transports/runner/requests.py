@@ -1,0 +1,120 @@
+"""What a controller can ask of a runner. Each request runs in a thread of its own and may block."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from . import keeper
+from .commands import ProbeFailed, probe
+from .frames import MAX_PAYLOAD, Frame, Json
+from .invocation import launcher_argv, launcher_env
+from .rundir import Refusal, RunDir
+from .spawner import Spawner
+from .transcript import Log
+
+PROBE_CAP = 1 << 20
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+class Requests:
+    def __init__(self, root: Path, launcher: Json, spawner: Spawner) -> None:
+        self._root = root
+        self._launcher = launcher
+        self._spawner = spawner
+        self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
+            "probe": self._probe,
+            "start": self._start,
+            "status": self._status,
+            "wait": self._wait,
+            "stop": self._stop,
+            "read_log": self._read_log,
+            "release": self._release,
+        }
+
+    def answer(self, request: Frame) -> Frame:
+        operation = request.header["op"]
+        if operation not in self._handlers:
+            raise Refusal(f"this runner has no operation {operation!r}")
+        return self._handlers[operation](request.header, request.payload)
+
+    def _run(self, header: Json) -> RunDir:
+        return RunDir.of(self._root, header["run"])
+
+    def _probe(self, header: Json, _: bytes) -> Frame:
+        argv, env = header["argv"], dict(os.environ)
+        try:
+            if argv[0] == "ak":
+                argv = [*launcher_argv(self._launcher), *argv[1:]]
+                env.update(launcher_env(self._launcher))
+            done = probe(argv, env=env, timeout_s=header["timeout_s"], cap=PROBE_CAP)
+        except ProbeFailed as error:
+            return Frame({"not_run": error.reason})
+        facts = {"exit_code": done.exit_code, "timed_out": done.timed_out, "truncated": done.truncated}
+        return Frame({**facts, "stdout_size": len(done.stdout)}, done.stdout + done.stderr)
+
+    def _start(self, header: Json, prompt: bytes) -> Frame:
+        run, launch = self._run(header), header["launch"]
+        if not _COMMIT_ID.fullmatch(launch["base"]):
+            raise Refusal(f"the base {launch['base']!r} is not a full commit id")
+        if not run.path.exists():
+            worktree = str(self._root / "worktrees" / run.path.name)
+            self._spawner.spawn(
+                run.stage({**launch, "worktree": worktree, "launcher": self._launcher}, prompt)
+            )
+        if not run.path.exists():
+            # A definite no must stay true, so the id is used up.
+            self._forestall(run, "its keeper could not start")
+            raise Refusal(f"the keeper of {run.path.name} could not start")
+        return Frame({})
+
+    def _status(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        if not run.path.exists():
+            return Frame({"status": None})
+        outcome, request = keeper.settle(run, wait=False), run.request()
+        status = {
+            "id": request["id"],
+            "state": "ended" if outcome else "running",
+            "started_at": request["started_at"],
+            "last_activity": max(request["started_at"], Log(run.path, 0).last_written()),
+            "outcome": outcome,
+        }
+        return Frame({"status": status})
+
+    def _wait(self, header: Json, _: bytes) -> Frame:
+        return Frame({"outcome": keeper.settle(self._run(header), wait=True)})
+
+    def _stop(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        if not run.path.exists():
+            self._forestall(run, header["reason"])
+        if not run.read("outcome"):
+            run.write("stop", {"reason": header["reason"]}, replace=False)
+            run.ring()
+            keeper.settle(run, wait=False)
+        return Frame({})
+
+    def _forestall(self, run: RunDir, reason: str) -> None:
+        staged, now = run.stage({}), time.time()
+        staged.write(
+            "outcome", {"ending": "never_started", "detail": reason, "started_at": now, "ended_at": now}
+        )
+        staged.publish()
+
+    def _read_log(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        run.request()
+        try:
+            with Log(run.path, 0).path.open("rb") as log:
+                log.seek(max(header["offset"], 0))
+                return Frame({}, log.read(min(max(header["limit"], 0), MAX_PAYLOAD)))
+        except FileNotFoundError:
+            return Frame({})
+
+    def _release(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        return Frame({"released": not run.path.exists() or keeper.release(run)})

@@ -1,0 +1,76 @@
+"""The runner's main loop: requests from standard input, replies to standard output, in any order."""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from . import frames
+from .frames import BadFrame, Frame, Json
+from .git import GitError
+from .requests import Requests
+from .rundir import Refusal, make_root
+from .spawner import Spawner
+
+_OPEN_FILES = 10240  # Each awaited run takes one, and macOS starts a process with 256.
+_output_lock = threading.Lock()
+
+
+def main() -> None:
+    """Serve until standard input ends. The first frame gives the host's settings."""
+    try:
+        if hello := frames.read(sys.stdin.buffer):
+            requests = _set_up(hello.header)
+            while request := frames.read(sys.stdin.buffer):
+                threading.Thread(target=_answer, args=(requests, request), daemon=True).start()
+    except (BadFrame, OSError) as error:
+        _leave(str(error))
+    os._exit(0)
+
+
+def _set_up(hello: Json) -> Requests:
+    root = Path(hello["dir"]).expanduser().resolve()
+    make_root(root)
+    ahead = [str(Path(entry).expanduser()) for entry in hello["path"]]
+    os.environ["PATH"] = os.pathsep.join([*ahead, os.environ.get("PATH", os.defpath)])
+    spawner = Spawner(root)
+    threading.Thread(target=_leave_with, args=(spawner,), daemon=True).start()
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    _send(frames.encode(Frame({"id": hello["id"], "worktrees": str(root / "worktrees")})))
+    return Requests(root, hello["launcher"], spawner)
+
+
+def _answer(requests: Requests, request: Frame) -> None:
+    number = request.header["id"]
+    try:
+        reply = requests.answer(request)
+        encoded = frames.encode(Frame({**reply.header, "id": number}, reply.payload))
+    except Exception as error:  # One failed request must not take the others with it.
+        expected = isinstance(error, (Refusal, GitError, OSError, BadFrame))
+        encoded = frames.encode(Frame({"id": number, "error": str(error) if expected else repr(error)}))
+    _send(encoded)
+
+
+def _send(encoded: bytes) -> None:
+    with _output_lock, suppress(BrokenPipeError):
+        sys.stdout.buffer.write(encoded)
+        sys.stdout.buffer.flush()
+
+
+def _leave_with(spawner: Spawner) -> None:
+    spawner.wait()
+    _leave("the process that starts keepers died")
+
+
+def _leave(reason: str) -> None:
+    # Threads may be blocked for hours, and no step of theirs minds being cut short.
+    with suppress(OSError):
+        print(reason, file=sys.stderr, flush=True)
+    os._exit(1)
