@@ -80,7 +80,7 @@ def warnings(contract: Contract) -> list[str]:
     """What is allowed but probably not meant."""
     gated = {intent.criterion for task in contract.tasks for intent in task.gate_intent}
     found = [
-        f"acceptance.criteria[{index}]: no task's gate_intent names {criterion.id}; add it to the task that meets it"
+        f"acceptance.criteria[{index}]: no task's gate_intent names {criterion.id}; add it to one"
         for index, criterion in enumerate(contract.acceptance.criteria)
         if criterion.id not in gated and not criterion.controlled
     ]
@@ -133,5 +133,5 @@ def _shared_kinds(task: Task) -> list[str]:
 
 def _clash(one: Task, other: Task) -> str | None:
     if pair := overlap(one.touched_surface, other.touched_surface):
-        return f"their surfaces overlap ({pair[0]} and {pair[1]})"
+        return f"their surfaces overlap ({pair[0]!r} and {pair[1]!r})"
     return next((f"both touch {kind}" for kind in _shared_kinds(one) if kind in _shared_kinds(other)), None)

@@ -6,6 +6,7 @@ import math
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,8 @@ def read_json(path: Path, *, limit: int) -> object:
             data = file.read(limit + 1)
     except OSError as error:
         raise UnreadableJson(f"cannot read {path}: {error.strerror}", remedy="check the path") from error
+    if not data:
+        raise UnreadableJson(f"{path} is empty", remedy="write it, or restore it from a copy")
     if len(data) > limit:
         raise UnreadableJson(f"{path} is over the limit of {limit:,} bytes", remedy="make it smaller")
     return parse_json(data, source=str(path))
@@ -57,15 +60,16 @@ def parse_json(data: bytes | str, *, source: str) -> object:
     """Parse JSON, refusing what other readers would take differently: repeated keys, NaN and infinities."""
     try:
         text = data if isinstance(data, str) else data.decode("utf-8-sig")
-        value = json.loads(text, object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)
-        _check_depth(value)
+        value = json.loads(text, object_pairs_hook=_object)
+        _check(value, ())
     except UnicodeDecodeError as error:
         raise UnreadableJson(
             f"{source} is not UTF-8 text (at byte {error.start})", remedy="save it as UTF-8"
         ) from error
     except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in error.doc else ""
         raise UnreadableJson(
-            f"{source} is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg})",
+            f"{source} is not valid JSON at {line}column {error.colno} ({error.msg})",
             remedy="correct it there; JSON takes double quotes, and no comments or trailing commas",
         ) from error
     except RecursionError as error:
@@ -85,19 +89,20 @@ def _object(pairs: list[tuple[str, Any]]) -> JsonObject:
     return members
 
 
-def _finite(spelling: str) -> float:
-    number = float(spelling)
-    if not math.isfinite(number):
-        raise ValueError(f"{spelling:.40} is not a finite number; write one that is")
-    return number
-
-
-def _check_depth(value: object, depth: int = 1) -> None:
+def _check(value: object, location: tuple[int | str, ...]) -> None:
     if isinstance(value, dict | list):
-        if depth > MAX_DEPTH:
+        if len(location) >= MAX_DEPTH:
             raise RecursionError
-        for member in value.values() if isinstance(value, dict) else value:
-            _check_depth(member, depth + 1)
+        for step, member in value.items() if isinstance(value, dict) else enumerate(value):
+            _check(member, (*location, step))
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{field_path(location) or 'the value'} is {value}; write a finite number")
+
+
+def field_path(location: Sequence[int | str]) -> str:
+    """A place in a document as a person would write it, such as `tasks[0].title`."""
+    steps = (f".{step:.80}" if str(step).isidentifier() else f"[{step!r:.80}]" for step in location)
+    return "".join(steps).removeprefix(".")
 
 
 def write_atomic(path: Path, data: bytes) -> None:

@@ -49,7 +49,10 @@ AddonKey = Annotated[str, shaped("^[a-z][a-z0-9-]{0,63}$", "an addon's key, such
 Digest = Annotated[str, shaped("^sha256:[0-9a-f]{64}$", "sha256: and 64 lowercase hex digits")]
 FileName = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200)]
+OneLine = Annotated[str, shaped(r"^[^\r\n]*\S[^\r\n]*$", "one line of text")]
 LegOutcome = Literal["PASS", "FAIL"]
+BlockerClass = Literal["C1", "C2", "C3", "C4", "C5", "C6", "C7"]
+Resolver = Literal["lead", "human"]
 
 
 class InvalidEvent(DwpError):
@@ -304,11 +307,9 @@ class Blocker(Event):
     task: TaskId
     action: Literal["raised", "resolved"]
     reason: Omittable[NotBlank[Annotated[str, Field(max_length=1000)]]] = None
-    needs: Omittable[NotBlank[Annotated[str, Field(max_length=500), shaped(r"^[^\r\n]*$", "one line")]]] = (
-        None
-    )
-    cause: Omittable[Literal["C1", "C2", "C3", "C4", "C5", "C6", "C7"]] = Field(default=None, alias="class")
-    resolver: Omittable[Literal["lead", "human"]] = None
+    needs: Omittable[Annotated[OneLine, Field(max_length=500)]] = None
+    cause: Omittable[BlockerClass] = Field(default=None, alias="class")
+    resolver: Omittable[Resolver] = None
 
     @model_validator(mode="after")
     def _fits_its_action(self) -> Self:
@@ -378,20 +379,26 @@ def _shape_problems(event: object, generation: Generation) -> list[str]:
 
 def journal_problems(events: Iterable[object], contract: Contract | None = None) -> list[str]:
     """What is wrong with a history. Without a contract, its first event sets the generation."""
-    problems: list[str] = []
+    found = numbered_problems(enumerate(events, start=1), contract)
+    return [f"event {number}: {problem}" for number, problem in found]
+
+
+def numbered_problems(
+    events: Iterable[tuple[int, object]], contract: Contract | None
+) -> Iterator[tuple[int, str]]:
+    """`journal_problems` for events that the caller has numbered, such as by their lines in a file."""
     generation = contract.generation if contract else None
     last_seq = 0
-    for position, event in enumerate(events, start=1):
+    for number, event in events:
         generation = generation or _generation_of(event)
-        found = _shape_problems(event, generation)
-        if not found and isinstance(event, dict):
+        problems = _shape_problems(event, generation)
+        if not problems and isinstance(event, dict):
             if event["seq"] <= last_seq:
-                found.append(f"seq: {event['seq']} follows {last_seq}; restore the order of the lines")
+                problems.append(f"seq: {event['seq']} follows {last_seq}; restore the order of the lines")
             last_seq = event["seq"]
             if contract:
-                found.extend(_contract_problems(event, contract))
-        problems.extend(f"event {position}: {problem}" for problem in found)
-    return problems
+                problems.extend(_contract_problems(event, contract))
+        yield from ((number, problem) for problem in problems)
 
 
 def _generation_of(event: object) -> Generation:

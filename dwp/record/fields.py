@@ -16,6 +16,8 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails
 
+from dwp.record.encoding import field_path
+
 T = TypeVar("T")
 
 MAX_PROBLEMS_SHOWN = 20
@@ -113,14 +115,9 @@ _TYPES = {
 def problems_in(error: ValidationError) -> list[str]:
     """One line for each violation: the field, what is wrong, and what to write instead."""
     return [
-        ": ".join(filter(None, [_path(detail["loc"]), _explain(detail)]))
+        ": ".join(filter(None, [field_path(detail["loc"]), _explain(detail)]))
         for detail in error.errors(include_url=False)
     ]
-
-
-def _path(location: Sequence[int | str]) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step:.80}" for step in location)
-    return "".join(steps).removeprefix(".")
 
 
 def _explain(detail: ErrorDetails) -> str:
