@@ -89,6 +89,7 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
         (exited(0, interface=2), "cancelled", "launcher", "interface 1"),
         (Outcome(ending="exited", exit_code=-9), "cancelled", "launcher", "signal 9"),
         (Outcome(ending="exited"), "cancelled", "launcher", "no exit status"),
+        (Outcome(ending="exited", exit_code=127, detail="no ak"), "cancelled", "launcher", "no ak"),
         (but(exited(0), envelope='{"interface": 1, "res'), "cancelled", "launcher", "no envelope"),
         (but(exited(0), envelope="[" * 100_000), "cancelled", "launcher", "no envelope"),
         (but(exited(0), envelope=f"hello\n{exited(0).envelope}\n"), "completed", "", ""),

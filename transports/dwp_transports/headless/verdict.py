@@ -64,13 +64,13 @@ def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> 
         case "lost":
             return "keeper", "its keeper died, so how the agent ended is unknown"
     if outcome.capture_error is not None:
-        return "capture", f"its work could not be committed, so the worktree is kept: {outcome.capture_error}"
+        return "capture", f"its work could not be captured: {outcome.capture_error}"
     if read_only and outcome.changed:
         return "wrote", "a read-only delegate changed its checkout"
     if outcome.ending == "deadline" or outcome.exit_code == launcher.TIMED_OUT:
         return "timeout", "it ran past its timeout"
     if outcome.exit_code not in (launcher.OK, launcher.FAILED) or not envelope:
-        return "launcher", _launcher_problem(outcome.exit_code, envelope)
+        return "launcher", outcome.detail or _launcher_problem(outcome.exit_code, envelope)
 
     last_event = outcome.final_events[-1] if outcome.final_events else {}
     agent_exit = envelope.get("cli_exit")
