@@ -42,7 +42,7 @@ def remove(repo: Git, path: Path) -> None:
     _delete(path)
     common_dir = repo.common_dir()
     discarded = common_dir / "dwp-discarded-worktree"
-    with _registry_lock(common_dir):
+    with registry_lock(common_dir):
         _delete(discarded)
         for entry in common_dir.glob("worktrees/*"):
             if _registers(entry, path):
@@ -52,12 +52,12 @@ def remove(repo: Git, path: Path) -> None:
 
 
 def _register(repo: Git, path: Path, commit: str) -> None:
-    with _registry_lock(repo.common_dir()) as lock:
+    with registry_lock(repo.common_dir()) as lock:
         repo("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", str(path), commit, hold=[lock])
 
 
 @contextmanager
-def _registry_lock(common_dir: Path) -> Iterator[int]:
+def registry_lock(common_dir: Path) -> Iterator[int]:
     """Git does not lock its list of worktrees. Locking the folder itself leaves no file in it."""
     folder = os.open(common_dir, os.O_RDONLY)
     try:
