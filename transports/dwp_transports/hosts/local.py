@@ -26,9 +26,8 @@ async def local_link() -> AsyncIterator[ByteStream]:
     except HostUnreachable as error:
         raise HostUnreachable(await _last_words(process) or error.message) from error
     finally:
-        with anyio.CancelScope(shield=True):
-            with suppress(ProcessLookupError):
-                process.kill()  # A runner holds no state, and its keepers do not depend on it.
+        # A runner leaves when its input is closed. If it does not in time, `aclose` kills it.
+        with anyio.move_on_after(_PARTING_S, shield=True):
             await process.aclose()
 
 
