@@ -1,0 +1,92 @@
+"""How an event is put together, and what may be appended by hand."""
+
+from pathlib import Path
+
+from dwp.record.contract import Contract
+from dwp.record.encoding import JsonObject, compact, timestamp
+from dwp.record.errors import RecordError
+from dwp.record.events import Actor, check_event
+from dwp.record.folder import PlanFolder
+from dwp.record.generations import GENERATIONS
+from dwp.record.state import PlanState
+
+_ENVELOPE = frozenset({"schema", "type", "seq", "ts", "plan", "contract_id", "actor", "note"})
+_OWN_WRITER = {
+    "gate_run": "`dwp ledger gate`",
+    "delegation": "`dwp ledger delegate`",
+    "blocker": "the `block` and `unblock` verbs",
+    "control_pair": "the runner of control pairs",
+}
+
+
+def new_event(
+    contract: Contract, seq: int, event_type: str, fields: JsonObject, actor: Actor, note: str | None = None
+) -> JsonObject:
+    """A valid event, or InvalidEvent. The envelope overrides whatever `fields` says of it."""
+    generation = contract.generation
+    # The pack's tools give this identity in plans of every generation.
+    generic = actor.identity == GENERATIONS[6].ledger_identity
+    event = fields | {
+        "schema": generation.journal_url,
+        "type": event_type,
+        "seq": seq,
+        "ts": timestamp(),
+        "plan": contract.plan,
+        "contract_id": contract.id,
+        "actor": {"kind": actor.kind, "identity": generation.ledger_identity if generic else actor.identity},
+    }
+    if note is not None:
+        event["note"] = note
+    check_event(event, generation)
+    return event
+
+
+def raw_fields(
+    event_type: str, payload: JsonObject, actor: Actor, marker: str | None, **flags: str | None
+) -> JsonObject:
+    """Merge the flags into the payload and judge the result, so that neither is a way round the other."""
+    fields = payload | {name: value for name, value in flags.items() if value is not None}
+    if event_type in _OWN_WRITER:
+        raise RecordError(
+            f"a {event_type} event cannot be appended by hand",
+            remedy=f"it comes only from {_OWN_WRITER[event_type]}",
+        )
+    if fields.get("trust") == "observed" and (event_type, actor.kind) != ("resource_sample", "host_adapter"):
+        raise RecordError(
+            "only a host_adapter's resource_sample can be appended as `observed`",
+            remedy="record it as `asserted`, or run the check with `dwp ledger gate`",
+        )
+    if actor.kind == "human":
+        if not marker:
+            raise RecordError("a person's record needs an authority marker", remedy="pass --human-note FILE")
+        fields["note"] = f"{fields['note']} | {marker}" if fields.get("note") else marker
+    return fields
+
+
+def evidence_file(folder: PlanFolder, evidence_path: str) -> Path:
+    for base in (folder.path, folder.repo_root):
+        if (base / evidence_path).is_file():
+            return base / evidence_path
+    raise RecordError(
+        f"the evidence file {evidence_path} does not exist",
+        remedy="give a path that is absolute, or relative to the plan folder or the repository",
+    )
+
+
+def repeats(event: JsonObject, earlier: JsonObject) -> bool:
+    """Whether two events of one type say the same thing, from the same actor, under the same contract."""
+    return _substance(event) == _substance(earlier)
+
+
+def duplicate_of(state: PlanState, event: JsonObject) -> JsonObject | None:
+    """The oldest event that this one repeats. Only a task's latest start counts: an older one is void."""
+    if event["type"] == "task_start":
+        latest = state.start(event["task"])
+        return latest if latest and repeats(event, latest) else None
+    return next((earlier for earlier in state.of_type(event["type"]) if repeats(event, earlier)), None)
+
+
+def _substance(event: JsonObject) -> bytes:
+    actor = event.get("actor")
+    payload = {key: value for key, value in event.items() if key not in _ENVELOPE}
+    return compact([event["contract_id"], isinstance(actor, dict) and actor.get("identity"), payload])

@@ -1,0 +1,318 @@
+"""The gated writer: the one class that appends to a plan's journal.
+
+Each verb takes the lock, catches up with other writers, asks the rules beside this module, and appends.
+Nothing slow happens under the lock: a gate runs before it is taken.
+"""
+
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, NoReturn
+
+from dwp.record import append_rules, delegation_rules, evidence_cache, task_rules
+from dwp.record.encoding import JsonObject, pretty, write_atomic
+from dwp.record.errors import CompletionRefused, DelegationRefused, RecordError, StartRefused
+from dwp.record.events import Actor
+from dwp.record.fingerprints import gate_fingerprint, start_fingerprint, tree_mark
+from dwp.record.folder import PlanFolder
+from dwp.record.gates import DEFAULT_TIMEOUT_S, Command, GateRun, command_text, log_name, run_gate
+from dwp.record.journal import Journal
+from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.snapshot import snapshot
+from dwp.record.state import PlanState, is_read_only
+
+
+class Gated(NamedTuple):
+    event: JsonObject
+    fingerprint: str
+    reused: bool
+
+
+class Ledger:
+    """Constructing one reads the plan and writes nothing. Threads may share it.
+
+    `state` is only ever folded from the files, our own appends included, and any catch-up may replace it.
+    """
+
+    def __init__(self, folder: PlanFolder, *, wait_s: float = DEFAULT_WAIT_S) -> None:
+        self.folder = folder
+        self._wait_s = wait_s
+        self._lock = PlanLock(folder.path)
+        self._journal = Journal(folder.path)
+        self._folding = threading.RLock()
+        self._contract_stamp = folder.contract_stamp()
+        self.state = PlanState(folder.live_contract())
+        self._fold()
+
+    @property
+    def actor(self) -> Actor:
+        return Actor("helper", self.state.contract.generation.ledger_identity)
+
+    @property
+    def torn(self) -> bool:
+        return self._journal.torn
+
+    @property
+    def live_events(self) -> Sequence[JsonObject]:
+        """The part of the history that is not archived."""
+        return [event for event in self.state.events if event["seq"] > self._journal.archived_seq]
+
+    def refresh(self) -> bool:
+        """Catch up with appends, rolls and amendments, without the lock. True if anything changed."""
+        with self._folding:
+            stamp = self.folder.contract_stamp()
+            if stamp == self._contract_stamp:
+                return self._fold()
+            contract = self.folder.live_contract()
+            journal = Journal(self.folder.path)
+            self.state = PlanState(contract, journal.read(contract).events)
+            self._journal, self._contract_stamp = journal, stamp
+            return True
+
+    @contextmanager
+    def locked(self, wait_s: float | None = None) -> Iterator[None]:
+        """Hold the lock, with `state` current and the journal whole. Re-entrant. Raises LockHeld."""
+        with self._lock.held(self._wait_s if wait_s is None else wait_s) as taken:
+            if taken:
+                self.refresh()
+                if repair := self._journal.repair():
+                    self._fold()
+                    self._record("journal_repair", repair, self.actor)
+            yield
+
+    def approve(self, fields: JsonObject, *, note: str | None = None) -> JsonObject:
+        """Record the approval that materialising ends with, unless the live contract has one."""
+        with self.locked():
+            person = Actor("human", fields["authority"])
+            return self.state.approval or self._record("approval", fields, person, note)
+
+    def append(
+        self,
+        event_type: str,
+        payload: JsonObject,
+        *,
+        actor: Actor,
+        note: str | None = None,
+        trust: str | None = None,
+        evidence_path: str | None = None,
+        idempotent: bool = False,
+        marker: str | None = None,
+    ) -> JsonObject:
+        """Append an event that has no verb of its own. A human actor needs an authority `marker`."""
+        fields = append_rules.raw_fields(
+            event_type, payload, actor, marker, note=note, trust=trust, evidence_path=evidence_path
+        )
+        with self.locked():
+            event = self._draft(event_type, fields, actor)
+            if event.get("trust") in ("observed", "imported"):
+                append_rules.evidence_file(self.folder, event["evidence_path"])
+            if event_type == "task_start":
+                self._admit(event["task"])
+            earlier = append_rules.duplicate_of(self.state, event) if idempotent else None
+            return earlier or self._write(event)
+
+    def observe(
+        self,
+        statement: str,
+        *,
+        actor: Actor,
+        note: str | None = None,
+        log: tuple[str, str] | None = None,
+        evidence_path: str | None = None,
+    ) -> JsonObject:
+        """`observed` if a helper backs it with a `log` (name, text) or a file; otherwise `asserted`."""
+        with self.locked():
+            if log:
+                evidence_path = f"gates/observations/{log_name(self._next_seq, log[0])}"
+            elif evidence_path:
+                append_rules.evidence_file(self.folder, evidence_path)
+            fields = {"statement": statement, "trust": "asserted"}
+            if evidence_path:
+                fields["evidence_path"] = evidence_path
+                fields["trust"] = "observed" if actor.kind == "helper" else "asserted"
+            return self._write(self._draft("observation", fields, actor, note), log=log[1] if log else None)
+
+    def mark(self, delegation_id: str, word: str, detail: str = "", *, actor: Actor) -> JsonObject:
+        """Record what became of a delegation's result. It shows in `Delegation.marks`."""
+        with self.locked():
+            if delegation_id not in self.state.delegations or not re.fullmatch("[a-z]+", word):
+                raise RecordError(f"cannot mark delegation {delegation_id!r} as {word!r}")
+            statement = f"DELEGATION: {delegation_id}: {word}" + (f": {detail}" if detail else "")
+            return self.observe(statement, actor=actor)
+
+    def refuse(self, subject: str, stage: str, reason: str) -> JsonObject:
+        with self.locked():
+            return self._record("refusal", {"subject": subject, "stage": stage, "reason": reason}, self.actor)
+
+    def start(self, task: str, *, actor: Actor, fingerprint: JsonObject | None = None) -> JsonObject:
+        """Open a new evidence window, unless this repeats the task's latest start."""
+        fields = {"task": task, "fingerprint": fingerprint or start_fingerprint(self.folder.repo_root)}
+        with self.locked():
+            self._admit(task)
+            event = self._draft("task_start", fields, actor)
+            return append_rules.duplicate_of(self.state, event) or self._write(event)
+
+    def gate(
+        self,
+        task: str,
+        criterion: str,
+        command: Command,
+        *,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        selection: str = "",
+        reuse: bool = True,
+    ) -> Gated:
+        """Run a gate in the repository and record it, or reuse a run that had the same inputs."""
+        with self.locked():
+            state, root = self.state, self.folder.repo_root
+            task_rules.check_gate(state, task, criterion, command)
+            window = state.window(task, criterion)
+        surface = state.contract.task_by_id[task].touched_surface
+        fingerprint = gate_fingerprint(root, command, surface, selection)
+        if reuse and (
+            event := evidence_cache.reusable(self.folder.path, state, task, criterion, fingerprint)
+        ):
+            return Gated(event, fingerprint, reused=True)
+        run = run_gate(command, cwd=root, timeout_s=timeout_s)
+        with self.locked():
+            if self.state.window(task, criterion) != window:
+                raise RecordError(
+                    f"{task} was restarted or amended while its gate ran, so the run is no evidence",
+                    remedy="run the gate again",
+                )
+            event = self.record_gate(task, criterion, run)
+            evidence_cache.remember(self.folder.path, event, fingerprint)
+        return Gated(event, fingerprint, reused=False)
+
+    def record_gate(self, task: str, criterion: str, run: GateRun, *, note: str | None = None) -> JsonObject:
+        """Record a run that `run_gate` made. The caller answers for its having begun in the present window."""
+        with self.locked():
+            task_rules.check_gate(self.state, task, criterion, run.command)
+            log = f"gates/{task}/{log_name(self._next_seq, command_text(run.command))}"
+            fields = {"task": task, "criterion": criterion, "trust": "observed", "evidence_path": log}
+            event = self._draft("gate_run", fields | run.event_fields(), self.actor, note)
+            return self._write(event, log=run.log_text())
+
+    def complete(self, task: str) -> list[str]:
+        """Check that a task is complete; no event says so. Returns the advisories that this recorded."""
+        with self.locked():
+            if reason := task_rules.completion_refusal(self.state, task):
+                self.refuse(task, "gate", reason)
+                raise CompletionRefused(reason)
+            advisories = task_rules.control_advisories(self.state, task)
+            for statement in advisories:
+                fields = {"statement": statement, "trust": "asserted", "evidence_path": "contract.json"}
+                self._record("observation", fields, self.actor, "advisory: it does not hold up completion")
+            return advisories
+
+    def launch(
+        self,
+        task: str,
+        payload: JsonObject,
+        *,
+        actor: Actor,
+        transports: Mapping[str, str],
+        mark_tree: bool = True,
+    ) -> JsonObject:
+        """Record a launch, before anything is started.
+
+        `transports` maps each addon that is an effective source of `subagents` to its transport.
+        `mark_tree` is False for a read-only delegate that gets a checkout of its own.
+        """
+        mark = tree_mark(self.folder.repo_root) if mark_tree and is_read_only(payload) else None
+        fields = delegation_rules.launch_fields(task, payload, mark)
+        with self.locked():
+            if reason := delegation_rules.launch_refusal(self.state, fields, transports, mark):
+                self._refuse_delegation(task, reason)
+            return self._record("delegation", fields, actor)
+
+    def collect(
+        self,
+        task: str,
+        delegation_id: str,
+        state: str,
+        *,
+        actor: Actor,
+        result_path: str | None = None,
+        note: str | None = None,
+    ) -> JsonObject:
+        with self.locked():
+            self._require_open(task, delegation_id)
+            if state not in ("completed", "failed"):
+                raise RecordError(f"`state` is {state!r}", remedy="collect as `completed` or `failed`")
+            return self._end(delegation_id, state, actor, note, result_path)
+
+    def cancel(self, task: str, delegation_id: str, *, actor: Actor, note: str | None = None) -> JsonObject:
+        with self.locked():
+            self._require_open(task, delegation_id)
+            return self._end(delegation_id, "cancelled", actor, note, None)
+
+    def project(self) -> JsonObject:
+        """Write `state.json`, and return what it holds."""
+        with self.locked():
+            document = snapshot(self.state, self._journal.archives)
+            write_atomic(self.folder.path / "state.json", pretty(document))
+            return document
+
+    def _admit(self, task: str) -> None:
+        if refusal := task_rules.start_refusal(self.state, task):
+            subject, reason = refusal
+            self.refuse(subject, "task_start", reason)
+            raise StartRefused(reason)
+
+    def _require_open(self, task: str, delegation_id: str) -> None:
+        if reason := delegation_rules.end_refusal(self.state, task, delegation_id):
+            self._refuse_delegation(task, reason)
+
+    def _end(
+        self, delegation_id: str, outcome: str, actor: Actor, note: str | None, result_path: str | None
+    ) -> JsonObject:
+        delegation = self.state.delegations[delegation_id]
+        mark = delegation_rules.launch_mark(delegation)
+        if mark is not None and mark != tree_mark(self.folder.repo_root):
+            reason = f"the tree changed under the read-only delegation {delegation_id}, so it has failed"
+            self._record("delegation", delegation_rules.end_fields(delegation, "failed"), actor, reason)
+            self._refuse_delegation(delegation.task, reason)
+        result = delegation_rules.result_fields(result_path, self.folder.path, self.folder.repo_root)
+        return self._record(
+            "delegation", delegation_rules.end_fields(delegation, outcome) | result, actor, note
+        )
+
+    def _refuse_delegation(self, task: str, reason: str) -> NoReturn:
+        self.refuse(f"delegate {task}", "dispatch", reason)
+        raise DelegationRefused(reason)
+
+    @property
+    def _next_seq(self) -> int:
+        return max(self.state.last_seq, self._journal.archived_seq) + 1
+
+    def _draft(
+        self, event_type: str, fields: JsonObject, actor: Actor, note: str | None = None
+    ) -> JsonObject:
+        return append_rules.new_event(self.state.contract, self._next_seq, event_type, fields, actor, note)
+
+    def _record(
+        self, event_type: str, fields: JsonObject, actor: Actor, note: str | None = None
+    ) -> JsonObject:
+        return self._write(self._draft(event_type, fields, actor, note))
+
+    def _write(self, event: JsonObject, *, log: str | None = None) -> JsonObject:
+        if log is not None:  # First, so that no event ever cites a file that is not there.
+            path = self.folder.path / event["evidence_path"]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(path, log.encode(errors="backslashreplace"))
+        with self._folding:
+            self._journal.append(event)
+            self._fold()
+        return event
+
+    def _fold(self) -> bool:
+        with self._folding:
+            events, from_start = self._journal.read(self.state.contract)
+            if from_start:
+                self.state = PlanState(self.state.contract, events)
+            else:
+                for event in events:
+                    self.state.apply(event)
+            return from_start or bool(events)

@@ -1,0 +1,71 @@
+"""What a stored event must have before it is folded.
+
+Full validation is for writers and the verifier. Readers check only the fields that decisions rest on, so
+that a long history loads quickly and a damaged one is never misread.
+"""
+
+import math
+
+from dwp.record.contract import Contract
+from dwp.record.encoding import JsonObject
+
+_KINDS = {"a string": (str,), "an integer": (int,), "a number": (int, float), "a list": (list,)}
+_TEXT, _INTEGER, _NUMBER, _LIST = _KINDS
+
+_ENVELOPE = {"seq": _INTEGER, "ts": _TEXT, "contract_id": _TEXT}
+_PAYLOADS: dict[str, dict[str, str]] = {
+    "adaptation": {"kind": _TEXT, "decision": _TEXT, "affected_tasks": _LIST},
+    "amendment": {"evidence_invalidated": _LIST},
+    "approval": {},
+    "blocker": {"task": _TEXT, "action": _TEXT},
+    "control_pair": {"criterion": _TEXT, "verdict": _TEXT, "trust": _TEXT},
+    "delegation": dict.fromkeys(("task", "delegation_id", "state", "transport", "via"), _TEXT),
+    "gate_run": {"task": _TEXT, "criterion": _TEXT, "exit_code": _INTEGER, "trust": _TEXT},
+    "intervention": {"category": _TEXT, "question": _TEXT},
+    "journal_repair": {},
+    "observation": {"statement": _TEXT},
+    "reconciliation": {},
+    "refusal": {},
+    "resource_sample": {"value": _NUMBER, "trust": _TEXT},
+    "selection": {"task": _TEXT},
+    "task_start": {"task": _TEXT},
+    "view_render": {},
+}
+_NEEDS = {name: _ENVELOPE | payload for name, payload in _PAYLOADS.items()}
+_RAISED_BLOCKER = _NEEDS["blocker"] | dict.fromkeys(("class", "needs", "reason"), _TEXT)
+_FIRST_GENERATION = {"delegation": 7, "blocker": 8}
+_CHOICES = {
+    "blocker": ("action", ("raised", "resolved")),
+    "delegation": ("state", ("launched", "completed", "failed", "cancelled")),
+}
+
+
+def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> str | None:
+    """Why `event` cannot follow `after_seq` in this plan's history, if it cannot."""
+    generation, name = contract.generation, event.get("type")
+    if event.get("schema") != generation.journal_url:
+        return (
+            f"`schema` is {event.get('schema')!r:.100} in a v{generation.number} plan, "
+            "and a journal cannot mix generations"
+        )
+    if event.get("plan") != contract.plan:
+        return f"`plan` is {event.get('plan')!r:.100}, not {contract.plan}"
+    if not isinstance(name, str) or name not in _NEEDS or _FIRST_GENERATION.get(name, 0) > generation.number:
+        return f"`type` is {name!r:.100}, which is no event of v{generation.number}"
+    raised = name == "blocker" and event.get("action") == "raised"
+    for field, kind in (_RAISED_BLOCKER if raised else _NEEDS[name]).items():
+        value = event.get(field)
+        if type(value) not in _KINDS[kind] or (isinstance(value, float) and not math.isfinite(value)):
+            return f"the {name} event needs `{field}` to be {kind}"
+        if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+            return f"the {name} event needs `{field}` to hold only strings"
+    for field in ("note", "limit_id"):
+        if not isinstance(event.get(field, ""), str):
+            return f"the {name} event needs `{field}` to be a string"
+    if name in _CHOICES:
+        field, choices = _CHOICES[name]
+        if event[field] not in choices:
+            return f"the {name} event needs `{field}` to be one of {', '.join(choices)}"
+    if event["seq"] <= after_seq:
+        return f"`seq` {event['seq']} does not rise above {after_seq}"
+    return None
