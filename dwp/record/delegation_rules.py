@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 from dwp.record.encoding import JsonObject
 from dwp.record.errors import RecordError
+from dwp.record.events import MAX_NOTE_LENGTH
 from dwp.record.fingerprints import NO_TREE, file_digest, inside
 from dwp.record.state import Delegation, PlanState, is_read_only
 
 _TREE_NOTE = "read-only tree "
-_MAX_NOTE = 500
 _CARRIED = ("delegation_id", "transport", "via", "kind", "profile", "target", "worktree")
 
 
@@ -26,9 +26,9 @@ def launch_fields(task: str, payload: JsonObject, mark: str | None) -> JsonObjec
         fields["delegation_id"] = new_delegation_id()
     note = payload.get("note")
     if mark:
-        note = (_TREE_NOTE + mark + (f" | {note}" if note else ""))[:_MAX_NOTE]
+        note = (_TREE_NOTE + mark + (f" | {note}" if note else ""))[:MAX_NOTE_LENGTH]
     elif isinstance(note, str) and note.startswith(_TREE_NOTE):
-        note = f"note: {note}"[:_MAX_NOTE]  # Or it would be read as a mark when the delegation ends.
+        note = f"note: {note}"[:MAX_NOTE_LENGTH]  # Or it would be read as a mark when the delegation ends.
     return fields | {"task": task, "state": "launched"} | ({} if note is None else {"note": note})
 
 

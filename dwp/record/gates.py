@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from dwp.record.encoding import MIB, JsonObject
 from dwp.record.errors import RecordError
+from dwp.record.events import MAX_COMMAND_LENGTH
 from dwp_transports.runner.commands import run_bounded
 
 Command = str | list[str]
@@ -18,7 +19,6 @@ Command = str | list[str]
 DEFAULT_TIMEOUT_S = 600
 TIMED_OUT = 124
 MAX_OUTPUT_BYTES = 4 * MIB
-_MAX_RECORDED_COMMAND = 500
 
 
 class GateRun(BaseModel):
@@ -44,8 +44,8 @@ class GateRun(BaseModel):
     def event_fields(self) -> JsonObject:
         """The run's part of a `gate_run` event. A command too long for one is whole in the log."""
         command = command_text(self.command)
-        if len(command) > _MAX_RECORDED_COMMAND:
-            command = command[: _MAX_RECORDED_COMMAND - 3] + "..."
+        if len(command) > MAX_COMMAND_LENGTH:
+            command = command[: MAX_COMMAND_LENGTH - 3] + "..."
         return {
             "command": command,
             "cwd": self.cwd,

@@ -17,9 +17,9 @@ from typing import BinaryIO, NamedTuple
 from dwp.record.contract import Contract
 from dwp.record.encoding import MIB, JsonObject, compact, sha256_hex, sync_folder, write_atomic
 from dwp.record.errors import Collision, JournalDamaged, RecordError
+from dwp.record.events import MAX_LINE_BYTES
 from dwp.record.stored import stored_problem
 
-MAX_LINE_BYTES = 16 * MIB
 _LINE_LIMIT = f"the limit of {MAX_LINE_BYTES // MIB} MiB for a journal line"
 _ANCHOR_BYTES = 1024
 _ARCHIVE = re.compile(r"journal-archive-([0-9]{6,})-([0-9]{6,})\.ndjson")

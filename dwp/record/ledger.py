@@ -186,7 +186,7 @@ class Ledger:
         return Gated(event, fingerprint, reused=False)
 
     def record_gate(self, task: str, criterion: str, run: GateRun, *, note: str | None = None) -> JsonObject:
-        """Record a run that `run_gate` made. The caller answers for its having begun in the present window."""
+        """Record a run that `run_gate` made. The caller vouches that it began in the present window."""
         with self.locked():
             task_rules.check_gate(self.state, task, criterion, run.command)
             log = f"gates/{task}/{log_name(self._next_seq, command_text(run.command))}"
