@@ -1,0 +1,140 @@
+"""The scheduler's decisions: which tasks are ready, and whether a proposal may go ahead.
+
+Pure functions of a plan's state. Whoever asks records what follows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from dwp.plan.limits import overspent
+from dwp.record.contract import Task
+from dwp.record.encoding import JsonObject
+from dwp.record.state import PlanState
+from dwp.record.surfaces import overlap
+
+
+@dataclass(frozen=True)
+class Refusal:
+    rule: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ready:
+    """A task that is not complete, and whose prerequisites are."""
+
+    task: Task
+    since_seq: int
+    waiting_events: int
+    boosted: bool
+
+    def selection(self, state: PlanState) -> JsonObject:
+        """The payload of the `selection` event that picks this task."""
+        payload: JsonObject = {"task": self.task.id, "priority_boost": self.boosted}
+        if self.boosted:
+            threshold = state.contract.scheduling.starvation_threshold_events
+            payload["aging"] = {"waiting_since_seq": self.since_seq, "threshold": str(threshold)}
+        return payload
+
+
+def ready(state: PlanState) -> list[Ready]:
+    """The ready tasks, longest wait first and then in contract order."""
+    found = [
+        waiting(state, task)
+        for task in state.contract.tasks
+        if not state.evidence_complete(task.id)
+        and state.status(task.id) != "blocked"
+        and all(map(state.evidence_complete, task.prerequisites))
+    ]
+    return sorted(found, key=lambda entry: entry.since_seq)
+
+
+def waiting(state: PlanState, task: Task) -> Ready:
+    """How long a task has waited: since the approval, or the last evidence of a prerequisite."""
+    evidence = (
+        state.satisfying(prerequisite, intent.criterion)
+        for prerequisite in task.prerequisites
+        for intent in state.contract.task_by_id[prerequisite].gate_intent
+    )
+    since = max([state.approval_seq or 1, *(event["seq"] for event in evidence if event)])
+    events = state.last_seq - since
+    return Ready(task, since, events, events >= state.contract.scheduling.starvation_threshold_events)
+
+
+def invariant_state(state: PlanState, invariant: str) -> Literal["pass", "fail", "stale", "unevaluated"]:
+    evaluation = state.evaluations.get(invariant)
+    if evaluation is None:
+        return "unevaluated"
+    if evaluation.seq < (state.latest_start_seq or state.approval_seq):
+        return "stale"
+    return "pass" if evaluation.passed else "fail"
+
+
+def authorize_dispatch(state: PlanState, impact: JsonObject | None = None) -> Refusal | None:
+    """What every proposal needs of the plan as a whole."""
+    if not state.approved:
+        return Refusal("approval-missing", "no approval cites the live contract")
+    for invariant in state.contract.invariants:
+        match invariant_state(state, invariant.id):
+            case "fail":
+                return Refusal("invariant-failed", f"{invariant.id} does not hold")
+            case "stale":
+                return Refusal("invariant-stale", f"{invariant.id} was last judged before a task started")
+            case "unevaluated":
+                return Refusal("invariant-unevaluated", f"{invariant.id} has not been judged")
+    if reason := overspent(state, impact):
+        return Refusal("envelope-exceeded", reason)
+    return None
+
+
+def authorize_selection(state: PlanState, task_id: str) -> Refusal | None:
+    if refusal := authorize_dispatch(state):
+        return refusal
+    task = state.contract.task_by_id.get(task_id)
+    if task is None:
+        return Refusal("unknown-task", f"the contract has no task {task_id}")
+    if state.evidence_complete(task_id):
+        return Refusal("task-complete", f"{task_id} is complete")
+    if unmet := [other for other in task.prerequisites if not state.evidence_complete(other)]:
+        return Refusal("prerequisite-open", f"{task_id} needs {', '.join(unmet)} first")
+    started = [other for other in state.contract.tasks if state.status(other.id) == "in_progress"]
+    return serialization(task, started)
+
+
+def serialization(task: Task, in_flight: Sequence[Task]) -> Refusal | None:
+    """One writer per path: a task waits for any other in flight that may touch the same files."""
+    for other in in_flight:
+        if other.id != task.id and (shared := overlap(task.touched_surface, other.touched_surface)):
+            return Refusal("surface-serialization", f"{other.id} is in progress and also touches {shared[1]}")
+    return None
+
+
+def authorize_adaptation(state: PlanState, proposal: JsonObject) -> Refusal | None:
+    """Judge a well-formed adaptation. Its caps count the whole history: nothing resets them."""
+    if refusal := authorize_dispatch(state, proposal.get("resource_impact")):
+        return refusal
+    cap = state.contract.scheduling.max_adaptations_per_task
+    for task in sorted(proposal["affected_tasks"]):
+        if len(_authorized(state.adaptations_of(task))) >= cap:
+            return Refusal("adaptation-cap", f"{task} has had the {cap} adaptations that the contract allows")
+    return _authorize_retry(state, proposal) if proposal["kind"] == "retry" else None
+
+
+def _authorize_retry(state: PlanState, proposal: JsonObject) -> Refusal | None:
+    criteria = set(proposal["affected_criteria"])
+    cap = state.contract.scheduling.max_retries_per_gate
+    retries = sum(
+        event["kind"] == "retry" and not criteria.isdisjoint(event["affected_criteria"])
+        for event in _authorized(state.of_type("adaptation"))
+    )
+    if retries >= cap:
+        return Refusal("retry-cap", f"the contract allows {cap} retries of a gate, and they are used")
+    runs = (event for event in reversed(state.of_type("gate_run")) if event["criterion"] in criteria)
+    if (last := next(runs, None)) and proposal["trigger_observation"] <= last["seq"]:
+        return Refusal("blind-retry", f"nothing has been observed since the gate run at seq {last['seq']}")
+    return None
+
+
+def _authorized(adaptations: Sequence[JsonObject]) -> list[JsonObject]:
+    return [event for event in adaptations if event["decision"] == "authorized"]
