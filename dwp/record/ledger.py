@@ -133,13 +133,14 @@ class Ledger:
                 fields["trust"] = "observed" if actor.kind == "helper" else "asserted"
             return self._write(self._draft("observation", fields, actor, note), log=log[1] if log else None)
 
-    def mark(self, delegation_id: str, word: str, detail: str = "", *, actor: Actor) -> JsonObject:
-        """Record what became of a delegation's result. It shows in `Delegation.marks`."""
+    def mark(self, subject: str, word: str, detail: str = "", *, actor: Actor) -> JsonObject:
+        """Record what became of a delegation or a task. It shows in the state's marks."""
         with self.locked():
-            if delegation_id not in self.state.delegations or not re.fullmatch("[a-z]+", word):
-                raise RecordError(f"cannot mark delegation {delegation_id!r} as {word!r}")
-            statement = f"DELEGATION: {delegation_id}: {word}" + (f": {detail}" if detail else "")
-            return self.observe(statement, actor=actor)
+            kind = "DELEGATION" if subject in self.state.delegations else "TASK"
+            known = kind == "DELEGATION" or subject in self.state.contract.task_by_id
+            if not known or not re.fullmatch("[a-z]+", word):
+                raise RecordError(f"cannot mark {subject!r} as {word!r}")
+            return self.observe(f"{kind}: {subject}: {word}" + (f": {detail}" if detail else ""), actor=actor)
 
     def refuse(self, subject: str, stage: str, reason: str) -> JsonObject:
         with self.locked():

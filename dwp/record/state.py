@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
@@ -14,7 +14,7 @@ Status = Literal["pending", "in_progress", "completed", "blocked"]
 
 _EVALUATION = re.compile(r"(INV-[a-z0-9-]+): (pass|fail|fail:.*)", re.DOTALL)
 _REVIEW = re.compile(r"REVIEW: (clean|critical|missing|error|incomplete)(:.*)?", re.DOTALL)
-_MARK = re.compile(r"DELEGATION: ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
+_MARK = re.compile(r"(?:DELEGATION|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
 _AMENDMENT_TAG = re.compile(r"amendment to revision [0-9]+ contract ([0-9a-f]{64})")
 
 
@@ -25,10 +25,16 @@ class Evaluation(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """What became of a delegation's result, from an observation `DELEGATION: <id>: <word>[: <detail>]`."""
+    """What became of a delegation or a task: an observation `DELEGATION|TASK: <id>: <word>[: <detail>]`."""
 
     seq: int
     detail: str
+
+
+def read_mark(statement: str) -> tuple[str, str, str] | None:
+    """The id, word and detail of a mark."""
+    found = _MARK.fullmatch(statement)
+    return (found[1], found[2], found[3] or "") if found else None
 
 
 @dataclass
@@ -83,6 +89,8 @@ class PlanState:
         self._task_delegations: dict[str, list[Delegation]] = defaultdict(list)
         self._adaptations: dict[str, list[JsonObject]] = defaultdict(list)
         self._pairs: dict[str, list[JsonObject]] = defaultdict(list)
+        self._task_marks: dict[str, dict[str, Mark]] = defaultdict(dict)
+        self._latest_marks: dict[str, int] = {}
         for event in events:
             self.apply(event)
 
@@ -129,8 +137,11 @@ class PlanState:
         statement = event["statement"]
         if found := _EVALUATION.fullmatch(statement):
             self.evaluations[found[1]] = Evaluation(event["seq"], found[2] == "pass", event)
-        elif (found := _MARK.fullmatch(statement)) and found[1] in self.delegations:
-            self.delegations[found[1]].marks[found[2]] = Mark(event["seq"], found[3] or "")
+        elif mark := read_mark(statement):
+            subject, word, detail = mark
+            delegation = self.delegations.get(subject)
+            (delegation.marks if delegation else self._task_marks[subject])[word] = Mark(event["seq"], detail)
+            self._latest_marks[word] = event["seq"]
         elif _REVIEW.fullmatch(statement):
             self.review = event
 
@@ -241,6 +252,13 @@ class PlanState:
 
     def delegations_of(self, task: str) -> Sequence[Delegation]:
         return self._task_delegations.get(task, ())
+
+    def marks_of(self, task: str) -> Mapping[str, Mark]:
+        return self._task_marks.get(task, {})
+
+    def latest_mark_seq(self, word: str) -> int:
+        """The last mark with this word on any delegation or task, or 0."""
+        return self._latest_marks.get(word, 0)
 
     def adaptations_of(self, task: str) -> Sequence[JsonObject]:
         """Those that name the task as affected, authorised or refused."""

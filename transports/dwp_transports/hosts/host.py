@@ -63,6 +63,8 @@ class Host:
         self.state: HostState = "connecting"
         self.since = time.time()
         self.problem: str | None = None
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when the link comes up or goes down."""
         self._link = link
         launcher = {"ak": settings.ak, "commands": {kind: list(argv) for kind, argv in commands.items()}}
         self._hello = {"op": "hello", "dir": directory, "path": settings.path, "launcher": launcher}
@@ -213,6 +215,7 @@ class Host:
         self._up_at = anyio.current_time()
         self._came_up.set()
         self._came_up = anyio.Event()
+        self.on_change()
         return None
 
     def _go_down(self, problem: str) -> None:
@@ -220,6 +223,7 @@ class Host:
             self.since = time.time()
         self.state, self.problem, self._channel = "unreachable", problem, None
         self._awaited.clear()
+        self.on_change()
 
 
 def _put_on_branch(repo: Git, outcome: Outcome, branch: str) -> str | None:

@@ -4,7 +4,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class HostSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True)
+    model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
 
     slots: int = Field(default=4, ge=1, description="How many agents may run on the host at once.")
     ak: str = Field(default="ak", min_length=1, description='The launcher: a program, or "builtin".')

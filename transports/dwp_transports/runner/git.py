@@ -1,4 +1,4 @@
-"""Git commands that run no hook, ask no question, start no daemon and have a deadline."""
+"""Git commands that ask no question and have a deadline. By default they run no hook and start no daemon."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from .processes import Tree
 
 TIMEOUT_S = 600
 
-_SETTINGS = (
+HANDS_OFF = (
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "core.sparseCheckout=false",
@@ -34,22 +34,30 @@ class GitTimeout(GitError):
 
 
 class Git:
-    """Runs git in `cwd`, with `env` added to a cleaned environment."""
+    """Runs git in `cwd`, with `env` added to a cleaned environment and `settings` laid over the user's."""
 
-    def __init__(self, cwd: Path, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, cwd: Path, env: Mapping[str, str] | None = None, settings: Sequence[str] = HANDS_OFF
+    ) -> None:
         self.cwd = cwd
         self.env = dict(env or {})
+        self.settings = settings
 
     def within(self, cwd: Path, **env: str) -> Git:
-        return Git(cwd, {**self.env, **env})
+        return Git(cwd, {**self.env, **env}, self.settings)
 
-    def __call__(self, *arguments: str, stdin: str = "", hold: Sequence[int] = ()) -> str:
-        """The command's output. It inherits the locks in `hold`, which so last even if we die first."""
+    def __call__(
+        self, *arguments: str, stdin: str = "", hold: Sequence[int] = (), allow: Sequence[int] = ()
+    ) -> str:
+        """The command's output, if its exit status is 0 or in `allow`.
+
+        It inherits the locks in `hold`, which so last even if we die first.
+        """
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _INHERITED}
         marker = f"DWP_TREE_{os.urandom(8).hex()}"
         try:
             process = subprocess.Popen(
-                ["git", *(word for setting in _SETTINGS for word in ("-c", setting)), *arguments],
+                ["git", *(word for setting in self.settings for word in ("-c", setting)), *arguments],
                 cwd=self.cwd,
                 env={**inherited, "GIT_TERMINAL_PROMPT": "0", **self.env, marker: "1"},
                 stdin=subprocess.PIPE,
@@ -66,7 +74,7 @@ class Git:
             except subprocess.TimeoutExpired as error:
                 Tree(marker, "1", root=process.pid).end()
                 raise GitTimeout(f"git {arguments[0]} timed out after {TIMEOUT_S} s") from error
-        if process.returncode:
+        if process.returncode and process.returncode not in allow:
             reason = " ".join(complaint[-2000:].decode(errors="replace").split())
             raise GitError(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
         return os.fsdecode(output).removesuffix("\n")

@@ -1,0 +1,111 @@
+"""How the supervisor's attempts at a task are named, and how they read in the journal."""
+
+import secrets
+from collections.abc import Sequence
+from enum import StrEnum
+
+from dwp.record.contract import Contract, GateIntent, Task
+from dwp.record.state import Delegation, PlanState
+
+# Causes of a cancellation that another launch may well not meet.
+PASSING_FAULTS = frozenset({"keeper", "never_started"})
+
+
+class Fate(StrEnum):
+    """The words of the marks that dwpd records about a delegation or a task."""
+
+    LANDED = "landed"
+    REJECTED = "rejected"
+    SUPERSEDED = "superseded"  # somebody else completed the task first
+    AWAITING = "awaiting"  # a sign-off
+    BLOCKED = "blocked"  # by a person's local edits
+    CANCELLED = "cancelled"  # by an operator: it never lands
+    RELEASED = "released"  # by an operator, for another attempt
+    REFUSED = "refused"  # a task's launch
+    COMMITTED = "committed"  # a task that the parent did
+
+
+def new_id(state: PlanState, task: str) -> str:
+    attempt = len(state.delegations_of(task)) + 1
+    return f"{task.removeprefix('T-')[:40]}-{attempt}-{secrets.token_hex(3)}"
+
+
+def branch_of(state: PlanState, delegation_id: str) -> str:
+    return f"dwp/{state.contract.plan}/{delegation_id}"
+
+
+def results_of(delegation_id: str) -> str:
+    """The delegation's folder, relative to the plan's."""
+    return f"analysis_results/delegations/{delegation_id}"
+
+
+def candidate_diff(delegation_id: str) -> str:
+    return f"{results_of(delegation_id)}/candidate.diff"
+
+
+def rejection_file(delegation_id: str) -> str:
+    return f"{results_of(delegation_id)}/rejection.md"
+
+
+def latest(state: PlanState, task: str) -> Delegation | None:
+    """The task's last writing delegation."""
+    return next((each for each in reversed(state.delegations_of(task)) if not each.read_only), None)
+
+
+def launched_by(delegation: Delegation, identity: str) -> bool:
+    return bool(delegation.launch["actor"]["identity"] == identity)
+
+
+def host_of(delegation: Delegation) -> str:
+    return str(delegation.launch.get("target", "")).partition(":")[0]
+
+
+def cause_of(delegation: Delegation) -> str:
+    """The word before the colon in the note of its terminal event."""
+    return str((delegation.end or {}).get("note", "")).partition(":")[0]
+
+
+def awaits_landing(delegation: Delegation) -> bool:
+    decided = {Fate.LANDED, Fate.REJECTED, Fate.SUPERSEDED, Fate.CANCELLED}
+    return (
+        delegation.state == "completed" and not delegation.read_only and decided.isdisjoint(delegation.marks)
+    )
+
+
+def in_flight(state: PlanState, identity: str) -> list[Task]:
+    """The tasks with a writing delegate that is running, or whose work dwpd may yet land."""
+
+    def flying(last: Delegation | None) -> bool:
+        return last is not None and (not last.end or (launched_by(last, identity) and awaits_landing(last)))
+
+    return [task for task in state.contract.tasks if flying(latest(state, task.id))]
+
+
+def is_on_branch(state: PlanState, task: str) -> bool:
+    """Whether the work behind a task's current evidence is known to be on the plan's branch."""
+    last, start = latest(state, task), state.start(task)
+    marks = (state.marks_of(task).get(Fate.COMMITTED), last.marks.get(Fate.LANDED) if last else None)
+    return start is not None and any(mark and mark.seq > start["seq"] for mark in marks)
+
+
+def observable(contract: Contract, task: Task) -> list[GateIntent]:
+    """The checks that dwpd runs. Any other may be prose."""
+    criteria = contract.criterion_by_id
+    return [each for each in task.gate_intent if "observed" in criteria[each.criterion].accepted_evidence]
+
+
+def unsigned(state: PlanState, delegation: Delegation) -> list[str]:
+    """The criteria that dwpd cannot check, and for which no sign-off cites this delegation's work."""
+    task = state.contract.task_by_id[delegation.task]
+    checked = observable(state.contract, task)
+
+    def signed(criterion: str) -> bool:
+        evidence = state.satisfying(task.id, criterion) or {}
+        return str(evidence.get("evidence_path", "")).endswith(candidate_diff(delegation.id))
+
+    return [each.criterion for each in task.gate_intent if each not in checked and not signed(each.criterion)]
+
+
+def listed(paths: Sequence[str], most: int = 8) -> str:
+    more = f" and {len(paths) - most} more" if len(paths) > most else ""
+    return ", ".join(paths[:most]) + more

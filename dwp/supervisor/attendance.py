@@ -1,0 +1,96 @@
+"""Seeing a recorded launch through to its terminal event. Recovery is the same walk, begun again."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import anyio
+
+from dwp.record.encoding import pretty, write_atomic
+from dwp.supervisor import attempts
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.open_plan import OpenPlan
+from dwp_transports.errors import HostError, HostUnreachable
+from dwp_transports.headless.verdict import Verdict, judge
+from dwp_transports.hosts.host import Host
+from dwp_transports.runs import Launch, Outcome
+
+T = TypeVar("T")
+
+OPERATOR_STOP = "operator: cancelled"
+
+
+async def persistently(host: Host, request: Callable[[], Awaitable[T]]) -> T:
+    """Ask until the host answers. Silence means "unknown", and every request is safe to repeat."""
+    while True:
+        await host.ready()
+        try:
+            return await request()
+        except HostUnreachable:
+            await anyio.sleep(0.05)
+
+
+async def attend(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> None:
+    """`launch` is None for a delegation that an earlier daemon recorded, and may or may not have started."""
+
+    async def see_through() -> Outcome:
+        if await host.status(delegation_id) is None:
+            await _begin(plan, host, delegation_id, launch)
+        outcome = await host.wait(delegation_id)
+        if outcome.commit and (outcome.changed or not plan.state.delegations[delegation_id].read_only):
+            await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
+        # Before the terminal event, after which nobody would come back for the worktree.
+        await host.release(delegation_id)
+        return outcome
+
+    await _record_end(plan, delegation_id, await persistently(host, see_through))
+
+
+async def _begin(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> None:
+    reason = "dwpd stopped between recording the launch and starting it"
+    if launch and delegation_id in plan.state.open_delegations:
+        try:
+            return await host.start(launch)
+        except HostError as error:
+            reason = str(error)
+    # This bars the id for good, even against a start that is still on its way.
+    return await host.stop(delegation_id, reason)
+
+
+async def _record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> None:
+    async with plan.writing() as ledger:
+        delegation = plan.state.open_delegations.get(delegation_id)
+        if delegation is None:  # somebody closed it with the ledger
+            return
+        verdict = judge(outcome, read_only=delegation.read_only)
+        result_path = _store(plan, delegation_id, outcome)
+        if Fate.CANCELLED in delegation.marks:
+            ledger.cancel(delegation.task, delegation_id, actor=plan.actor, note=OPERATOR_STOP)
+        elif verdict.state == "cancelled":
+            ledger.cancel(
+                delegation.task, delegation_id, actor=plan.actor, note=plan.one_line(_note(verdict))
+            )
+        else:
+            note = plan.one_line(_note(verdict)) or None
+            ledger.collect(
+                delegation.task,
+                delegation_id,
+                verdict.state,
+                actor=plan.actor,
+                result_path=result_path,
+                note=note,
+            )
+
+
+def _note(verdict: Verdict) -> str:
+    """`<cause>: <detail>`. Whoever stops a run gives a reason in that form."""
+    return verdict.detail if verdict.cause in ("", "stopped") else f"{verdict.cause}: {verdict.detail}"
+
+
+def _store(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> str:
+    """Keep the launcher's envelope where the standard expects it, and the host's account beside it."""
+    folder = plan.results(delegation_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    account = {"version": 1, **outcome.model_dump(exclude={"envelope", "final_events"})}
+    write_atomic(folder / "outcome.json", pretty(account))
+    write_atomic(folder / "result.json", plan.redacted(outcome.envelope or "{}\n").encode(errors="replace"))
+    return f"{attempts.results_of(delegation_id)}/result.json"

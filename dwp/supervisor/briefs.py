@@ -1,0 +1,86 @@
+"""The brief: all that a delegate is told, and all that it needs."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dwp.errors import DwpError
+from dwp.plan.markdown import task_markdown
+from dwp.record.contract import Task
+from dwp.supervisor.open_plan import OpenPlan
+from dwp_transports.secrets import find_secret
+
+# Agents take their prompt as one argument, and Linux allows no longer one.
+MAX_BRIEF_BYTES = 131_071
+
+
+class BriefRefused(DwpError):
+    pass
+
+
+@dataclass(frozen=True)
+class Errand:
+    """What is asked of a delegate, beyond what the plan says."""
+
+    read_only: bool = False
+    prompt: str = ""
+
+
+def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, handoff: str) -> str:
+    """`handoff` says what became of the earlier attempt whose work the worktree holds."""
+    contract = plan.state.contract
+    try:
+        markdown = task_markdown(plan.folder.path, contract, task)
+    except DwpError as error:
+        raise BriefRefused(str(error)) from error
+    criteria = [(contract.criterion_by_id[each.criterion], each.check) for each in task.gate_intent]
+    sections = {
+        "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
+        "Your instructions": errand.prompt,
+        "The plan's notes on this task": markdown,
+        "Acceptance criteria": _bullets(
+            f"{each.id}: {each.statement}\n  How it is judged: {each.observable_check}\n  Check: {check}"
+            for each, check in criteria
+        ),
+        "The previous attempt": handoff,
+        "Where you work": _reading(worktree) if errand.read_only else _writing(plan, task, worktree),
+        "What must stay true": _bullets(f"{each.id}: {each.statement}" for each in contract.invariants),
+        "Out of scope": _bullets(contract.outcome.out_of_scope),
+        "Forbidden operations": _bullets(contract.scope.forbidden_operations),
+        "When you finish": (
+            "Answer with a short summary of what you did and what you could not do. Nobody can answer"
+            " questions meanwhile. Do not delegate, push, or write the plan's records."
+        ),
+    }
+    body = (f"## {heading}\n\n{text}" for heading, text in sections.items() if text)
+    brief = "\n\n".join([f"# {task.id} of {contract.plan}", *body])
+    return _checked(brief, plan.settings.agent.env)
+
+
+def _writing(plan: OpenPlan, task: Task, worktree: str) -> str:
+    allowed = ", ".join(plan.state.contract.scope.allowed_paths)
+    return (
+        f"Write only in the git worktree {worktree}, and there change only:\n\n"
+        f"{_bullets(task.touched_surface)}\n\n"
+        f"The plan as a whole may change only: {allowed}. A change to any other file that git does not"
+        " ignore rejects your work. You may commit, but need not. Your work lands only if the checks above"
+        " pass on it, so run them yourself first."
+    )
+
+
+def _reading(worktree: str) -> str:
+    return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
+
+
+def _checked(brief: str, secret_names: Iterable[str]) -> str:
+    encoded = brief.replace("\0", "\\0").encode(errors="backslashreplace")
+    if len(encoded) > MAX_BRIEF_BYTES:
+        problem = f"the brief has {len(encoded)} bytes, and the size limit is {MAX_BRIEF_BYTES}"
+        raise BriefRefused(problem, remedy="move the long text to a file in the repository, and name that")
+    if secret := find_secret(brief, os.environ, list(secret_names)):
+        raise BriefRefused(f"the brief holds a secret ({secret})", remedy="remove it from the task's text")
+    return encoded.decode()

@@ -1,0 +1,163 @@
+"""From a ready task to a recorded launch: select, start, brief, and ask the gated writer."""
+
+import os
+
+from anyio.to_thread import run_sync
+
+from dwp.errors import DwpError
+from dwp.plan import schedule
+from dwp.record.contract import Task
+from dwp.record.encoding import JsonObject, sha256_hex
+from dwp.record.state import Delegation
+from dwp.supervisor import attempts, candidates, invariants
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.briefs import Errand, write_brief
+from dwp.supervisor.fleet import ADDON, Seat
+from dwp.supervisor.open_plan import OpenPlan
+from dwp_transports.runs import Launch
+
+MAX_RECORDED_PATH = 300
+
+
+class NotNow(DwpError):
+    """The plan does not admit this launch at the moment. Nothing was recorded."""
+
+
+async def record_launch(
+    plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, seat: Seat, *, retry: bool = False
+) -> Launch | None:
+    """Journal a launch and return it, for the caller to start. None if the caps refuse a `retry`.
+
+    The journal comes first: if we die before the start, recovery finds the launch and closes it.
+    The other order leaves a live agent that nobody knows of.
+    """
+    async with plan.writing() as ledger:
+        settings = plan.settings
+        tip = await run_sync(plan.repo.tip, plan.branch)
+        tree = await run_sync(plan.repo.tree, tip) if plan.state.contract.invariants else ""
+        passes = invariants.passes_on(plan.state, settings.invariants, tree)
+        if passes is None:
+            raise NotNow(f"the plan's invariants are not known to hold on {plan.branch}")
+        invariants.carry_forward(ledger, plan.actor, passes, settings.invariants, tree)
+        if obstacle := _obstacle(plan, task, errand):
+            raise NotNow(obstacle)
+        if retry and not _record_retry(plan, task):
+            return None
+
+        base, handoff = (tip, "") if errand.read_only else await run_sync(_starting_point, plan, task, tip)
+        worktree = seat.host.worktree_of(delegation_id)
+        brief = write_brief(plan, task, errand, worktree=worktree, handoff=handoff)
+        launch = _launch(plan, task, delegation_id, errand, base=base, brief=brief)
+
+        ledger.append("selection", schedule.waiting(plan.state, task).selection(plan.state), actor=plan.actor)
+        # A second start would void the evidence that the task has.
+        if not plan.state.start(task.id):
+            ledger.start(task.id, actor=plan.actor, fingerprint={"revision": tip, "dirty": ""})
+            invariants.carry_forward(ledger, plan.actor, passes, settings.invariants, tree)
+        payload = {
+            "delegation_id": delegation_id,
+            "transport": settings.of_task(task.id).transport,
+            "via": ADDON,
+            "kind": launch.kind,
+            "profile": launch.profile,
+            "target": seat.host.name,
+            "worktree": None if errand.read_only else worktree[-MAX_RECORDED_PATH:],
+            "prompt_digest": f"sha256:{sha256_hex(brief.encode())}",
+        }
+        ledger.launch(task.id, payload, actor=plan.actor, transports=seat.transports, mark_tree=False)
+        return launch
+
+
+def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
+    """Asked under the lock, since another writer may have moved the plan on since the survey."""
+    state = plan.state
+    if state.contract.task_by_id.get(task.id) != task:
+        return f"{task.id} has just been amended"
+    if len(state.open_delegations) >= plan.settings.fan_out:
+        return f"the plan has {plan.settings.fan_out} open delegations, which is its fan_out"
+    if not state.start(task.id):
+        refusal = schedule.authorize_selection(state, task.id)
+    elif state.status(task.id) == "completed":
+        return f"{task.id} is complete"
+    else:
+        refusal = schedule.authorize_dispatch(state)
+    if refusal or errand.read_only:
+        return refusal.reason if refusal else None
+    writing = attempts.in_flight(state, plan.actor.identity)
+    if task in writing:
+        return f"{task.id} has a writing delegate in flight"
+    clash = schedule.serialization(task, writing)
+    return clash.reason if clash else None
+
+
+def _record_retry(plan: OpenPlan, task: Task) -> bool:
+    """Propose another attempt after a rejection, and record the scheduler's decision."""
+    last = attempts.latest(plan.state, task.id)
+    assert last is not None
+    refusal = schedule.authorize_adaptation(plan.state, _retry_proposal(task, last))
+    if refusal and refusal.rule == "blind-retry":
+        # Another task has run a criterion that they share. The rejection stands, so say it again.
+        plan.mark(last.id, Fate.REJECTED, last.marks[Fate.REJECTED].detail)
+        return _record_retry(plan, task)
+    decision = {"decision": "refused", "reason": refusal.reason} if refusal else {"decision": "authorized"}
+    plan.ledger.append("adaptation", _retry_proposal(task, last) | decision, actor=plan.actor)
+    return refusal is None
+
+
+def _retry_proposal(task: Task, rejected: Delegation) -> JsonObject:
+    mark = rejected.marks[Fate.REJECTED]
+    return {
+        "kind": "retry",
+        "trigger_observation": mark.seq,
+        "evidence_artifact": attempts.rejection_file(rejected.id),
+        "hypothesis": "a delegate that is told of the failure can put the work right",
+        "action": f"delegate again, starting from the work of {rejected.id}",
+        "rationale": mark.detail,
+        "authority": "the contract's scheduling caps",
+        "affected_tasks": [task.id],
+        "affected_criteria": sorted({intent.criterion for intent in task.gate_intent}),
+        "evidence_invalidated": [],
+        "evidence_preserved": [],
+    }
+
+
+def _starting_point(plan: OpenPlan, task: Task, tip: str) -> tuple[str, str]:
+    """The commit to work from, and what the brief should say of the earlier work in it. Blocks."""
+    base, notes = None, []
+    for earlier in reversed(plan.state.delegations_of(task.id)):
+        if Fate.LANDED in earlier.marks or Fate.CANCELLED in earlier.marks:
+            break
+        work = None if earlier.read_only else plan.repo.find(attempts.branch_of(plan.state, earlier.id))
+        if work is None:
+            continue
+        rejection = plan.folder.path / attempts.rejection_file(earlier.id)
+        if base is None:
+            base = candidates.resume_from(plan.repo, tip=tip, work=work)
+            notes.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
+            if not rejection.exists():
+                notes.append(f"It ended early: {earlier.latest.get('note', earlier.state)}")
+        if rejection.exists():
+            notes.append(rejection.read_text(encoding="utf-8"))
+            break
+    return base or tip, "\n\n".join(notes)
+
+
+def _launch(
+    plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, *, base: str, brief: str
+) -> Launch:
+    agent = plan.settings.agent
+    return Launch(
+        id=delegation_id,
+        repo=plan.repo.path,
+        base=base,
+        branch=attempts.branch_of(plan.state, delegation_id),
+        prompt=brief,
+        kind=agent.kind,
+        profile=agent.profiles[0],
+        ask=agent.ask or errand.read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
+        read_only=errand.read_only,
+        timeout_s=agent.timeout_s,
+        env_names=agent.env,
+        env={"DWP_DELEGATION": delegation_id, "DWP_TASK": task.id, "HERDR_PEERS_DEPTH": "1"},
+        message=f"What {delegation_id} left uncommitted",
+    )

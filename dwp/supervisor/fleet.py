@@ -1,0 +1,110 @@
+"""The hosts that all lanes share: which of them can take a delegate, and who holds their slots."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+
+from dwp.abilities import host_probe
+from dwp.errors import DwpError
+from dwp.supervisor.settings import Settings
+from dwp_addons.abilities import Abilities, effective_abilities
+from dwp_addons.config import read_config
+from dwp_transports.errors import HostUnreachable
+from dwp_transports.hosts import open_host
+from dwp_transports.hosts.host import Host
+
+ADDON = "agentkit"
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A host with a free slot, and the transports that were detected on it in this round."""
+
+    host: Host
+    transports: dict[str, str]
+
+
+class Fleet:
+    def __init__(self, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
+        """`on_change` is called whenever there may be room that there was not before."""
+        self.hosts = {
+            name: open_host(name, host, home=home, commands=settings.commands)
+            for name, host in settings.hosts.items()
+        }
+        self._occupants: dict[str, set[str]] = defaultdict(set)
+        self._on_change = on_change
+        for host in self.hosts.values():
+            host.on_change = on_change
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as group:
+            for host in self.hosts.values():
+                group.start_soon(host.serve)
+
+    def host(self, name: str) -> Host:
+        if name not in self.hosts:
+            raise DwpError(f"there is no host {name} in the settings", remedy="add it to dwpd.hosts")
+        return self.hosts[name]
+
+    def occupy(self, host: str, run_id: str) -> None:
+        self._occupants[host].add(run_id)
+
+    def vacate(self, host: str, run_id: str) -> None:
+        self._occupants[host].discard(run_id)
+        self._on_change()
+
+    def free_slots(self, host: Host) -> int:
+        return host.settings.slots - len(self._occupants[host.name]) if host.state == "up" else 0
+
+    def has_room(self) -> bool:
+        return any(self.free_slots(host) > 0 for host in self.hosts.values())
+
+    async def new_round(self, dwp_root: Path) -> "Round":
+        """Detect afresh on every host that has room."""
+        config = read_config(dwp_root)
+        detected: dict[str, Abilities] = {}
+
+        async def detect(host: Host) -> None:
+            with suppress(HostUnreachable):
+                detected[host.name] = await effective_abilities(config, host_probe(host), only=[ADDON])
+
+        async with anyio.create_task_group() as group:
+            for host in self.hosts.values():
+                if self.free_slots(host) > 0:
+                    group.start_soon(detect, host)
+        return Round(self, detected)
+
+
+@dataclass(frozen=True)
+class Round:
+    """One detection, shared by the launches of one dispatch round and then dropped."""
+
+    fleet: Fleet
+    detected: dict[str, Abilities]
+
+    def place(self, pinned: str | None) -> Seat | str | None:
+        """The emptiest host that can run a delegate; or why none ever could; or None, to wait."""
+        if pinned and pinned not in self.fleet.hosts:
+            return f"it is set to run on {pinned}, which is not in dwpd.hosts"
+        names = [pinned] if pinned else list(self.fleet.hosts)
+        unable = {name: why for name in names if (why := self._inability(name))}
+        if len(unable) == len(names):
+            return "; ".join(dict.fromkeys(unable.values()))
+        able = [self.fleet.hosts[name] for name in names if name in self.detected and name not in unable]
+        best = max(able, key=self.fleet.free_slots, default=None)
+        if best is None or self.fleet.free_slots(best) <= 0:
+            return None
+        return Seat(best, self.detected[best.name].transports)
+
+    def _inability(self, name: str) -> str | None:
+        abilities = self.detected.get(name)
+        if abilities is None or ADDON in abilities.transports:
+            return None
+        if ADDON not in abilities.addons:
+            return f"the {ADDON} addon is not enabled: run `dwp config enable {ADDON} --repo .`"
+        remedy = f'install ak there, or set dwpd.hosts.{name}.ak to "builtin" in ~/.dwp/config.json'
+        return f"on {name}, {abilities.addons[ADDON].reason}: {remedy}"

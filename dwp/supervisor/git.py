@@ -1,0 +1,132 @@
+"""The git commands that the supervisor runs in a plan's repository. All of them block."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dwp.errors import DwpError
+from dwp_transports.runner import git as plumbing
+
+OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
+
+
+class GitError(DwpError):
+    pass
+
+
+@dataclass(frozen=True)
+class Merge:
+    tree: str
+    conflicts: list[str]
+
+
+class Checkout:
+    """A working tree: a person's own, or one of dwpd's."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def git(self, *arguments: str, allow: Sequence[int] = (), config: Sequence[str] = ()) -> str:
+        """Run git as its user has configured it. Any exit status but 0 and those in `allow` is an error."""
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))
+        }
+        # No optional locks: merely looking must not make somebody's `git commit` fail.
+        git = plumbing.Git(self.path, env | {"GIT_OPTIONAL_LOCKS": "0"}, config)
+        try:
+            return git(*arguments, allow=allow)
+        except plumbing.GitTimeout as error:
+            raise GitError(
+                f"{error} in {self.path}", remedy="look for a hook or signer that waits"
+            ) from error
+        except plumbing.GitError as error:
+            raise GitError(f"in {self.path}, {error}") from error
+
+    def paths(self, command: str, *arguments: str) -> list[str]:
+        return [path for path in self.git(command, "-z", *arguments).split("\0") if path]
+
+    def changed(self, *revisions: str) -> list[str]:
+        return self.paths(
+            "diff", "--name-only", "--no-renames", "--ignore-submodules=dirty", *revisions, "--"
+        )
+
+    def uncommitted(self, *, untracked: bool) -> list[str]:
+        entries = self.paths("status", "--porcelain", "--no-renames", "-uall" if untracked else "-uno")
+        return [entry[3:] for entry in entries]
+
+
+class Repository(Checkout):
+    @cached_property
+    def common_dir(self) -> Path:
+        return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
+
+    def check(self) -> None:
+        """Refuse early what would otherwise fail in the middle of a run."""
+        version = self.git("version").split()[2]
+        if tuple(map(int, version.split(".")[:2])) < OLDEST_GIT:
+            raise GitError(
+                f"git {version} is too old", remedy="install git {}.{} or later".format(*OLDEST_GIT)
+            )
+        if self.git("rev-parse", "--show-prefix"):
+            raise GitError(f"{self.path} is not the top of its repository", remedy="keep .dwp at the top")
+
+    def current_branch(self) -> str | None:
+        return self.git("symbolic-ref", "-q", "HEAD", allow=[1]).removeprefix("refs/heads/") or None
+
+    def find(self, branch: str) -> str | None:
+        return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None
+
+    def tip(self, branch: str) -> str:
+        if commit := self.find(branch):
+            return commit
+        raise GitError(f"{self.path} has no commit on a branch {branch}", remedy="create that branch")
+
+    def tree(self, commit: str) -> str:
+        return self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def contains(self, branch: str, commit: str) -> bool:
+        # Status 128: the commit never landed, and has been collected since.
+        return self.git("merge-base", f"refs/heads/{branch}", commit, allow=[1, 128]) == commit
+
+    def merge(self, ours: str, theirs: str) -> Merge:
+        """Merge without a working tree. Files that conflict have markers in the resulting tree."""
+        output = self.git(
+            "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, allow=[1]
+        )
+        tree, *conflicts = filter(None, output.split("\0"))
+        return Merge(tree, conflicts)
+
+    def commit(self, tree: str, parents: Sequence[str], message: str, *, signed: bool = False) -> str:
+        """Make a commit that no branch points at. `signed` follows the repository's `commit.gpgSign`."""
+        options = [word for parent in parents for word in ("-p", parent)]
+        if signed and self.git("config", "--type=bool", "commit.gpgSign", allow=[1]) == "true":
+            options.append("-S")
+        return self.git("commit-tree", *options, "-m", message, tree, config=self._identity)
+
+    @cached_property
+    def _identity(self) -> list[str]:
+        known = self.git("var", "GIT_COMMITTER_IDENT", allow=[128])
+        return [] if known else ["user.name=dwpd", "user.email=dwpd@localhost"]
+
+    def advance(self, branch: str, *, old: str, new: str) -> None:
+        """Fast-forward a branch. Where it is checked out, git refuses if local files are in the way."""
+        ref = f"refs/heads/{branch}"
+        # A branch under rebase is checked out nowhere, but moving it would break the rebase's last step.
+        for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
+            if any(file.read_bytes().strip() == os.fsencode(ref) for file in self.common_dir.glob(pattern)):
+                raise GitError(f"{branch} is being rebased", remedy="finish or abort the rebase")
+        if path := self.git("for-each-ref", "--format=%(worktreepath)", ref):
+            Checkout(Path(path)).git(
+                *("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", new),
+                config=["maintenance.auto=false"],
+            )
+        else:
+            self.git("update-ref", "-m", "dwpd: land", ref, new, old)
+
+    def outside(self, branch: str) -> list[str]:
+        """Files changed in this checkout that `branch` does not have yet."""
+        return self.uncommitted(untracked=True) + self.changed(f"refs/heads/{branch}...HEAD")

@@ -1,0 +1,65 @@
+"""The concurrent work of one lane: at most one job for each key, and no job's failure stops another."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+from anyio.abc import TaskGroup
+
+from dwp.errors import DwpError
+from dwp_transports.errors import TransportError
+from dwp_transports.runner.git import GitError
+
+REST_S = 2.0
+
+Job = Callable[[], Awaitable[bool | None]]
+"""Returns False if it could do nothing for now."""
+
+log = structlog.get_logger()
+
+
+class Jobs:
+    def __init__(self, group: TaskGroup, on_end: Callable[[], None]) -> None:
+        self.running: set[str] = set()
+        self.problems: dict[str, str] = {}
+        self._group = group
+        self._on_end = on_end
+        self._resting_until: dict[str, float] = {}
+
+    def ensure(self, key: str, job: Job) -> None:
+        """Start `job`, unless one with this key runs, or has just failed or found nothing to do."""
+        if key not in self.running and time.monotonic() >= self._resting_until.get(key, 0):
+            self._resting_until.pop(key, None)
+            self.running.add(key)
+            self._group.start_soon(self._run, key, job)
+
+    def rouse(self) -> None:
+        """Something has changed that resting jobs may have been waiting for."""
+        self._resting_until = {key: at for key, at in self._resting_until.items() if key in self.problems}
+
+    async def _run(self, key: str, job: Job) -> None:
+        try:
+            progressed = await job() is not False
+            self.problems.pop(key, None)
+        except Exception as error:
+            progressed = False
+            if self.problems.get(key) != (problem := describe(error)):
+                log.error("job_failed", job=key, problem=problem, exc_info=not _is_expected(error))
+            self.problems[key] = problem
+        finally:
+            self.running.discard(key)
+        if progressed:
+            self.rouse()
+        else:
+            self._resting_until[key] = time.monotonic() + REST_S
+        self._on_end()
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
+    return str(error) if _is_expected(error) else f"a fault in dwpd: {error!r}"
+
+
+def _is_expected(error: BaseException) -> bool:
+    return isinstance(error, DwpError | TransportError | GitError | OSError)

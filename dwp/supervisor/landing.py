@@ -1,0 +1,232 @@
+"""Landing: a task is done only when its gates passed on exactly the tree that reaches the branch."""
+
+from typing import Literal
+
+from anyio.to_thread import run_sync
+from pydantic import BaseModel, ValidationError
+
+from dwp.errors import DwpError
+from dwp.record.encoding import pretty, write_atomic
+from dwp.record.gates import GateRun
+from dwp.record.state import Delegation
+from dwp.supervisor import attempts, candidates, invariants
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.candidates import Candidate, Rejection
+from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.git import GitError
+from dwp.supervisor.open_plan import OpenPlan
+
+LOG_TAIL = 6000
+
+
+class Terms(BaseModel, frozen=True):
+    """What a candidate was judged by. If any of it changes, the judgement is void."""
+
+    contract_id: str
+    start_seq: int
+    invariants: dict[str, str]
+
+
+class LandingRecord(BaseModel, frozen=True):
+    """Proof that a candidate passed, on disk before the branch moves. Recovery trusts nothing else."""
+
+    version: Literal[1] = 1
+    candidate: Candidate
+    terms: Terms
+    runs: dict[str, GateRun]  # by command
+
+
+class Landing:
+    """Takes one completed delegation to a mark that says what became of it."""
+
+    def __init__(self, plan: OpenPlan, gatehouse: Gatehouse, delegation_id: str) -> None:
+        self._plan = plan
+        self._gatehouse = gatehouse
+        self._id = delegation_id
+        self._task_id = plan.state.delegations[delegation_id].task
+        self._record_path = plan.results(delegation_id) / "landing.json"
+
+    async def run(self) -> bool:
+        """Return False if a person's local edits are in the way, so that it is worth trying later."""
+        plan, repo = self._plan, self._plan.repo
+        async with self._gatehouse.queue:
+            while self._still_wanted():
+                record = self._read_record()
+                if record and await self._finish_interrupted(record):
+                    break
+                if await self._superseded():
+                    break
+                tip = await run_sync(repo.tip, plan.branch)
+                work = await run_sync(repo.find, attempts.branch_of(plan.state, self._id))
+                terms = self._terms()
+                if record and (record.candidate.tip, record.candidate.work, record.terms) == (
+                    tip,
+                    work,
+                    terms,
+                ):
+                    judgement: LandingRecord | Rejection = record
+                else:
+                    judgement = await self._judge(tip, work, terms)
+                if isinstance(judgement, Rejection):
+                    await self._reject(judgement, terms)
+                elif not await self._advance(judgement):
+                    return False
+        return True
+
+    @property
+    def _delegation(self) -> Delegation:
+        return self._plan.state.delegations[self._id]
+
+    def _still_wanted(self) -> bool:
+        delegation = self._delegation
+        if self._task_id not in self._plan.state.contract.task_by_id or not attempts.awaits_landing(
+            delegation
+        ):
+            return False
+        return not (Fate.AWAITING in delegation.marks and attempts.unsigned(self._plan.state, delegation))
+
+    def _terms(self) -> Terms:
+        state = self._plan.state
+        start = state.start(self._task_id)
+        return Terms(
+            contract_id=state.contract.id,
+            start_seq=start["seq"] if start else 0,
+            invariants=invariants.commands(state, self._plan.settings.invariants),
+        )
+
+    def _stands(self, terms: Terms) -> bool:
+        return self._still_wanted() and terms == self._terms()
+
+    def _checks(self) -> list[tuple[str, str]]:
+        contract = self._plan.state.contract
+        intents = attempts.observable(contract, contract.task_by_id[self._task_id])
+        return [(intent.criterion, intent.check) for intent in intents]
+
+    async def _superseded(self) -> bool:
+        """Whether somebody else has passed the task's gates. A sign-off alone is what we asked for."""
+        if not self._checks() or self._plan.state.status(self._task_id) != "completed":
+            return False
+        async with self._plan.writing():
+            self._plan.mark(self._id, Fate.SUPERSEDED, "the task was completed without it")
+        return True
+
+    async def _judge(self, tip: str, work: str | None, terms: Terms) -> LandingRecord | Rejection:
+        plan, contract = self._plan, self._plan.state.contract
+        task, checks = contract.task_by_id[self._task_id], self._checks()
+        if work is None:
+            return Rejection("its branch has been deleted")
+        candidate = await run_sync(
+            lambda: candidates.build(plan.repo, contract, task, self._id, tip=tip, work=work)
+        )
+        if isinstance(candidate, Rejection):
+            return candidate
+
+        named = [*checks, *terms.invariants.items()]
+        inspection = await self._gatehouse.inspect(
+            candidate.commit, [command for _, command in named], timeout_s=plan.settings.gate_timeout_s
+        )
+        runs = {command: _redacted(run, plan) for command, run in inspection.runs.items()}
+        if failures := [(name, runs[each]) for name, each in named if each in runs and not runs[each].passed]:
+            reason = ", ".join(f"{name} failed (exit {run.exit_code})" for name, run in failures)
+            logs = "\n".join(f"{name}:\n{_tail(run)}" for name, run in failures[:5])
+            gates = [(name, run) for name, run in failures if name not in terms.invariants]
+            return Rejection(reason, logs, gates)
+        if inspection.altered:
+            reason = f"its checks change tracked files: {attempts.listed(inspection.altered)}"
+            return Rejection(reason, "Run the checks, and keep what they change.")
+
+        record = LandingRecord(candidate=candidate, terms=terms, runs=runs)
+        write_atomic(self._record_path, pretty(record.model_dump(mode="json")))
+        return record
+
+    async def _reject(self, rejection: Rejection, terms: Terms) -> None:
+        """Only failures are recorded: a passing gate would complete its criterion for good."""
+        plan = self._plan
+        text = plan.redacted(f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip())
+        write_atomic(
+            plan.folder.path / attempts.rejection_file(self._id), text.encode(errors="backslashreplace")
+        )
+        async with plan.writing() as ledger:
+            if self._stands(terms):
+                for criterion, run in rejection.failed_gates:
+                    ledger.record_gate(self._task_id, criterion, run, note=f"candidate from {self._id}")
+                plan.mark(self._id, Fate.REJECTED, rejection.reason)
+
+    async def _advance(self, record: LandingRecord) -> bool:
+        """Move the branch and record the evidence, unless anything has moved since the gates ran."""
+        plan, candidate = self._plan, record.candidate
+        async with plan.writing():
+            if not self._stands(record.terms) or await run_sync(plan.repo.tip, plan.branch) != candidate.tip:
+                return True
+            if attempts.unsigned(plan.state, self._delegation):
+                await run_sync(self._write_diff, candidate)
+                plan.mark(self._id, Fate.AWAITING, f"candidate {candidate.commit}")
+                return True
+            try:
+                await run_sync(
+                    lambda: plan.repo.advance(plan.branch, old=candidate.tip, new=candidate.commit)
+                )
+            except GitError as error:
+                if await run_sync(plan.repo.tip, plan.branch) != candidate.tip:
+                    return True
+                earlier = self._delegation.marks.get(Fate.BLOCKED)
+                if not earlier or earlier.detail != plan.one_line(str(error)):
+                    plan.mark(self._id, Fate.BLOCKED, str(error))
+                return False
+            self._record_evidence(record)
+        return True
+
+    async def _finish_interrupted(self, record: LandingRecord) -> bool:
+        """Record the evidence of a landing that was cut short after the branch had moved."""
+        candidate = record.candidate
+        # A candidate that changes nothing was on the branch all along, which proves no landing.
+        if candidate.commit == candidate.tip and not self._recorded(record):
+            return False
+        if not await run_sync(self._plan.repo.contains, self._plan.branch, candidate.commit):
+            return False
+        async with self._plan.writing():
+            if stands := self._stands(record.terms):
+                self._record_evidence(record)
+        return stands
+
+    def _note(self, record: LandingRecord) -> str:
+        return f"commit {record.candidate.commit} tree {record.candidate.tree} from {self._id}"
+
+    def _recorded(self, record: LandingRecord) -> set[tuple[str, str]]:
+        """The checks whose pass on this candidate is in the journal already."""
+        return {
+            (criterion, check)
+            for criterion, check in self._checks()
+            for event in self._plan.state.gate_runs(self._task_id, criterion)
+            if event.get("note") == self._note(record) and event["command"] == check
+        }
+
+    def _record_evidence(self, record: LandingRecord) -> None:
+        plan, recorded = self._plan, self._recorded(record)
+        for invariant, command in record.terms.invariants.items():
+            invariants.record(plan.ledger, plan.actor, invariant, record.runs[command], record.candidate.tree)
+        for criterion, check in self._checks():
+            if (criterion, check) not in recorded:
+                plan.ledger.record_gate(self._task_id, criterion, record.runs[check], note=self._note(record))
+        plan.mark(self._id, Fate.LANDED, record.candidate.commit)
+
+    def _write_diff(self, candidate: Candidate) -> None:
+        path = self._plan.folder.path / attempts.candidate_diff(self._id)
+        self._plan.repo.git("diff-tree", "-p", f"--output={path}", candidate.tip, candidate.commit)
+
+    def _read_record(self) -> LandingRecord | None:
+        if not self._record_path.exists():
+            return None
+        try:
+            return LandingRecord.model_validate_json(self._record_path.read_bytes())
+        except ValidationError as error:
+            remedy = "remove it, and the work is gated again"
+            raise DwpError(f"{self._record_path} is not a landing record", remedy=remedy) from error
+
+
+def _redacted(run: GateRun, plan: OpenPlan) -> GateRun:
+    return run.model_copy(update={"stdout": plan.redacted(run.stdout), "stderr": plan.redacted(run.stderr)})
+
+
+def _tail(run: GateRun) -> str:
+    return f"```\n$ {run.command}\n{run.stdout[-LOG_TAIL:]}{run.stderr[-LOG_TAIL:]}\n```"

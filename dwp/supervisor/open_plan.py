@@ -1,0 +1,89 @@
+"""A plan as the supervisor holds it: its records, its repository and its settings."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager
+from pathlib import Path
+
+import anyio
+
+from dwp.record.errors import LockHeld
+from dwp.record.events import Actor
+from dwp.record.folder import PlanFolder
+from dwp.record.ledger import Ledger
+from dwp.record.state import PlanState
+from dwp.supervisor import attempts
+from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.settings import load_settings
+from dwp.supervisor.standing import Scene
+from dwp.supervisor.store import Store
+from dwp_transports.secrets import redact
+
+LOCK_POLL_S = 0.05
+
+
+class OpenPlan:
+    """Opening a plan reads it and writes nothing."""
+
+    def __init__(self, folder: Path, store: Store) -> None:
+        self.folder = PlanFolder(folder)
+        self.ledger = Ledger(self.folder)
+        self.settings, self.warnings = load_settings(self.folder.dwp_root)
+        self.repo = Repository(self.folder.repo_root)
+        known = store.plans().get(folder)
+        branch = known.branch if known else self.repo.current_branch()
+        if branch is None:
+            raise GitError(f"{self.repo.path} has a detached HEAD", remedy="check out the branch to land on")
+        self.branch = branch
+        self.actor = Actor("helper", f"dwpd:{store.identity()}")
+        self.forgiven_seq = 0
+        self._turn = anyio.Lock()
+
+    @property
+    def state(self) -> PlanState:
+        return self.ledger.state
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[Ledger]:
+        """Hold the plan's lock, waiting for as long as another writer has it."""
+        async with self._turn:
+            with ExitStack() as stack:
+                while True:
+                    try:
+                        stack.enter_context(self.ledger.locked(wait_s=0))
+                        break
+                    except LockHeld:
+                        await anyio.sleep(LOCK_POLL_S)
+                yield self.ledger
+
+    def mark(self, subject: str, fate: attempts.Fate, detail: str = "") -> None:
+        """Record what became of a delegation or a task. Call it while `writing`."""
+        self.ledger.mark(subject, fate, self.one_line(detail), actor=self.actor)
+
+    def scene(self) -> Scene:
+        """Asks git only what this plan's standings depend on. Blocks."""
+        state = self.state
+        by_parent = any(
+            state.status(task.id) == "completed" and not attempts.is_on_branch(state, task.id)
+            for task in state.contract.tasks
+        )
+        return Scene(
+            self.folder.path,
+            self.branch,
+            self.settings,
+            self.actor.identity,
+            tree=self.repo.tree(f"refs/heads/{self.branch}") if state.contract.invariants else "",
+            outside_branch=self.repo.outside(self.branch) if by_parent else (),
+            forgiven_seq=self.forgiven_seq,
+        )
+
+    def results(self, delegation_id: str) -> Path:
+        return self.folder.path / attempts.results_of(delegation_id)
+
+    def redacted(self, text: str) -> str:
+        return redact(text, os.environ, self.settings.agent.env)
+
+    def one_line(self, text: str) -> str:
+        """Text from an agent, a gate or git, made fit for a note in the journal."""
+        line = " ".join(self.redacted(text).encode(errors="backslashreplace").decode().split())
+        return line if len(line) <= 500 else line[:499] + "…"

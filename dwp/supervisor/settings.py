@@ -1,0 +1,114 @@
+"""dwpd's settings: the key `dwpd` of the standard's two configuration files."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+
+from dwp.errors import DwpError
+from dwp_addons.config import ConfigFile, read_config
+from dwp_transports.hosts.settings import HostSettings
+
+# A cloned repository must not be able to point dwpd at a machine, a program or a secret.
+USER_ONLY = (("hosts",), ("commands",), ("notify",), ("agent", "env"))
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Profile = Annotated[str, StringConstraints(pattern=r"^@[A-Za-z0-9_-][A-Za-z0-9._-]{0,31}$")]
+Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+Command = Annotated[str, StringConstraints(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, extra="forbid")
+
+
+class AgentSettings(_Section):
+    kind: Name = "codex"
+    profiles: list[Profile] = Field(default=["@default"], min_length=1)
+    timeout_s: Seconds = 3600
+    ask: bool = False
+    env: list[Variable] = []
+
+
+class TaskSettings(_Section):
+    transport: Literal["headless"] = "headless"
+    host: Name | None = None
+
+
+class Settings(_Section):
+    agent: AgentSettings = AgentSettings()
+    fan_out: int = Field(default=4, ge=1)
+    gate_timeout_s: Seconds = 600
+    invariants: dict[str, Command] = {}
+    tasks: dict[str, TaskSettings] = {}
+    commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+    hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
+
+    def of_task(self, task: str) -> TaskSettings:
+        return self.tasks.get(task) or TaskSettings()
+
+
+_KNOWN_KEYS = {
+    "": Settings.model_fields,
+    "agent": AgentSettings.model_fields,
+    "tasks": TaskSettings.model_fields,
+    "hosts": HostSettings.model_fields,
+}
+
+
+def load_settings(dwp_root: Path | None) -> tuple[Settings, list[str]]:
+    """The user's settings with the repository's laid over them, and a warning for each ignored key."""
+    config = read_config(dwp_root)
+    warnings = [*config.warnings]
+    user = _checked(config.user, warnings, forbidden=())
+    # A repository in the home directory has the user's file as its own.
+    same = config.repository.path == config.user.path
+    repository = {} if same else _checked(config.repository, warnings, forbidden=USER_ONLY)
+    return Settings.model_validate(_overlay(user, repository)), warnings
+
+
+def _checked(file: ConfigFile, warnings: list[str], *, forbidden: Iterable[tuple[str, ...]]) -> Any:
+    """One file's settings, less the keys that are ignored. Anything else that is wrong is an error."""
+    if file.problem:
+        # Going on without the file would run with an agent or limits that the user did not choose.
+        raise DwpError(f"{file.path}: {file.problem}", remedy="correct the file, or move it away")
+    section = file.data.get("dwpd", {})
+    for where in forbidden:
+        if _drop(section, where):
+            warnings.append(f"{file.path}: {_field(where)} is ignored: it is read only from the user's file")
+    try:
+        Settings.model_validate(section)
+    except ValidationError as invalid:
+        for error in invalid.errors(include_input=False):
+            at = error["loc"]
+            if error["type"] != "extra_forbidden":
+                problem = f"{file.path}: {_field(at)}: {error['msg']}"
+                raise DwpError(problem, remedy="correct that setting, or remove it") from invalid
+            known = _KNOWN_KEYS[str(at[0]) if len(at) > 1 else ""]
+            (nearest,) = difflib.get_close_matches(str(at[-1]), known, n=1, cutoff=0)
+            warnings.append(f"{file.path}: {_field(at)} is not a setting; the nearest is {nearest}")
+            _drop(section, at)
+    return section
+
+
+def _field(where: Iterable[str | int]) -> str:
+    return ".".join(["dwpd", *map(str, where)])
+
+
+def _drop(section: Any, where: tuple[str | int, ...]) -> bool:
+    key, *rest = where
+    if not isinstance(section, dict) or key not in section:
+        return False
+    if rest:
+        return _drop(section[key], tuple(rest))
+    del section[key]
+    return True
+
+
+def _overlay(under: Any, over: Any) -> Any:
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {key: _overlay(under.get(key), value) for key, value in over.items()}
+    return over

@@ -1,0 +1,71 @@
+"""What only the daemon needs to remember. A task's progress is never here: that is the journal's."""
+
+import os
+import secrets
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from dwp.errors import DwpError
+
+VERSION = 1
+_SCHEMA = """
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS identity (id TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS plans (folder BLOB PRIMARY KEY, branch TEXT NOT NULL);
+    INSERT INTO identity SELECT '{identity}' WHERE NOT EXISTS (SELECT * FROM identity);
+    PRAGMA user_version = {version};
+    COMMIT;
+"""
+
+
+@dataclass(frozen=True)
+class KnownPlan:
+    folder: Path
+    branch: str
+
+
+class Store:
+    """The SQLite file of a state directory. Reading one that does not exist creates nothing."""
+
+    def __init__(self, home: Path) -> None:
+        self._path = home / "dwpd.sqlite"
+
+    def create(self) -> None:
+        with self._open() as database:
+            database.executescript(_SCHEMA.format(identity=secrets.token_hex(4), version=VERSION))
+
+    def identity(self) -> str | None:
+        """Tells this state directory's delegations from those that another one launched."""
+        return next((identity for (identity,) in self._select("SELECT id FROM identity")), None)
+
+    def plans(self) -> dict[Path, KnownPlan]:
+        rows = self._select("SELECT folder, branch FROM plans ORDER BY rowid")
+        known = (KnownPlan(Path(os.fsdecode(folder)), *rest) for folder, *rest in rows)
+        return {plan.folder: plan for plan in known}
+
+    def remember(self, plan: KnownPlan) -> None:
+        with self._open() as database:
+            database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?)", (bytes(plan.folder), plan.branch))
+
+    def _select(self, query: str) -> list[sqlite3.Row]:
+        if not self._path.exists():
+            return []
+        with self._open() as database:
+            return database.execute(query).fetchall() if _version(database) else []
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with closing(sqlite3.connect(self._path)) as database, database:
+                if _version(database) > VERSION:
+                    raise DwpError(f"{self._path} was written by a later dwpd", remedy="upgrade dwpd")
+                yield database
+        except sqlite3.Error as error:
+            raise DwpError(f"cannot use {self._path}: {error}") from error
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
