@@ -1,0 +1,34 @@
+"""A plan's journal as lines for someone who is watching it run."""
+
+from dataclasses import dataclass
+
+from dwp.record.encoding import JsonObject
+from dwp.record.state import PlanState, read_mark
+
+
+@dataclass(frozen=True)
+class Line:
+    subject: str
+    verb: str
+    detail: str
+
+
+def narrate(event: JsonObject, state: PlanState) -> Line | None:
+    match event:
+        case {"type": "delegation", "state": "launched", "task": task, "delegation_id": name}:
+            return Line(
+                task, "launched", f"{name}: {event.get('kind', 'agent')} on {event.get('target', '?')}"
+            )
+        case {"type": "delegation", "state": "completed", "task": task}:
+            return Line(task, "returned", "claims success")
+        case {"type": "delegation", "state": ended, "task": task}:
+            return Line(task, ended, event.get("note", ""))
+        case {"type": "adaptation", "kind": "retry", "decision": "authorized", "affected_tasks": [task]}:
+            return Line(task, "retrying", "from its earlier work, with the failure in its brief")
+        case {"type": "journal_repair", "cause": cause}:
+            return Line("journal", "repaired", cause)
+        case {"type": "observation", "statement": statement} if found := read_mark(statement):
+            subject, word, detail = found
+            task = state.delegations[subject].task if subject in state.delegations else subject
+            return Line(task, word, f"gates passed on {detail[:12]}" if word == "landed" else detail)
+    return None

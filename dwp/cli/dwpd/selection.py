@@ -1,0 +1,40 @@
+"""Which plan a command line means."""
+
+from pathlib import Path
+
+from dwp.home import state_directory
+from dwp.record.folder import PlanFolder, PlanNotFound, list_plans, resolve_plan
+from dwp.supervisor.store import Store
+
+
+def find_plan(selector: str) -> Path:
+    """A folder; else a plan of the repository we are in; else, by its full name, one that dwpd has run."""
+    path = Path(selector)
+    if "/" in selector or (path / "contract.json").exists():
+        return _canonical(PlanFolder.at(path).path)
+    try:
+        return _canonical(resolve_plan(_plans_here(), selector))
+    except PlanNotFound:
+        known = [folder for folder in Store(state_directory()).plans() if folder.name == selector]
+        if len(known) != 1:
+            raise
+        return known[0]
+
+
+def all_plans() -> list[Path]:
+    """The plans that dwpd has run, and those of the repository we are in that it could run."""
+    here = [_canonical(folder) for folder in list_plans(_plans_here()) if (folder / "contract.json").exists()]
+    known = [folder for folder in Store(state_directory()).plans() if folder.exists()]
+    return list(dict.fromkeys([*known, *here]))
+
+
+def _plans_here() -> Path:
+    here = Path.cwd()
+    candidates = (folder / ".dwp" / "plans" for folder in (here, *here.parents))
+    return next((plans for plans in candidates if plans.is_dir()), here / ".dwp" / "plans")
+
+
+def _canonical(folder: Path) -> Path:
+    """One name for each plan. Only the repository's path is resolved, since `.dwp` may be a link."""
+    root = PlanFolder(folder).repo_root
+    return root.resolve() / folder.relative_to(root)
