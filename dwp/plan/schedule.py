@@ -129,7 +129,10 @@ def _authorize_retry(state: PlanState, proposal: JsonObject) -> Refusal | None:
         for event in _authorized(state.of_type("adaptation"))
     )
     if retries >= cap:
-        return Refusal("retry-cap", f"the contract allows {cap} retries of a gate, and they are used")
+        return Refusal(
+            "retry-cap",
+            f"the {cap} retries that the contract allows for {', '.join(sorted(criteria))} are used",
+        )
     runs = (event for event in reversed(state.of_type("gate_run")) if event["criterion"] in criteria)
     if (last := next(runs, None)) and proposal["trigger_observation"] <= last["seq"]:
         return Refusal("blind-retry", f"nothing has been observed since the gate run at seq {last['seq']}")

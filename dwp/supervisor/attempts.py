@@ -23,6 +23,7 @@ class Fate(StrEnum):
     RELEASED = "released"  # by an operator, for another attempt
     REFUSED = "refused"  # a task's launch
     COMMITTED = "committed"  # a task that the parent did
+    MISSING = "missing"  # from the branch, though the parent has passed its gates
 
 
 def new_id(state: PlanState, task: str) -> str:

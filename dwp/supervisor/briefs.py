@@ -63,8 +63,8 @@ def _writing(plan: OpenPlan, task: Task, worktree: str) -> str:
         f"Write only in the git worktree {worktree}, and there change only:\n\n"
         f"{_bullets(task.touched_surface)}\n\n"
         f"The plan as a whole may change only: {allowed}. A change to any other file that git does not"
-        " ignore rejects your work. You may commit, but need not. Your work lands only if the checks above"
-        " pass on it, so run them yourself first."
+        " ignore rejects your work, and ignored files are not kept. You may commit, but need not."
+        " Your work lands only if the checks above pass on it, so run them yourself first."
     )
 
 

@@ -50,6 +50,14 @@ class Fleet:
             raise DwpError(f"there is no host {name} in the settings", remedy="add it to dwpd.hosts")
         return self.hosts[name]
 
+    @property
+    def problem(self) -> str | None:
+        """Why no host has ever come up. One that has is worth waiting for."""
+        hosts = self.hosts.values()
+        if all(host.state == "unreachable" and not host.has_been_up for host in hosts):
+            return "; ".join(f"host {host.name} cannot be reached: {host.problem}" for host in hosts)
+        return None
+
     def occupy(self, host: str, run_id: str) -> None:
         self._occupants[host].add(run_id)
 

@@ -67,6 +67,7 @@ class Gatehouse:
             # After each one: a later command must not see, or undo, what an earlier one changed.
             if (altered := self._worktree.changed(commit)) or stop.is_set():
                 return Inspection(runs, altered)
+            self._worktree.git("clean", "-qffd")
         return Inspection(runs, [])
 
     def _check_out(self, commit: str) -> None:

@@ -83,7 +83,8 @@ class Repository(Checkout):
     def tip(self, branch: str) -> str:
         if commit := self.find(branch):
             return commit
-        raise GitError(f"{self.path} has no commit on a branch {branch}", remedy="create that branch")
+        problem = f"{self.path} has no commit on {branch}, the branch that the plan was first run on"
+        raise GitError(problem, remedy=f"commit there, or make it again with `git branch {branch}`")
 
     def tree(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}")

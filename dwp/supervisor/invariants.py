@@ -39,10 +39,18 @@ def commands(state: PlanState, configured: Mapping[str, str]) -> dict[str, str]:
     return {each.id: configured[each.id] for each in state.contract.invariants if each.id in configured}
 
 
-def unjudged(state: PlanState, configured: Mapping[str, str], tree: str) -> dict[str, str]:
-    """The commands that have yet to run on `tree`."""
-    every = commands(state, configured)
-    return {name: command for name, command in every.items() if not verdict_on(state, name, command, tree)}
+def unjudged(state: PlanState, configured: Mapping[str, str], tree: str, forgiven_seq: int) -> dict[str, str]:
+    """The commands that have yet to run on `tree`. An old failure may have had a cause outside the tree."""
+
+    def judged(name: str, command: str) -> bool:
+        verdict = verdict_on(state, name, command, tree)
+        return verdict is not None and (
+            verdict.passed or verdict.seq > forgiven_seq or not is_stamped(verdict)
+        )
+
+    return {
+        name: command for name, command in commands(state, configured).items() if not judged(name, command)
+    }
 
 
 def record(ledger: Ledger, actor: Actor, invariant: str, run: GateRun, tree: str) -> None:

@@ -25,13 +25,20 @@ class Jobs:
         self._group = group
         self._on_end = on_end
         self._resting_until: dict[str, float] = {}
+        self._wanted: set[str] = set()
 
     def ensure(self, key: str, job: Job) -> None:
         """Start `job`, unless one with this key runs, or has just failed or found nothing to do."""
+        self._wanted.add(key)
         if key not in self.running and time.monotonic() >= self._resting_until.get(key, 0):
             self._resting_until.pop(key, None)
             self.running.add(key)
             self._group.start_soon(self._run, key, job)
+
+    def forget_unwanted(self) -> None:
+        """Drop the problems of jobs that nobody has asked for since the last call."""
+        self.problems = {key: problem for key, problem in self.problems.items() if key in self._wanted}
+        self._wanted = set()
 
     def rouse(self) -> None:
         """Something has changed that resting jobs may have been waiting for."""

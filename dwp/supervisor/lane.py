@@ -21,6 +21,7 @@ from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import Landing
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.standing import Scene, Standing, survey
+from dwp.supervisor.tip_checks import confirm, judge_invariants
 from dwp_transports.runs import Launch
 
 JOURNAL_POLL_S = 0.2
@@ -41,7 +42,8 @@ class Lane:
 
     @property
     def problem(self) -> str | None:
-        return self._unreadable or next(iter(self._jobs.problems.values()), None)
+        stranded = self._fleet.problem if self._ready() else None
+        return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
 
     def wake(self) -> None:
         self.idle = False
@@ -77,15 +79,17 @@ class Lane:
             if standing.step == "land" and (last := attempts.latest(plan.state, standing.task.id)):
                 jobs.ensure(f"land {last.id}", Landing(plan, self._gatehouse, last.id).run)
             elif standing.step == "confirm" and plan.state.last_seq == surveyed_seq:
-                jobs.ensure(f"confirm {standing.task.id}", partial(self._confirm, standing.task))
+                jobs.ensure(
+                    f"confirm {standing.task.id}", partial(confirm, plan, self._gatehouse, standing.task)
+                )
         ready = self._ready()
-        finished = all(standing.state == "completed" for standing in self.standings.values())
-        if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree) and (ready or finished):
-            jobs.ensure("invariants", self._judge_invariants)
+        if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree, plan.forgiven_seq):
+            jobs.ensure("invariants", partial(judge_invariants, plan, self._gatehouse))
         elif ready and self._has_room():
             jobs.ensure("dispatch", self._dispatch)
+        jobs.forget_unwanted()
         current = not self._woken.is_set() and plan.state.last_seq == surveyed_seq
-        self.idle = current and not jobs.running and (not ready or bool(jobs.problems) or self._is_crowded())
+        self.idle = current and not jobs.running and (not ready or bool(self.problem) or self._is_crowded())
 
     def _adopt(self) -> None:
         """Attend every open delegation of ours, and pass on any cancellation that the journal asks for."""
@@ -163,20 +167,3 @@ class Lane:
         host = self._fleet.host(name)
         await persistently(host, partial(host.stop, delegation_id, OPERATOR_STOP))
         return False
-
-    async def _confirm(self, task: Task) -> None:
-        """Note that the parent's work is on the branch, so that later edits do not cast doubt on it."""
-        async with self.plan.writing():
-            self.plan.mark(task.id, Fate.COMMITTED, await run_sync(self.plan.repo.tip, self.plan.branch))
-
-    async def _judge_invariants(self) -> None:
-        plan = self.plan
-        async with self._gatehouse.queue:
-            tip = await run_sync(plan.repo.tip, plan.branch)
-            tree = await run_sync(plan.repo.tree, tip)
-            for invariant, command in invariants.unjudged(plan.state, plan.settings.invariants, tree).items():
-                inspection = await self._gatehouse.inspect(
-                    tip, [command], timeout_s=plan.settings.gate_timeout_s
-                )
-                async with plan.writing() as ledger:
-                    invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)

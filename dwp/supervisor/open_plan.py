@@ -72,7 +72,9 @@ class OpenPlan:
             self.branch,
             self.settings,
             self.actor.identity,
-            tree=self.repo.tree(f"refs/heads/{self.branch}") if state.contract.invariants else "",
+            tree=self.repo.tree(f"refs/heads/{self.branch}")
+            if state.contract.invariants or by_parent
+            else "",
             outside_branch=self.repo.outside(self.branch) if by_parent else (),
             forgiven_seq=self.forgiven_seq,
         )

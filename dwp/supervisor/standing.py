@@ -59,6 +59,10 @@ class Standing:
     next: str | None = None  # the command that moves it on
     step: Step | None = None  # what the supervisor does about it
 
+    @property
+    def is_done(self) -> bool:
+        return self.state == "completed" and self.step is None
+
 
 @dataclass(frozen=True)
 class Hold:
@@ -75,7 +79,7 @@ def survey(state: PlanState, scene: Scene) -> dict[str, Standing]:
     found: dict[str, Standing] = {}
     graph = {task.id: task.prerequisites for task in tasks.values()}
     for task in map(tasks.__getitem__, graphlib.TopologicalSorter(graph).static_order()):
-        unmet = [other for other in task.prerequisites if found[other].state != "completed"]
+        unmet = [other for other in task.prerequisites if not found[other].is_done]
         standing = (
             _under_way(task, state, scene)
             or _finished(task, state, scene)
@@ -113,7 +117,9 @@ def hold(state: PlanState, scene: Scene) -> Hold | None:
         if verdict and not verdict.passed:
             by_command = command and invariants.is_stamped(verdict)
             reason = f"an invariant does not hold on {scene.branch}: {verdict.event['statement']}"
-            return Hold(reason, scene.dwpd("run") if by_command else judge)
+            if by_command:
+                return Hold(f"{reason}; see {verdict.event['evidence_path']}", scene.dwpd("run"))
+            return Hold(reason, judge)
     return None
 
 
@@ -126,7 +132,7 @@ def unfinished(state: PlanState, scene: Scene) -> Hold | None:
     """What still stands between a plan whose tasks are all complete and its end."""
     if held := hold(state, scene):
         return held
-    if invariants.unjudged(state, scene.settings.invariants, scene.tree):
+    if invariants.unjudged(state, scene.settings.invariants, scene.tree, scene.forgiven_seq):
         return Hold(f"the invariants have not been checked on the tip of {scene.branch}", scene.dwpd("run"))
     outcomes = f"dwp outcomes --plan {shlex.quote(str(scene.folder))}"
     if still_open := [entry for entry in closure(state) if not entry.satisfied]:
@@ -169,6 +175,10 @@ def _finished(task: Task, state: PlanState, scene: Scene) -> Standing | None:
     if loose := [path for path in scene.outside_branch if covers(task.touched_surface, path)]:
         reason = f"its gates passed, but {scene.branch} lacks its changes to {attempts.listed(loose)}"
         return _parent(task, reason, shlex.join(["git", "add", "--", *loose]) + " && git commit")
+    missing = state.marks_of(task.id).get(Fate.MISSING)
+    if missing and missing.detail == scene.tree and missing.seq > scene.forgiven_seq:
+        reason = f"its gates passed, but {scene.branch} has no change to its files and fails them"
+        return _parent(task, f"{reason}: commit the work there", scene.dwpd("run"))
     return Standing(task, "completed", step="confirm")
 
 
@@ -210,7 +220,7 @@ def _next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:
             task, "its work landed, but its evidence no longer counts", by_hand(task, state, scene)
         )
 
-    kept = f"the work is on {attempts.branch_of(state, last.id)}"
+    kept = f"`git merge --squash {attempts.branch_of(state, last.id)}` brings its work in"
     retry = scene.dwpd("retry", f"--task {task.id}")
     if Fate.CANCELLED in last.marks:
         return _parent(task, f"{last.id} was cancelled; {kept}", retry)

@@ -115,10 +115,13 @@ def test_a_restart_during_the_gates_voids_their_verdict(project):
 
 def test_a_gate_sees_only_what_would_land_and_may_not_change_it(project):
     project.commit(".gitignore", ".dwp/\nignored\n")
+    generated = task("d", check="touch made")
+    generated["gate_intent"].append({"criterion": "AC-made", "check": "test -e made"})
     project.plan(
         task("a", check="test -e ignored"),
         task("b", check="echo right > b.txt"),
         task("c", check="sleep 1000"),
+        generated,
         scheduling={"max_retries_per_gate": 0},
     )
     project.configure(gate_timeout_s=2)
@@ -131,6 +134,7 @@ def test_a_gate_sees_only_what_would_land_and_may_not_change_it(project):
     assert "AC-a failed" in reasons[0]
     assert "change tracked files: b.txt" in reasons[1]
     assert "exit 124" in reasons[2]
+    assert "AC-made failed" in reasons[3]
     assert project.landed() == []
     project.assert_sound()
 
@@ -172,19 +176,21 @@ def test_the_plans_branch_is_remembered_when_another_is_checked_out(project):
     assert not (project.repo / "a.txt").exists()
 
 
-def test_an_invariant_with_a_command_guards_every_landing_and_every_start(project):
-    project.configure(invariants={"INV-no-todo": "! git grep TODO"})
+def test_an_invariant_with_a_command_guards_every_landing_and_every_start(project, home):
+    project.configure(invariants={"INV-no-todo": "! git grep TODO && test -e ~/tool"})
     project.plan(task("a"), task("b"), task("c", after=["a", "b"]), **NO_TODO)
     project.agent("a", "if [ $ATTEMPT = 1 ]; then echo right TODO; else echo right; fi > a.txt")
     project.commit("notes", "TODO")
     assert "INV-no-todo: fail" in project.run(expect=3).stdout
     assert not project.events("task_start")
     project.commit("notes", "done")
+    project.run(expect=3)
+    (home / "tool").touch()
 
     project.run()
 
     assert "INV-no-todo failed" in project.marks("rejected")[0]
-    assert len(project.marks("fail")) == 1
+    assert len(project.marks("fail")) == 2
     for name in "abc":
         project.ledger("complete", "--task", f"T-{name}")
 

@@ -114,6 +114,10 @@ def test_the_parents_tasks_wait_until_done_and_committed(project):
     run("sh", "-c", project.tasks()["own"]["next"], expect=0)
     assert "main lacks its changes to own.txt" in project.run(expect=3).stdout
 
+    (project.repo / "own.txt").unlink()
+    assert "main has no change to its files" in project.run(expect=3).stdout
+    assert not project.starts("z")
+
     project.commit("own.txt", "right")
     project.run()
     assert project.landed() == ["z"]

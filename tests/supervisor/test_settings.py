@@ -63,3 +63,6 @@ def test_a_plan_that_cannot_be_found_or_landed_is_explained(project):
     project.dwpd("run", expect=2)
     project.git("checkout", "-q", "--detach")
     assert "detached HEAD" in project.run(expect=1).stderr
+    project.git("checkout", "-q", "main")
+    project.configure(hosts={"local": {"dir": str(project.config / "runs")}})
+    assert "host local cannot be reached" in project.run(expect=1).stderr

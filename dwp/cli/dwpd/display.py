@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Console, RenderableType
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -46,10 +45,10 @@ def progress_line(clock: str, subject: str, verb: str, detail: str) -> Text:
 def _rows(rows: Iterable[Sequence[Text]]) -> RenderableType:
     table = Table.grid(padding=(0, 2))
     for row in rows:
-        table.add_row(*row)
+        table.add_row(Text("  ") + row[0], *row[1:])
     for column in table.columns:
-        column.overflow = "fold"
-    return Padding(table, (0, 0, 0, 2), expand=False)
+        column.overflow, column.no_wrap = "fold", column is not table.columns[-1]
+    return table
 
 
 def headline(plan: Json) -> Text:

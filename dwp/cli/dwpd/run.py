@@ -1,6 +1,7 @@
 """`dwpd run`: supervise one plan until it is complete or needs a person."""
 
 import json
+import signal
 import time
 from pathlib import Path
 
@@ -25,6 +26,8 @@ INTERRUPTED = 130
 
 def run_plan(folder: Path, *, as_json: bool = False) -> int:
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    for hangup in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(hangup, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         plan = anyio.run(_supervise, folder, as_json)
     except* KeyboardInterrupt:

@@ -94,6 +94,10 @@ class Host:
         while self.state != "up":
             await self._came_up.wait()
 
+    @property
+    def has_been_up(self) -> bool:
+        return self._worktrees is not None
+
     def worktree_of(self, run_id: str) -> str:
         """Where a run's worktree is or will be. Known once the host has been up."""
         if self._worktrees is None:

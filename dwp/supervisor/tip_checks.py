@@ -1,0 +1,47 @@
+"""Checks on the branch's own tip, as opposed to a candidate for it."""
+
+from anyio.to_thread import run_sync
+
+from dwp.record.contract import Task
+from dwp.record.surfaces import covers
+from dwp.supervisor import attempts, invariants
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.open_plan import OpenPlan
+
+
+async def judge_invariants(plan: OpenPlan, gatehouse: Gatehouse) -> None:
+    async with gatehouse.queue:
+        tip = await run_sync(plan.repo.tip, plan.branch)
+        tree = await run_sync(plan.repo.tree, tip)
+        due = invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.forgiven_seq)
+        for invariant, command in due.items():
+            inspection = await gatehouse.inspect(tip, [command], timeout_s=plan.settings.gate_timeout_s)
+            async with plan.writing() as ledger:
+                invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)
+
+
+async def confirm(plan: OpenPlan, gatehouse: Gatehouse, task: Task) -> None:
+    """Record whether the parent's work on a task is on the branch, so that later edits cast no doubt on it.
+
+    A clean checkout may only mean that the work was stashed. So if the branch has no change to the task's
+    files since its start, the gates must pass there.
+    """
+    tip = await run_sync(plan.repo.tip, plan.branch)
+    checks = [intent.check for intent in attempts.observable(plan.state.contract, task)]
+    present = not checks or not plan.state.contract.grants("gate_command_exec")
+    if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
+        async with gatehouse.queue:
+            inspection = await gatehouse.inspect(tip, checks, timeout_s=plan.settings.gate_timeout_s)
+        present = all(run.passed for run in inspection.runs.values())
+    fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
+    async with plan.writing():
+        plan.mark(task.id, fate, detail)
+
+
+def _has_changed(plan: OpenPlan, task: Task, tip: str) -> bool:
+    """True also where the start names no commit of the branch, so that nothing can be told."""
+    revision = (plan.state.start(task.id) or {}).get("fingerprint", {}).get("revision", "")
+    if not revision.isalnum() or not plan.repo.contains(plan.branch, revision):
+        return True
+    return any(covers(task.touched_surface, path) for path in plan.repo.changed(revision, tip))
