@@ -3,21 +3,18 @@
 Pure functions of a plan's state. Whoever asks records what follows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from dwp.plan.limits import overspent
-from dwp.record.contract import Task
+from dwp.plan.limits import Meters, admission
+from dwp.plan.refusal import Refusal
+from dwp.record.contract import Contract, Task
 from dwp.record.encoding import JsonObject
 from dwp.record.state import PlanState
 from dwp.record.surfaces import overlap
 
-
-@dataclass(frozen=True)
-class Refusal:
-    rule: str
-    reason: str
+_JOURNAL_ONLY = Meters()
 
 
 @dataclass(frozen=True)
@@ -71,7 +68,14 @@ def invariant_state(state: PlanState, invariant: str) -> Literal["pass", "fail",
     return "pass" if evaluation.passed else "fail"
 
 
-def authorize_dispatch(state: PlanState, impact: JsonObject | None = None) -> Refusal | None:
+def authorize_dispatch(
+    state: PlanState,
+    impact: JsonObject | None = None,
+    *,
+    meters: Meters = _JOURNAL_ONLY,
+    launch: bool = False,
+    retry: bool = False,
+) -> Refusal | None:
     """What every proposal needs of the plan as a whole."""
     if not state.approved:
         return Refusal("approval-missing", "no approval cites the live contract")
@@ -83,13 +87,11 @@ def authorize_dispatch(state: PlanState, impact: JsonObject | None = None) -> Re
                 return Refusal("invariant-stale", f"{invariant.id} was last judged before a task started")
             case "unevaluated":
                 return Refusal("invariant-unevaluated", f"{invariant.id} has not been judged")
-    if reason := overspent(state, impact):
-        return Refusal("envelope-exceeded", reason)
-    return None
+    return admission(state, meters, impact=impact, launch=launch, retry=retry)
 
 
-def authorize_selection(state: PlanState, task_id: str) -> Refusal | None:
-    if refusal := authorize_dispatch(state):
+def authorize_selection(state: PlanState, task_id: str, *, meters: Meters = _JOURNAL_ONLY) -> Refusal | None:
+    if refusal := authorize_dispatch(state, meters=meters, launch=True):
         return refusal
     task = state.contract.task_by_id.get(task_id)
     if task is None:
@@ -110,15 +112,18 @@ def serialization(task: Task, in_flight: Sequence[Task]) -> Refusal | None:
     return None
 
 
-def authorize_adaptation(state: PlanState, proposal: JsonObject) -> Refusal | None:
+def authorize_adaptation(
+    state: PlanState, proposal: JsonObject, *, meters: Meters = _JOURNAL_ONLY
+) -> Refusal | None:
     """Judge a well-formed adaptation. Its caps count the whole history: nothing resets them."""
-    if refusal := authorize_dispatch(state, proposal.get("resource_impact")):
+    retry = proposal["kind"] == "retry"
+    if refusal := authorize_dispatch(state, proposal.get("resource_impact"), meters=meters, retry=retry):
         return refusal
     cap = state.contract.scheduling.max_adaptations_per_task
     for task in sorted(proposal["affected_tasks"]):
         if len(_authorized(state.adaptations_of(task))) >= cap:
             return Refusal("adaptation-cap", f"{task} has had the {cap} adaptations that the contract allows")
-    return _authorize_retry(state, proposal) if proposal["kind"] == "retry" else None
+    return _authorize_retry(state, proposal) if retry else None
 
 
 def _authorize_retry(state: PlanState, proposal: JsonObject) -> Refusal | None:
@@ -137,6 +142,21 @@ def _authorize_retry(state: PlanState, proposal: JsonObject) -> Refusal | None:
     if (last := next(runs, None)) and proposal["trigger_observation"] <= last["seq"]:
         return Refusal("blind-retry", f"nothing has been observed since the gate run at seq {last['seq']}")
     return None
+
+
+def routing(contract: Contract, abilities: Collection[str]) -> JsonObject:
+    """Whether the model may be switched and work run in parallel. Each takes a grant and an ability."""
+
+    def posture(grant: str, ability: str, *, both: str, otherwise: str) -> JsonObject:
+        missing = [] if contract.grants(grant) else [f"contract grant {grant}"]
+        missing += [] if ability in abilities else [f"host capability {ability}"]
+        return {"posture": otherwise if missing else both, "missing": missing}
+
+    model = posture("model_routing", "model_routing", both="switching_authorized", otherwise="fixed_model")
+    parallel = posture(
+        "agent_delegation", "subagents", both="parallel_authorized", otherwise="sequential_only"
+    )
+    return {"model": model | {"never_an_efficacy_claim": True}, "parallel": parallel}
 
 
 def _authorized(adaptations: Sequence[JsonObject]) -> list[JsonObject]:

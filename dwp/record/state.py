@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from dwp.record.contract import Contract
 from dwp.record.encoding import JsonObject
+from dwp.record.tally import Tally
 
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 
@@ -79,6 +80,7 @@ class PlanState:
         self.latest_samples: dict[str, JsonObject] = {}
         self.delegations: dict[str, Delegation] = {}
         self.open_delegations: dict[str, Delegation] = {}
+        self.tally = Tally()
         self._by_type: dict[str, list[JsonObject]] = defaultdict(list)
         self._approvals: dict[str, JsonObject] = {}
         self._starts: dict[str, JsonObject] = {}
@@ -98,6 +100,7 @@ class PlanState:
         self.events.append(event)
         self._by_type[event["type"]].append(event)
         self.last_seq = event["seq"]
+        self.tally.apply(event)
         if event["type"] != "view_render":
             self.updated_at = max(self.updated_at, event["ts"])
         match event["type"]:
