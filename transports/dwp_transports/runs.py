@@ -8,7 +8,17 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 CommitId = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
-Ending = Literal["exited", "deadline", "stopped", "lost", "unprepared", "never_started"]
+Ending = Literal["exited", "deadline", "stopped", "allowance", "lost", "unprepared", "never_started"]
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The totals at which a run ends. None is no bound."""
+
+    tokens: float | None = None
+    cost_usd: float | None = None
+    seconds: float | None = None
+    """Counted from the run's start."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +47,27 @@ class Launch:
     """The commit message for what the agent leaves uncommitted."""
     log_cap: int = 8 << 20
     """Bytes of the agent's output that are kept."""
+    allowance: Allowance = Allowance()
+    """The keeper ends the run when it reaches this."""
+    share: Allowance = Allowance()
+    """The same, but only while the controller is silent. `Host.pulse` replaces it."""
 
 
 class _Report(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, hide_input_in_errors=True)
+
+
+class Usage(_Report):
+    """What an agent has reported so far. None is unknown, which is not 0."""
+
+    tokens: int | None = Field(default=None, ge=0)
+    """All input, cached or not, plus output."""
+    cost_usd: float | None = Field(default=None, ge=0)
+
+
+class Pulse(_Report):
+    last_activity: float
+    usage: Usage
 
 
 class Outcome(_Report):
@@ -48,7 +75,7 @@ class Outcome(_Report):
 
     ending: Ending
     detail: str = ""
-    """The reason given for a stop, or why the run was unprepared."""
+    """The reason given for a stop, the allowance that was reached, or why the run was unprepared."""
     exit_code: int | None = None
     """The launcher's."""
     envelope: str = ""
@@ -61,6 +88,7 @@ class Outcome(_Report):
     """Why the work is not on its branch. The worktree is then kept."""
     changed: bool = False
     """Whether the captured tree differs from the base's."""
+    usage: Usage = Usage()
     started_at: float = 0
     ended_at: float = 0
 

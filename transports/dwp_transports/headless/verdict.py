@@ -21,6 +21,7 @@ Cause = Literal[
     "wrote",
     "capture",
     "stopped",
+    "limit",
     "keeper",
     "unprepared",
     "never_started",
@@ -59,6 +60,8 @@ def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> 
     match outcome.ending:
         case "stopped" | "unprepared":
             return outcome.ending, outcome.detail
+        case "allowance":
+            return "limit", outcome.detail or "it reached its allowance"
         case "never_started":
             return "never_started", outcome.detail or "the host never started it"
         case "lost":

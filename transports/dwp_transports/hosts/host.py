@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Literal, NoReturn, TypeVar
 
@@ -17,7 +17,7 @@ from dwp_transports.hosts.channel import Channel, Reply
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.runner.commands import Finished
 from dwp_transports.runner.git import Git, GitError
-from dwp_transports.runs import Launch, Outcome, RunStatus
+from dwp_transports.runs import Allowance, Launch, Outcome, Pulse, RunStatus
 
 Link = Callable[[], AbstractAsyncContextManager[ByteStream]]
 """Starts a runner and gives its standard input and output. Fails with `HostUnreachable` or `OSError`."""
@@ -40,6 +40,10 @@ class _Probed(BaseModel):
     stdout_size: int
     timed_out: bool
     truncated: bool
+
+
+class _Pulses(BaseModel):
+    pulses: dict[str, Pulse]
 
 
 class Host:
@@ -126,12 +130,22 @@ class Host:
         described.update(
             repo=str(launch.repo.absolute()), env=dict(launch.env), env_names=list(launch.env_names)
         )
+        described.update(allowance=_bounds(launch.allowance), share=_bounds(launch.share))
         await self._ask("start", prompt, run=launch.id, launch=described).get()
 
     async def status(self, run_id: str) -> RunStatus | None:
         """None if the host never heard of the run."""
         status = (await self._ask("status", run=run_id).get()).header.get("status")
         return None if status is None else self._parse(RunStatus, status)
+
+    async def pulse(self, shares: Mapping[str, Allowance]) -> dict[str, Pulse]:
+        """Give these runs their shares and hear how they stand. Unknown ones are left out.
+
+        It also tells every keeper of the host that the controller is there, for the next 10 s.
+        """
+        reply = await self._ask("pulse", shares={run: _bounds(share) for run, share in shares.items()}).get()
+        pulses = self._parse(_Pulses, reply.header).pulses
+        return {run: pulses[run] for run in shares if run in pulses}
 
     async def wait(self, run_id: str) -> Outcome:
         """Return once the run's processes are gone and its work is captured."""
@@ -228,6 +242,10 @@ class Host:
         self.state, self.problem, self._channel = "unreachable", problem, None
         self._awaited.clear()
         self.on_change()
+
+
+def _bounds(allowance: Allowance) -> dict[str, float]:
+    return {name: bound for name, bound in asdict(allowance).items() if bound not in (None, math.inf)}
 
 
 def _put_on_branch(repo: Git, outcome: Outcome, branch: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Watching over one launcher until it exits, runs out of time or is stopped. Sleeps unless woken."""
+"""Watching over one launcher until it exits, reaches a limit or is stopped. Sleeps when it can."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from .allowance import overrun, safe_for_s
 from .commands import Capped, ProbeFailed
 from .frames import Json
 from .invocation import agent_env, launcher_argv, run_arguments
+from .meter import Meter
 from .processes import Tree
 from .rundir import RunDir
 from .transcript import FinalEvents, Log
@@ -27,9 +29,11 @@ _DRAIN_S = 1
 class Agent:
     """Lives in a keeper's main thread, since it takes over SIGCHLD and reaps every child."""
 
-    def __init__(self, run: RunDir, request: Json) -> None:
+    def __init__(self, run: RunDir, request: Json, meter: Meter) -> None:
         self._run = run
         self._request = request
+        self._meter = meter
+        self._share: Json = {}
         self._log = Log(run.path, request["log_cap"])
         self._events = FinalEvents()
         self._envelope = Capped(ENVELOPE_CAP)
@@ -61,8 +65,8 @@ class Agent:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._readers[woken] = lambda _: self._reap()
         # Opened before the first look, so that no stop falls between the two.
-        self._readers[os.open(self._run.bell, os.O_RDWR)] = lambda _: self._look_for_stop()
-        self._look_for_stop()
+        self._readers[os.open(self._run.bell, os.O_RDWR)] = lambda _: self._take_orders()
+        self._take_orders()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         with self._run.prompt.open("rb") as prompt:
@@ -84,12 +88,20 @@ class Agent:
 
     def _await_ending(self, launcher: subprocess.Popen[bytes]) -> Json:
         deadline = time.monotonic() + self._request["timeout_s"]
+        began = time.monotonic() - max(time.time() - self._request["started_at"], 0)
+        allowance = self._request["allowance"]
         while launcher.returncode is None:
             if self._stop:
                 return {"ending": "stopped", "detail": self._stop["reason"]}
             if (left_s := deadline - time.monotonic()) <= 0:
                 return {"ending": "deadline"}
-            self._pump(min(left_s, _LONGEST_SLEEP_S))
+            next_look_s = self._meter.look()
+            used = {**self._meter.usage, "seconds": time.monotonic() - began}
+            silent_s = time.time() - self._run.controller_heard_at()
+            if reason := overrun(used, allowance, self._share, silent_s=silent_s):
+                return {"ending": "allowance", "detail": reason}
+            safe_s = safe_for_s(used, allowance, self._share, silent_s=silent_s)
+            self._pump(min(left_s, next_look_s, safe_s, _LONGEST_SLEEP_S))
         return {"ending": "exited"}
 
     def _report(self, ending: Json, launcher: subprocess.Popen[bytes]) -> Json:
@@ -122,8 +134,10 @@ class Agent:
     def _transcribe(self, chunk: bytes) -> None:
         self._log.add(chunk)
         self._events.add(chunk)
+        self._meter.add(chunk)
 
-    def _look_for_stop(self) -> None:
+    def _take_orders(self) -> None:
+        self._share = self._run.share()
         self._stop = self._run.read("stop")
 
     def _reap(self) -> None:

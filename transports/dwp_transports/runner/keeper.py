@@ -16,6 +16,7 @@ from .agent import Agent
 from .capture import capture
 from .frames import Json
 from .git import Git, GitError
+from .meter import Meter
 from .processes import Tree, adopt_orphans
 from .rundir import MARKER, RunDir
 from .transcript import Log
@@ -32,17 +33,19 @@ def keep(staged: RunDir, on_published: Callable[[], None]) -> None:
             return
         with (run.path / "keeper.log").open("ab") as own_log:
             os.dup2(own_log.fileno(), 2)
+        os.chdir(run.path)  # By this, and the lock, a descendant is traced to its run.
         adopt_orphans()
         request = run.request()
+        meter = Meter(run, request)
         tree = Tree(MARKER, request["marker"], root=os.getpid())
         try:
             _prepare(run, request)
         except (GitError, OSError) as error:
             ending = {"ending": "unprepared", "detail": str(error)}
         else:
-            ending = Agent(run, request).see_through(tree)
+            ending = Agent(run, request, meter).see_through(tree)
         run.write("ending", ending)
-        _conclude(run, request, ending, tree)
+        _conclude(run, request, ending, tree, meter)
 
 
 def settle(run: RunDir, *, wait: bool) -> Json | None:
@@ -58,7 +61,7 @@ def settle(run: RunDir, *, wait: bool) -> Json | None:
             tree.end()
             stop = run.read("stop")
             unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
-            _conclude(run, request, run.read("ending") or unknown, tree)
+            _conclude(run, request, run.read("ending") or unknown, tree, Meter(run, request))
         return run.read("outcome")
 
 
@@ -108,7 +111,8 @@ def _prepare(run: RunDir, request: Json) -> None:
     run.write("worktree", {"git_dir": str(git_dir)})
 
 
-def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree) -> None:
+def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
+    ending = {**ending, "usage": meter.close()}
     work = _secure_work(run, request)
     tree.end()  # A git filter may have left a process too.
     log = Log(run.path, request["log_cap"])

@@ -6,13 +6,14 @@ import os
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from . import keeper
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
 from .invocation import launcher_argv, launcher_env
-from .rundir import Refusal, RunDir
+from .rundir import Refusal, RunDir, note_controller
 from .spawner import Spawner
 from .transcript import Log
 
@@ -29,6 +30,7 @@ class Requests:
             "probe": self._probe,
             "start": self._start,
             "status": self._status,
+            "pulse": self._pulse,
             "wait": self._wait,
             "stop": self._stop,
             "read_log": self._read_log,
@@ -60,6 +62,7 @@ class Requests:
         run, launch = self._run(header), header["launch"]
         if not _COMMIT_ID.fullmatch(launch["base"]):
             raise Refusal(f"the base {launch['base']!r} is not a full commit id")
+        note_controller(self._root)
         if not run.path.exists():
             worktree = str(self._root / "worktrees" / run.path.name)
             self._spawner.spawn(
@@ -80,10 +83,18 @@ class Requests:
             "id": request["id"],
             "state": "ended" if outcome else "running",
             "started_at": request["started_at"],
-            "last_activity": max(request["started_at"], Log(run.path, 0).last_written()),
+            "last_activity": _last_activity(run, request),
             "outcome": outcome,
         }
         return Frame({"status": status})
+
+    def _pulse(self, header: Json, _: bytes) -> Frame:
+        note_controller(self._root)
+        pulses = {}
+        for run_id, share in header["shares"].items():
+            with suppress(Refusal):  # An unknown or damaged run must not hide the others.
+                pulses[run_id] = _pulse_of(RunDir.of(self._root, run_id), share)
+        return Frame({"pulses": pulses})
 
     def _wait(self, header: Json, _: bytes) -> Frame:
         return Frame({"outcome": keeper.settle(self._run(header), wait=True)})
@@ -118,3 +129,18 @@ class Requests:
     def _release(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
         return Frame({"released": not run.path.exists() or keeper.release(run)})
+
+
+def _pulse_of(run: RunDir, share: Json) -> Json:
+    request, outcome = run.request(), run.read("outcome")
+    if not outcome and share != run.share():
+        with suppress(OSError):  # On a full disk, usage must still be heard.
+            run.write("share", share)
+            run.ring()
+    usage = (outcome or run.read("usage") or {}).get("usage", {})
+    return {"last_activity": _last_activity(run, request), "usage": usage}
+
+
+def _last_activity(run: RunDir, request: Json) -> float:
+    # Claude Code prints nothing until it ends, so growing usage is its only sign of life.
+    return max(float(request["started_at"]), Log(run.path, 0).last_written(), run.written_at("usage"))

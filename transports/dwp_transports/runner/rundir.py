@@ -23,6 +23,7 @@ from .frames import Json
 FORMAT = 1
 MARKER = "DWP_RUN"
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_HEARD = "heard"
 _STALE_AFTER_S = 24 * 3600
 
 
@@ -74,6 +75,13 @@ class RunDir:
             raise Refusal(f"{self.path} has format {request.get('format')}, not {FORMAT}; upgrade dwpd")
         return request
 
+    def share(self) -> Json:
+        latest = self.read("share")
+        return dict(self.request().get("share", {})) if latest is None else latest
+
+    def written_at(self, name: str) -> float:
+        return _modified_at(self.path / f"{name}.json")
+
     def read(self, name: str) -> Json | None:
         file = self.path / f"{name}.json"
         try:
@@ -108,6 +116,9 @@ class RunDir:
                 held = True
             yield held
 
+    def controller_heard_at(self) -> float:
+        return _modified_at(self.path.parents[1] / _HEARD)
+
     def ring(self) -> None:
         """Wake the keeper, if there is one. Unlike a signal to a stored pid, this can reach nobody else."""
         with suppress(OSError):
@@ -126,6 +137,18 @@ def make_root(root: Path) -> None:
         with suppress(OSError):
             if time.time() - staged.stat().st_mtime > _STALE_AFTER_S:
                 shutil.rmtree(staged)
+
+
+def note_controller(root: Path) -> None:
+    """Tell every keeper of a host that the controller is there, without waking any."""
+    with suppress(OSError):  # If this fails, shares hold, which is the safe side.
+        (root / _HEARD).touch()
+
+
+def _modified_at(file: Path) -> float:
+    with suppress(OSError):
+        return file.stat().st_mtime
+    return 0
 
 
 def _sync_folder(path: Path) -> None:

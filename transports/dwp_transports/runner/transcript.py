@@ -76,34 +76,55 @@ class Log:
         return list(self._folder.glob("tail.*"))
 
 
+class Lines:
+    """Cuts a stream into lines. One over `MAX_LINE` is cut short, though never to within the limit."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()
+
+    def add(self, chunk: bytes) -> list[bytes]:
+        *lines, start = chunk.split(b"\n")
+        if lines:
+            lines[0] = self.unfinished + lines[0]
+            self._line.clear()
+        if len(self._line) <= MAX_LINE:
+            self._line += start
+        return lines
+
+    @property
+    def unfinished(self) -> bytes:
+        return bytes(self._line)
+
+
+def event_in(line: bytes, wanted: re.Pattern[bytes]) -> Json | None:
+    """The JSON object that a line is. `wanted` spares the parsing of most lines."""
+    if len(line) > MAX_LINE or not wanted.search(line):
+        return None
+    try:
+        event = json.loads(line.decode(errors="replace"), parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return None
+    return event if isinstance(event, dict) else None
+
+
 class FinalEvents:
     """Picks the closing events out of a stream of lines, as it passes."""
 
     def __init__(self) -> None:
         self._events: deque[Json] = deque(maxlen=MAX_EVENTS)
-        self._line = bytearray()
+        self._lines = Lines()
 
     def add(self, chunk: bytes) -> None:
-        *ends, start = chunk.split(b"\n")
-        for end in ends:
-            self._line += end
-            self._events.extend(_final_events_in(self._line))
-            self._line.clear()
-        if len(self._line) <= MAX_LINE:
-            self._line += start
+        for line in self._lines.add(chunk):
+            self._events.extend(_final_events_in(line))
 
     def so_far(self) -> list[Json]:
-        return [*self._events, *_final_events_in(self._line)][-MAX_EVENTS:]
+        return [*self._events, *_final_events_in(self._lines.unfinished)][-MAX_EVENTS:]
 
 
-def _final_events_in(line: bytearray) -> list[Json]:
-    if len(line) > MAX_LINE or not _MAY_BE_FINAL.search(line):
-        return []
-    try:
-        event = json.loads(line.decode(errors="replace"), parse_constant=lambda _: None)
-    except (ValueError, RecursionError):
-        return []
-    if not isinstance(event, dict) or event.get("type") not in FINAL_TYPES:
+def _final_events_in(line: bytes) -> list[Json]:
+    event = event_in(line, _MAY_BE_FINAL)
+    if event is None or event.get("type") not in FINAL_TYPES:
         return []
     for depth in _MAX_DEPTH, 2, 1:
         if len(json.dumps(clipped := _clip(event, depth))) <= _MAX_EVENT:

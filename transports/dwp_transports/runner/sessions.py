@@ -1,0 +1,141 @@
+"""Following the files in which Codex and Claude Code note usage long before they print it."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+
+from .frames import Json
+from .invocation import agent_env
+from .launcher import profiles_of
+from .transcript import Lines, event_in
+from .usage import MAY_MATTER, Count, dig
+
+_CHUNK = 1 << 16
+_DAY_S = 24 * 3600
+_MTIME_SLACK_S = 2
+_LONGEST_PROJECT_NAME = 200  # Claude cuts a longer one here, and adds a hash.
+_THREAD_ID_SIZE = 36
+_HAS_CWD = re.compile(rb'"cwd"')
+_IS_META = re.compile(rb'"session_meta"')
+
+
+class Growing:
+    """A file of JSON lines that is appended to. Each line is given once, when it is whole."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._lines = Lines()
+
+    def events(self, wanted: re.Pattern[bytes]) -> Iterator[Json]:
+        with suppress(OSError):
+            if (size := self._path.stat().st_size) <= self._offset:
+                return
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                while self._offset < size and (chunk := file.read(_CHUNK)):
+                    self._offset += len(chunk)
+                    yield from filter(None, (event_in(line, wanted) for line in self._lines.add(chunk)))
+
+
+class CodexSessions:
+    """The rollouts of the run's thread, and of the threads that descend from it."""
+
+    def __init__(self, request: Json, count: Count) -> None:
+        self._folder = _home(request, "codex", "CODEX_HOME") / "sessions"
+        self._started_at = request["started_at"]
+        self._count = count
+        self._ours: dict[str, Growing] = {}
+        self._parents: dict[str, object] = {}
+
+    @property
+    def expected(self) -> bool:
+        return self._count.thread is not None
+
+    def read(self) -> None:
+        if self._count.thread is None:
+            return
+        for path in self._rollouts():
+            self._consider(path, self._count.thread)
+        for thread, rollout in self._ours.items():
+            for event in rollout.events(MAY_MATTER):
+                if dig(event, "payload", "type") == "token_count":
+                    self._count.hear_thread(thread, dig(event, "payload", "info", "total_token_usage"))
+
+    def _rollouts(self) -> Iterator[Path]:
+        # A day more on each side, since the agent's time zone need not be ours.
+        first, last = (date.fromtimestamp(at) for at in (self._started_at - _DAY_S, time.time() + _DAY_S))
+        for day in map(date.fromordinal, range(first.toordinal(), last.toordinal() + 1)):
+            yield from _matches(self._folder / f"{day:%Y/%m/%d}", "rollout-*.jsonl")
+
+    def _consider(self, path: Path, own: str) -> None:
+        thread = own if path.stem.endswith(f"-{own}") else path.stem[-_THREAD_ID_SIZE:]
+        if thread in self._ours:
+            return
+        if thread != own and thread not in self._parents:
+            if not _written_since(path, self._started_at):
+                self._parents[thread] = None
+            elif meta := next(Growing(path).events(_IS_META), None):
+                spawn = dig(meta, "payload", "source", "subagent", "thread_spawn")
+                self._parents[thread] = dig(spawn, "parent_thread_id")
+        if thread == own or self._parents.get(thread) in (own, *self._ours):
+            self._ours[thread] = Growing(path)
+
+
+class ClaudeSessions:
+    """The sessions that began in the run's worktree, and those of their sub-agents."""
+
+    expected = True
+
+    def __init__(self, request: Json, count: Count) -> None:
+        self._projects = _home(request, "claude", "CLAUDE_CONFIG_DIR") / "projects"
+        self._worktree = Path(request["worktree"])
+        self._started_at = request["started_at"]
+        self._count = count
+        self._ours: dict[Path, Growing] = {}
+
+    def read(self) -> None:
+        for session in self._sessions():
+            if session in self._ours or self._began_here(session):
+                for path in session, *_matches(session.with_suffix(""), "**/*.jsonl"):
+                    for event in self._ours.setdefault(path, Growing(path)).events(MAY_MATTER):
+                        self._count.hear(event)
+
+    def _sessions(self) -> list[Path]:
+        # One dash for each UTF-16 unit.
+        name = re.sub(r"[^A-Za-z0-9]", lambda char: "--" if char[0] > "\uffff" else "-", str(self._worktree))
+        if len(name) > _LONGEST_PROJECT_NAME:
+            return _matches(self._projects, f"{name[:_LONGEST_PROJECT_NAME]}*/*.jsonl")
+        return _matches(self._projects / name, "*.jsonl")
+
+    def _began_here(self, session: Path) -> bool:
+        """Different paths can give one folder name, so the folder alone does not tell."""
+        if not _written_since(session, self._started_at):
+            return False
+        first = next((event for event in Growing(session).events(_HAS_CWD) if "cwd" in event), {})
+        return first.get("cwd") == str(self._worktree)
+
+
+def _home(request: Json, cli: str, variable: str) -> Path:
+    env, profile = agent_env(request, os.environ), request["profile"].removeprefix("@").lower()
+    if profile not in ("default", "1"):
+        return profiles_of(cli, env) / str(profile)
+    return Path(request["worktree"], env.get(variable) or Path(env.get("HOME") or Path.home(), f".{cli}"))
+
+
+def _matches(folder: Path, pattern: str) -> list[Path]:
+    with suppress(OSError):
+        return sorted(folder.glob(pattern))
+    return []
+
+
+def _written_since(path: Path, moment: float) -> bool:
+    with suppress(OSError):
+        return path.stat().st_mtime >= moment - _MTIME_SLACK_S
+    return False
