@@ -32,7 +32,7 @@ _SECONDS = {
 _FAMILIES: dict[Family, re.Pattern[str]] = {
     "money": re.compile(r"usd|\$|cost"),
     "tokens": re.compile("token"),
-    "time": re.compile(r"hour|wall|time(?![a-z])"),
+    "time": re.compile(r"hour|wall|elapsed|time(?![a-z])"),
     "retries": re.compile("retr|attempt"),
     "dispatches": re.compile("call|dispatch|invocation"),
 }
@@ -137,18 +137,16 @@ class Row:
 
 def family(limit: Limit) -> Family | None:
     """The unit's text chooses the counter; the id means nothing."""
-    named = (name for name, pattern in _FAMILIES.items() if pattern.search(limit.unit.lower()))
-    return next(named, "time" if _named_seconds(limit) else None)
+    unit = limit.unit.lower().strip()
+    named = (name for name, pattern in _FAMILIES.items() if pattern.search(unit))
+    # A length of time must stand alone: `cpu seconds` and `requests per day` are no wall clock.
+    return next(named, "time" if unit in _SECONDS else None)
 
 
 def seconds_per_unit(limit: Limit) -> float:
     """For a limit on time. A unit that names no length, such as `wall clock`, is hours."""
-    return _named_seconds(limit) or _SECONDS["hours"]
-
-
-def _named_seconds(limit: Limit) -> float | None:
     words = re.findall("[a-z]+", limit.unit.lower())
-    return next((_SECONDS[word] for word in words if word in _SECONDS), None)
+    return next((_SECONDS[word] for word in words if word in _SECONDS), _SECONDS["hours"])
 
 
 def observed(state: PlanState, limit_id: str) -> float | None:

@@ -94,7 +94,8 @@ class Tally:
             self.observed_elsewhere[limit_id] = sample
 
     def _apply_adaptation(self, event: JsonObject) -> None:
-        if event["kind"] == "retry" and event["affected_criteria"]:
+        criteria = event.get("affected_criteria")  # Like the impact, a stored event need not have it.
+        if event["kind"] == "retry" and isinstance(criteria, list) and criteria:
             self.unrun_retries.append(event)
         match event.get("resource_impact"):
             case {"declared": int(amount) | float(amount), "unit": str(unit)} if amount > 0:

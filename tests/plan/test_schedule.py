@@ -3,41 +3,10 @@
 import pytest
 
 from dwp.plan import schedule
-from dwp.record.contract import parse_contract
-from dwp.record.state import PlanState
-from tests.support import contracts
-from tests.support.project import task
+from dwp.plan.limits import Meters
+from tests.plan.states import APPROVAL, RETRIED, RETRY, gate, limit, said, start, state_of
 
-TASKS = [task("a", surface="src/"), task("b", after=["a"]), task("c", surface="src/c.py"), task("d")]
-APPROVAL = {"type": "approval"}
-RETRY = {"kind": "retry", "affected_tasks": ["T-a"], "affected_criteria": ["AC-a"], "trigger_observation": 9}
-RETRIED = {"type": "adaptation", "decision": "authorized", **RETRY}
 INVARIANT = {"invariants": [{"id": "INV-x", "statement": "x"}]}
-SPEND = {"id": "spend_usd", "limit": 10, "unit": "USD", "enforcement": "enforced", "metering_source": "m"}
-
-
-def state_of(*events, **overrides):
-    contract = parse_contract(contracts.contract("PLAN_the_work", TASKS, **overrides), source="test")
-    envelope = {"ts": "2026-01-01T00:00:00Z", "contract_id": contract.id, "actor": {"identity": "test"}}
-    return PlanState(contract, [{"seq": seq, **envelope, **event} for seq, event in enumerate(events, 1)])
-
-
-def start(name):
-    return {"type": "task_start", "task": f"T-{name}"}
-
-
-def gate(name, code=0):
-    return {
-        "type": "gate_run",
-        "task": f"T-{name}",
-        "criterion": f"AC-{name}",
-        "exit_code": code,
-        "trust": "observed",
-    }
-
-
-def said(statement):
-    return {"type": "observation", "statement": statement}
 
 
 def test_ready_tasks_come_longest_waiting_first_and_are_boosted_past_the_threshold():
@@ -80,6 +49,37 @@ def test_selection(events, overrides, selected, rule):
     ],
 )
 def test_adaptation(events, proposal, rule):
-    state = state_of(APPROVAL, *events, resource_envelope={"limits": [SPEND]})
-    refusal = schedule.authorize_adaptation(state, RETRY | proposal)
+    state = state_of(APPROVAL, *events, resource_envelope={"limits": [limit(10, "USD")]})
+    refusal = schedule.authorize_adaptation(state, RETRY | proposal, meters=Meters({"meter_spend"}))
     assert (refusal and refusal.rule) == rule
+
+
+def test_a_selection_counts_as_a_dispatch_and_only_a_retry_as_a_retry():
+    state = state_of(APPROVAL, resource_envelope={"limits": [limit(0, "dispatches")]})
+    assert schedule.authorize_dispatch(state) is None
+    assert schedule.authorize_dispatch(state, launch=True).rule == "envelope-exceeded"
+    assert schedule.authorize_selection(state, "T-a").rule == "envelope-exceeded"
+
+    state = state_of(APPROVAL, resource_envelope={"limits": [limit(0, "retries")]})
+    assert schedule.authorize_adaptation(state, RETRY | {"kind": "split"}) is None
+    assert schedule.authorize_adaptation(state, RETRY).rule == "envelope-exceeded"
+
+
+@pytest.mark.parametrize(
+    ("key", "grant", "ability", "allowed", "otherwise"),
+    [
+        ("model", "model_routing", "model_routing", "switching_authorized", "fixed_model"),
+        ("parallel", "agent_delegation", "subagents", "parallel_authorized", "sequential_only"),
+    ],
+)
+def test_routing_needs_both_the_grant_and_the_ability(key, grant, ability, allowed, otherwise):
+    def posture(grants, abilities):
+        permissions = {"granted": ["gate_command_exec", *grants], "not_granted": ["network_access"]}
+        found = schedule.routing(state_of(permissions=permissions).contract, abilities)[key]
+        return found["posture"], found["missing"]
+
+    no_grant, no_ability = f"contract grant {grant}", f"host capability {ability}"
+    assert posture([grant], [ability]) == (allowed, [])
+    assert posture([], [ability]) == (otherwise, [no_grant])
+    assert posture([grant], []) == (otherwise, [no_ability])
+    assert posture([], []) == (otherwise, [no_grant, no_ability])
