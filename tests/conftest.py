@@ -11,6 +11,10 @@ settings.load_profile("seeded")
 KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=15, help="how many processes the chaos test kills")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     """A scratch HOME, and an environment with nothing of the developer's but PATH."""

@@ -21,6 +21,7 @@ class Fate(StrEnum):
     BLOCKED = "blocked"  # by a person's local edits
     CANCELLED = "cancelled"  # by an operator: it never lands
     RELEASED = "released"  # by an operator, for another attempt
+    USED = "used"  # its final tokens and cost
     REFUSED = "refused"  # a task's launch
     COMMITTED = "committed"  # a task that the parent did
     MISSING = "missing"  # from the branch, though the parent has passed its gates

@@ -36,6 +36,7 @@ async def attend(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch 
         if await host.status(delegation_id) is None:
             await _begin(plan, host, delegation_id, launch)
         outcome = await host.wait(delegation_id)
+        plan.budget.hear(delegation_id, outcome.usage)
         if outcome.commit and (outcome.changed or not plan.state.delegations[delegation_id].read_only):
             await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
         # Before the terminal event, after which nobody would come back for the worktree.
@@ -62,7 +63,8 @@ async def _record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> N
         if delegation is None:  # somebody closed it with the ledger
             return
         verdict = judge(outcome, read_only=delegation.read_only)
-        result_path = _store(plan, delegation_id, outcome)
+        result_path = _store(plan, delegation_id, outcome, verdict)
+        plan.budget.settle(delegation_id)
         if Fate.CANCELLED in delegation.marks:
             ledger.cancel(delegation.task, delegation_id, actor=plan.actor, note=OPERATOR_STOP)
         elif verdict.state == "cancelled":
@@ -86,11 +88,15 @@ def _note(verdict: Verdict) -> str:
     return verdict.detail if verdict.cause in ("", "stopped") else f"{verdict.cause}: {verdict.detail}"
 
 
-def _store(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> str:
+def _store(plan: OpenPlan, delegation_id: str, outcome: Outcome, verdict: Verdict) -> str:
     """Keep the launcher's envelope where the standard expects it, and the host's account beside it."""
     folder = plan.results(delegation_id)
     folder.mkdir(parents=True, exist_ok=True)
-    account = {"version": 1, **outcome.model_dump(exclude={"envelope", "final_events"})}
+    account = {
+        "version": 1,
+        "answer": plan.redacted(verdict.answer),
+        **outcome.model_dump(exclude={"envelope", "final_events"}),
+    }
     write_atomic(folder / "outcome.json", pretty(account))
     write_atomic(folder / "result.json", plan.redacted(outcome.envelope or "{}\n").encode(errors="replace"))
     return f"{attempts.results_of(delegation_id)}/result.json"

@@ -7,8 +7,8 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.plan import schedule
 from dwp.record.contract import Task
-from dwp.record.encoding import JsonObject, sha256_hex
-from dwp.record.state import Delegation
+from dwp.record.encoding import sha256_hex
+from dwp.record.state import Delegation, Evaluation
 from dwp.supervisor import attempts, candidates, invariants
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import Errand, write_brief
@@ -20,13 +20,13 @@ MAX_RECORDED_PATH = 300
 
 
 class NotNow(DwpError):
-    """The plan does not admit this launch at the moment. Nothing was recorded."""
+    """The plan does not admit this launch at the moment."""
 
 
 async def record_launch(
     plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, seat: Seat, *, retry: bool = False
-) -> Launch | None:
-    """Journal a launch and return it, for the caller to start. None if the caps refuse a `retry`.
+) -> Launch:
+    """Journal a launch and return it, for the caller to start.
 
     The journal comes first: if we die before the start, recovery finds the launch and closes it.
     The other order leaves a live agent that nobody knows of.
@@ -35,14 +35,12 @@ async def record_launch(
         settings = plan.settings
         tip = await run_sync(plan.repo.tip, plan.branch)
         tree = await run_sync(plan.repo.tree, tip) if plan.state.contract.invariants else ""
-        passes = invariants.passes_on(plan.state, settings.invariants, tree)
-        if passes is None:
-            raise NotNow(f"the plan's invariants are not known to hold on {plan.branch}")
-        invariants.carry_forward(ledger, plan.actor, passes, settings.invariants, tree)
+        passes = renew_invariants(plan, tree)
         if obstacle := _obstacle(plan, task, errand):
             raise NotNow(obstacle)
-        if retry and not _record_retry(plan, task):
-            return None
+        last = attempts.latest(plan.state, task.id)
+        if retry and last and (refusal := record_retry(plan, task, last)):
+            raise NotNow(refusal.reason)
 
         base, handoff = (tip, "") if errand.read_only else await run_sync(_starting_point, plan, task, tip)
         worktree = seat.host.worktree_of(delegation_id)
@@ -68,19 +66,28 @@ async def record_launch(
         return launch
 
 
+def renew_invariants(plan: OpenPlan, tree: str) -> dict[str, Evaluation]:
+    """Make the verdicts on `tree` fresh, as the scheduler needs them, and return them."""
+    passes = invariants.passes_on(plan.state, plan.settings.invariants, tree)
+    if passes is None:
+        raise NotNow(f"the plan's invariants are not known to hold on {plan.branch}")
+    invariants.carry_forward(plan.ledger, plan.actor, passes, plan.settings.invariants, tree)
+    return passes
+
+
 def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
     """Asked under the lock, since another writer may have moved the plan on since the survey."""
-    state = plan.state
+    state, meters = plan.state, plan.budget.meters()
     if state.contract.task_by_id.get(task.id) != task:
         return f"{task.id} has just been amended"
     if len(state.open_delegations) >= plan.settings.fan_out:
         return f"the plan has {plan.settings.fan_out} open delegations, which is its fan_out"
     if not state.start(task.id):
-        refusal = schedule.authorize_selection(state, task.id)
+        refusal = schedule.authorize_selection(state, task.id, meters=meters)
     elif state.status(task.id) == "completed":
         return f"{task.id} is complete"
     else:
-        refusal = schedule.authorize_dispatch(state)
+        refusal = schedule.authorize_dispatch(state, meters=meters, launch=True)
     if refusal or errand.read_only:
         return refusal.reason if refusal else None
     writing = attempts.in_flight(state, plan.actor.identity)
@@ -90,35 +97,33 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
     return clash.reason if clash else None
 
 
-def _record_retry(plan: OpenPlan, task: Task) -> bool:
-    """Propose another attempt after a rejection, and record the scheduler's decision."""
-    last = attempts.latest(plan.state, task.id)
-    assert last is not None
-    refusal = schedule.authorize_adaptation(plan.state, _retry_proposal(task, last))
-    if refusal and refusal.rule == "blind-retry":
-        # Another task has run a criterion that they share. The rejection stands, so say it again.
-        plan.mark(last.id, Fate.REJECTED, last.marks[Fate.REJECTED].detail)
-        return _record_retry(plan, task)
-    decision = {"decision": "refused", "reason": refusal.reason} if refusal else {"decision": "authorized"}
-    plan.ledger.append("adaptation", _retry_proposal(task, last) | decision, actor=plan.actor)
-    return refusal is None
-
-
-def _retry_proposal(task: Task, rejected: Delegation) -> JsonObject:
-    mark = rejected.marks[Fate.REJECTED]
-    return {
+def record_retry(plan: OpenPlan, task: Task, last: Delegation) -> schedule.Refusal | None:
+    """Propose another attempt after a rejection or a failure, and record the scheduler's decision."""
+    rejected = last.marks.get(Fate.REJECTED)
+    proposal = {
         "kind": "retry",
-        "trigger_observation": mark.seq,
-        "evidence_artifact": attempts.rejection_file(rejected.id),
+        "trigger_observation": rejected.seq if rejected else last.latest["seq"],
+        "evidence_artifact": attempts.results_of(last.id),
         "hypothesis": "a delegate that is told of the failure can put the work right",
-        "action": f"delegate again, starting from the work of {rejected.id}",
-        "rationale": mark.detail,
+        "action": f"delegate again, starting from the work of {last.id}",
+        "rationale": rejected.detail if rejected else last.latest.get("note", last.state),
         "authority": "the contract's scheduling caps",
         "affected_tasks": [task.id],
         "affected_criteria": sorted({intent.criterion for intent in task.gate_intent}),
         "evidence_invalidated": [],
         "evidence_preserved": [],
     }
+    refusal = schedule.authorize_adaptation(plan.state, proposal, meters=plan.budget.meters())
+    if refusal and refusal.rule == "blind-retry":
+        # Another task has run a criterion that they share, which says nothing about this failure.
+        standing = plan.ledger.observe(
+            f"{last.id} is still not right: {proposal['rationale']}", actor=plan.actor
+        )
+        proposal["trigger_observation"] = standing["seq"]
+        refusal = schedule.authorize_adaptation(plan.state, proposal, meters=plan.budget.meters())
+    decision = {"decision": "refused", "reason": refusal.reason} if refusal else {"decision": "authorized"}
+    plan.ledger.append("adaptation", proposal | decision, actor=plan.actor)
+    return refusal
 
 
 def _starting_point(plan: OpenPlan, task: Task, tip: str) -> tuple[str, str]:
@@ -157,6 +162,8 @@ def _launch(
         ask=agent.ask or errand.read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
         read_only=errand.read_only,
         timeout_s=agent.timeout_s,
+        allowance=plan.budget.allowance(),
+        share=plan.budget.shares([delegation_id], among=plan.settings.fan_out)[0],
         env_names=agent.env,
         env={"DWP_DELEGATION": delegation_id, "DWP_TASK": task.id, "HERDR_PEERS_DEPTH": "1"},
         message=f"What {delegation_id} left uncommitted",

@@ -1,10 +1,12 @@
 """The hosts that all lanes share: which of them can take a delegate, and who holds their slots."""
 
+import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -28,6 +30,11 @@ class Seat:
     transports: dict[str, str]
 
 
+class Detected(NamedTuple):
+    abilities: list[str]
+    at: float
+
+
 class Fleet:
     def __init__(self, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
         """`on_change` is called whenever there may be room that there was not before."""
@@ -37,6 +44,9 @@ class Fleet:
         }
         self._occupants: dict[str, set[str]] = defaultdict(set)
         self._on_change = on_change
+        self._closed = False
+        self.last_detected: dict[str, Detected] = {}
+        """For status alone: no launch ever relies on it."""
         for host in self.hosts.values():
             host.on_change = on_change
 
@@ -65,8 +75,26 @@ class Fleet:
         self._occupants[host].discard(run_id)
         self._on_change()
 
+    def running(self, host: str) -> int:
+        return len(self._occupants[host])
+
     def free_slots(self, host: Host) -> int:
-        return host.settings.slots - len(self._occupants[host.name]) if host.state == "up" else 0
+        return host.settings.slots - self.running(host.name) if host.state == "up" and not self._closed else 0
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """Offer no slot meanwhile."""
+        self._closed = True
+        try:
+            yield
+        finally:
+            self._closed = False
+            self._on_change()
+
+    async def settled(self) -> None:
+        """Wait until every host's first connection has been made, or has failed."""
+        while any(host.state == "connecting" for host in self.hosts.values()):
+            await anyio.sleep(0.01)
 
     def has_room(self) -> bool:
         return any(self.free_slots(host) > 0 for host in self.hosts.values())
@@ -79,6 +107,8 @@ class Fleet:
         async def detect(host: Host) -> None:
             with suppress(HostUnreachable):
                 detected[host.name] = await effective_abilities(config, host_probe(host), only=[ADDON])
+                able = [name for name, present in detected[host.name].abilities.items() if present]
+                self.last_detected[host.name] = Detected(able, time.time())
 
         async with anyio.create_task_group() as group:
             for host in self.hosts.values():

@@ -81,6 +81,12 @@ class Gatehouse:
             worktrees.add(self._repo, path, commit)
         self._usable = True
 
+    async def vacate(self) -> None:
+        """Give the disk back, unless the worktree is in use."""
+        if self._usable and not self.queue.locked():
+            async with self.queue:
+                await anyio.to_thread.run_sync(self.clear)
+
     def clear(self) -> None:
         """Remove the worktree, and any gate that a killed daemon left running in it. Blocks."""
         self._usable = False

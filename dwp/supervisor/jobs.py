@@ -3,8 +3,8 @@
 import time
 from collections.abc import Awaitable, Callable
 
-import structlog
 from anyio.abc import TaskGroup
+from structlog.typing import FilteringBoundLogger
 
 from dwp.errors import DwpError
 from dwp_transports.errors import TransportError
@@ -15,14 +15,13 @@ REST_S = 2.0
 Job = Callable[[], Awaitable[bool | None]]
 """Returns False if it could do nothing for now."""
 
-log = structlog.get_logger()
-
 
 class Jobs:
-    def __init__(self, group: TaskGroup, on_end: Callable[[], None]) -> None:
+    def __init__(self, group: TaskGroup, log: FilteringBoundLogger, on_end: Callable[[], None]) -> None:
         self.running: set[str] = set()
         self.problems: dict[str, str] = {}
         self._group = group
+        self._log = log
         self._on_end = on_end
         self._resting_until: dict[str, float] = {}
         self._wanted: set[str] = set()
@@ -51,7 +50,7 @@ class Jobs:
         except Exception as error:
             progressed = False
             if self.problems.get(key) != (problem := describe(error)):
-                log.error("job_failed", job=key, problem=problem, exc_info=not _is_expected(error))
+                self._log.error("job_failed", job=key, problem=problem, exc_info=not is_expected(error))
             self.problems[key] = problem
         finally:
             self.running.discard(key)
@@ -65,8 +64,8 @@ class Jobs:
 def describe(error: BaseException) -> str:
     if isinstance(error, BaseExceptionGroup):
         return describe(error.exceptions[0])
-    return str(error) if _is_expected(error) else f"a fault in dwpd: {error!r}"
+    return str(error) if is_expected(error) else f"a fault in dwpd: {error!r}"
 
 
-def _is_expected(error: BaseException) -> bool:
+def is_expected(error: BaseException) -> bool:
     return isinstance(error, DwpError | TransportError | GitError | OSError)

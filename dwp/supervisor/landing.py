@@ -17,6 +17,7 @@ from dwp.supervisor.git import GitError
 from dwp.supervisor.open_plan import OpenPlan
 
 LOG_TAIL = 6000
+RECORD_FILE = "landing.json"
 
 
 class Terms(BaseModel, frozen=True):
@@ -44,14 +45,13 @@ class Landing:
         self._gatehouse = gatehouse
         self._id = delegation_id
         self._task_id = plan.state.delegations[delegation_id].task
-        self._record_path = plan.results(delegation_id) / "landing.json"
 
     async def run(self) -> bool:
         """Return False if a person's local edits are in the way, so that it is worth trying later."""
         plan, repo = self._plan, self._plan.repo
         async with self._gatehouse.queue:
             while self._still_wanted():
-                record = self._read_record()
+                record = _read_record(plan, self._id)
                 if record and await self._finish_interrupted(record):
                     break
                 if await self._superseded():
@@ -136,7 +136,7 @@ class Landing:
             return Rejection(reason, "Run the checks, and keep what they change.")
 
         record = LandingRecord(candidate=candidate, terms=terms, runs=runs)
-        write_atomic(self._record_path, pretty(record.model_dump(mode="json")))
+        write_atomic(plan.results(self._id) / RECORD_FILE, pretty(record.model_dump(mode="json")))
         return record
 
     async def _reject(self, rejection: Rejection, terms: Terms) -> None:
@@ -214,14 +214,25 @@ class Landing:
         path = self._plan.folder.path / attempts.candidate_diff(self._id)
         self._plan.repo.git("diff-tree", "-p", f"--output={path}", candidate.tip, candidate.commit)
 
-    def _read_record(self) -> LandingRecord | None:
-        if not self._record_path.exists():
-            return None
-        try:
-            return LandingRecord.model_validate_json(self._record_path.read_bytes())
-        except ValidationError as error:
-            remedy = "remove it, and the work is gated again"
-            raise DwpError(f"{self._record_path} is not a landing record", remedy=remedy) from error
+
+def has_moved_branch(plan: OpenPlan, delegation_id: str) -> bool:
+    """Whether the work is on the branch, even if the journal does not say so yet. Blocks."""
+    record = _read_record(plan, delegation_id)
+    if record is None or record.candidate.commit == record.candidate.tip:
+        return False
+    return plan.repo.contains(plan.branch, record.candidate.commit)
+
+
+def _read_record(plan: OpenPlan, delegation_id: str) -> LandingRecord | None:
+    path = plan.results(delegation_id) / RECORD_FILE
+    try:
+        return LandingRecord.model_validate_json(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValidationError as error:
+        raise DwpError(
+            f"{path} is not a landing record", remedy="remove it, to gate the work again"
+        ) from error
 
 
 def _redacted(run: GateRun, plan: OpenPlan) -> GateRun:

@@ -4,64 +4,85 @@ import time
 from functools import partial
 
 import anyio
+import structlog
 from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
 from dwp.plan import schedule
-from dwp.record.contract import Task
-from dwp.record.errors import DelegationRefused
-from dwp.supervisor import attempts, invariants
-from dwp.supervisor.attempts import Fate
-from dwp.supervisor.attendance import OPERATOR_STOP, attend, persistently
-from dwp.supervisor.briefs import BriefRefused, Errand
-from dwp.supervisor.dispatch import NotNow, record_launch
-from dwp.supervisor.fleet import Fleet, Round, Seat
+from dwp.supervisor import attempts, invariants, tip_checks
+from dwp.supervisor.dispatcher import Dispatcher
+from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.gatehouse import Gatehouse
 from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import Landing
 from dwp.supervisor.open_plan import OpenPlan
-from dwp.supervisor.standing import Scene, Standing, survey
-from dwp.supervisor.tip_checks import confirm, judge_invariants
-from dwp_transports.runs import Launch
+from dwp.supervisor.roster import Roster
+from dwp.supervisor.standing import Standing, survey
 
 JOURNAL_POLL_S = 0.2
 
 
 class Lane:
     def __init__(self, plan: OpenPlan, fleet: Fleet, gatehouse: Gatehouse, group: TaskGroup) -> None:
+        """Blocks for the first survey, so that a lane always has one."""
         self.plan = plan
-        self.scene: Scene | None = None
-        self.standings: dict[str, Standing] = {}
+        self.scene = plan.scene()
+        self.standings = survey(plan.state, self.scene)
+        self.surveyed_at = time.time()
         self.idle = False
         """Nothing is under way, and nothing will be until somebody else acts."""
+        self._log = structlog.get_logger().bind(plan=plan.folder.name)
+        self._logged = len(plan.state.events)
         self._fleet = fleet
         self._gatehouse = gatehouse
-        self._jobs = Jobs(group, on_end=self.wake)
+        self._group = group
+        self._jobs = Jobs(group, self._log, on_end=self.wake)
         self._woken = anyio.Event()
+        self._closing = anyio.CancelScope()
         self._unreadable: str | None = None
+        self.roster = Roster(plan, fleet, self._jobs, self.wake)
+        self.dispatcher = Dispatcher(plan, fleet, self.roster)
 
     @property
     def problem(self) -> str | None:
-        stranded = self._fleet.problem if self._ready() else None
+        stranded = self._fleet.problem if self._ready() or self.roster.ours() else None
         return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
+
+    def is_landing(self, delegation_id: str) -> bool:
+        return f"land {delegation_id}" in self._jobs.running
 
     def wake(self) -> None:
         self.idle = False
         self._woken.set()
 
+    def close(self) -> None:
+        self._closing.cancel()
+
+    async def judge_invariants(self) -> None:
+        if invariants.commands(self.plan.state, self.plan.settings.invariants):
+            await tip_checks.judge_invariants(self.plan, self._gatehouse)
+
     async def serve(self) -> None:
-        while True:
-            self._woken = anyio.Event()
-            try:
-                await self._step()
-                self._unreadable = None
-                await self._until_news()
-            except Exception as error:
-                self._unreadable, self.idle = describe(error), not self._jobs.running
-                await anyio.sleep(REST_S)
+        with self._closing:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self.roster.listen, Jobs(group, self._log, on_end=lambda: None))
+                while True:
+                    await self._turn()
+
+    async def _turn(self) -> None:
+        self._woken = anyio.Event()
+        try:
+            await self._step()
+            self._unreadable = None
+            await self._until_news()
+        except Exception as error:  # One plan's failure never stops another.
+            if self._unreadable != (problem := describe(error)):
+                self._log.error("survey_failed", problem=problem)
+            self._unreadable, self.idle = problem, not self._jobs.running
+            await anyio.sleep(REST_S)
 
     async def _until_news(self) -> None:
-        """Return when a job ends or the records change, and now and then for what git may hold."""
+        """Return when a job ends or the records change, and now and then for what git and the clock hold."""
         deadline = time.monotonic() + REST_S
         while not self._woken.is_set() and time.monotonic() < deadline and not self.plan.ledger.refresh():
             with anyio.move_on_after(JOURNAL_POLL_S):
@@ -70,100 +91,60 @@ class Lane:
     async def _step(self) -> None:
         plan, jobs = self.plan, self._jobs
         plan.ledger.refresh()
-        self._adopt()
+        self._log_news()
+        self.roster.adopt()
         surveyed_seq = plan.state.last_seq
-        self.scene = await run_sync(plan.scene)
-        self.standings = survey(plan.state, self.scene)
+        self.scene = await run_sync(plan.scene, plan.budget.meters())
+        self.standings, self.surveyed_at = survey(plan.state, self.scene), time.time()
+        current = plan.state.last_seq == surveyed_seq
 
         for standing in self.standings.values():
-            if standing.step == "land" and (last := attempts.latest(plan.state, standing.task.id)):
+            task = standing.task
+            if standing.step == "land" and (last := attempts.latest(plan.state, task.id)):
                 jobs.ensure(f"land {last.id}", Landing(plan, self._gatehouse, last.id).run)
-            elif standing.step == "confirm" and plan.state.last_seq == surveyed_seq:
-                jobs.ensure(
-                    f"confirm {standing.task.id}", partial(confirm, plan, self._gatehouse, standing.task)
-                )
+            elif standing.step == "confirm" and current:
+                jobs.ensure(f"confirm {task.id}", partial(tip_checks.confirm, plan, self._gatehouse, task))
         ready = self._ready()
-        if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree, plan.forgiven_seq):
-            jobs.ensure("invariants", partial(judge_invariants, plan, self._gatehouse))
-        elif ready and self._has_room():
-            jobs.ensure("dispatch", self._dispatch)
+        # The clock must not exhaust a plan that is finished, or that nobody is running.
+        unfinished = any(standing.state != "completed" for standing in self.standings.values())
+        if (self.roster.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
+            jobs.ensure("budget", self._record_budget)
+        elif plan.mode == "driven":
+            self._drive(ready)
         jobs.forget_unwanted()
-        current = not self._woken.is_set() and plan.state.last_seq == surveyed_seq
-        self.idle = current and not jobs.running and (not ready or bool(self.problem) or self._is_crowded())
 
-    def _adopt(self) -> None:
-        """Attend every open delegation of ours, and pass on any cancellation that the journal asks for."""
-        for delegation in self.plan.state.open_delegations.values():
-            if attempts.launched_by(delegation, self.plan.actor.identity):
-                host = attempts.host_of(delegation)
-                self._fleet.occupy(host, delegation.id)
-                self._jobs.ensure(f"attend {delegation.id}", partial(self._attend, host, delegation.id, None))
-                if Fate.CANCELLED in delegation.marks:
-                    self._jobs.ensure(f"stop {delegation.id}", partial(self._stop, host, delegation.id))
+        stuck = not ready or bool(self.problem) or self.dispatcher.is_crowded()
+        stranded = bool(self._fleet.problem)
+        self.idle = current and not self._woken.is_set() and (not jobs.running or stranded) and stuck
+
+    def _drive(self, ready: list[Standing]) -> None:
+        plan, jobs = self.plan, self._jobs
+        if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree, plan.forgiven_seq):
+            jobs.ensure("invariants", self.judge_invariants)
+        elif ready and self.dispatcher.has_room():
+            jobs.ensure("dispatch", partial(self.dispatcher.launch_ready, self._ready))
+        elif held := next((each for each in self.standings.values() if each.step == "refuse"), None):
+            jobs.ensure("refuse", partial(self.dispatcher.refuse, held.task.id, held.reason))
 
     def _ready(self) -> list[Standing]:
-        ready = [standing for standing in self.standings.values() if standing.state == "ready"]
-        return sorted(ready, key=lambda standing: schedule.waiting(self.plan.state, standing.task).since_seq)
+        if self.plan.mode != "driven":
+            return []
+        state = self.plan.state
+        ready = [each for each in self.standings.values() if each.state == "ready"]
+        # The standings may be older than an amendment.
+        ready = [each for each in ready if state.contract.task_by_id.get(each.task.id) == each.task]
+        return sorted(ready, key=lambda standing: schedule.waiting(state, standing.task).since_seq)
 
-    def _is_crowded(self) -> bool:
-        return len(self.plan.state.open_delegations) >= self.plan.settings.fan_out
+    async def _record_budget(self) -> None:
+        async with self.plan.writing():
+            self.plan.budget.record()
 
-    def _has_room(self) -> bool:
-        return not self._is_crowded() and self._fleet.has_room()
-
-    async def _dispatch(self) -> bool:
-        """One round. Returns whether it recorded anything."""
-        before = self.plan.state.last_seq
-        detection = await self._fleet.new_round(self.plan.folder.dwp_root)
-        for standing in self._ready():
-            if not self._has_room():
-                break
-            try:
-                await self._launch(standing.task, Errand(), detection, retry=standing.step == "retry")
-            except NotNow:
-                continue
-            except (DelegationRefused, BriefRefused) as refusal:
-                async with self.plan.writing():
-                    self.plan.mark(standing.task.id, Fate.REFUSED, str(refusal))
-        return self.plan.state.last_seq > before
-
-    async def _launch(
-        self, task: Task, errand: Errand, detection: Round, *, retry: bool = False
-    ) -> str | None:
-        seat = detection.place(self.plan.settings.of_task(task.id).host)
-        # The writer would refuse this too, but only once the task had been started for nothing.
-        if not self.plan.state.contract.grants("agent_delegation"):
-            seat = "the contract does not grant agent_delegation"
-        if seat is None:
-            raise NotNow("no host that can run it has a free slot")
-        if not isinstance(seat, Seat):
-            await self._refuse(task, seat)
-            raise DelegationRefused(seat)
-        delegation_id, host = attempts.new_id(self.plan.state, task.id), seat.host.name
-        # Taken before the first await, so that lanes cannot race for a slot.
-        self._fleet.occupy(host, delegation_id)
-        try:
-            launch = await record_launch(self.plan, task, delegation_id, errand, seat, retry=retry)
-        except BriefRefused as refusal:
-            await self._refuse(task, str(refusal))
-            raise
-        finally:
-            if delegation_id not in self.plan.state.open_delegations:
-                self._fleet.vacate(host, delegation_id)
-        if launch is None:
-            return None
-        self._jobs.ensure(f"attend {delegation_id}", partial(self._attend, host, delegation_id, launch))
-        return delegation_id
-
-    async def _refuse(self, task: Task, reason: str) -> None:
-        async with self.plan.writing() as ledger:
-            ledger.refuse(f"delegate {task.id}", "dispatch", self.plan.one_line(reason))
-
-    async def _attend(self, host: str, delegation_id: str, launch: Launch | None) -> None:
-        await attend(self.plan, self._fleet.host(host), delegation_id, launch)
-        self._fleet.vacate(host, delegation_id)
-
-    async def _stop(self, name: str, delegation_id: str) -> bool:
-        host = self._fleet.host(name)
-        await persistently(host, partial(host.stop, delegation_id, OPERATOR_STOP))
-        return False
+    def _log_news(self) -> None:
+        """Names and numbers only: an event's text may be an agent's."""
+        events = self.plan.state.events
+        for event in events[self._logged :]:
+            facts = {
+                key: event[key] for key in ("task", "delegation_id", "state", "exit_code") if key in event
+            }
+            self._log.info(event["type"], seq=event["seq"], **facts)
+        self._logged = len(events)

@@ -7,16 +7,18 @@ from pathlib import Path
 
 import anyio
 
+from dwp.plan.limits import Meters
 from dwp.record.errors import LockHeld
 from dwp.record.events import Actor
 from dwp.record.folder import PlanFolder
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 from dwp.supervisor import attempts
+from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import GitError, Repository
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import Scene
-from dwp.supervisor.store import Store
+from dwp.supervisor.store import Mode, Store
 from dwp_transports.secrets import redact
 
 LOCK_POLL_S = 0.05
@@ -36,12 +38,25 @@ class OpenPlan:
             raise GitError(f"{self.repo.path} has a detached HEAD", remedy="check out the branch to land on")
         self.branch = branch
         self.actor = Actor("helper", f"dwpd:{store.identity()}")
+        self.mode: Mode = known.mode if known else "attended"
+        self.budget = Budget(self.ledger, self.actor, self.settings.agent.kind)
         self.forgiven_seq = 0
         self._turn = anyio.Lock()
 
     @property
     def state(self) -> PlanState:
         return self.ledger.state
+
+    def check(self) -> None:
+        """Refuse now what would otherwise fail in mid-run. Blocks."""
+        self.repo.check()
+        self.repo.tip(self.branch)
+
+    def forgive(self) -> None:
+        """Somebody may have removed the cause of a refusal or a fault, in the settings or elsewhere."""
+        self.settings, self.warnings = load_settings(self.folder.dwp_root)
+        self.budget.kind = self.settings.agent.kind
+        self.forgiven_seq = self.state.last_seq
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[Ledger]:
@@ -60,7 +75,7 @@ class OpenPlan:
         """Record what became of a delegation or a task. Call it while `writing`."""
         self.ledger.mark(subject, fate, self.one_line(detail), actor=self.actor)
 
-    def scene(self) -> Scene:
+    def scene(self, meters: Meters) -> Scene:
         """Asks git only what this plan's standings depend on. Blocks."""
         state = self.state
         by_parent = any(
@@ -76,6 +91,7 @@ class OpenPlan:
             if state.contract.invariants or by_parent
             else "",
             outside_branch=self.repo.outside(self.branch) if by_parent else (),
+            meters=meters,
             forgiven_seq=self.forgiven_seq,
         )
 

@@ -7,7 +7,7 @@ a restarted daemon and `dwpd status` both arrive at the same ones.
 import graphlib
 import json
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Literal
 
 from dwp.plan import schedule
 from dwp.plan.closure import closure
-from dwp.plan.limits import overspent
+from dwp.plan.limits import Meters, admission, holds, report
 from dwp.record.contract import Task
 from dwp.record.contract_rules import command_class
 from dwp.record.state import Delegation, PlanState
@@ -28,7 +28,7 @@ GRANTS = ("git_operations", "fs_write_repo_scope", "gate_command_exec")
 MAX_FAULTS_IN_A_ROW = 10
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
-Step = Literal["launch", "retry", "land", "confirm"]
+Step = Literal["launch", "retry", "land", "confirm", "refuse"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Scene:
     branch: str
     settings: Settings
     identity: str
+    meters: Meters
     tree: str = ""  # of the branch's tip
     outside_branch: Sequence[str] = ()  # files changed in the person's checkout
     # Refusals and faults up to here came before the plan was last handed to dwpd, so are tried again.
@@ -70,6 +71,7 @@ class Hold:
 
     reason: str
     next: str
+    step: Step | None = None
 
 
 def survey(state: PlanState, scene: Scene) -> dict[str, Standing]:
@@ -84,11 +86,11 @@ def survey(state: PlanState, scene: Scene) -> dict[str, Standing]:
             _under_way(task, state, scene)
             or _finished(task, state, scene)
             or (Standing(task, "waiting", f"after {', '.join(unmet)}") if unmet else None)
-            or _parents_own(task, state, scene)
+            or parents_own(task, state, scene)
             or _next_attempt(task, state, scene)
         )
         if held and standing.state == "ready":
-            standing = Standing(task, "needs_parent", held.reason, held.next)
+            standing = Standing(task, "needs_parent", held.reason, held.next, held.step)
         found[task.id] = standing
 
     in_flight = attempts.in_flight(state, scene.identity)
@@ -124,8 +126,22 @@ def hold(state: PlanState, scene: Scene) -> Hold | None:
 
 
 def _spent(state: PlanState, scene: Scene) -> Hold | None:
-    reason = overspent(state)
-    return Hold(f"a limit is spent: {reason}", scene.ledger("amend --contract DRAFT")) if reason else None
+    refusal = admission(state, scene.meters, launch=True)
+    if refusal is None:
+        return None
+    amend = scene.ledger("amend --contract DRAFT --authority YOU --note WHY")
+    if held := holds(state):
+        recover = f"dwp resources --plan {shlex.quote(str(scene.folder))} recover --limit {held[-1].limit_id}"
+        still_spent = any(row.run_out for row in report(state, scene.meters))
+        return Hold(refusal.reason, f"{amend} && {recover}" if still_spent else recover)
+    # Said once in the journal, until something has been launched or amended.
+    latest = state.positions
+    said = latest.get("refusal", 0) > max(latest.get("selection", 0), state.approval_seq)
+    return Hold(refusal.reason, amend, None if said else "refuse")
+
+
+def is_complete(state: PlanState, scene: Scene, standings: Mapping[str, Standing]) -> bool:
+    return all(standing.is_done for standing in standings.values()) and not unfinished(state, scene)
 
 
 def unfinished(state: PlanState, scene: Scene) -> Hold | None:
@@ -182,7 +198,7 @@ def _finished(task: Task, state: PlanState, scene: Scene) -> Standing | None:
     return Standing(task, "completed", step="confirm")
 
 
-def _parents_own(task: Task, state: PlanState, scene: Scene) -> Standing | None:
+def parents_own(task: Task, state: PlanState, scene: Scene) -> Standing | None:
     """Work that no delegate may have, whatever has happened so far."""
     contract = state.contract
     if state.blocker and state.blocker["task"] == task.id:
@@ -222,7 +238,7 @@ def _next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:
 
     kept = f"`git merge --squash {attempts.branch_of(state, last.id)}` brings its work in"
     retry = scene.dwpd("retry", f"--task {task.id}")
-    if Fate.CANCELLED in last.marks:
+    if Fate.CANCELLED in last.marks or attempts.cause_of(last) == "operator":
         return _parent(task, f"{last.id} was cancelled; {kept}", retry)
     if rejected := last.marks.get(Fate.REJECTED):
         since = max(rejected.seq, state.approval_seq)
@@ -236,6 +252,8 @@ def _next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:
     reason = f"{last.id} {last.state}: {last.end.get('note', 'no reason was recorded')}"
     if last.state == "failed":
         return _parent(task, f"{reason}; {kept}", retry)
+    if attempts.cause_of(last) == "limit":
+        return Standing(task, "ready", reason, step="launch")
     return _after_fault(task, state, scene, last, reason)
 
 
@@ -244,7 +262,8 @@ def _after_fault(task: Task, state: PlanState, scene: Scene, last: Delegation, r
 
     def recent_fault(delegation: Delegation) -> bool:
         end = delegation.end
-        return end is not None and end["state"] == "cancelled" and end["seq"] > scene.forgiven_seq
+        fault = end is not None and end["state"] == "cancelled" and attempts.cause_of(delegation) != "limit"
+        return fault and delegation.latest["seq"] > scene.forgiven_seq
 
     faults = len(list(takewhile(recent_fault, reversed(state.delegations_of(task.id)))))
     if faults >= (MAX_FAULTS_IN_A_ROW if attempts.cause_of(last) in attempts.PASSING_FAULTS else 1):

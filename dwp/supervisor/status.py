@@ -1,62 +1,126 @@
-"""The status document: what `dwpd status --json` prints, and every other view is drawn from."""
+"""The status document: what `dwpd status --json` prints, and every other view is drawn from.
 
+Times are seconds since the epoch. Nothing here asks a host, so a slow one cannot delay an answer.
+"""
+
+import os
+import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from dwp.errors import DwpError
+from dwp.plan import limits
 from dwp.record.encoding import JsonObject
 from dwp.record.state import Delegation
+from dwp.record.tally import _epoch
 from dwp.supervisor import attempts
+from dwp.supervisor.attempts import Fate
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.roster import Heard
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import Scene, Standing, survey, unfinished
 from dwp.supervisor.store import Store
+from dwp.supervisor.supervisor import Supervisor
+from dwp_transports.hosts import HostSettings
+from dwp_transports.runs import Usage
 
 VERSION = 1
 
 
 def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
-    """The status when no daemon runs. It writes nothing and asks no host."""
+    """The status of plans that no daemon has. It writes nothing."""
     plans, delegations = [], []
     for folder in folders:
         try:
             plan = OpenPlan(folder, store)
-            scene = plan.scene()
+            scene = plan.scene(plan.budget.meters())
         except (DwpError, OSError) as error:
             plans.append(_unreadable(folder, str(error)))
             continue
-        plans.append(_plan(plan, scene, survey(plan.state, scene), supervised=False))
-        delegations += _delegations(plan)
-    hosts = [
-        {"name": name, "state": "unknown", "slots": host.slots, "launcher": host.ak}
-        for name, host in load_settings(None)[0].hosts.items()
-    ]
-    return {"version": VERSION, "daemon": None, "plans": plans, "delegations": delegations, "hosts": hosts}
+        entry = _plan(plan, scene, survey(plan.state, scene), as_of=time.time())
+        if entry["state"] == "running":
+            entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": scene.dwpd("run")}
+        plans.append(entry)
+        delegations += [_delegation(plan, each, None) for each in plan.state.delegations.values()]
+    hosts = [_host(name, host) for name, host in load_settings(None)[0].hosts.items()]
+    return _document(None, plans, delegations, hosts)
+
+
+def from_memory(supervisor: Supervisor) -> JsonObject:
+    lanes, fleet = supervisor.lanes.values(), supervisor.fleet
+    plans = [*map(of_lane, lanes), *(_unreadable(*each) for each in supervisor.unopened.items())]
+    delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.delegations]
+    hosts = []
+    for name, host in fleet.hosts.items():
+        link = {
+            "state": host.state,
+            "since": host.since,
+            "reason": host.problem,
+            "running": fleet.running(name),
+        }
+        if detection := fleet.last_detected.get(name):
+            link |= {"abilities": detection.abilities, "detected_at": detection.at}
+        hosts.append(_host(name, host.settings) | link)
+    return _document(of_daemon(supervisor), plans, delegations, hosts)
+
+
+def of_daemon(supervisor: Supervisor) -> JsonObject:
+    return {"pid": os.getpid(), "resident": supervisor.resident, "started_at": supervisor.started_at}
 
 
 def of_lane(lane: Lane) -> JsonObject:
-    if lane.scene is None:
-        return _unreadable(lane.plan.folder.path, lane.problem) | {
-            "state": "error" if lane.problem else "running"
-        }
-    entry = _plan(lane.plan, lane.scene, lane.standings, supervised=True)
+    entry = _plan(lane.plan, lane.scene, lane.standings, as_of=lane.surveyed_at) | {"idle": lane.idle}
     if lane.problem:
         return entry | {"state": "error", "reason": lane.problem}
-    return entry if lane.idle else entry | {"state": "running"}
+    if not lane.idle:
+        return (
+            entry
+            if entry["state"] == "paused"
+            else entry | {"state": "running", "reason": None, "next": None}
+        )
+    if entry["state"] == "running" and lane.plan.mode == "driven":
+        return entry | {
+            "state": "needs_parent",
+            "reason": "delegations that dwpd did not launch fill its fan_out",
+        }
+    if entry["state"] == "running":
+        return entry | {
+            "state": "stopped",
+            "reason": "it is not submitted",
+            "next": lane.scene.dwpd("submit"),
+        }
+    return entry
 
 
-def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, supervised: bool) -> JsonObject:
+def of_delegation(lane: Lane, delegation_id: str) -> JsonObject:
+    return _delegation(
+        lane.plan, lane.plan.state.delegations[delegation_id], lane.roster.heard.get(delegation_id)
+    )
+
+
+def _document(
+    daemon: JsonObject | None, plans: list[JsonObject], delegations: list[JsonObject], hosts: list[JsonObject]
+) -> JsonObject:
+    listed = {"plans": plans, "delegations": delegations, "hosts": hosts}
+    return {"version": VERSION, "now": time.time(), "daemon": daemon, **listed}
+
+
+def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as_of: float) -> JsonObject:
     states = {standing.state for standing in standings.values()}
     reason = command = None
     if states == {"completed"}:
         held = unfinished(plan.state, scene)
         state = "needs_parent" if held else "completed"
         reason, command = (held.reason, held.next) if held else (None, None)
-    elif supervised or states.isdisjoint({"ready", "running", "landing"}):
-        state = "needs_parent"
+    elif plan.mode == "paused":
+        state, reason, command = "paused", "it is paused", scene.dwpd("resume")
     else:
-        state, reason, command = "stopped", "no dwpd is running it", scene.dwpd("run")
+        state = "needs_parent" if states.isdisjoint({"ready", "running", "landing"}) else "running"
+    # The clock of a finished plan has stopped.
+    meters = replace(scene.meters, now=None) if state == "completed" else plan.budget.meters()
+    held_limits = {hold.limit_id for hold in limits.holds(plan.state)}
     return {
         "plan": plan.folder.name,
         "folder": str(plan.folder.path),
@@ -64,7 +128,12 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, su
         "state": state,
         "reason": reason,
         "next": command,
-        "warnings": plan.warnings,
+        "as_of": as_of,
+        "warnings": [*plan.warnings, *plan.budget.advisories()],
+        "meters": sorted(meters.abilities),
+        "limits": [
+            row.as_json() | {"held": row.limit.id in held_limits} for row in limits.report(plan.state, meters)
+        ],
         "tasks": [
             {
                 "id": standing.task.id,
@@ -78,28 +147,43 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, su
     }
 
 
-def _unreadable(folder: Path, reason: str | None) -> JsonObject:
-    known = {"plan": folder.name, "folder": str(folder), "state": "error", "reason": reason}
-    return known | {"branch": None, "next": None, "warnings": [], "tasks": []}
+def _unreadable(folder: Path, reason: str) -> JsonObject:
+    known = {
+        "plan": folder.name,
+        "folder": str(folder),
+        "state": "error",
+        "reason": reason,
+        "as_of": time.time(),
+    }
+    return known | {"branch": None, "next": None, "warnings": [], "meters": [], "limits": [], "tasks": []}
 
 
-def _delegations(plan: OpenPlan) -> list[JsonObject]:
-    return [_delegation(plan, delegation) for delegation in plan.state.delegations.values()]
-
-
-def _delegation(plan: OpenPlan, delegation: Delegation) -> JsonObject:
+def _delegation(plan: OpenPlan, delegation: Delegation, heard: Heard | None) -> JsonObject:
     ours = attempts.launched_by(delegation, plan.actor.identity)
-    fate = max(delegation.marks, key=lambda word: delegation.marks[word].seq, default=None)
+    marks = {word: mark for word, mark in delegation.marks.items() if word not in (Fate.USED, Fate.RELEASED)}
+    fate = max(marks, key=lambda word: marks[word].seq, default=None)
     return {
         "id": delegation.id,
         "plan": plan.folder.name,
+        "folder": str(plan.folder.path),
         "task": delegation.task,
         "host": attempts.host_of(delegation) if ours else None,
         "state": delegation.state,
         "agent": delegation.launch.get("kind"),
         "read_only": delegation.read_only,
-        "launched_at": delegation.launch["ts"],
-        "branch": attempts.branch_of(plan.state, delegation.id) if ours else None,
+        "launched_at": _epoch(delegation.launch["ts"]),
+        "ended_at": _epoch(delegation.end["ts"]) if delegation.end else None,
+        "last_activity": heard.last_activity if heard else None,
+        "heard_at": heard.at if heard else None,
+        **plan.budget.usage.get(delegation.id, Usage()).model_dump(),
+        "branch": attempts.branch_of(plan.state, delegation.id)
+        if ours and not delegation.read_only
+        else None,
         "fate": fate,
-        "reason": delegation.marks[fate].detail if fate else (delegation.end or {}).get("note"),
+        "reason": marks[fate].detail if fate else (delegation.end or {}).get("note"),
     }
+
+
+def _host(name: str, settings: HostSettings) -> JsonObject:
+    unknown = dict.fromkeys(("since", "reason", "running", "abilities", "detected_at"))
+    return {"name": name, "state": "unknown", "slots": settings.slots, "launcher": settings.ak, **unknown}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from dwp.errors import DwpError
 
@@ -14,17 +15,22 @@ VERSION = 1
 _SCHEMA = """
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS identity (id TEXT NOT NULL);
-    CREATE TABLE IF NOT EXISTS plans (folder BLOB PRIMARY KEY, branch TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS plans (folder BLOB PRIMARY KEY, branch TEXT NOT NULL, mode TEXT NOT NULL);
     INSERT INTO identity SELECT '{identity}' WHERE NOT EXISTS (SELECT * FROM identity);
     PRAGMA user_version = {version};
     COMMIT;
 """
 
 
+Mode = Literal["driven", "attended", "paused", "completed"]
+"""dwpd launches a plan's ready tasks only while it is `driven`. What is in flight is always seen through."""
+
+
 @dataclass(frozen=True)
 class KnownPlan:
     folder: Path
     branch: str
+    mode: Mode
 
 
 class Store:
@@ -42,13 +48,14 @@ class Store:
         return next((identity for (identity,) in self._select("SELECT id FROM identity")), None)
 
     def plans(self) -> dict[Path, KnownPlan]:
-        rows = self._select("SELECT folder, branch FROM plans ORDER BY rowid")
+        rows = self._select("SELECT folder, branch, mode FROM plans ORDER BY rowid")
         known = (KnownPlan(Path(os.fsdecode(folder)), *rest) for folder, *rest in rows)
         return {plan.folder: plan for plan in known}
 
     def remember(self, plan: KnownPlan) -> None:
         with self._open() as database:
-            database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?)", (bytes(plan.folder), plan.branch))
+            row = (bytes(plan.folder), plan.branch, plan.mode)
+            database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?)", row)
 
     def _select(self, query: str) -> list[sqlite3.Row]:
         if not self._path.exists():

@@ -1,84 +1,183 @@
 """The supervisor: the lanes and hosts of one state directory."""
 
-import fcntl
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+import time
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import anyio
+import structlog
 from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.home import sole_owner
+from dwp.record.tally import _epoch
+from dwp.supervisor import attempts
+from dwp.supervisor.attendance import persistently
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.jobs import describe
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.settings import Settings, load_settings
-from dwp.supervisor.store import KnownPlan, Store
+from dwp.supervisor.standing import is_complete
+from dwp.supervisor.store import KnownPlan, Mode, Store
+from dwp_transports.errors import HostError
+from dwp_transports.runner.git import GitError
 
+UPKEEP_S = 5
+KEEP_COMPLETED_S = 24 * 3600
 
-class StateDirInUse(DwpError):
-    pass
+log = structlog.get_logger()
 
 
 class Supervisor:
-    def __init__(self, home: Path, store: Store, settings: Settings, group: TaskGroup) -> None:
+    def __init__(self, home: Path, settings: Settings, group: TaskGroup, *, resident: bool) -> None:
         self.home = home
-        self.store = store
+        self.resident = resident
+        self.started_at = time.time()
+        self.store = Store(home)
         self.fleet = Fleet(settings, home, on_change=self._wake_lanes)
         self.lanes: dict[Path, Lane] = {}
-        self.gatehouses: dict[tuple[Path, str], Gatehouse] = {}
+        self.unopened: dict[Path, str] = {}
+        """Stored plans that cannot be read at present, with the reason."""
+        self._gatehouses: dict[tuple[Path, str], Gatehouse] = {}
+        self._opening = anyio.Lock()
         self._group = group
 
-    async def submit(self, folder: Path) -> Lane:
-        """Take a plan on as a lane. Whatever was refused or faulted before is tried again."""
-        plan = await run_sync(self._open, folder)
-        plan.forgiven_seq = plan.state.last_seq
-        self.store.remember(KnownPlan(folder, plan.branch))
+    async def open(self, folder: Path) -> OpenPlan:
+        return await run_sync(OpenPlan, folder, self.store)
+
+    async def lane(self, folder: Path) -> Lane:
+        """The plan's lane. A new one sees to what is in flight, and launches only if it was submitted."""
+        async with self._opening:
+            if folder not in self.lanes:
+                if not self.resident and not self.lanes:
+                    await self._count_other_plans(folder)
+                await self._open_lane(folder)
+        return self.lanes[folder]
+
+    async def steer(self, folder: Path, mode: Mode, *, remember: bool = True) -> Lane:
+        """Read the settings again, and try again whatever was refused or faulted before."""
+        lane = await self.lane(folder)
+        lane.plan.ledger.refresh()
+        if mode == "driven":
+            lane.plan.forgive()
+        stored = self.store.plans()[folder]
+        if remember or stored.mode == "paused":
+            self.store.remember(replace(stored, mode=mode if remember else "attended"))
+        lane.plan.mode = mode
+        lane.wake()
+        log.info("steered", plan=folder.name, mode=mode)
+        return lane
+
+    def stop_dispatching(self) -> None:
+        for lane in self.lanes.values():
+            lane.plan.mode = "attended"
+
+    async def _open_lane(self, folder: Path) -> None:
+        plan = await self.open(folder)
+        await run_sync(plan.check)
+        if plan.mode == "completed" or folder not in self.store.plans():
+            plan.mode = "attended"
+            self.store.remember(KnownPlan(folder, plan.branch, plan.mode))
+        elif plan.mode == "driven" and not self.resident:
+            plan.mode = "attended"
+        plan.forgiven_seq = plan.state.last_seq if plan.mode == "driven" else 0
         # Lanes that share a branch share one landing queue.
         key = (plan.repo.common_dir, plan.branch)
-        gatehouse = self.gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
+        gatehouse = self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
         lane = self.lanes[folder] = Lane(plan, self.fleet, gatehouse, self._group)
+        self.unopened.pop(folder, None)
+        lane.roster.adopt()
         self._group.start_soon(lane.serve)
-        return lane
+
+    def _stored(self) -> list[Path]:
+        plans = self.store.plans().values()
+        return [plan.folder for plan in plans if plan.mode != "completed" and plan.folder.exists()]
+
+    async def recover(self) -> None:
+        """Open the stored plans. Their runs take their slots before any lane may launch."""
+        with self.fleet.closed():
+            for folder in self._stored():
+                try:
+                    await self.lane(folder)
+                except Exception as error:  # One plan's failure never stops another.
+                    if self.unopened.get(folder) != (problem := describe(error)):
+                        log.error("open_failed", plan=folder.name, problem=problem)
+                    self.unopened[folder] = problem
+
+    async def _count_other_plans(self, folder: Path) -> None:
+        """A daemon that lasts for one command leaves other plans alone, but their agents do hold slots."""
+
+        async def hold_slot(name: str, run_id: str) -> None:
+            with suppress(DwpError, HostError):
+                host = self.fleet.host(name)
+                await persistently(host, partial(host.wait, run_id))
+            self.fleet.vacate(name, run_id)
+
+        for other in set(self._stored()) - {folder}:
+            with suppress(DwpError, OSError):
+                plan = await self.open(other)
+                for delegation in plan.state.open_delegations.values():
+                    if attempts.launched_by(delegation, plan.actor.identity):
+                        self.fleet.occupy(attempts.host_of(delegation), delegation.id)
+                        self._group.start_soon(hold_slot, attempts.host_of(delegation), delegation.id)
+
+    async def keep_house(self) -> None:
+        while True:
+            await anyio.sleep(UPKEEP_S)
+            try:
+                if self.unopened:
+                    await self.recover()
+                await self.tidy(completed_for_s=KEEP_COMPLETED_S)
+            except Exception as error:
+                log.error("upkeep_failed", problem=describe(error))
+
+    async def tidy(self, *, completed_for_s: float) -> None:
+        """Let go of plans that are long complete or gone, and of landing worktrees that nobody needs."""
+        for folder, lane in list(self.lanes.items()):
+            stale = time.time() - (_epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
+            if lane.idle and not folder.exists():
+                self.lanes.pop(folder).close()
+            elif lane.idle and stale and is_complete(lane.plan.state, lane.scene, lane.standings):
+                self.store.remember(KnownPlan(folder, lane.plan.branch, "completed"))
+                self.lanes.pop(folder).close()
+        self.unopened = {folder: problem for folder, problem in self.unopened.items() if folder.exists()}
+        busy = {
+            (lane.plan.repo.common_dir, lane.plan.branch) for lane in self.lanes.values() if not lane.idle
+        }
+        for key, gatehouse in list(self._gatehouses.items()):
+            if key not in busy:
+                await gatehouse.vacate()
+
+    def clear_gatehouses(self) -> None:
+        for gatehouse in self._gatehouses.values():
+            with suppress(GitError, OSError):  # its repository may be gone
+                gatehouse.clear()
 
     def _wake_lanes(self) -> None:
         for lane in self.lanes.values():
             lane.wake()
 
-    def _open(self, folder: Path) -> OpenPlan:
-        plan = OpenPlan(folder, self.store)
-        plan.repo.check()
-        plan.repo.tip(plan.branch)
-        return plan
-
 
 @asynccontextmanager
-async def supervising(home: Path) -> AsyncIterator[Supervisor]:
+async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor]:
     """Own a state directory. Leaving the block leaves agents running, for the next supervisor to adopt."""
     settings, _ = load_settings(None)
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with _sole_owner(home):
-        store = Store(home)
-        store.create()
-        try:
-            async with anyio.create_task_group() as group:
-                supervisor = Supervisor(home, store, settings, group)
-                group.start_soon(supervisor.fleet.serve)
-                yield supervisor
-                group.cancel_scope.cancel()
-        finally:
-            for gatehouse in supervisor.gatehouses.values():
-                gatehouse.clear()
-
-
-@contextmanager
-def _sole_owner(home: Path) -> Iterator[None]:
-    with (home / "daemon.lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            remedy = "stop that one, or give this one its own DWPD_HOME"
-            raise StateDirInUse(f"another dwpd is using {home}", remedy=remedy) from error
-        yield
+    with sole_owner(home), ExitStack() as afterwards:
+        Store(home).create()
+        async with anyio.create_task_group() as group:
+            supervisor = Supervisor(home, settings, group, resident=resident)
+            afterwards.callback(supervisor.clear_gatehouses)
+            group.start_soon(supervisor.fleet.serve)
+            if resident:
+                await supervisor.recover()
+                group.start_soon(supervisor.keep_house)
+            yield supervisor
+            if not resident:
+                await supervisor.tidy(completed_for_s=0)
+            group.cancel_scope.cancel()

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import psutil
 
+from dwp.control import client
 from dwp.record.folder import PlanFolder
 from dwp.record.materialize import materialize
 from tests.support import contracts
@@ -97,6 +98,26 @@ class Project:
         self.children.append(child)
         return child
 
+    def serve(self, **options):
+        """Start the daemon, and return it once it listens."""
+        daemon = self.spawn("serve", **options)
+        until(lambda: '"serving"' in daemon.output.read_text() or daemon.poll() is not None)
+        assert daemon.poll() is None, daemon.output.read_text()
+        return daemon
+
+    def ask(self, op, **arguments):
+        """Ask the daemon directly, which is much quicker than a command for a test that polls."""
+        return client.ask(self.state, op, **arguments).result
+
+    def reaches(self, state):
+        """Wait until the daemon has nothing more to do for the plan, and it is in `state`."""
+
+        def settled():
+            plan = self.ask("progress", plan=str(self.folder))
+            return plan if plan["idle"] and plan["state"] == state else None
+
+        return until(settled)
+
     def ledger(self, *arguments, expect=0):
         return run("dwp", "ledger", "--plan", self.folder, *arguments, cwd=self.repo, expect=expect)
 
@@ -141,6 +162,8 @@ class Project:
 
     def assert_sound(self):
         """Each delegation ended once, the journal is valid, and no worktree or process is left."""
+        if any(child.poll() is None for child in self.children):
+            self.dwpd("stop")
         delegations = self.events("delegation")
         launched = Counter(each["delegation_id"] for each in delegations if each["state"] == "launched")
         ended = Counter(each["delegation_id"] for each in delegations if each["state"] != "launched")

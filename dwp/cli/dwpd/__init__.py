@@ -3,15 +3,19 @@
 Each command imports what it needs when it is called, so that `--help` and `status` start quickly.
 """
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from dwp.cli.dwpd import daemon, delegates
+from dwp.cli.dwpd.arguments import AsJson, OptionalPlan, Plan
 from dwp.cli.terminal import complain
+from dwp.control.client import RequestRefused
 from dwp.errors import DwpError
+
+REFUSED = 5  # as in `dwp ledger delegate`
 
 app = typer.Typer(
     help="Run a Deep Work Plan on coding agents, and land only the work that passes its gates.",
@@ -21,10 +25,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-_PLAN_HELP = "A plan's folder, name or number, or `latest`."
-Plan = Annotated[str, typer.Argument(metavar="PLAN", help=_PLAN_HELP)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -39,7 +39,7 @@ def demo(
 
 @app.command()
 def run(plan: Plan, as_json: AsJson = False) -> None:
-    """Run a plan and show its progress.
+    """Run a plan and show its progress: through the daemon if one is up, else as one.
 
     Exits 0 when the plan is complete, 3 when it needs a person, and 1 on an error. Ctrl-C leaves agents
     running, and running the plan again picks them up.
@@ -47,31 +47,27 @@ def run(plan: Plan, as_json: AsJson = False) -> None:
     from dwp.cli.dwpd.run import run_plan
     from dwp.cli.dwpd.selection import find_plan
 
-    _refuse_delegates()
     raise typer.Exit(run_plan(find_plan(plan), as_json=as_json))
 
 
 @app.command()
-def status(
-    plan: Annotated[str | None, typer.Argument(metavar="[PLAN]", help=_PLAN_HELP)] = None,
-    as_json: AsJson = False,
-) -> None:
+def status(plan: OptionalPlan = None, as_json: AsJson = False) -> None:
     """Show what needs a person, and where every task stands."""
     from dwp.cli.dwpd.status import show_status
 
     show_status(plan, as_json=as_json)
 
 
-def _refuse_delegates() -> None:
-    if delegation := os.environ.get("DWP_DELEGATION"):
-        raise DwpError(
-            f"this is the delegate {delegation}, and a delegate launches nothing", remedy="do the task here"
-        )
+app.add_typer(daemon.app)
+app.add_typer(delegates.app)
 
 
 def main() -> None:
     try:
         app(prog_name="dwpd")
+    except RequestRefused as refusal:
+        complain(f"refused: {refusal}")
+        sys.exit(REFUSED)
     except (DwpError, OSError) as error:
         complain(f"error: {error}")
         sys.exit(1)

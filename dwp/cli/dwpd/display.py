@@ -15,8 +15,8 @@ Json = dict[str, Any]
 _STYLES = {
     "green": ("completed", "landed", "up"),
     "cyan": ("running", "landing", "launched"),
-    "yellow": ("needs_parent", "retrying", "blocked", "awaiting", "stopped", "cancelled"),
-    "red": ("error", "failed", "rejected", "refused", "unreachable"),
+    "yellow": ("needs_parent", "retrying", "blocked", "awaiting", "stopped", "cancelled", "paused"),
+    "red": ("error", "failed", "rejected", "refused", "unreachable", "exhausted"),
 }
 STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
 
@@ -85,26 +85,81 @@ def show(console: Console, parts: Iterable[RenderableType]) -> None:
         console.print(part, soft_wrap=isinstance(part, Text))
 
 
+def _age(status: Json, moment: float | None) -> str:
+    if moment is None:
+        return "-"
+    seconds = max(int(status["now"] - moment), 0)
+    unit, size = next(
+        (each for each in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= 2 * each[1]), ("s", 1)
+    )
+    return f"{seconds // size}{unit}"
+
+
+def _limits(plan: Json) -> RenderableType:
+    def use(limit: Json) -> str:
+        spent = "unknown" if limit["spent"] is None else f"{limit['spent']:,.10g}"
+        return f"{spent} of {limit['limit']:,.10g} {limit['unit']}"
+
+    return _rows(
+        [
+            _text(f"limit {each['limit_id']}"),
+            _text(use(each)),
+            _state("exhausted") if each["held"] else _text(each["effective_mode"]),
+        ]
+        for each in plan["limits"]
+    )
+
+
+def _delegates(status: Json) -> Iterator[RenderableType]:
+    if running := [each for each in status["delegations"] if each["state"] == "launched"]:
+        heading = [_text(word, "dim") for word in ("id", "host", "agent", "age", "quiet", "tokens", "heard")]
+        rows = (
+            [
+                *map(_text, (each["id"], each["host"], each["agent"])),
+                *(_text(_age(status, each[moment])) for moment in ("launched_at", "last_activity")),
+                _text("-" if each["tokens"] is None else f"{each['tokens']:,}"),
+                _text(_age(status, each["heard_at"]) + (", cancel pending" if each["fate"] else "")),
+            ]
+            for each in running
+        )
+        yield from [_text("Delegates", "bold"), _rows([heading, *rows]), Text()]
+    # Only the latest attempt at a task, since it went on from those before it.
+    latest = {(each["folder"], each["task"]): each for each in status["delegations"] if each["branch"]}
+    if kept := [each for each in latest.values() if each["state"] != "launched" and each["fate"] != "landed"]:
+        rows = ([_state(each["fate"] or each["state"]), _text(each["branch"])] for each in kept)
+        yield from [_text("Work that has not landed", "bold"), _rows(rows), Text()]
+
+
+def _host(status: Json, host: Json) -> list[Text]:
+    use = (
+        f"{host['slots']} slots" if host["running"] is None else f"{host['running']} of {host['slots']} slots"
+    )
+    facts = [use, f"launcher {host['launcher']}"]
+    if host["state"] == "unreachable":
+        facts.insert(0, f"for {_age(status, host['since'])}: {host['reason']}")
+    elif host["abilities"] is not None:
+        facts.append(
+            f"{' '.join(host['abilities']) or 'no abilities'} ({_age(status, host['detected_at'])} ago)"
+        )
+    return [_text(host["name"]), _state(host["state"]), _text(", ".join(facts))]
+
+
 def overview(status: Json) -> Iterator[RenderableType]:
     if lines := needs(status["plans"]):
         yield from [*lines, Text()]
     if not status["plans"]:
-        yield Text("No plans here. `dwpd demo` shows one at work.\n")
+        yield Text("No plans. `dwpd demo` shows one at work.\n")
     for plan in status["plans"]:
-        yield from [headline(plan), tasks(plan), Text()]
-    if unlanded := [each for each in status["delegations"] if each["fate"] != "landed"]:
-        yield _text("Delegates whose work has not landed", "bold")
-        yield _rows(
-            [_text(each["id"]), _state(each["fate"] or each["state"]), _text(each["branch"])]
-            for each in unlanded
+        yield headline(plan) + _text(
+            f", as of {_age(status, plan['as_of'])} ago" if status["daemon"] else "", "dim"
         )
-        yield Text()
-    yield _text("Hosts", "bold")
-    yield _rows(
-        [
-            _text(host["name"]),
-            _state(host["state"]),
-            _text(f"{host['slots']} slots, launcher {host['launcher']}"),
-        ]
-        for host in status["hosts"]
+        yield from [tasks(plan), _limits(plan), Text()]
+    yield from _delegates(status)
+    daemon = status["daemon"]
+    source = (
+        f"daemon {daemon['pid']}, up {_age(status, daemon['started_at'])}"
+        if daemon
+        else "no daemon is running"
     )
+    yield _text("Hosts", "bold") + _text(f"  {source}", "dim")
+    yield _rows(_host(status, host) for host in status["hosts"])

@@ -27,6 +27,8 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
             return Line(task, "retrying", "from its earlier work, with the failure in its brief")
         case {"type": "journal_repair", "cause": cause}:
             return Line("journal", "repaired", cause)
+        case {"type": "observation", "statement": statement} if statement.startswith("LIMIT: "):
+            return Line("limit", *statement.removeprefix("LIMIT: ").partition(" ")[::2])
         case {"type": "observation", "statement": statement} if found := read_mark(statement):
             subject, word, detail = found
             task = state.delegations[subject].task if subject in state.delegations else subject

@@ -1,77 +1,82 @@
-"""`dwpd run`: supervise one plan until it is complete or needs a person."""
+"""`dwpd run`: hand a plan to a daemon, and watch it until it is complete or needs a person."""
 
 import json
 import signal
 import time
 from pathlib import Path
 
-import anyio
-import structlog
-from rich.console import Group
+from rich.console import Console, Group
 from rich.live import Live
 
 from dwp.cli.dwpd import display
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.narration import narrate
 from dwp.cli.terminal import complain
+from dwp.control.session import Session
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.encoding import JsonObject
-from dwp.supervisor.lane import Lane
-from dwp.supervisor.status import of_lane
-from dwp.supervisor.supervisor import supervising
+from dwp.record.folder import PlanFolder
+from dwp.record.ledger import Ledger
 
-EXIT_CODES = {"completed": 0, "needs_parent": 3}
 INTERRUPTED = 130
 
 
 def run_plan(folder: Path, *, as_json: bool = False) -> int:
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    for hangup in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(hangup, lambda *_: signal.raise_signal(signal.SIGINT))
+    console = display.new_console()
+    console.quiet = as_json
+    for each in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, signal.default_int_handler)
     try:
-        plan = anyio.run(_supervise, folder, as_json)
-    except* KeyboardInterrupt:
+        with Session(state_directory()) as session:
+            plan = _watch(session, folder, console)
+    except KeyboardInterrupt:
         complain(f"Agents go on working. To pick them up: dwpd run {folder.name}")
-        raise SystemExit(INTERRUPTED) from None
-    except* (DwpError, OSError) as errors:
-        raise errors.exceptions[0] from None
+        return INTERRUPTED
     if as_json:
         print(json.dumps(plan, indent=2))
     if plan["state"] == "error":
         raise DwpError(plan["reason"])
-    if not as_json:
-        display.show(display.new_console(), [display.headline(plan), *display.needs([plan])])
-    return EXIT_CODES[plan["state"]]
+    display.show(console, [display.headline(plan), *display.needs([plan])])
+    return 0 if plan["state"] == "completed" else NEEDS_A_PERSON
 
 
-async def _supervise(folder: Path, quiet: bool) -> JsonObject:
-    async with supervising(state_directory()) as supervisor:
-        lane = await supervisor.submit(folder)
-        for warning in lane.plan.warnings:
-            complain(f"warning: {warning}")
-        await _watch(lane, quiet)
-        return of_lane(lane)
-
-
-async def _watch(lane: Lane, quiet: bool) -> None:
-    console = display.new_console()
-    console.quiet = quiet
-    told, began = len(lane.plan.state.events), time.monotonic()
-    width = max(len(task.id) for task in lane.plan.state.contract.tasks)
+def _watch(session: Session, folder: Path, console: Console) -> JsonObject:
+    narrator = _Narrator(folder, console)
+    for warning in session.ask("run", plan=str(folder))["warnings"]:
+        complain(f"warning: {warning}")
+    daemon = session.daemon
     with Live(console=console, transient=True, auto_refresh=False) as live:
         while True:
-            state = lane.plan.state
-            for line in filter(None, (narrate(event, state) for event in state.events[told:])):
-                clock = f"{time.monotonic() - began:5.1f}s"
-                display.show(
-                    console, [display.progress_line(clock, line.subject.ljust(width), line.verb, line.detail)]
-                )
-            told = len(state.events)
-            if lane.idle:
-                return
-            if console.is_terminal:
-                plan = of_lane(lane)
-                live.update(
-                    Group(display.headline(plan), display.tasks(plan, ["running", "landing"])), refresh=True
-                )
-            await anyio.sleep(0.05)
+            plan = session.ask("progress", plan=str(folder), tasks=console.is_terminal)
+            narrator.catch_up()
+            if session.daemon != daemon:  # we have taken over from another command
+                session.ask("run", plan=str(folder))
+                daemon = session.daemon
+            elif plan["idle"]:
+                return plan
+            elif console.is_terminal:
+                active = display.tasks(plan, ["running", "landing"])
+                live.update(Group(display.headline(plan), active), refresh=True)
+
+
+class _Narrator:
+    """Tells the journal's news. It reads the journal itself, so it misses nothing and asks no daemon."""
+
+    def __init__(self, folder: Path, console: Console) -> None:
+        self._ledger = Ledger(PlanFolder(folder))
+        self._console = console
+        self._told = len(self._ledger.state.events)
+        self._began = time.monotonic()
+        self._width = max(len(task.id) for task in self._ledger.state.contract.tasks)
+
+    def catch_up(self) -> None:
+        self._ledger.refresh()
+        state, clock = self._ledger.state, f"{time.monotonic() - self._began:5.1f}s"
+        lines = filter(None, (narrate(event, state) for event in state.events[self._told :]))
+        drawn = (
+            display.progress_line(clock, each.subject.ljust(self._width), each.verb, each.detail)
+            for each in lines
+        )
+        display.show(self._console, drawn)
+        self._told = len(state.events)

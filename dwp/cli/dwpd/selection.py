@@ -1,9 +1,12 @@
 """Which plan a command line means."""
 
+from contextlib import suppress
 from pathlib import Path
 
+from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.folder import PlanFolder, PlanNotFound, list_plans, resolve_plan
+from dwp.record.ledger import Ledger
 from dwp.supervisor.store import Store
 
 
@@ -26,6 +29,22 @@ def all_plans() -> list[Path]:
     here = [_canonical(folder) for folder in list_plans(_plans_here()) if (folder / "contract.json").exists()]
     known = [folder for folder in Store(state_directory()).plans() if folder.exists()]
     return list(dict.fromkeys([*known, *here]))
+
+
+def find_delegation(wanted: str) -> tuple[Path, str]:
+    """The plan and the full id of the one delegation whose id is, or starts with, `wanted`."""
+    found = []
+    for folder in all_plans():
+        with suppress(DwpError):
+            names = Ledger(PlanFolder(folder)).state.delegations
+            if wanted in names:
+                return folder, wanted
+            found += [(folder, name) for name in names if name.startswith(wanted)]
+    if len(found) != 1:
+        raise DwpError(
+            f"{len(found)} delegations match {wanted!r}", remedy="`dwpd status --json` lists their ids"
+        )
+    return found[0]
 
 
 def _plans_here() -> Path:

@@ -1,23 +1,52 @@
 """`dwpd status`."""
 
 import json
+from contextlib import suppress
+from pathlib import Path
 
-from dwp.cli.dwpd import display
-from dwp.cli.dwpd.selection import all_plans, find_plan
 from dwp.cli.terminal import complain
+from dwp.control import client
+from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.supervisor.status import from_records
-from dwp.supervisor.store import Store
 
 
 def show_status(selector: str | None, *, as_json: bool) -> None:
-    status = from_records([find_plan(selector)] if selector else all_plans(), Store(state_directory()))
-    if selector and not status["plans"][0]["tasks"]:
-        raise DwpError(status["plans"][0]["reason"])
+    status = gather(selector)
     for warning in dict.fromkeys(warning for plan in status["plans"] for warning in plan["warnings"]):
         complain(f"warning: {warning}")
     if as_json:
         print(json.dumps(status, indent=2))
     else:
+        from dwp.cli.dwpd import display
+
         display.show(display.new_console(), display.overview(status))
+
+
+def gather(selector: str | None) -> Json:
+    """The daemon's account of the plans that it has; the records' account of any other."""
+    live = None
+    with suppress(client.NoDaemon, client.DaemonLost):
+        live = client.ask(state_directory(), "status").result
+    if live and live["daemon"]["resident"] and selector is None:
+        return live
+    from dwp.cli.dwpd.selection import all_plans, find_plan
+
+    status = _of_plans([find_plan(selector)] if selector else all_plans(), live)
+    if selector and not status["plans"][0]["tasks"]:
+        raise DwpError(status["plans"][0]["reason"])
+    return status
+
+
+def _of_plans(folders: list[Path], live: Json | None) -> Json:
+    from dwp.supervisor.status import from_records
+    from dwp.supervisor.store import Store
+
+    supervised = {plan["folder"] for plan in live["plans"]} & set(map(str, folders)) if live else set()
+    stored = from_records([each for each in folders if str(each) not in supervised], Store(state_directory()))
+    if live is None:
+        return stored
+    return live | {
+        key: [each for each in live[key] if each["folder"] in supervised] + stored[key]
+        for key in ("plans", "delegations")
+    }

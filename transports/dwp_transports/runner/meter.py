@@ -8,20 +8,24 @@ from contextlib import suppress
 
 from .frames import Json
 from .rundir import RunDir
-from .sessions import ClaudeSessions, CodexSessions
+from .sessions import ClaudeSessions, CodexSessions, OpenCodeSessions
 from .transcript import Lines, event_in
 from .usage import MAY_MATTER, Count, highest
 
 LOOK_EVERY_S = 0.5
 PRICED_KINDS = ("claude", "opencode")
-_CLIS = ("claude", "codex", "opencode")
+_SESSIONS: dict[str, type[ClaudeSessions | CodexSessions | OpenCodeSessions]] = {
+    "claude": ClaudeSessions,
+    "codex": CodexSessions,
+    "opencode": OpenCodeSessions,
+}
 _PROVIDERS = ("azure", "glm", "xai")
 
 
 def cli_of(kind: str) -> str | None:
     """The metered CLI behind a kind, such as `codex` for `codex-azure`."""
     cli, dash, provider = kind.partition("-")
-    return cli if cli in _CLIS and (not dash or provider in _PROVIDERS) else None
+    return cli if cli in _SESSIONS and (not dash or provider in _PROVIDERS) else None
 
 
 class Meter:
@@ -34,7 +38,8 @@ class Meter:
         self._count = Count()
         self._count.thread = self._stored["thread"]
         cli = cli_of(request["kind"])
-        self._sessions = (ClaudeSessions if cli == "claude" else CodexSessions)(request, self._count)
+        # A command of the user's may wrap Codex, whose files are looked for only once it names a thread.
+        self._sessions = _SESSIONS[cli or "codex"](request, self._count)
         # Behind another provider, a CLI still works out cost from its own maker's prices.
         self._trusts_cost = cli in (None, request["kind"])
         self._looked_at = -math.inf

@@ -1,4 +1,4 @@
-"""Following the files in which Codex and Claude Code note usage long before they print it."""
+"""Following the files in which agents note usage that they print late, or never."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import date
 from pathlib import Path
 
 from .frames import Json
 from .invocation import agent_env
-from .launcher import profiles_of
+from .launcher import AGENTS, profiles_of
 from .transcript import Lines, event_in
 from .usage import MAY_MATTER, Count, dig
 
@@ -21,6 +21,15 @@ _DAY_S = 24 * 3600
 _MTIME_SLACK_S = 2
 _LONGEST_PROJECT_NAME = 200  # Claude cuts a longer one here, and adds a hash.
 _THREAD_ID_SIZE = 36
+_BUSY_S = 0.2
+_FAMILY_TOTALS = """
+    WITH RECURSIVE family(id) AS (
+        SELECT ?
+        UNION SELECT session.id FROM session JOIN family ON parent_id = family.id
+    )
+    SELECT id, cost, tokens_input, tokens_output, tokens_reasoning, tokens_cache_read, tokens_cache_write
+    FROM session JOIN family USING (id)
+"""
 _HAS_CWD = re.compile(rb'"cwd"')
 _IS_META = re.compile(rb'"session_meta"')
 
@@ -48,7 +57,7 @@ class CodexSessions:
     """The rollouts of the run's thread, and of the threads that descend from it."""
 
     def __init__(self, request: Json, count: Count) -> None:
-        self._folder = _home(request, "codex", "CODEX_HOME") / "sessions"
+        self._folder = _home(request, "codex", "CODEX_HOME", ".codex") / "sessions"
         self._started_at = request["started_at"]
         self._count = count
         self._ours: dict[str, Growing] = {}
@@ -65,7 +74,11 @@ class CodexSessions:
             self._consider(path, self._count.thread)
         for thread, rollout in self._ours.items():
             for event in rollout.events(MAY_MATTER):
-                if dig(event, "payload", "type") == "token_count":
+                # The record is written with the response, and the count only after its tools have run.
+                if event.get("type") == "token_usage_record":
+                    record = event.get("payload")
+                    self._count.hear_thread(dig(record, "thread_id"), dig(record, "thread_token_usage"))
+                elif dig(event, "payload", "type") == "token_count":
                     self._count.hear_thread(thread, dig(event, "payload", "info", "total_token_usage"))
 
     def _rollouts(self) -> Iterator[Path]:
@@ -94,7 +107,7 @@ class ClaudeSessions:
     expected = True
 
     def __init__(self, request: Json, count: Count) -> None:
-        self._projects = _home(request, "claude", "CLAUDE_CONFIG_DIR") / "projects"
+        self._projects = _home(request, "claude", "CLAUDE_CONFIG_DIR", ".claude") / "projects"
         self._worktree = Path(request["worktree"])
         self._started_at = request["started_at"]
         self._count = count
@@ -122,11 +135,41 @@ class ClaudeSessions:
         return first.get("cwd") == str(self._worktree)
 
 
-def _home(request: Json, cli: str, variable: str) -> Path:
+class OpenCodeSessions:
+    """The run's session and those of its sub-agents, which OpenCode leaves out of its stream."""
+
+    def __init__(self, request: Json, count: Count) -> None:
+        self._database = _home(request, "opencode", "XDG_DATA_HOME", ".local/share") / "opencode/opencode.db"
+        self._count = count
+
+    @property
+    def expected(self) -> bool:
+        return self._count.thread is not None and _written_since(self._database, 0)
+
+    def read(self) -> None:
+        with suppress(ImportError):  # Python can be built without SQLite.
+            if self.expected:
+                self._query()
+
+    def _query(self) -> None:
+        import sqlite3
+
+        address = f"{self._database.as_uri()}?mode=ro"
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(address, uri=True, timeout=_BUSY_S)) as database,
+        ):
+            for name, cost, *counts in database.execute(_FAMILY_TOTALS, [self._count.thread]):
+                tokens = dict(zip(("input", "output", "reasoning", "read", "write"), counts))
+                if any(counts):  # A new session holds zeros, which are no report.
+                    self._count.hear_session(name, {**tokens, "cache": tokens}, cost)
+
+
+def _home(request: Json, cli: str, variable: str, usual: str) -> Path:
     env, profile = agent_env(request, os.environ), request["profile"].removeprefix("@").lower()
     if profile not in ("default", "1"):
-        return profiles_of(cli, env) / str(profile)
-    return Path(request["worktree"], env.get(variable) or Path(env.get("HOME") or Path.home(), f".{cli}"))
+        return Path(profiles_of(cli, env), profile, AGENTS[cli].homes[variable]).absolute()
+    return Path(request["worktree"], env.get(variable) or Path(env.get("HOME") or Path.home(), usual))
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:

@@ -10,9 +10,10 @@ from .frames import Json
 
 FIGURES = ("tokens", "cost_usd")
 REMEMBERED = 4096
-MAY_MATTER = re.compile(rb'"(usage|step_finish|token_count|thread\.started)"')
+MAY_MATTER = re.compile(rb'"(usage|step_start|step_finish|token_count|cost-state|thread\.started)"')
 _CLAUDE_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _CLAUDE_MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_THREAD = re.compile(r"[\w.-]{1,200}", re.ASCII)
 _LARGEST = 1 << 53
 
 
@@ -39,20 +40,21 @@ class Count:
 
     def __init__(self) -> None:
         self.thread: str | None = None
-        """The Codex thread that the stream is about."""
+        """The Codex thread or OpenCode session that the stream is about."""
         self._running = Tally()
-        self._closing = Tally()  # Claude's totals, which cover messages that are counted already.
+        self._sessions = Tally()  # Totals, which overlap the messages and steps in `_running`.
         self._unnamed = 0
 
     @property
     def usage(self) -> Json:
-        return highest(self._running.total, self._closing.total)
+        return highest(self._running.total, self._sessions.total)
 
     def hear(self, event: Json) -> None:
         """Take an event of the agent's output or of a Claude session."""
         kind = event.get("type")
-        if kind == "thread.started" and isinstance(event.get("thread_id"), str):
-            self.thread = event["thread_id"][:200]
+        if kind in ("thread.started", "step_start"):
+            thread = event.get("thread_id") or event.get("sessionID")
+            self.thread = thread if isinstance(thread, str) and _THREAD.fullmatch(thread) else None
         elif kind == "turn.completed":
             self.hear_thread(self.thread, event.get("usage"))
         elif kind == "assistant":
@@ -60,11 +62,19 @@ class Count:
             self._running.report(self._name(dig(event, "message", "id")), tokens)
         elif kind == "result":
             tokens = _claude_total(event)
-            self._closing.report(event.get("session_id"), tokens, _cost(event.get("total_cost_usd"), tokens))
+            self._sessions.report(event.get("session_id"), tokens, _cost(event.get("total_cost_usd"), tokens))
+        elif kind == "cost-state":
+            tokens = _claude_total(event)
+            self._sessions.report(event.get("sessionId"), tokens, _cost(event.get("totalCostUSD"), tokens))
         elif kind == "step_finish":
             tokens = _opencode_total(dig(event, "part", "tokens"))
             cost = _cost(dig(event, "part", "cost"), tokens)
             self._running.report(self._name(dig(event, "part", "id")), tokens, cost)
+
+    def hear_session(self, session: str, tokens: Json, cost: object) -> None:
+        """Take an OpenCode session's running total."""
+        total = _opencode_total(tokens)
+        self._sessions.report(session, total, _cost(cost, total))
 
     def hear_thread(self, thread: str | None, usage: object) -> None:
         """Take a Codex thread's running total, in which input includes what was cached."""

@@ -1,0 +1,90 @@
+"""The commands that run the daemon and steer its lanes."""
+
+import signal
+import sys
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from dwp.cli.dwpd.arguments import AsJson, Plan, report
+from dwp.cli.terminal import complain
+from dwp.control import client
+from dwp.control.session import Session, refuse_delegates
+from dwp.home import state_directory
+
+app = typer.Typer()
+
+
+@app.command()
+def serve() -> None:
+    """Be the daemon, in the foreground. It logs JSON lines to standard error."""
+    import asyncio
+
+    import anyio
+
+    from dwp.control import server
+    from dwp.control.logs import log_to
+
+    refuse_delegates()
+    log_to(sys.stderr)
+
+    async def until_signalled() -> None:
+        stopping = anyio.Event()
+        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(each, stopping.set)
+        await server.serve(state_directory(), resident=True, stopping=stopping, on_ready=lambda: None)
+
+    anyio.run(until_signalled)
+
+
+@app.command()
+def submit(plan: Plan, as_json: AsJson = False) -> None:
+    """Give the daemon a plan, which it runs until it is complete."""
+    _hand_over("submit", plan, "submitted", as_json=as_json)
+
+
+@app.command()
+def pause(plan: Plan, as_json: AsJson = False) -> None:
+    """Launch nothing more for a plan. What is in flight finishes and lands."""
+    from dwp.cli.dwpd.selection import find_plan
+
+    with Session(state_directory()) as session:
+        paused = session.ask("pause", plan=str(find_plan(plan)))
+    report(paused, f"{paused['plan']} is paused", as_json=as_json)
+
+
+@app.command()
+def resume(plan: Plan, as_json: AsJson = False) -> None:
+    """Go on with a paused plan. The settings are read again, and refused launches tried again."""
+    _hand_over("resume", plan, "resumed", as_json=as_json)
+
+
+def _hand_over(op: str, plan: str, done: str, *, as_json: bool) -> None:
+    from dwp.cli.dwpd.selection import find_plan
+
+    daemon, lane = client.ask(state_directory(), op, plan=str(find_plan(plan)))
+    if not daemon["resident"]:
+        complain("warning: this daemon ends with the command that started it; `dwpd serve` would go on")
+    for warning in lane["warnings"]:
+        complain(f"warning: {warning}")
+    report(lane, f"{lane['plan']} is {done}, and lands on {lane['branch']}", as_json=as_json)
+
+
+@app.command()
+def stop(
+    cancel: Annotated[bool, typer.Option("--cancel", help="Cancel every delegation first.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """End the daemon. Agents go on, and the next daemon picks them up."""
+    import psutil
+
+    daemon, stopped = client.ask(state_directory(), "stop", cancel=cancel)
+    # So that whoever starts the next daemon finds the state directory free.
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(daemon["pid"])
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.01)
+    ended = f"{len(stopped['delegations'])} delegations were cancelled" if cancel else "agents go on"
+    report(stopped, f"the daemon has stopped; {ended}", as_json=as_json)

@@ -1,0 +1,1 @@
+"""The daemon's socket: its messages, its server and its client."""

@@ -1,0 +1,124 @@
+"""What the daemon does for each request."""
+
+import base64
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+
+from dwp.control import messages
+from dwp.control.wire import Json
+from dwp.errors import DwpError
+from dwp.record.errors import DelegationRefused
+from dwp.supervisor import attempts, operations, status
+from dwp.supervisor.briefs import Errand
+from dwp.supervisor.lane import Lane
+from dwp.supervisor.store import Mode
+from dwp.supervisor.supervisor import Supervisor
+from dwp_transports.lineage import enclosing_run
+
+LONG_POLL_S = 0.2
+CANCEL_PATIENCE_S = 45
+LOG_CHUNK = 1 << 20
+
+
+class Handlers:
+    def __init__(self, supervisor: Supervisor, stopping: anyio.Event) -> None:
+        self.greeting = {"daemon": status.of_daemon(supervisor)}
+        self._supervisor = supervisor
+        self._stopping = stopping
+
+    async def answer(self, request: messages.Request, pid: int) -> Json:
+        supervisor = self._supervisor
+        if not isinstance(request, messages.Status | messages.Progress | messages.Logs | messages.Wait):
+            await self._refuse_delegates(request, pid)
+        match request:
+            case messages.Status():
+                return status.from_memory(supervisor)
+            case messages.Stop():
+                return await self._stop(cancel=request.cancel)
+            case messages.Logs():
+                return await self._logs(request)
+            case messages.Steer():
+                mode: Mode = "paused" if request.op == "pause" else "driven"
+                remember = request.op != "run" or supervisor.resident
+                return status.of_lane(await supervisor.steer(Path(request.plan), mode, remember=remember))
+        lane = await supervisor.lane(Path(request.plan))
+        match request:
+            case messages.Progress():
+                await _until(lambda: lane.idle, LONG_POLL_S)
+                return status.of_lane(lane) if request.tasks or lane.idle else {"idle": False}
+            case messages.Delegate():
+                errand = Errand(read_only=request.read_only, prompt=request.prompt)
+                launched = status.of_delegation(lane, await operations.delegate(lane, request.task, errand))
+                return launched | {"warnings": [*lane.plan.warnings, *lane.plan.budget.advisories()]}
+            case messages.Wait():
+                await _until(lambda: operations.is_settled(lane, request.id), LONG_POLL_S)
+                if lane.idle and lane.problem:
+                    raise DwpError(lane.problem)
+                return status.of_delegation(lane, request.id) | {
+                    "settled": operations.is_settled(lane, request.id)
+                }
+            case messages.Cancel():
+                if request.id is None:
+                    await supervisor.steer(lane.plan.folder.path, "paused")
+                return {"delegations": await self._cancel(lane, request.id)}
+            case messages.Retry():
+                await operations.retry(lane, request.task)
+                return {"driven": lane.plan.mode == "driven"}
+
+    async def _refuse_delegates(self, request: messages.Request, pid: int) -> None:
+        """Depth is 1. Ancestry finds a delegate that has cleared its environment."""
+        delegate = request.sender or await anyio.to_thread.run_sync(enclosing_run, pid)
+        if delegate is None:
+            return
+        reason = (
+            f"the request comes from the delegate {delegate[:80]}, and a delegate steers and launches nothing"
+        )
+        if isinstance(request, messages.Delegate):
+            await (await self._supervisor.lane(Path(request.plan))).dispatcher.refuse(request.task, reason)
+        raise DelegationRefused(reason)
+
+    async def _stop(self, *, cancel: bool) -> Json:
+        cancelled: list[Json] = []
+
+        async def cancel_all(lane: Lane) -> None:
+            cancelled.extend(await self._cancel(lane, None))
+
+        if cancel:
+            self._supervisor.stop_dispatching()
+            async with anyio.create_task_group() as group:
+                for lane in self._supervisor.lanes.values():
+                    group.start_soon(cancel_all, lane)
+        self._stopping.set()
+        return {"delegations": cancelled}
+
+    async def _cancel(self, lane: Lane, delegation_id: str | None) -> list[Json]:
+        """Answers once the ends are recorded. On a host that is away, a cancellation stays pending."""
+        fleet = self._supervisor.fleet
+        cancelled = await operations.cancel(lane, delegation_id)
+
+        def confirmed() -> bool:
+            still_open = filter(None, map(lane.plan.state.open_delegations.get, cancelled))
+            return all(fleet.host(attempts.host_of(each)).state == "unreachable" for each in still_open)
+
+        await _until(confirmed, CANCEL_PATIENCE_S)
+        return [status.of_delegation(lane, each) for each in cancelled]
+
+    async def _logs(self, request: messages.Logs) -> Json:
+        # No lane is opened for this: reading a log must not set a landing going.
+        folder = Path(request.plan)
+        lane = self._supervisor.lanes.get(folder)
+        plan = lane.plan if lane else await self._supervisor.open(folder)
+        await self._supervisor.fleet.settled()
+        host = self._supervisor.fleet.host(attempts.host_of(operations.own_delegation(plan, request.id)))
+        run = await host.status(request.id)
+        data = await host.read_log(request.id, request.offset, LOG_CHUNK) if run else b""
+        ended = run.state == "ended" if run else request.id not in plan.state.open_delegations
+        return {"data": base64.b64encode(data).decode(), "ended": ended}
+
+
+async def _until(condition: Callable[[], bool], timeout_s: float) -> None:
+    with anyio.move_on_after(timeout_s):
+        while not condition():
+            await anyio.sleep(0.01)

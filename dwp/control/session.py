@@ -1,0 +1,91 @@
+"""One command's way to a daemon: the one that is running, or else its own, for as long as it lasts."""
+
+import os
+import time
+from concurrent.futures import Future
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from dwp.control import client
+from dwp.control.client import DaemonLost, NoDaemon
+from dwp.control.wire import Json
+from dwp.errors import DwpError
+from dwp.home import StateDirInUse
+
+HANDOVER_PATIENCE_S = 60
+_UNREPEATABLE = ("delegate", "retry")
+
+
+class Session:
+    def __init__(self, home: Path) -> None:
+        self.daemon: Json | None = None
+        """Whoever answered last."""
+        self._home = home
+        self._own: Future[None] | None = None
+        self._exits = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exits.close()
+
+    def ask(self, op: str, **arguments: object) -> Json:
+        """If another command's daemon ends meanwhile, take over from it."""
+        give_up = time.monotonic() + HANDOVER_PATIENCE_S
+        while True:
+            try:
+                self.daemon, result = client.ask(self._home, op, **arguments)
+            except (NoDaemon, DaemonLost) as error:
+                if (isinstance(error, DaemonLost) and op in _UNREPEATABLE) or time.monotonic() > give_up:
+                    raise
+                if self._own and self._own.done():
+                    self._own.result()
+                if (self._own and self._own.done()) or (self.daemon and self.daemon["resident"]):
+                    raise DwpError(
+                        "the daemon has stopped", remedy="`dwpd status` shows what is left"
+                    ) from error
+                if self._own or not self._become_daemon():
+                    time.sleep(0.02)
+            else:
+                return result
+
+    def _become_daemon(self) -> bool:
+        """False if another process has the state directory, and is about to listen or to leave."""
+        refuse_delegates()
+        from threading import Event
+
+        import anyio
+        from anyio.from_thread import start_blocking_portal
+
+        from dwp.control.logs import log_to
+        from dwp.control.server import serve
+
+        with ExitStack() as stack:
+            self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            log_to(stack.enter_context((self._home / "errors.log").open("a")), quiet=True)
+            portal = stack.enter_context(start_blocking_portal())
+            stopping, decided = portal.call(anyio.Event), Event()
+            own = portal.start_task_soon(
+                lambda: serve(self._home, resident=False, stopping=stopping, on_ready=decided.set)
+            )
+            own.add_done_callback(lambda _: decided.set())
+            stack.callback(portal.call, stopping.set)
+            decided.wait()
+            if own.done():
+                if isinstance(own.exception(), StateDirInUse):
+                    return False
+                own.result()
+            self._own, self._exits = own, stack.pop_all()
+        return True
+
+
+def refuse_delegates() -> None:
+    """A delegate may not be a daemon, whatever it has done to its environment."""
+    from dwp_transports.lineage import enclosing_run
+
+    if delegation := os.environ.get("DWP_DELEGATION") or enclosing_run(os.getpid()):
+        raise DwpError(
+            f"this is the delegate {delegation}, and a delegate launches nothing", remedy="do the task here"
+        )

@@ -1,0 +1,85 @@
+"""Dispatch rounds: one detection, and then as many launches as there is room for."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from dwp.record.contract import Task
+from dwp.record.errors import DelegationRefused
+from dwp.supervisor import attempts
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.briefs import BriefRefused, Errand
+from dwp.supervisor.dispatch import NotNow, record_launch
+from dwp.supervisor.fleet import Fleet, Round
+from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.roster import Roster
+from dwp.supervisor.standing import Standing
+from dwp_transports.errors import TransportError
+from dwp_transports.runs import Launch
+
+
+class Dispatcher:
+    def __init__(self, plan: OpenPlan, fleet: Fleet, roster: Roster) -> None:
+        self._plan = plan
+        self._fleet = fleet
+        self._roster = roster
+
+    def is_crowded(self) -> bool:
+        return len(self._plan.state.open_delegations) >= self._plan.settings.fan_out
+
+    def has_room(self) -> bool:
+        return not self.is_crowded() and self._fleet.has_room()
+
+    async def launch_ready(self, ready: Callable[[], Sequence[Standing]]) -> bool:
+        """One round. `ready` is asked after the detection, which can be slow. True if anything was recorded."""
+        plan, before = self._plan, self._plan.state.last_seq
+        detection = await self._fleet.new_round(plan.folder.dwp_root)
+        for standing in ready():
+            if not self.has_room() or plan.mode != "driven":
+                break
+            try:
+                await self._launch(standing.task, Errand(), detection, retry=standing.step == "retry")
+            except NotNow:
+                continue
+            except DelegationRefused as refusal:
+                async with plan.writing():
+                    plan.mark(standing.task.id, Fate.REFUSED, str(refusal))
+        return plan.state.last_seq > before
+
+    async def launch_one(self, task: Task, errand: Errand) -> str:
+        await self._fleet.settled()
+        detection = await self._fleet.new_round(self._plan.folder.dwp_root)
+        launch = await self._launch(task, errand, detection)
+        # The caller may be about to take the daemon down with it, so it waits for the start.
+        host = self._fleet.host(attempts.host_of(self._plan.state.delegations[launch.id]))
+        with suppress(TransportError):
+            await host.start(launch)
+        return launch.id
+
+    async def refuse(self, task: str, reason: str) -> None:
+        async with self._plan.writing() as ledger:
+            ledger.refuse(self._plan.one_line(f"delegate {task}"), "dispatch", self._plan.one_line(reason))
+
+    async def _launch(self, task: Task, errand: Errand, detection: Round, *, retry: bool = False) -> Launch:
+        plan = self._plan
+        seat = detection.place(plan.settings.of_task(task.id).host)
+        # The writer would refuse this too, but only once the task had been started for nothing.
+        if not plan.state.contract.grants("agent_delegation"):
+            seat = "the contract does not grant agent_delegation"
+        if seat is None:
+            raise NotNow("no host that can run it has a free slot")
+        if isinstance(seat, str):
+            await self.refuse(task.id, seat)
+            raise DelegationRefused(seat)
+        delegation_id = attempts.new_id(plan.state, task.id)
+        # Taken before the first await, so that nobody can race for the slot.
+        self._fleet.occupy(seat.host.name, delegation_id)
+        try:
+            launch = await record_launch(plan, task, delegation_id, errand, seat, retry=retry)
+        except BriefRefused as refusal:
+            await self.refuse(task.id, str(refusal))
+            raise DelegationRefused(str(refusal)) from refusal
+        finally:
+            if delegation_id not in plan.state.open_delegations:
+                self._fleet.vacate(seat.host.name, delegation_id)
+        self._roster.attend(plan.state.delegations[delegation_id], launch)
+        return launch

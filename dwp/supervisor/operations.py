@@ -1,0 +1,127 @@
+"""What an operator or a parent agent can ask of a lane."""
+
+from anyio.to_thread import run_sync
+
+from dwp.errors import DwpError
+from dwp.record.contract import Task
+from dwp.record.errors import DelegationRefused
+from dwp.record.state import Delegation
+from dwp.supervisor import attempts
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.attendance import OPERATOR_STOP
+from dwp.supervisor.briefs import Errand
+from dwp.supervisor.dispatch import NotNow, record_retry, renew_invariants
+from dwp.supervisor.landing import has_moved_branch
+from dwp.supervisor.lane import Lane
+from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.standing import parents_own, survey
+
+
+def own_delegation(plan: OpenPlan, delegation_id: str) -> Delegation:
+    delegation = plan.state.delegations.get(delegation_id)
+    if delegation is None:
+        raise DwpError(f"{plan.folder.name} has no delegation {delegation_id}", remedy="see `dwpd status`")
+    if not attempts.launched_by(delegation, plan.actor.identity):
+        launcher = delegation.launch["actor"]["identity"]
+        raise DwpError(f"{delegation_id} was launched by {launcher}, not from this state directory")
+    return delegation
+
+
+def _task(plan: OpenPlan, task_id: str) -> Task:
+    if task := plan.state.contract.task_by_id.get(task_id):
+        return task
+    raise DwpError(f"{plan.folder.name} has no task {task_id}", remedy="`dwpd status` lists its tasks")
+
+
+async def delegate(lane: Lane, task_id: str, errand: Errand) -> str:
+    """Launch one delegate, and return its id once its host has it. Every refusal is recorded."""
+    plan = lane.plan
+    plan.ledger.refresh()
+    try:
+        await _check_delegable(lane, task_id, errand)
+        await lane.judge_invariants()
+        delegation_id = await lane.dispatcher.launch_one(_task(plan, task_id), errand)
+    except NotNow as refusal:
+        await lane.dispatcher.refuse(task_id, str(refusal))
+        raise DelegationRefused(str(refusal)) from refusal
+    lane.wake()
+    return delegation_id
+
+
+async def _check_delegable(lane: Lane, task_id: str, errand: Errand) -> None:
+    """Before the task is started for it, since a start cannot be taken back."""
+    plan = lane.plan
+    task = plan.state.contract.task_by_id.get(task_id)
+    if task is None:
+        raise NotNow(f"the contract has no task {task_id[:100]}")
+    if not task.gate_intent or not plan.state.contract.grants("git_operations"):
+        raise NotNow(f"{task_id} has no gate" if not task.gate_intent else "git_operations is not granted")
+    scene = await run_sync(plan.scene, plan.budget.meters())
+    standings = survey(plan.state, scene)
+    if unmet := [other for other in task.prerequisites if standings[other].state != "completed"]:
+        raise NotNow(f"{task_id} needs {', '.join(unmet)} first")
+    if not errand.read_only and (standing := parents_own(task, plan.state, scene)):
+        raise NotNow(f"{task_id} cannot have a writing delegate: {standing.reason}")
+
+
+def is_settled(lane: Lane, delegation_id: str) -> bool:
+    """Whether dwpd has done all that it can for a delegation by itself."""
+    delegation = own_delegation(lane.plan, delegation_id)
+    if delegation.end is None:
+        return False
+    standing = lane.standings.get(delegation.task)
+    stuck = standing is not None and standing.state == "needs_parent" and not lane.is_landing(delegation_id)
+    waits = not {Fate.AWAITING, Fate.BLOCKED}.isdisjoint(delegation.marks)
+    return not attempts.awaits_landing(delegation) or (waits and stuck)
+
+
+async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
+    """Bar one delegation from landing, or all of the plan's, and stop those that run."""
+    plan = lane.plan
+    plan.ledger.refresh()
+
+    def cancellable() -> list[Delegation]:
+        named = [own_delegation(plan, delegation_id)] if delegation_id else plan.state.delegations.values()
+        ours = (each for each in named if attempts.launched_by(each, plan.actor.identity))
+        return [each for each in ours if each.end is None or attempts.awaits_landing(each)]
+
+    # First, because the lock may be long in coming.
+    stopped = {each.id for each in cancellable() if each.end is None}
+    for name in stopped:
+        lane.roster.stop(plan.state.delegations[name], OPERATOR_STOP)
+    async with plan.writing():
+        cancelled = [each.id for each in cancellable() if not await run_sync(has_moved_branch, plan, each.id)]
+        for name in cancelled:
+            if Fate.CANCELLED not in plan.state.delegations[name].marks:
+                plan.mark(name, Fate.CANCELLED, "by an operator")
+    lane.wake()
+    if delegation_id and not (cancelled or stopped):
+        raise DwpError(f"{delegation_id} has ended, and has no work that waits to land")
+    return sorted({*cancelled, *stopped})
+
+
+async def retry(lane: Lane, task_id: str) -> None:
+    """Give a task that waits for the parent back to a delegate. A failure's retry counts against the caps."""
+    plan = lane.plan
+    plan.ledger.refresh()
+    task = _task(plan, task_id)
+    await lane.judge_invariants()
+    async with plan.writing():
+        scene = await run_sync(plan.scene, plan.budget.meters())
+        standing, last = survey(plan.state, scene)[task_id], attempts.latest(plan.state, task_id)
+        if standing.state != "needs_parent":
+            raise DwpError(f"{task_id} is {standing.state}, so there is nothing to retry")
+        if parents_own(task, plan.state, scene) or (last and (not last.end or attempts.awaits_landing(last))):
+            raise DwpError(f"a retry cannot help {task_id}: {standing.reason}", remedy=standing.next)
+        if last and Fate.RELEASED not in last.marks:
+            if last.state == "failed" or Fate.REJECTED in last.marks:
+                _authorize(plan, task, last, scene.tree)
+            plan.mark(last.id, Fate.RELEASED, "by an operator")
+        plan.forgive()
+    lane.wake()
+
+
+def _authorize(plan: OpenPlan, task: Task, last: Delegation, tree: str) -> None:
+    renew_invariants(plan, tree)
+    if refusal := record_retry(plan, task, last):
+        raise DelegationRefused(f"{refusal.reason}; amend the contract, or do the task yourself")
