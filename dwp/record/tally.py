@@ -55,7 +55,7 @@ class Tally:
         self._failed: dict[tuple[str, str], bool] = {}
 
     def apply(self, event: JsonObject) -> None:
-        if (at := _epoch(event["ts"])) is not None:
+        if (at := epoch(event["ts"])) is not None:
             first, last = self.span or (at, at)
             self.span = min(first, at), max(last, at)
         match event["type"]:
@@ -114,7 +114,7 @@ def _answers(run: JsonObject, retry: JsonObject) -> bool:
     return run["criterion"] in retry["affected_criteria"] and (not tasks or run["task"] in tasks)
 
 
-def _epoch(timestamp: str) -> float | None:
+def epoch(timestamp: str) -> float | None:
     """None for a time that no calendar has, which the journal's pattern lets through."""
     try:
         moment = datetime.fromisoformat(timestamp.upper())

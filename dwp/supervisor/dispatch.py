@@ -6,6 +6,7 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.plan import schedule
+from dwp.plan.refusal import Refusal
 from dwp.record.contract import Task
 from dwp.record.encoding import sha256_hex
 from dwp.record.state import Delegation, Evaluation
@@ -97,7 +98,7 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
     return clash.reason if clash else None
 
 
-def record_retry(plan: OpenPlan, task: Task, last: Delegation) -> schedule.Refusal | None:
+def record_retry(plan: OpenPlan, task: Task, last: Delegation) -> Refusal | None:
     """Propose another attempt after a rejection or a failure, and record the scheduler's decision."""
     rejected = last.marks.get(Fate.REJECTED)
     proposal = {

@@ -30,7 +30,7 @@ class Dispatcher:
         return not self.is_crowded() and self._fleet.has_room()
 
     async def launch_ready(self, ready: Callable[[], Sequence[Standing]]) -> bool:
-        """One round. `ready` is asked after the detection, which can be slow. True if anything was recorded."""
+        """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
         plan, before = self._plan, self._plan.state.last_seq
         detection = await self._fleet.new_round(plan.folder.dwp_root)
         for standing in ready():

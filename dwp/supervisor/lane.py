@@ -17,16 +17,17 @@ from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import Landing
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.roster import Roster
-from dwp.supervisor.standing import Standing, survey
+from dwp.supervisor.standing import Scene, Standing, survey
 
 JOURNAL_POLL_S = 0.2
 
 
 class Lane:
-    def __init__(self, plan: OpenPlan, fleet: Fleet, gatehouse: Gatehouse, group: TaskGroup) -> None:
-        """Blocks for the first survey, so that a lane always has one."""
+    def __init__(
+        self, plan: OpenPlan, scene: Scene, fleet: Fleet, gatehouse: Gatehouse, group: TaskGroup
+    ) -> None:
         self.plan = plan
-        self.scene = plan.scene()
+        self.scene = scene
         self.standings = survey(plan.state, self.scene)
         self.surveyed_at = time.time()
         self.idle = False

@@ -13,7 +13,7 @@ from dwp.errors import DwpError
 from dwp.plan import limits
 from dwp.record.encoding import JsonObject
 from dwp.record.state import Delegation
-from dwp.record.tally import _epoch
+from dwp.record.tally import epoch
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.lane import Lane
@@ -54,7 +54,7 @@ def from_memory(supervisor: Supervisor) -> JsonObject:
     delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.delegations]
     hosts = []
     for name, host in fleet.hosts.items():
-        link = {
+        link: JsonObject = {
             "state": host.state,
             "since": host.since,
             "reason": host.problem,
@@ -171,8 +171,8 @@ def _delegation(plan: OpenPlan, delegation: Delegation, heard: Heard | None) -> 
         "state": delegation.state,
         "agent": delegation.launch.get("kind"),
         "read_only": delegation.read_only,
-        "launched_at": _epoch(delegation.launch["ts"]),
-        "ended_at": _epoch(delegation.end["ts"]) if delegation.end else None,
+        "launched_at": epoch(delegation.launch["ts"]),
+        "ended_at": epoch(delegation.end["ts"]) if delegation.end else None,
         "last_activity": heard.last_activity if heard else None,
         "heard_at": heard.at if heard else None,
         **plan.budget.usage.get(delegation.id, Usage()).model_dump(),

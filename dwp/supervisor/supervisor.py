@@ -14,7 +14,7 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.home import sole_owner
-from dwp.record.tally import _epoch
+from dwp.record.tally import epoch
 from dwp.supervisor import attempts
 from dwp.supervisor.attendance import persistently
 from dwp.supervisor.fleet import Fleet
@@ -90,7 +90,8 @@ class Supervisor:
         # Lanes that share a branch share one landing queue.
         key = (plan.repo.common_dir, plan.branch)
         gatehouse = self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
-        lane = self.lanes[folder] = Lane(plan, self.fleet, gatehouse, self._group)
+        scene = await run_sync(plan.scene, plan.budget.meters())
+        lane = self.lanes[folder] = Lane(plan, scene, self.fleet, gatehouse, self._group)
         self.unopened.pop(folder, None)
         lane.roster.adopt()
         self._group.start_soon(lane.serve)
@@ -140,7 +141,7 @@ class Supervisor:
     async def tidy(self, *, completed_for_s: float) -> None:
         """Let go of plans that are long complete or gone, and of landing worktrees that nobody needs."""
         for folder, lane in list(self.lanes.items()):
-            stale = time.time() - (_epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
+            stale = time.time() - (epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
             if lane.idle and not folder.exists():
                 self.lanes.pop(folder).close()
             elif lane.idle and stale and is_complete(lane.plan.state, lane.scene, lane.standings):

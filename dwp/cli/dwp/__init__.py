@@ -11,7 +11,7 @@ GROUPS = {
     "ledger": "Write and read a plan's journal",
     "contract": "Validate contracts and journals, and compute ids",
     "config": "Show and change the addon and host configuration",
-    "resources": "Effective abilities",
+    "resources": "Limits, holds, reservations and effective abilities",
 }
 
 
