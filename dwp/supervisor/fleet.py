@@ -20,6 +20,7 @@ from dwp_transports.hosts import open_host
 from dwp_transports.hosts.host import Host
 
 ADDON = "agentkit"
+FIRST_TRIES = 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Fleet:
     def problem(self) -> str | None:
         """Why no host has ever come up. One that has is worth waiting for."""
         hosts = self.hosts.values()
-        if all(host.state == "unreachable" and not host.has_been_up for host in hosts):
+        if all(host.links_lost >= FIRST_TRIES and not host.has_been_up for host in hosts):
             return "; ".join(f"host {host.name} cannot be reached: {host.problem}" for host in hosts)
         return None
 

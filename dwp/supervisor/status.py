@@ -3,11 +3,14 @@
 Times are seconds since the epoch. Nothing here asks a host, so a slow one cannot delay an answer.
 """
 
+from __future__ import annotations
+
 import os
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from dwp.errors import DwpError
 from dwp.plan import limits
@@ -16,15 +19,17 @@ from dwp.record.state import Delegation
 from dwp.record.tally import epoch
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.lane import Lane
 from dwp.supervisor.open_plan import OpenPlan
-from dwp.supervisor.roster import Heard
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import Scene, Standing, survey, unfinished
 from dwp.supervisor.store import Store
-from dwp.supervisor.supervisor import Supervisor
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runs import Usage
+
+if TYPE_CHECKING:  # Reading the records does not need them, and they are slow to import.
+    from dwp.supervisor.lane import Lane
+    from dwp.supervisor.roster import Heard
+    from dwp.supervisor.supervisor import Supervisor
 
 VERSION = 1
 

@@ -67,6 +67,7 @@ class Host:
         self.state: HostState = "connecting"
         self.since = time.time()
         self.problem: str | None = None
+        self.links_lost = 0
         self.on_change: Callable[[], None] = lambda: None
         """Called when the link comes up or goes down."""
         self._link = link
@@ -87,6 +88,7 @@ class Host:
                 async with self._link() as stream:
                     await self._converse(Channel(stream))
             except (HostUnreachable, OSError) as error:
+                self.links_lost += 1
                 self._go_down(str(error))
             if self._up_at > began and anyio.current_time() - self._up_at > STEADY_AFTER_S:
                 delay_s = FIRST_RETRY_S
