@@ -13,7 +13,7 @@ demo: $(DEMO)/installed
 	@$(DEMO)/bin/dwpd demo
 
 test: $(DEV)/installed
-	$(DEV)/bin/pytest --numprocesses auto $(ARGS)
+	$(DEV)/bin/pytest --numprocesses 4 $(ARGS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .

@@ -1,6 +1,7 @@
 """Printing text that users, agents and hosts wrote."""
 
 import re
+import signal
 import sys
 
 # C0 and C1 controls but for tab and line feed, bidirectional overrides, and lone surrogates.
@@ -18,3 +19,9 @@ def say(text: str) -> None:
 
 def complain(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
+
+
+def ending_signals() -> list[signal.Signals]:
+    """The signals that ask a command to end. One that `nohup` has set aside stays so."""
+    asked = [signal.SIGINT, signal.SIGTERM]
+    return asked if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [*asked, signal.SIGHUP]

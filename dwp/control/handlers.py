@@ -47,7 +47,8 @@ class Handlers:
         match request:
             case messages.Progress():
                 await _until(lambda: lane.idle, LONG_POLL_S)
-                return status.of_lane(lane) if request.tasks or lane.idle else {"idle": False}
+                entry = status.of_lane(lane) if request.tasks or lane.idle else {"idle": False}
+                return entry | {"stall": lane.stall}
             case messages.Delegate():
                 errand = Errand(read_only=request.read_only, prompt=request.prompt)
                 launched = status.of_delegation(lane, await operations.delegate(lane, request.task, errand))
@@ -81,9 +82,13 @@ class Handlers:
 
     async def _stop(self, *, cancel: bool) -> Json:
         cancelled: list[Json] = []
+        problems: list[str] = []
 
         async def cancel_all(lane: Lane) -> None:
-            cancelled.extend(await self._cancel(lane, None))
+            try:
+                cancelled.extend(await self._cancel(lane, None))
+            except (DwpError, OSError) as error:
+                problems.append(str(error))
 
         if cancel:
             self._supervisor.stop_dispatching()
@@ -91,18 +96,30 @@ class Handlers:
                 for lane in self._supervisor.lanes.values():
                     group.start_soon(cancel_all, lane)
         self._stopping.set()
-        return {"delegations": cancelled}
+        return {"delegations": cancelled, "warnings": problems}
 
     async def _cancel(self, lane: Lane, delegation_id: str | None) -> list[Json]:
         """Answers once the ends are recorded. On a host that is away, a cancellation stays pending."""
-        fleet = self._supervisor.fleet
-        cancelled = await operations.cancel(lane, delegation_id)
 
-        def confirmed() -> bool:
-            still_open = filter(None, map(lane.plan.state.open_delegations.get, cancelled))
-            return all(fleet.host(attempts.host_of(each)).state == "unreachable" for each in still_open)
+        def is_away(name: str) -> bool:
+            host = self._supervisor.fleet.hosts.get(attempts.host_of(lane.plan.state.delegations[name]))
+            return host is None or host.state == "unreachable"
 
-        await _until(confirmed, CANCEL_PATIENCE_S)
+        def is_over(name: str) -> bool:
+            return is_away(name) if name in lane.plan.state.open_delegations else not lane.is_landing(name)
+
+        running = [each.id for each in lane.roster.ours() if delegation_id in (None, each.id)]
+        try:
+            cancelled = await operations.cancel(lane, delegation_id)
+        except (DwpError, OSError) as error:
+            if not running:
+                raise
+            await _until(
+                lambda: all(is_away(each) or not lane.roster.is_live(each) for each in running),
+                CANCEL_PATIENCE_S,
+            )
+            raise DwpError(f"{', '.join(running)} was stopped, but that is not recorded: {error}") from error
+        await _until(lambda: all(map(is_over, cancelled)), CANCEL_PATIENCE_S)
         return [status.of_delegation(lane, each) for each in cancelled]
 
     async def _logs(self, request: messages.Logs) -> Json:

@@ -21,10 +21,15 @@ class Fate(StrEnum):
     BLOCKED = "blocked"  # by a person's local edits
     CANCELLED = "cancelled"  # by an operator: it never lands
     RELEASED = "released"  # by an operator, for another attempt
+    FETCHED = "fetched"  # after it was closed in the journal while its run went on
     USED = "used"  # its final tokens and cost
     REFUSED = "refused"  # a task's launch
     COMMITTED = "committed"  # a task that the parent did
     MISSING = "missing"  # from the branch, though the parent has passed its gates
+
+
+ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED})
+"""Marks that do not change what became of a delegation."""
 
 
 def new_id(state: PlanState, task: str) -> str:
@@ -67,8 +72,15 @@ def cause_of(delegation: Delegation) -> str:
     return str((delegation.end or {}).get("note", "")).partition(":")[0]
 
 
+def is_stray(delegation: Delegation, identity: str) -> bool:
+    """Whether one of ours was closed in the journal without its host's word, so that its run may live."""
+    if delegation.end is None or not launched_by(delegation, identity) or Fate.FETCHED in delegation.marks:
+        return False
+    return bool(delegation.end["actor"]["identity"] != identity)
+
+
 def awaits_landing(delegation: Delegation) -> bool:
-    decided = {Fate.LANDED, Fate.REJECTED, Fate.SUPERSEDED, Fate.CANCELLED}
+    decided = {Fate.LANDED, Fate.REJECTED, Fate.SUPERSEDED, Fate.CANCELLED, Fate.FETCHED}
     return (
         delegation.state == "completed" and not delegation.read_only and decided.isdisjoint(delegation.marks)
     )

@@ -29,21 +29,20 @@ async def persistently(host: Host, request: Callable[[], Awaitable[T]]) -> T:
             await anyio.sleep(0.05)
 
 
-async def attend(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> None:
-    """`launch` is None for a delegation that an earlier daemon recorded, and may or may not have started."""
+async def see_through(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> Outcome:
+    """Return once the run has ended and its work is on its branch here.
 
-    async def see_through() -> Outcome:
-        if await host.status(delegation_id) is None:
-            await _begin(plan, host, delegation_id, launch)
-        outcome = await host.wait(delegation_id)
-        plan.budget.hear(delegation_id, outcome.usage)
-        if outcome.commit and (outcome.changed or not plan.state.delegations[delegation_id].read_only):
-            await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
-        # Before the terminal event, after which nobody would come back for the worktree.
-        await host.release(delegation_id)
-        return outcome
-
-    await _record_end(plan, delegation_id, await persistently(host, see_through))
+    `launch` is None for a delegation that an earlier daemon recorded, and may or may not have started.
+    """
+    if launch or await host.status(delegation_id) is None:
+        await _begin(plan, host, delegation_id, launch)
+    outcome = await host.wait(delegation_id)
+    plan.budget.hear(delegation_id, outcome.usage)
+    if outcome.commit and (outcome.changed or not plan.state.delegations[delegation_id].read_only):
+        await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
+    # Before the terminal event, after which nobody would come back for the worktree.
+    await host.release(delegation_id)
+    return outcome
 
 
 async def _begin(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> None:
@@ -57,10 +56,12 @@ async def _begin(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch 
     return await host.stop(delegation_id, reason)
 
 
-async def _record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> None:
+async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> None:
     async with plan.writing() as ledger:
         delegation = plan.state.open_delegations.get(delegation_id)
-        if delegation is None:  # somebody closed it with the ledger
+        if delegation is None:
+            plan.budget.settle(delegation_id)
+            plan.mark(delegation_id, Fate.FETCHED, "its run has ended, and its work never lands")
             return
         verdict = judge(outcome, read_only=delegation.read_only)
         result_path = _store(plan, delegation_id, outcome, verdict)

@@ -8,13 +8,13 @@ from dwp.errors import DwpError
 from dwp.plan import schedule
 from dwp.plan.refusal import Refusal
 from dwp.record.contract import Task
-from dwp.record.encoding import sha256_hex
+from dwp.record.encoding import MIB, sha256_hex
 from dwp.record.state import Delegation, Evaluation
 from dwp.supervisor import attempts, candidates, invariants
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import Errand, write_brief
-from dwp.supervisor.fleet import ADDON, Seat
 from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.placement import ADDON, Seat
 from dwp_transports.runs import Launch
 
 MAX_RECORDED_PATH = 300
@@ -163,6 +163,7 @@ def _launch(
         ask=agent.ask or errand.read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
         read_only=errand.read_only,
         timeout_s=agent.timeout_s,
+        log_cap=plan.settings.log_cap_mib * MIB,
         allowance=plan.budget.allowance(),
         share=plan.budget.shares([delegation_id], among=plan.settings.fan_out)[0],
         env_names=agent.env,

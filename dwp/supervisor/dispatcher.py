@@ -9,8 +9,9 @@ from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import BriefRefused, Errand
 from dwp.supervisor.dispatch import NotNow, record_launch
-from dwp.supervisor.fleet import Fleet, Round
+from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.placement import NoSeat, Round, new_round
 from dwp.supervisor.roster import Roster
 from dwp.supervisor.standing import Standing
 from dwp_transports.errors import TransportError
@@ -22,6 +23,15 @@ class Dispatcher:
         self._plan = plan
         self._fleet = fleet
         self._roster = roster
+        self._waits: dict[str, str] = {}
+
+    def why_waiting(self, task: str) -> str | None:
+        """Why a ready task has not been launched."""
+        if self.is_crowded():
+            return f"the plan has {self._plan.settings.fan_out} open delegations, which is its fan_out"
+        if not self._fleet.has_room():
+            return "; ".join(map(self._fleet.why_busy, self._fleet.hosts.values()))
+        return self._waits.get(task)
 
     def is_crowded(self) -> bool:
         return len(self._plan.state.open_delegations) >= self._plan.settings.fan_out
@@ -32,14 +42,15 @@ class Dispatcher:
     async def launch_ready(self, ready: Callable[[], Sequence[Standing]]) -> bool:
         """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
         plan, before = self._plan, self._plan.state.last_seq
-        detection = await self._fleet.new_round(plan.folder.dwp_root)
+        detection = await self._new_round()
+        self._waits = {}
         for standing in ready():
             if not self.has_room() or plan.mode != "driven":
                 break
             try:
                 await self._launch(standing.task, Errand(), detection, retry=standing.step == "retry")
-            except NotNow:
-                continue
+            except NotNow as wait:
+                self._waits[standing.task.id] = str(wait)
             except DelegationRefused as refusal:
                 async with plan.writing():
                     plan.mark(standing.task.id, Fate.REFUSED, str(refusal))
@@ -47,7 +58,7 @@ class Dispatcher:
 
     async def launch_one(self, task: Task, errand: Errand) -> str:
         await self._fleet.settled()
-        detection = await self._fleet.new_round(self._plan.folder.dwp_root)
+        detection = await self._new_round()
         launch = await self._launch(task, errand, detection)
         # The caller may be about to take the daemon down with it, so it waits for the start.
         host = self._fleet.host(attempts.host_of(self._plan.state.delegations[launch.id]))
@@ -59,17 +70,20 @@ class Dispatcher:
         async with self._plan.writing() as ledger:
             ledger.refuse(self._plan.one_line(f"delegate {task}"), "dispatch", self._plan.one_line(reason))
 
+    async def _new_round(self) -> Round:
+        return await new_round(self._fleet, self._plan.settings, self._plan.folder.dwp_root)
+
     async def _launch(self, task: Task, errand: Errand, detection: Round, *, retry: bool = False) -> Launch:
         plan = self._plan
-        seat = detection.place(plan.settings.of_task(task.id).host)
+        seat = detection.place(task.id)
         # The writer would refuse this too, but only once the task had been started for nothing.
         if not plan.state.contract.grants("agent_delegation"):
-            seat = "the contract does not grant agent_delegation"
-        if seat is None:
-            raise NotNow("no host that can run it has a free slot")
-        if isinstance(seat, str):
-            await self.refuse(task.id, seat)
-            raise DelegationRefused(seat)
+            seat = NoSeat("the contract does not grant agent_delegation", lasting=True)
+        if isinstance(seat, NoSeat):
+            if not seat.lasting:
+                raise NotNow(seat.reason)
+            await self.refuse(task.id, seat.reason)
+            raise DelegationRefused(seat.reason)
         delegation_id = attempts.new_id(plan.state, task.id)
         # Taken before the first await, so that nobody can race for the slot.
         self._fleet.occupy(seat.host.name, delegation_id)

@@ -1,34 +1,19 @@
-"""The hosts that all lanes share: which of them can take a delegate, and who holds their slots."""
+"""The hosts that all lanes share: their links, and who holds their slots."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
 
-from dwp.abilities import host_probe
 from dwp.errors import DwpError
 from dwp.supervisor.settings import Settings
-from dwp_addons.abilities import Abilities, effective_abilities
-from dwp_addons.config import read_config
-from dwp_transports.errors import HostUnreachable
 from dwp_transports.hosts import open_host
 from dwp_transports.hosts.host import Host
 
-ADDON = "agentkit"
 FIRST_TRIES = 3
-
-
-@dataclass(frozen=True)
-class Seat:
-    """A host with a free slot, and the transports that were detected on it in this round."""
-
-    host: Host
-    transports: dict[str, str]
 
 
 class Detected(NamedTuple):
@@ -100,50 +85,7 @@ class Fleet:
     def has_room(self) -> bool:
         return any(self.free_slots(host) > 0 for host in self.hosts.values())
 
-    async def new_round(self, dwp_root: Path) -> "Round":
-        """Detect afresh on every host that has room."""
-        config = read_config(dwp_root)
-        detected: dict[str, Abilities] = {}
-
-        async def detect(host: Host) -> None:
-            with suppress(HostUnreachable):
-                detected[host.name] = await effective_abilities(config, host_probe(host), only=[ADDON])
-                able = [name for name, present in detected[host.name].abilities.items() if present]
-                self.last_detected[host.name] = Detected(able, time.time())
-
-        async with anyio.create_task_group() as group:
-            for host in self.hosts.values():
-                if self.free_slots(host) > 0:
-                    group.start_soon(detect, host)
-        return Round(self, detected)
-
-
-@dataclass(frozen=True)
-class Round:
-    """One detection, shared by the launches of one dispatch round and then dropped."""
-
-    fleet: Fleet
-    detected: dict[str, Abilities]
-
-    def place(self, pinned: str | None) -> Seat | str | None:
-        """The emptiest host that can run a delegate; or why none ever could; or None, to wait."""
-        if pinned and pinned not in self.fleet.hosts:
-            return f"it is set to run on {pinned}, which is not in dwpd.hosts"
-        names = [pinned] if pinned else list(self.fleet.hosts)
-        unable = {name: why for name in names if (why := self._inability(name))}
-        if len(unable) == len(names):
-            return "; ".join(dict.fromkeys(unable.values()))
-        able = [self.fleet.hosts[name] for name in names if name in self.detected and name not in unable]
-        best = max(able, key=self.fleet.free_slots, default=None)
-        if best is None or self.fleet.free_slots(best) <= 0:
-            return None
-        return Seat(best, self.detected[best.name].transports)
-
-    def _inability(self, name: str) -> str | None:
-        abilities = self.detected.get(name)
-        if abilities is None or ADDON in abilities.transports:
-            return None
-        if ADDON not in abilities.addons:
-            return f"the {ADDON} addon is not enabled: run `dwp config enable {ADDON} --repo .`"
-        remedy = f'install ak there, or set dwpd.hosts.{name}.ak to "builtin" in ~/.dwp/config.json'
-        return f"on {name}, {abilities.addons[ADDON].reason}: {remedy}"
+    def why_busy(self, host: Host) -> str:
+        if host.state == "unreachable":
+            return f"{host.name} cannot be reached: {host.problem}"
+        return f"{host.name} has no free slot" if host.state == "up" else f"{host.name} is connecting"

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 
+from anyio import CancelScope
 from anyio.abc import TaskGroup
 from structlog.typing import FilteringBoundLogger
 
@@ -18,7 +19,7 @@ Job = Callable[[], Awaitable[bool | None]]
 
 class Jobs:
     def __init__(self, group: TaskGroup, log: FilteringBoundLogger, on_end: Callable[[], None]) -> None:
-        self.running: set[str] = set()
+        self.running: dict[str, CancelScope] = {}
         self.problems: dict[str, str] = {}
         self._group = group
         self._log = log
@@ -31,8 +32,12 @@ class Jobs:
         self._wanted.add(key)
         if key not in self.running and time.monotonic() >= self._resting_until.get(key, 0):
             self._resting_until.pop(key, None)
-            self.running.add(key)
+            self.running[key] = CancelScope()
             self._group.start_soon(self._run, key, job)
+
+    def cancel(self, key: str) -> None:
+        if key in self.running:
+            self.running[key].cancel()
 
     def forget_unwanted(self) -> None:
         """Drop the problems of jobs that nobody has asked for since the last call."""
@@ -44,8 +49,10 @@ class Jobs:
         self._resting_until = {key: at for key, at in self._resting_until.items() if key in self.problems}
 
     async def _run(self, key: str, job: Job) -> None:
+        progressed = True
         try:
-            progressed = await job() is not False
+            with self.running[key]:
+                progressed = await job() is not False
             self.problems.pop(key, None)
         except Exception as error:
             progressed = False
@@ -53,7 +60,7 @@ class Jobs:
                 self._log.error("job_failed", job=key, problem=problem, exc_info=not is_expected(error))
             self.problems[key] = problem
         finally:
-            self.running.discard(key)
+            del self.running[key]
         if progressed:
             self.rouse()
         else:

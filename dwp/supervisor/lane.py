@@ -49,6 +49,15 @@ class Lane:
         stranded = self._fleet.problem if self._ready() or self.roster.ours() else None
         return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
 
+    @property
+    def stall(self) -> str | None:
+        """Why nothing is under way, although a task is ready."""
+        waits = (self.dispatcher.why_waiting(each.task.id) for each in self._ready())
+        return None if self.roster.ours() else next(filter(None, waits), None)
+
+    def stop_landing(self, delegation_id: str) -> None:
+        self._jobs.cancel(f"land {delegation_id}")
+
     def is_landing(self, delegation_id: str) -> bool:
         return f"land {delegation_id}" in self._jobs.running
 
@@ -79,6 +88,8 @@ class Lane:
         except Exception as error:  # One plan's failure never stops another.
             if self._unreadable != (problem := describe(error)):
                 self._log.error("survey_failed", problem=problem)
+            if not self.plan.folder.path.exists():
+                self.roster.stop_all("operator: its plan was removed")
             self._unreadable, self.idle = problem, not self._jobs.running
             await anyio.sleep(REST_S)
 

@@ -72,20 +72,19 @@ def is_settled(lane: Lane, delegation_id: str) -> bool:
     standing = lane.standings.get(delegation.task)
     stuck = standing is not None and standing.state == "needs_parent" and not lane.is_landing(delegation_id)
     waits = not {Fate.AWAITING, Fate.BLOCKED}.isdisjoint(delegation.marks)
-    return not attempts.awaits_landing(delegation) or (waits and stuck)
+    return standing is None or not attempts.awaits_landing(delegation) or (waits and stuck)
 
 
 async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
     """Bar one delegation from landing, or all of the plan's, and stop those that run."""
     plan = lane.plan
-    plan.ledger.refresh()
 
     def cancellable() -> list[Delegation]:
         named = [own_delegation(plan, delegation_id)] if delegation_id else plan.state.delegations.values()
         ours = (each for each in named if attempts.launched_by(each, plan.actor.identity))
         return [each for each in ours if each.end is None or attempts.awaits_landing(each)]
 
-    # First, because the lock may be long in coming.
+    # First, because the lock may be long in coming, and the journal may be unreadable.
     stopped = {each.id for each in cancellable() if each.end is None}
     for name in stopped:
         lane.roster.stop(plan.state.delegations[name], OPERATOR_STOP)
@@ -94,6 +93,7 @@ async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
         for name in cancelled:
             if Fate.CANCELLED not in plan.state.delegations[name].marks:
                 plan.mark(name, Fate.CANCELLED, "by an operator")
+            lane.stop_landing(name)
     lane.wake()
     if delegation_id and not (cancelled or stopped):
         raise DwpError(f"{delegation_id} has ended, and has no work that waits to land")

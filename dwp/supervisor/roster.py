@@ -12,7 +12,7 @@ import anyio
 from dwp.record.state import Delegation
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.attendance import OPERATOR_STOP, attend, persistently
+from dwp.supervisor.attendance import OPERATOR_STOP, persistently, record_end, see_through
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.jobs import Jobs
 from dwp.supervisor.open_plan import OpenPlan
@@ -36,13 +36,18 @@ class Roster:
         self._jobs = jobs
         self._wake = wake
         self._stopped: set[str] = set()
+        self._ended: set[str] = set()  # on its host, but not yet in the journal
 
     def ours(self) -> list[Delegation]:
         open_now = self._plan.state.open_delegations.values()
         return [each for each in open_now if attempts.launched_by(each, self._plan.actor.identity)]
 
+    def strays(self) -> list[Delegation]:
+        everyone = self._plan.state.delegations.values()
+        return [each for each in everyone if attempts.is_stray(each, self._plan.actor.identity)]
+
     def adopt(self) -> None:
-        """Attend every open delegation, and stop those that an operator or a limit has ended.
+        """Attend every run that may live, and stop those that an operator or a limit has ended.
 
         A stop needs no lock, so another writer cannot keep an agent spending.
         """
@@ -50,30 +55,51 @@ class Roster:
         halt = self._plan.budget.halt() if ours else None
         for delegation in ours:
             self.attend(delegation, None)
-            if reason := OPERATOR_STOP if Fate.CANCELLED in delegation.marks else halt:
-                self.stop(delegation, reason)
+            if Fate.CANCELLED in delegation.marks:
+                self.stop(delegation, OPERATOR_STOP)
+            elif delegation.task not in self._plan.state.contract.task_by_id:
+                self.stop(delegation, "amended: its task was removed")
+            elif halt:
+                self.stop(delegation, halt)
+        for stray in self.strays():
+            self.attend(stray, None)
+            self.stop(stray, "closed: the journal says that it has ended")
 
     def attend(self, delegation: Delegation, launch: Launch | None) -> None:
-        host = attempts.host_of(delegation)
+        name, host_name = delegation.id, attempts.host_of(delegation)
 
         async def job() -> None:
-            await attend(self._plan, self._fleet.host(host), delegation.id, launch)
-            self.heard.pop(delegation.id, None)
-            self._stopped.discard(delegation.id)
-            self._fleet.vacate(host, delegation.id)
+            host = self._fleet.host(host_name)
+            outcome = await persistently(host, partial(see_through, self._plan, host, name, launch))
+            # The slot is free even if the journal cannot be written.
+            self._ended.add(name)
+            self._fleet.vacate(host_name, name)
+            await record_end(self._plan, name, outcome)
+            self.heard.pop(name, None)
+            self._stopped.discard(name)
+            self._ended.discard(name)
 
-        self._fleet.occupy(host, delegation.id)
-        self._jobs.ensure(f"attend {delegation.id}", job)
+        if name not in self._ended:
+            self._fleet.occupy(host_name, name)
+        self._jobs.ensure(f"attend {name}", job)
+
+    def is_live(self, delegation_id: str) -> bool:
+        """Whether its host has yet to confirm the run's end."""
+        return f"attend {delegation_id}" in self._jobs.running and delegation_id not in self._ended
 
     def stop(self, delegation: Delegation, reason: str) -> None:
         async def job() -> None:
             host = self._fleet.host(attempts.host_of(delegation))
             await persistently(host, partial(host.stop, delegation.id, reason))
-            if delegation.id in self._plan.state.open_delegations:
+            if self.is_live(delegation.id):
                 self._stopped.add(delegation.id)
 
-        if delegation.id not in self._stopped:
+        if delegation.id not in self._stopped and delegation.id not in self._ended:
             self._jobs.ensure(f"stop {delegation.id}", job)
+
+    def stop_all(self, reason: str) -> None:
+        for delegation in self.ours():
+            self.stop(delegation, reason)
 
     async def listen(self, pulses: Jobs) -> None:
         """Keep asking the hosts what the runs have used. A slow host delays no other."""
@@ -91,10 +117,12 @@ class Roster:
                 pulses.ensure(host, partial(self._pulse, host, on_host))
 
     async def _pulse(self, host: str, shares: dict[str, Allowance]) -> None:
-        budget = self._plan.budget
+        budget, state = self._plan.budget, self._plan.state
+        # An amendment may have raised the limit that a run's allowance came from.
+        lifted = [name for name in shares if state.delegations[name].launch["seq"] < state.approval_seq]
         with suppress(HostUnreachable):
-            for name, pulse in (await self._fleet.host(host).pulse(shares)).items():
-                if name in shares and name in self._plan.state.open_delegations:
+            for name, pulse in (await self._fleet.host(host).pulse(shares, lifted=lifted)).items():
+                if name in self._plan.state.open_delegations:
                     self.heard[name] = Heard(pulse.last_activity, time.time())
                     budget.hear(name, pulse.usage)
         if budget.is_due():

@@ -18,7 +18,6 @@ from dwp.record.encoding import JsonObject
 from dwp.record.state import Delegation
 from dwp.record.tally import epoch
 from dwp.supervisor import attempts
-from dwp.supervisor.attempts import Fate
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import Scene, Standing, survey, unfinished
@@ -76,7 +75,11 @@ def of_daemon(supervisor: Supervisor) -> JsonObject:
 
 
 def of_lane(lane: Lane) -> JsonObject:
-    entry = _plan(lane.plan, lane.scene, lane.standings, as_of=lane.surveyed_at) | {"idle": lane.idle}
+    entry = _plan(lane.plan, lane.scene, lane.standings, as_of=lane.surveyed_at)
+    entry["idle"] = lane.idle
+    for task in entry["tasks"]:
+        if task["state"] == "ready" and lane.plan.mode == "driven":
+            task["reason"] = lane.dispatcher.why_waiting(task["id"]) or task["reason"]
     if lane.problem:
         return entry | {"state": "error", "reason": lane.problem}
     if not lane.idle:
@@ -165,7 +168,7 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
 
 def _delegation(plan: OpenPlan, delegation: Delegation, heard: Heard | None) -> JsonObject:
     ours = attempts.launched_by(delegation, plan.actor.identity)
-    marks = {word: mark for word, mark in delegation.marks.items() if word not in (Fate.USED, Fate.RELEASED)}
+    marks = {word: mark for word, mark in delegation.marks.items() if word not in attempts.ASIDES}
     fate = max(marks, key=lambda word: marks[word].seq, default=None)
     return {
         "id": delegation.id,

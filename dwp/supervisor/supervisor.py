@@ -63,8 +63,8 @@ class Supervisor:
     async def steer(self, folder: Path, mode: Mode, *, remember: bool = True) -> Lane:
         """Read the settings again, and try again whatever was refused or faulted before."""
         lane = await self.lane(folder)
-        lane.plan.ledger.refresh()
         if mode == "driven":
+            lane.plan.ledger.refresh()
             lane.plan.forgive()
         stored = self.store.plans()[folder]
         if remember or stored.mode == "paused":

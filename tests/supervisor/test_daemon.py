@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 import stat
 import sys
@@ -131,17 +132,53 @@ def test_a_cancel_ends_every_process_and_keeps_the_work(project, how):
 
 def test_work_that_is_cancelled_after_it_completed_never_lands(project):
     signals = shlex.quote(str(project.signals))
-    project.plan(task("a", check=f"touch {signals}/gating; until [ -e {signals}/go ]; do sleep 0.05; done"))
+    project.plan(task("a", check=f"touch {signals}/gating; sleep 1000"))
     runner = project.spawn("run", "1")
     project.wait_for("gating")
-    project.dwpd("cancel", "a-1")
-    project.tell("go")
+    project.dwpd("cancel", "a-1")  # which ends the gate too, as nothing else will
 
     assert runner.wait() == 3
     assert project.landed() == []
     assert project.marks("cancelled")
     assert not project.events("gate_run")
     assert "has ended" in project.dwpd("cancel", "a-1", expect=1).stderr
+
+
+@pytest.mark.parametrize("trouble", ["closed", "damaged", "removed"])
+def test_an_agent_never_outlives_its_records(project, trouble):
+    project.plan(task("a"))
+    project.agent("a", 'echo half > a.txt; echo $$ > "$SIGNALS/pid"; tell up; await never')
+    project.serve()
+    name = project.ask("delegate", plan=str(project.folder), task="T-a")["id"]
+    project.wait_for("up")
+    agent = psutil.Process(int((project.signals / "pid").read_text()))
+    if trouble == "closed":
+        project.ledger("delegate", "cancel", "--task", "T-a", "--json", json.dumps({"delegation_id": name}))
+    elif trouble == "damaged":
+        with (project.folder / "journal.ndjson").open("a") as journal:
+            journal.write("{oops\n{}\n")
+        assert "was stopped, but" in project.dwpd("cancel", "a-1", expect=1).stderr
+    else:
+        shutil.rmtree(project.folder)
+
+    until(lambda: project.ask("status")["hosts"][0]["running"] == 0)
+    assert not agent.is_running()
+    assert project.work(name, "a.txt") == "half"
+
+
+def test_output_is_capped_and_launches_pause_below_the_free_space_floor(project):
+    project.plan(task("a"))
+    project.agent("a", "head -c 209715200 /dev/zero >&2; echo right > a.txt")
+    project.configure(log_cap_mib=5, min_free_mib=1 << 40)
+    runner = project.spawn("run", "1")
+    until(lambda: "min_free_mib" in runner.output.read_text())
+    assert not project.events("task_start")
+
+    project.configure(min_free_mib=1)
+    project.ask("resume", plan=str(project.folder))
+    assert runner.wait() == 0
+    (log,) = (each.read_bytes() for each in project.state.glob("hosts/local/runs/*/log"))
+    assert len(log) < (5 << 20) + 100 and b"bytes cut" in log
 
 
 def test_an_operators_retry_of_a_failure_counts_against_the_caps(project):

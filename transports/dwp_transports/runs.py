@@ -65,6 +65,13 @@ class Usage(_Report):
     cost_usd: float | None = Field(default=None, ge=0)
 
 
+class Conditions(_Report):
+    """What a host offers a run that would start now."""
+
+    free_bytes: int
+    path: str = Field(max_length=1 << 16)
+
+
 class Pulse(_Report):
     last_activity: float
     usage: Usage

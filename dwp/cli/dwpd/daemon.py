@@ -1,6 +1,5 @@
 """The commands that run the daemon and steer its lanes."""
 
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dwp.cli.dwpd.arguments import AsJson, Plan, report
-from dwp.cli.terminal import complain
+from dwp.cli.terminal import complain, ending_signals
 from dwp.control import client
 from dwp.control.session import Session, refuse_delegates
 from dwp.home import state_directory
@@ -32,7 +31,7 @@ def serve() -> None:
 
     async def until_signalled() -> None:
         stopping = anyio.Event()
-        for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for each in ending_signals():
             asyncio.get_running_loop().add_signal_handler(each, stopping.set)
         await server.serve(state_directory(), resident=True, stopping=stopping, on_ready=lambda: None)
 
@@ -86,5 +85,7 @@ def stop(
         process = psutil.Process(daemon["pid"])
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.01)
+    for warning in stopped["warnings"]:
+        complain(f"warning: {warning}")
     ended = f"{len(stopped['delegations'])} delegations were cancelled" if cancel else "agents go on"
     report(stopped, f"the daemon has stopped; {ended}", as_json=as_json)

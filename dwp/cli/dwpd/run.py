@@ -11,7 +11,7 @@ from rich.live import Live
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.narration import narrate
-from dwp.cli.terminal import complain
+from dwp.cli.terminal import complain, ending_signals
 from dwp.control.session import Session
 from dwp.errors import DwpError
 from dwp.home import state_directory
@@ -25,7 +25,7 @@ INTERRUPTED = 130
 def run_plan(folder: Path, *, as_json: bool = False) -> int:
     console = display.new_console()
     console.quiet = as_json
-    for each in (signal.SIGTERM, signal.SIGHUP):
+    for each in ending_signals():
         signal.signal(each, signal.default_int_handler)
     try:
         with Session(state_directory()) as session:
@@ -45,13 +45,16 @@ def _watch(session: Session, folder: Path, console: Console) -> JsonObject:
     narrator = _Narrator(folder, console)
     for warning in session.ask("run", plan=str(folder))["warnings"]:
         complain(f"warning: {warning}")
-    daemon = session.daemon
+    daemon, stall = session.daemon, None
     with Live(console=console, transient=True, auto_refresh=False) as live:
         while True:
             plan = session.ask("progress", plan=str(folder), tasks=console.is_terminal)
             narrator.catch_up()
+            if plan["stall"] not in (None, stall):
+                complain(f"waiting: {(stall := plan['stall'])}")
             if session.daemon != daemon:  # we have taken over from another command
-                session.ask("run", plan=str(folder))
+                if session.ask("progress", plan=str(folder))["state"] != "paused":
+                    session.ask("run", plan=str(folder))
                 daemon = session.daemon
             elif plan["idle"]:
                 return plan

@@ -1,8 +1,10 @@
 """Which plan a command line means."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from dwp.control import client
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.folder import PlanFolder, PlanNotFound, list_plans, resolve_plan
@@ -33,18 +35,25 @@ def all_plans() -> list[Path]:
 
 def find_delegation(wanted: str) -> tuple[Path, str]:
     """The plan and the full id of the one delegation whose id is, or starts with, `wanted`."""
-    found = []
-    for folder in all_plans():
-        with suppress(DwpError):
-            names = Ledger(PlanFolder(folder)).state.delegations
-            if wanted in names:
-                return folder, wanted
-            found += [(folder, name) for name in names if name.startswith(wanted)]
+    found = list({each for each in _delegations() if each[1].startswith(wanted)})
+    found = [each for each in found if each[1] == wanted] or found
     if len(found) != 1:
         raise DwpError(
             f"{len(found)} delegations match {wanted!r}", remedy="`dwpd status --json` lists their ids"
         )
     return found[0]
+
+
+def _delegations() -> Iterator[tuple[Path, str]]:
+    """A daemon still knows those of a plan whose journal has been damaged or removed."""
+    supervised = set()
+    with suppress(client.NoDaemon, client.DaemonLost):
+        for each in client.ask(state_directory(), "status").result["delegations"]:
+            supervised.add(folder := Path(each["folder"]))
+            yield folder, each["id"]
+    for folder in set(all_plans()) - supervised:
+        with suppress(DwpError):
+            yield from ((folder, name) for name in Ledger(PlanFolder(folder)).state.delegations)
 
 
 def _plans_here() -> Path:

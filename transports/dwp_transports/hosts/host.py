@@ -17,7 +17,7 @@ from dwp_transports.hosts.channel import Channel, Reply
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.runner.commands import Finished
 from dwp_transports.runner.git import Git, GitError
-from dwp_transports.runs import Allowance, Launch, Outcome, Pulse, RunStatus
+from dwp_transports.runs import Allowance, Conditions, Launch, Outcome, Pulse, RunStatus
 
 Link = Callable[[], AbstractAsyncContextManager[ByteStream]]
 """Starts a runner and gives its standard input and output. Fails with `HostUnreachable` or `OSError`."""
@@ -119,6 +119,9 @@ class Host:
         stdout, stderr = output[: facts.stdout_size], output[facts.stdout_size :]
         return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
 
+    async def survey(self) -> Conditions:
+        return self._parse(Conditions, (await self._ask("survey").get()).header)
+
     async def start(self, launch: Launch) -> None:
         """Return once a keeper has the run. A repeated id starts nothing."""
         if not 0 < launch.timeout_s < math.inf:
@@ -140,12 +143,16 @@ class Host:
         status = (await self._ask("status", run=run_id).get()).header.get("status")
         return None if status is None else self._parse(RunStatus, status)
 
-    async def pulse(self, shares: Mapping[str, Allowance]) -> dict[str, Pulse]:
+    async def pulse(self, shares: Mapping[str, Allowance], *, lifted: Sequence[str] = ()) -> dict[str, Pulse]:
         """Give these runs their shares and hear how they stand. Unknown ones are left out.
 
         It also tells every keeper of the host that the controller is there, for the next 10 s.
+        The runs in `lifted` keep to their shares alone from now on, and no longer to their allowances.
         """
-        reply = await self._ask("pulse", shares={run: _bounds(share) for run, share in shares.items()}).get()
+        bounds = {
+            run: _bounds(share) | ({"lifted": True} if run in lifted else {}) for run, share in shares.items()
+        }
+        reply = await self._ask("pulse", shares=bounds).get()
         pulses = self._parse(_Pulses, reply.header).pulses
         return {run: pulses[run] for run in shares if run in pulses}
 

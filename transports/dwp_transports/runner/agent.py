@@ -89,8 +89,8 @@ class Agent:
     def _await_ending(self, launcher: subprocess.Popen[bytes]) -> Json:
         deadline = time.monotonic() + self._request["timeout_s"]
         began = time.monotonic() - max(time.time() - self._request["started_at"], 0)
-        allowance = self._request["allowance"]
         while launcher.returncode is None:
+            allowance = {} if self._share.get("lifted") else self._request["allowance"]
             if self._stop:
                 return {"ending": "stopped", "detail": self._stop["reason"]}
             if (left_s := deadline - time.monotonic()) <= 0:

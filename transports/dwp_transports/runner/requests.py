@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -28,6 +29,7 @@ class Requests:
         self._spawner = spawner
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
+            "survey": self._survey,
             "start": self._start,
             "status": self._status,
             "pulse": self._pulse,
@@ -57,6 +59,9 @@ class Requests:
             return Frame({"not_run": error.reason})
         facts = {"exit_code": done.exit_code, "timed_out": done.timed_out, "truncated": done.truncated}
         return Frame({**facts, "stdout_size": len(done.stdout)}, done.stdout + done.stderr)
+
+    def _survey(self, *_: object) -> Frame:
+        return Frame({"free_bytes": shutil.disk_usage(self._root).free, "path": os.environ["PATH"]})
 
     def _start(self, header: Json, prompt: bytes) -> Frame:
         run, launch = self._run(header), header["launch"]
