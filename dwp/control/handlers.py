@@ -60,6 +60,9 @@ class Handlers:
                 return status.of_delegation(lane, request.id) | {
                     "settled": operations.is_settled(lane, request.id)
                 }
+            case messages.Cancel(abandon=True):
+                abandoned = await operations.abandon(lane, supervisor.fleet, request.id)
+                return {"delegations": [status.of_delegation(lane, each) for each in abandoned]}
             case messages.Cancel():
                 if request.id is None:
                     await supervisor.steer(lane.plan.folder.path, "paused")
@@ -102,8 +105,7 @@ class Handlers:
         """Answers once the ends are recorded. On a host that is away, a cancellation stays pending."""
 
         def is_away(name: str) -> bool:
-            host = self._supervisor.fleet.hosts.get(attempts.host_of(lane.plan.state.delegations[name]))
-            return host is None or host.state == "unreachable"
+            return bool(lane.roster.why_unheard(lane.plan.state.delegations[name]))
 
         def is_over(name: str) -> bool:
             return is_away(name) if name in lane.plan.state.open_delegations else not lane.is_landing(name)
@@ -127,8 +129,8 @@ class Handlers:
         folder = Path(request.plan)
         lane = self._supervisor.lanes.get(folder)
         plan = lane.plan if lane else await self._supervisor.open(folder)
-        await self._supervisor.fleet.settled()
         host = self._supervisor.fleet.host(attempts.host_of(operations.own_delegation(plan, request.id)))
+        await self._supervisor.fleet.settled(host.name)
         run = await host.status(request.id)
         data = await host.read_log(request.id, request.offset, LOG_CHUNK) if run else b""
         ended = run.state == "ended" if run else request.id not in plan.state.open_delegations

@@ -64,11 +64,12 @@ class Wait(_Request):
 
 
 class Cancel(_Request):
-    """Without an id, everything of the plan's, which is also paused."""
+    """Without an id, everything of the plan's, which is also paused unless its runs are abandoned."""
 
     op: Literal["cancel"]
     plan: Folder
     id: str | None = None
+    abandon: bool = False
 
 
 class Retry(_Request):

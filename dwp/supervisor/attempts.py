@@ -8,7 +8,7 @@ from dwp.record.contract import Contract, GateIntent, Task
 from dwp.record.state import Delegation, PlanState
 
 # Causes of a cancellation that another launch may well not meet.
-PASSING_FAULTS = frozenset({"keeper", "never_started"})
+PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned"})
 
 
 class Fate(StrEnum):
@@ -76,7 +76,7 @@ def is_stray(delegation: Delegation, identity: str) -> bool:
     """Whether one of ours was closed in the journal without its host's word, so that its run may live."""
     if delegation.end is None or not launched_by(delegation, identity) or Fate.FETCHED in delegation.marks:
         return False
-    return bool(delegation.end["actor"]["identity"] != identity)
+    return bool(delegation.end["actor"]["identity"] != identity or cause_of(delegation) == "abandoned")
 
 
 def awaits_landing(delegation: Delegation) -> bool:

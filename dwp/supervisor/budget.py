@@ -138,7 +138,9 @@ class Budget:
     def settle(self, delegation_id: str) -> None:
         """Record an ended run's usage for good. Call it under the plan's lock, like `record`."""
         usage = self.usage.get(delegation_id)
-        if usage and Fate.USED not in self._ledger.state.delegations[delegation_id].marks:
+        used = self._ledger.state.delegations[delegation_id].marks.get(Fate.USED)
+        # An abandoned run whose host returns may have used more since.
+        if usage and (used is None or Usage.model_validate_json(used.detail) != usage):
             figures = json.dumps(usage.model_dump(exclude_none=True))
             self._ledger.mark(delegation_id, Fate.USED, figures, actor=self._actor)
         self.record()

@@ -133,7 +133,8 @@ def _starting_point(plan: OpenPlan, task: Task, tip: str) -> tuple[str, str]:
     for earlier in reversed(plan.state.delegations_of(task.id)):
         if Fate.LANDED in earlier.marks or Fate.CANCELLED in earlier.marks:
             break
-        work = None if earlier.read_only else plan.repo.find(attempts.branch_of(plan.state, earlier.id))
+        barred = earlier.read_only or Fate.FETCHED in earlier.marks
+        work = None if barred else plan.repo.find(attempts.branch_of(plan.state, earlier.id))
         if work is None:
             continue
         rejection = plan.folder.path / attempts.rejection_file(earlier.id)

@@ -1,6 +1,6 @@
 """Dispatch rounds: one detection, and then as many launches as there is room for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from dwp.record.contract import Task
@@ -42,7 +42,7 @@ class Dispatcher:
     async def launch_ready(self, ready: Callable[[], Sequence[Standing]]) -> bool:
         """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
         plan, before = self._plan, self._plan.state.last_seq
-        detection = await self._new_round()
+        detection = await self._new_round(standing.task for standing in ready())
         self._waits = {}
         for standing in ready():
             if not self.has_room() or plan.mode != "driven":
@@ -57,8 +57,8 @@ class Dispatcher:
         return plan.state.last_seq > before
 
     async def launch_one(self, task: Task, errand: Errand) -> str:
-        await self._fleet.settled()
-        detection = await self._new_round()
+        await self._fleet.settled(self._plan.settings.of_task(task.id).host)
+        detection = await self._new_round([task])
         launch = await self._launch(task, errand, detection)
         # The caller may be about to take the daemon down with it, so it waits for the start.
         host = self._fleet.host(attempts.host_of(self._plan.state.delegations[launch.id]))
@@ -70,8 +70,9 @@ class Dispatcher:
         async with self._plan.writing() as ledger:
             ledger.refuse(self._plan.one_line(f"delegate {task}"), "dispatch", self._plan.one_line(reason))
 
-    async def _new_round(self) -> Round:
-        return await new_round(self._fleet, self._plan.settings, self._plan.folder.dwp_root)
+    async def _new_round(self, tasks: Iterable[Task]) -> Round:
+        plan = self._plan
+        return await new_round(self._fleet, plan.settings, plan.folder.dwp_root, [task.id for task in tasks])
 
     async def _launch(self, task: Task, errand: Errand, detection: Round, *, retry: bool = False) -> Launch:
         plan = self._plan

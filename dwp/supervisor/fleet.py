@@ -1,5 +1,6 @@
 """The hosts that all lanes share: their links, and who holds their slots."""
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -58,8 +59,9 @@ class Fleet:
         self._occupants[host].add(run_id)
 
     def vacate(self, host: str, run_id: str) -> None:
-        self._occupants[host].discard(run_id)
-        self._on_change()
+        if run_id in self._occupants[host]:
+            self._occupants[host].remove(run_id)
+            self._on_change()
 
     def running(self, host: str) -> int:
         return len(self._occupants[host])
@@ -77,15 +79,28 @@ class Fleet:
             self._closed = False
             self._on_change()
 
-    async def settled(self) -> None:
-        """Wait until every host's first connection has been made, or has failed."""
-        while any(host.state == "connecting" for host in self.hosts.values()):
+    async def settled(self, name: str | None) -> None:
+        """Wait until this host, or with None any host, has had its first connection made or refused."""
+        hosts = [host for host in self.hosts.values() if name in (None, host.name)]
+        while (states := {host.state for host in hosts}) >= {"connecting"} and "up" not in states:
             await anyio.sleep(0.01)
+
+    def is_up(self, name: str) -> bool:
+        return name in self.hosts and self.hosts[name].state == "up"
+
+    def why_away(self, name: str) -> str | None:
+        """None also while the first connection is being made."""
+        host = self.hosts.get(name)
+        if host is None:
+            return f"{name} is no longer among the hosts"
+        if host.state != "unreachable":
+            return None
+        since = time.strftime("%b %d %H:%M:%S", time.localtime(host.since))
+        return f"{name} has been unreachable since {since}: {host.problem}"
 
     def has_room(self) -> bool:
         return any(self.free_slots(host) > 0 for host in self.hosts.values())
 
     def why_busy(self, host: Host) -> str:
-        if host.state == "unreachable":
-            return f"{host.name} cannot be reached: {host.problem}"
-        return f"{host.name} has no free slot" if host.state == "up" else f"{host.name} is connecting"
+        is_full = self.running(host.name) >= host.settings.slots
+        return self.why_away(host.name) or f"{host.name} has {'no free slot' if is_full else 'yet to answer'}"

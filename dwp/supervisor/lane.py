@@ -17,7 +17,7 @@ from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import Landing
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.roster import Roster
-from dwp.supervisor.standing import Scene, Standing, survey
+from dwp.supervisor.standing import Scene, Standing, is_complete, survey
 
 JOURNAL_POLL_S = 0.2
 
@@ -51,9 +51,13 @@ class Lane:
 
     @property
     def stall(self) -> str | None:
-        """Why nothing is under way, although a task is ready."""
-        waits = (self.dispatcher.why_waiting(each.task.id) for each in self._ready())
-        return None if self.roster.ours() else next(filter(None, waits), None)
+        """Why nothing is heard of a delegate; or why none is under way, although a task is ready."""
+        if ours := self.roster.ours():
+            return next(filter(None, map(self.roster.why_unheard, ours)), None)
+        return next(filter(None, (self.dispatcher.why_waiting(each.task.id) for each in self._ready())), None)
+
+    def is_over(self) -> bool:
+        return is_complete(self.plan.state, self.scene, self.standings) and not self.roster.strays()
 
     def stop_landing(self, delegation_id: str) -> None:
         self._jobs.cancel(f"land {delegation_id}")

@@ -11,6 +11,7 @@ from dwp.supervisor.attempts import Fate
 from dwp.supervisor.attendance import OPERATOR_STOP
 from dwp.supervisor.briefs import Errand
 from dwp.supervisor.dispatch import NotNow, record_retry, renew_invariants
+from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.landing import has_moved_branch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.open_plan import OpenPlan
@@ -98,6 +99,27 @@ async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
     if delegation_id and not (cancelled or stopped):
         raise DwpError(f"{delegation_id} has ended, and has no work that waits to land")
     return sorted({*cancelled, *stopped})
+
+
+async def abandon(lane: Lane, fleet: Fleet, delegation_id: str | None) -> list[str]:
+    """Give up one run, or all of the plan's, on hosts that are away. Their tasks are launched again."""
+    if delegation_id and own_delegation(lane.plan, delegation_id).end:
+        raise DwpError(f"{delegation_id} has ended")
+    abandoned = []
+    for delegation in lane.roster.ours():
+        if delegation_id in (None, delegation.id):
+            await fleet.settled(attempts.host_of(delegation))
+            if why := lane.roster.why_unheard(delegation):
+                await lane.roster.abandon(delegation, why)
+                abandoned.append(delegation.id)
+    if not abandoned:
+        problem = (
+            f"the host of {delegation_id} can be reached"
+            if delegation_id
+            else "no run is on a host that is away"
+        )
+        raise DwpError(problem, remedy="cancel without --abandon")
+    return abandoned
 
 
 async def retry(lane: Lane, task_id: str) -> None:

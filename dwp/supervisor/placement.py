@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,15 @@ from dwp.record.encoding import MIB
 from dwp.supervisor.fleet import Detected, Fleet
 from dwp.supervisor.settings import Settings
 from dwp_addons.abilities import Abilities, effective_abilities
-from dwp_addons.config import read_config
+from dwp_addons.config import Config, read_config
+from dwp_addons.detection import Probed
 from dwp_transports.errors import HostUnreachable
+from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Conditions
 
 ADDON = "agentkit"
+SLOW_HOST_GRACE_S = 1
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class NoSeat:
 @dataclass(frozen=True)
 class Finding:
     abilities: Abilities
+    inventory: Inventory
     conditions: Conditions
 
 
@@ -52,12 +57,12 @@ class Round:
 
     def place(self, task: str) -> Seat | NoSeat:
         """The emptiest host that can run a delegate for the task."""
-        hosts, pinned = self.fleet.hosts, self.settings.of_task(task).host
-        if pinned and pinned not in hosts:
+        eligible = eligible_hosts(self.fleet, self.settings, task)
+        if not eligible:
+            pinned = self.settings.of_task(task).host
             return NoSeat(f"it is set to run on {pinned}, which is not in dwpd.hosts", lasting=True)
         if short := self._shortage("the plan's disk", self.free_here):
             return short
-        eligible = [hosts[pinned]] if pinned else list(hosts.values())
         obstacles = {host.name: self._obstacle(host) for host in eligible}
         if able := [host for host in eligible if obstacles[host.name] is None]:
             best = max(able, key=self.fleet.free_slots)
@@ -68,7 +73,7 @@ class Round:
 
     def _obstacle(self, host: Host) -> NoSeat | None:
         finding = self.findings.get(host.name)
-        if finding and (inability := _inability(host.name, finding)):
+        if finding and (inability := _inability(host.name, finding, self.settings.agent.kind)):
             return NoSeat(inability, lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
@@ -81,30 +86,52 @@ class Round:
         return NoSeat(f"{where} has less than {floor} MiB free: free some, or lower dwpd.min_free_mib")
 
 
-async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path) -> Round:
-    """Detect afresh on every host that has room."""
+def eligible_hosts(fleet: Fleet, settings: Settings, task: str) -> list[Host]:
+    return [host for host in fleet.hosts.values() if settings.of_task(task).host in (None, host.name)]
+
+
+async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Iterable[str]) -> Round:
+    """Detect afresh on every host that has room for one of `tasks`. A slow one waits for a later round."""
     config = read_config(dwp_root)
     findings: dict[str, Finding] = {}
 
     async def detect(host: Host) -> None:
         with suppress(HostUnreachable):
-            abilities = await effective_abilities(config, host_probe(host), only=[ADDON])
-            findings[host.name] = Finding(abilities, await host.survey())
-            able = [name for name, present in abilities.abilities.items() if present]
+            finding = findings[host.name] = await examine(host, config)
+            able = [name for name, present in finding.abilities.abilities.items() if present]
             fleet.last_detected[host.name] = Detected(able, time.time())
+            if not _inability(host.name, finding, settings.agent.kind):
+                scope = group.cancel_scope
+                scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
 
+    wanted = {settings.of_task(task).host for task in tasks}
     async with anyio.create_task_group() as group:
         for host in fleet.hosts.values():
-            if fleet.free_slots(host) > 0:
+            if not wanted.isdisjoint({None, host.name}) and fleet.free_slots(host) > 0:
                 group.start_soon(detect, host)
     return Round(fleet, settings, findings, shutil.disk_usage(dwp_root).free)
 
 
-def _inability(host: str, finding: Finding) -> str | None:
-    abilities = finding.abilities
-    if ADDON in abilities.transports:
-        return None
+async def examine(host: Host, config: Config) -> Finding:
+    answers: dict[tuple[str, ...], Probed] = {}
+
+    async def probe(argv: Sequence[str], timeout_s: float) -> Probed:
+        answer = answers[tuple(argv)] = await host_probe(host)(argv, timeout_s)
+        return answer
+
+    abilities = await effective_abilities(config, probe, only=[ADDON])
+    doctor = answers.get(DOCTOR)
+    return Finding(abilities, read_inventory(doctor.stdout if doctor else None), await host.survey())
+
+
+def _inability(host: str, finding: Finding, kind: str) -> str | None:
+    abilities, setting = finding.abilities, f"dwpd.hosts.{host}"
     if ADDON not in abilities.addons:
         return f"the {ADDON} addon is not enabled: run `dwp config enable {ADDON} --repo .`"
-    remedy = f'install ak there, or set dwpd.hosts.{host}.ak to "builtin" in ~/.dwp/config.json'
-    return f"on {host}, {abilities.addons[ADDON].reason}: {remedy}"
+    where = f"with the PATH {finding.conditions.path}; add a folder to {setting}.path in ~/.dwp/config.json"
+    if ADDON not in abilities.transports:
+        problem = f"on {host}, ak cannot be used ({abilities.addons[ADDON].reason})"
+        return f'{problem}: set {setting}.ak to "builtin", or make it and its interpreter run {where}'
+    if not finding.inventory.has(kind):
+        return f"on {host}, the agent {kind} is not installed, or not found {where}"
+    return None

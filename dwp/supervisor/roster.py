@@ -62,8 +62,30 @@ class Roster:
             elif halt:
                 self.stop(delegation, halt)
         for stray in self.strays():
-            self.attend(stray, None)
-            self.stop(stray, "closed: the journal says that it has ended")
+            if self._fleet.is_up(attempts.host_of(stray)):
+                self.attend(stray, None)
+                self.stop(stray, "closed: the journal says that it has ended")
+            else:
+                self._let_go(stray)
+
+    def _let_go(self, delegation: Delegation) -> None:
+        """Its host may never return, so nothing waits for it."""
+        for job in ("attend", "stop"):
+            self._jobs.cancel(f"{job} {delegation.id}")
+        self._fleet.vacate(attempts.host_of(delegation), delegation.id)
+
+    def why_unheard(self, delegation: Delegation) -> str | None:
+        return self._fleet.why_away(attempts.host_of(delegation))
+
+    async def abandon(self, delegation: Delegation, why: str) -> None:
+        """Record an end that the host has not confirmed. If it returns, `adopt` sees to the run."""
+        plan = self._plan
+        async with plan.writing() as ledger:
+            if delegation.id in plan.state.open_delegations:
+                plan.budget.settle(delegation.id)
+                note = plan.one_line(f"abandoned: outcome unknown; {why}")
+                ledger.cancel(delegation.task, delegation.id, actor=plan.actor, note=note)
+        self._wake()
 
     def attend(self, delegation: Delegation, launch: Launch | None) -> None:
         name, host_name = delegation.id, attempts.host_of(delegation)

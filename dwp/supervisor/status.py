@@ -77,7 +77,16 @@ def of_daemon(supervisor: Supervisor) -> JsonObject:
 def of_lane(lane: Lane) -> JsonObject:
     entry = _plan(lane.plan, lane.scene, lane.standings, as_of=lane.surveyed_at)
     entry["idle"] = lane.idle
+    unheard = {
+        each.task: (each.id, why) for each in lane.roster.ours() if (why := lane.roster.why_unheard(each))
+    }
     for task in entry["tasks"]:
+        if task["id"] in unheard:
+            name, why = unheard[task["id"]]
+            task["reason"], task["next"] = (
+                f"{why}; wait for it, or give {name} up",
+                f"dwpd cancel --abandon {name}",
+            )
         if task["state"] == "ready" and lane.plan.mode == "driven":
             task["reason"] = lane.dispatcher.why_waiting(task["id"]) or task["reason"]
     if lane.problem:

@@ -23,7 +23,6 @@ from dwp.supervisor.jobs import describe
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.settings import Settings, load_settings
-from dwp.supervisor.standing import is_complete
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.errors import HostError
 from dwp_transports.runner.git import GitError
@@ -144,7 +143,7 @@ class Supervisor:
             stale = time.time() - (epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
             if lane.idle and not folder.exists():
                 self.lanes.pop(folder).close()
-            elif lane.idle and stale and is_complete(lane.plan.state, lane.scene, lane.standings):
+            elif lane.idle and stale and lane.is_over():
                 self.store.remember(KnownPlan(folder, lane.plan.branch, "completed"))
                 self.lanes.pop(folder).close()
         self.unopened = {folder: problem for folder, problem in self.unopened.items() if folder.exists()}

@@ -1,6 +1,7 @@
 """A plan's limits, metered while its agents run."""
 
 import json
+import os
 import shlex
 
 import psutil
@@ -8,6 +9,7 @@ import psutil
 from dwp.record.folder import PlanFolder
 from dwp.record.lock import PlanLock
 from tests.support import codex, contracts
+from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.scripted_model import Shell
 from tests.support.tools import run, until
@@ -150,4 +152,31 @@ def test_the_real_codex_and_its_tools_end_when_the_tokens_run_out(project, monke
     assert 500 <= project.events("resource_sample")[-1]["value"] <= 120 * len(model.requests)
     (cancelled,) = project.events("delegation", state="cancelled")
     assert project.work(cancelled["delegation_id"], "a.txt") == "half"
+    project.assert_sound()
+
+
+def test_a_run_that_loses_its_controller_keeps_to_its_share_and_an_exhaustion_reaches_it_later(project):
+    as_opencode(project, fan_out=2)
+    (mini,) = far_hosts(project, mini={})
+    project.plan(task("greedy"), task("modest"), **envelope(400, "tokens"))
+    begin = f'{SPEND}echo $$ > "$SIGNALS/$NAME.pid"; tell $NAME; await cut; spend 1'
+    project.agent("greedy", f"{begin}; spend 2; spend 3; await never")
+    project.agent("modest", f"{begin}; await never")
+    project.serve()
+    project.dwpd("submit", "1")
+    project.wait_for("greedy", "modest")
+    greedy, modest = (
+        psutil.Process(int((project.signals / f"{name}.pid").read_text())) for name in ("greedy", "modest")
+    )
+    mini.cut()
+    os.utime(mini.folder / "state" / "heard", (0, 0))  # as if the silence had lasted
+    project.tell("cut")
+
+    until(lambda: not greedy.is_running())
+    assert modest.is_running()
+    mini.restore()
+    project.reaches("needs_parent")
+
+    assert statements(project, "LIMIT: exhausted cap")
+    assert project.events("resource_sample")[-1]["value"] == 400
     project.assert_sound()

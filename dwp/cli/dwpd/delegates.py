@@ -12,7 +12,7 @@ import typer
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, AsJson, DelegationId, Plan, TaskId, report
 from dwp.cli.terminal import complain, inert, say
 from dwp.control.session import Session
-from dwp.control.wire import MAX_REQUEST_BYTES
+from dwp.control.wire import MAX_REQUEST_BYTES, Json
 from dwp.home import state_directory
 
 FOLLOW_POLL_S = 0.2
@@ -66,6 +66,9 @@ def cancel(
     plan: Annotated[
         str | None, typer.Option(metavar="PLAN", help="Cancel all of a plan's, and pause it.")
     ] = None,
+    abandon: Annotated[
+        bool, typer.Option("--abandon", help="Give up a run whose host is away, and launch its task again.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """End a delegation and all its processes. Its work is kept on its branch, and never lands."""
@@ -75,14 +78,22 @@ def cancel(
         raise typer.BadParameter("give either an ID or --plan")
     folder, name = find_delegation(delegation) if delegation is not None else (find_plan(plan or ""), None)
     with Session(state_directory()) as session:
-        answer = session.ask("cancel", plan=str(folder), id=name)
+        answer = session.ask("cancel", plan=str(folder), id=name, abandon=abandon)
+
+    def told(each: Json) -> str:
+        if abandon:
+            return (
+                f"{each['id']} is abandoned; if {each['host']} returns, its work is fetched but never lands"
+            )
+        if each["state"] == "launched":
+            return f"{each['id']}: the cancellation is pending until {each['host']} confirms it"
+        return f"{each['id']} is cancelled" + (f"; its work is on {each['branch']}" if each["branch"] else "")
+
     lines = [
-        f"{each['id']}: the cancellation is pending until {each['host']} confirms it"
-        if each["state"] == "launched"
-        else f"{each['id']} is cancelled" + (f"; its work is on {each['branch']}" if each["branch"] else "")
-        for each in answer["delegations"]
+        *map(told, answer["delegations"]),
+        *([f"{folder.name} is paused"] if plan and not abandon else []),
     ]
-    report(answer, "\n".join([*lines, f"{folder.name} is paused"] if plan else lines), as_json=as_json)
+    report(answer, "\n".join(lines), as_json=as_json)
 
 
 @app.command()

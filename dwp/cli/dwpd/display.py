@@ -69,7 +69,7 @@ def needs(plans: Sequence[Json]) -> list[Text]:
         if plan["reason"]:
             waiting[plan["plan"], plan["reason"], plan["next"]] = []
         for task in plan["tasks"]:
-            if task["state"] == "needs_parent":
+            if task["state"] == "needs_parent" or task["next"]:
                 waiting.setdefault((plan["plan"], task["reason"], task["next"]), []).append(task["id"])
     lines = [_text("Needs a person", "bold yellow")] if waiting else []
     for (name, reason, command), ids in waiting.items():
