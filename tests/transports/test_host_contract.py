@@ -33,6 +33,11 @@ def beside(host, name):
     return Path(host.worktree_of("d1")).with_name(name)
 
 
+def sharing_only(host):
+    if not host.shares_repository:
+        pytest.skip("this is about the controller's own git directory")
+
+
 def files_of(repo, commit):
     names = git(repo, "ls-tree", "-rz", "--name-only", commit).split("\0")[:-1]
     return {name: git(repo, "show", f"{commit}:{name}") for name in names if name != ".gitignore"}
@@ -73,6 +78,8 @@ async def test_a_claim_of_success_changes_nothing_and_a_reader_leaves_no_branch(
     assert (claim.exit_code, claim.commit, claim.changed) == (0, base, False)
     assert json.loads(claim.envelope)["result_text"] == "All done"
     assert (reader.changed, meddler.changed) == (False, True)
+    assert await host.retrieve("d1", repo, BRANCH) == base
+    assert await host.retrieve("meddler", repo, "dwp/plan/meddler") == meddler.commit
     assert await host.retrieve("reader", repo, "dwp/plan/reader") is None
     assert await host.release("reader")
     assert git(repo, "branch", "--format=%(refname:short)").split() == [BRANCH, "dwp/plan/meddler", "main"]
@@ -137,6 +144,7 @@ async def test_capture_needs_no_identity_and_runs_no_hook_or_signer(host, repo, 
 
     outcome = await finish(host, repo, "echo x > a; echo 'fatal: Permission denied' >&2")
 
+    await host.retrieve("d1", repo, BRANCH)
     assert files_of(repo, outcome.commit)["a"] == "x"
     assert not (home / "hooked").exists()
 
@@ -200,6 +208,7 @@ async def test_thirty_start_at_once_while_the_configuration_is_locked(host, repo
 
     async def see_through(name):
         outcome = await finish(host, repo, f"echo {name} > a", name, base=base)
+        await host.retrieve(name, repo, f"dwp/plan/{name}")
         assert git(repo, "show", f"dwp/plan/{name}:a") == name, outcome
         assert await host.release(name)
 
@@ -229,8 +238,9 @@ async def test_an_id_starts_at_most_once_and_never_after_a_stop(host, repo):
 
 async def test_what_cannot_run_says_why_and_harms_nothing(host, repo):
     tip = git(repo, "rev-parse", "main")
+    taken = {"a": ({"branch": "main"}, "exists already")} if host.shares_repository else {}
     for name, (change, why) in {
-        "a": ({"branch": "main"}, "exists already"),
+        **taken,
         "b": ({"branch": "no..good"}, "not a valid branch name"),
         "c": ({"base": "1" * 40}, "has no commit"),
     }.items():
@@ -319,11 +329,13 @@ async def test_a_lost_keepers_processes_are_ended_and_its_work_is_kept(host, rep
 
     assert stray in processes and not any(map(alive, processes))
     assert outcome.ending == "lost"
+    await host.retrieve("d1", repo, BRANCH)
     assert files_of(repo, BRANCH)["a"] == "x"
 
 
 @pytest.mark.parametrize(("step", "ending"), [("smudge", "lost"), ("clean", "exited")])
 async def test_a_keeper_killed_during_a_git_step_leaves_no_git_behind(host, repo, tmp_path, step, ending):
+    sharing_only(host)
     hung = tmp_path / "hung"
     (repo / ".git/info/attributes").write_text("kept.txt filter=slow\n")
     armed = f"[ {step} = smudge -o -e a ] && [ ! -e {hung} ]"
@@ -352,6 +364,7 @@ async def test_keepers_killed_at_any_moment_lose_nothing(host, repo):
         outcome = await host.wait(name)
 
         assert outcome.capture_error is None
+        await host.retrieve(name, repo, f"dwp/plan/{name}")
         if (count := beside(host, f"{name}.count")).exists():
             assert count.read_text() in ("", "started\n")
             assert files_of(repo, f"dwp/plan/{name}")["a"] == "x"

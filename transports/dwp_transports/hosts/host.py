@@ -72,7 +72,7 @@ class Host:
         self.on_change: Callable[[], None] = lambda: None
         """Called when the link comes up or goes down."""
         self._link = link
-        self._shares_repository = shares_repository
+        self.shares_repository = shares_repository
         launcher = {"ak": settings.ak, "commands": {kind: list(argv) for kind, argv in commands.items()}}
         self._hello = {"op": "hello", "dir": directory, "path": settings.path, "launcher": launcher}
         self._channel: Channel | None = None
