@@ -1,6 +1,12 @@
 """One entry of the setting `hosts`."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from dwp_transports.hosts.address import Address
+
+_Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
 class HostSettings(BaseModel):
@@ -8,5 +14,27 @@ class HostSettings(BaseModel):
 
     slots: int = Field(default=4, ge=1, description="How many agents may run on the host at once.")
     ak: str = Field(default="ak", min_length=1, description='The launcher: a program, or "builtin".')
-    path: list[str] = Field(default_factory=list, description="Folders to put in front of the host's PATH.")
-    dir: str | None = Field(default=None, min_length=1, description="Where the runner keeps its files.")
+    path: list[_Word] = Field(default_factory=list, description="Folders to put in front of the host's PATH.")
+    dir: _Word | None = Field(default=None, min_length=1, description="Where the runner keeps its files.")
+    ssh: str | None = Field(default=None, max_length=1000, description="An SSH alias, or user@host:port.")
+    ssh_config: _Word | None = Field(default=None, min_length=1, description="In place of ~/.ssh/config.")
+    connect: list[_Word] | None = Field(
+        default=None, min_length=1, description="A command that runs its further arguments on the host."
+    )
+    silence_s: float = Field(
+        default=30, ge=0.1, le=86400, description="How long the link may be silent before it counts as lost."
+    )
+
+    @property
+    def is_local(self) -> bool:
+        return self.ssh is None and self.connect is None
+
+    @model_validator(mode="after")
+    def _check_link(self) -> Self:
+        if self.ssh is not None and self.connect is not None:
+            raise ValueError("a host is reached by `ssh` or by `connect`; remove one of them")
+        if self.ssh is not None:
+            Address.parse(self.ssh)
+        elif self.ssh_config is not None:
+            raise ValueError("`ssh_config` applies only to a host with `ssh`; add that, or remove this")
+        return self

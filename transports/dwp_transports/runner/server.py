@@ -12,6 +12,7 @@ from pathlib import Path
 from . import frames
 from .frames import BadFrame, Frame, Json
 from .git import GitError
+from .heartbeat import Heartbeat
 from .requests import Requests
 from .rundir import Refusal, make_root
 from .spawner import Spawner
@@ -21,11 +22,13 @@ _output_lock = threading.Lock()
 
 
 def main() -> None:
-    """Serve until standard input ends. The first frame gives the host's settings."""
+    """Serve until standard input ends or stays silent. The first request gives the host's settings."""
+    heartbeat = Heartbeat()
     try:
-        if hello := frames.read(sys.stdin.buffer):
+        if hello := heartbeat.next_request():
             requests = _set_up(hello.header)
-            while request := frames.read(sys.stdin.buffer):
+            threading.Thread(target=heartbeat.beat, args=(_send,), daemon=True).start()
+            while request := heartbeat.next_request():
                 threading.Thread(target=_answer, args=(requests, request), daemon=True).start()
     except (BadFrame, OSError) as error:
         _leave(str(error))
@@ -36,7 +39,8 @@ def _set_up(hello: Json) -> Requests:
     root = Path(hello["dir"]).expanduser().resolve()
     make_root(root)
     ahead = [str(Path(entry).expanduser()) for entry in hello["path"]]
-    os.environ["PATH"] = os.pathsep.join([*ahead, os.environ.get("PATH", os.defpath)])
+    # On a remote host, the shell that found python3 has put the same folders in front already.
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
     spawner = Spawner(root)
     threading.Thread(target=_leave_with, args=(spawner,), daemon=True).start()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -59,7 +63,7 @@ def _answer(requests: Requests, request: Frame) -> None:
 
 
 def _send(encoded: bytes) -> None:
-    with _output_lock, suppress(BrokenPipeError):
+    with _output_lock, suppress(ConnectionError):
         sys.stdout.buffer.write(encoded)
         sys.stdout.buffer.flush()
 
