@@ -2,7 +2,7 @@
 
 from dwp_transports.runner.commands import ProbeFailed
 
-__all__ = ["HostError", "HostUnreachable", "ProbeFailed", "TransportError"]
+__all__ = ["HostError", "HostUnreachable", "ProbeFailed", "TransportError", "WorkRefused"]
 
 
 class TransportError(Exception):
@@ -23,3 +23,7 @@ class HostUnreachable(TransportError):
 
 class HostError(TransportError):
     """The host answered, and the answer was no."""
+
+
+class WorkRefused(HostError):
+    """A run's work is too large or not sound. Asking again will not help; the host keeps it."""

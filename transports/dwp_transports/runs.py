@@ -1,14 +1,43 @@
 """What is asked of a host, and what it reports. Reports are untrusted, so they are validated."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
-CommitId = Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+from dwp_transports.errors import HostError
+
+COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
+CommitId = Annotated[str, Field(pattern=COMMIT_ID)]
 Ending = Literal["exited", "deadline", "stopped", "allowance", "lost", "unprepared", "never_started"]
+Report = TypeVar("Report", bound=BaseModel)
+
+_EVENT_CHARACTERS = 1 << 20
+_EVENT_DEPTH = 32
+
+
+def _nests_within(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    inner = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_nests_within(each, depth - 1) for each in inner)
+
+
+def _modest(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    shallow = (event for event in events if _nests_within(event, _EVENT_DEPTH))
+    return [event for event in shallow if len(json.dumps(event)) <= _EVENT_CHARACTERS]
+
+
+# What an agent can make too large is cut down, since refusing it would hide how its run ended.
+_Text = Annotated[str, AfterValidator(lambda text: text[:8000])]
+_Envelope = Annotated[str, AfterValidator(lambda text: text[: 2 << 20])]
+_Events = Annotated[list[dict[str, Any]], Field(max_length=8), AfterValidator(_modest)]
+_Tokens = Annotated[int, Field(ge=0), AfterValidator(lambda tokens: min(tokens, 10**15))]
+_Dollars = Annotated[float, Field(ge=0), AfterValidator(lambda dollars: min(dollars, 1e15))]
+_Time = Annotated[float, Field(ge=0, le=1e11)]
 
 
 @dataclass(frozen=True)
@@ -60,20 +89,20 @@ class _Report(BaseModel):
 class Usage(_Report):
     """What an agent has reported so far. None is unknown, which is not 0."""
 
-    tokens: int | None = Field(default=None, ge=0)
+    tokens: _Tokens | None = None
     """All input, cached or not, plus output."""
-    cost_usd: float | None = Field(default=None, ge=0)
+    cost_usd: _Dollars | None = None
 
 
 class Conditions(_Report):
     """What a host offers a run that would start now."""
 
-    free_bytes: int
+    free_bytes: int = Field(ge=0, lt=1 << 64)
     path: str = Field(max_length=1 << 16)
 
 
 class Pulse(_Report):
-    last_activity: float
+    last_activity: _Time
     usage: Usage
 
 
@@ -81,30 +110,39 @@ class Outcome(_Report):
     """How a run ended. By the time there is one, the run's processes are gone."""
 
     ending: Ending
-    detail: str = ""
+    detail: _Text = ""
     """The reason given for a stop, the allowance that was reached, or why the run was unprepared."""
-    exit_code: int | None = None
+    exit_code: int | None = Field(default=None, ge=-255, le=255)
     """The launcher's."""
-    envelope: str = ""
+    envelope: _Envelope = ""
     """The launcher's standard output, capped."""
-    final_events: list[dict[str, Any]] = Field(default_factory=list)
+    final_events: _Events = Field(default_factory=list)
     """The last of the agent's structured events that tell how it ended."""
     commit: CommitId | None = None
     """The tip of the captured work. None if the agent never had a worktree, or capture failed."""
-    capture_error: str | None = None
+    capture_error: _Text | None = None
     """Why the work is not on its branch. The worktree is then kept."""
     changed: bool = False
     """Whether the captured tree differs from the base's."""
     usage: Usage = Usage()
-    started_at: float = 0
-    ended_at: float = 0
+    started_at: _Time = 0
+    ended_at: _Time = 0
 
 
 class RunStatus(_Report):
     """What a host knows of a run. Times are seconds since the epoch, by the host's clock."""
 
-    id: str
+    id: str = Field(max_length=200)
     state: Literal["running", "ended"]
-    started_at: float
-    last_activity: float
+    started_at: _Time
+    last_activity: _Time
     outcome: Outcome | None = None
+
+
+def parse_report(host: str, model: type[Report], document: object) -> Report:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        where = ascii(".".join(map(str, first["loc"]))[:200])[1:-1]
+        raise HostError(f"host {host} sent an invalid answer: {where}: {first['msg']}") from error

@@ -1,29 +1,45 @@
 """The one client of a runner, whatever carries the bytes."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Literal, NoReturn, TypeVar
+from typing import Literal, NoReturn
+from weakref import WeakValueDictionary
 
 import anyio
 from anyio.abc import ByteStream
-from pydantic import BaseModel, ValidationError
+from anyio.to_thread import run_sync
+from pydantic import BaseModel, Field
 
-from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed, TransportError
+from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed, TransportError, WorkRefused
+from dwp_transports.hosts import quarantine
 from dwp_transports.hosts.channel import Channel, Reply
+from dwp_transports.hosts.quarantine import Tip
 from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.hosts.transfer import Transfer, explained
 from dwp_transports.runner.commands import Finished
+from dwp_transports.runner.frames import MAX_PAYLOAD
 from dwp_transports.runner.git import Git, GitError
-from dwp_transports.runs import Allowance, Conditions, Launch, Outcome, Pulse, RunStatus
+from dwp_transports.runs import (
+    COMMIT_ID,
+    Allowance,
+    Conditions,
+    Launch,
+    Outcome,
+    Pulse,
+    Report,
+    RunStatus,
+    parse_report,
+)
 
 Link = Callable[[], AbstractAsyncContextManager[ByteStream]]
 """Starts a runner and gives its standard input and output. Fails with `HostUnreachable` or `OSError`."""
 
 HostState = Literal["connecting", "up", "unreachable"]
-Report = TypeVar("Report", bound=BaseModel)
 
 GREETING_TIMEOUT_S = 30
 FIRST_RETRY_S = 0.05
@@ -32,12 +48,12 @@ STEADY_AFTER_S = 1
 
 
 class _Greeting(BaseModel):
-    worktrees: str
+    worktrees: str = Field(max_length=4096, pattern=r"^/[^\x00-\x1f\x7f-\x9f]*$")
 
 
 class _Probed(BaseModel):
-    exit_code: int
-    stdout_size: int
+    exit_code: int = Field(ge=-255, le=255)
+    stdout_size: int = Field(ge=0, le=MAX_PAYLOAD)
     timed_out: bool
     truncated: bool
 
@@ -80,6 +96,9 @@ class Host:
         self._up_at = -math.inf
         self._worktrees: str | None = None
         self._awaited: dict[str, Reply] = {}
+        self._transfer: Transfer | None = None
+        self._bases: dict[str, str] = {}
+        self._homecomings: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def serve(self) -> NoReturn:
         """Own the link until cancelled, making it again whenever it breaks. Runs outlive both."""
@@ -116,7 +135,7 @@ class Host:
         """Run a detection command, where `ak` means this host's launcher. Raises `ProbeFailed` if not run."""
         header, output = await self._ask("probe", argv=list(argv), timeout_s=timeout_s).get()
         if "not_run" in header:
-            raise ProbeFailed(str(header["not_run"]))
+            raise ProbeFailed(str(header["not_run"])[:4000])
         facts = self._parse(_Probed, header)
         stdout, stderr = output[: facts.stdout_size], output[facts.stdout_size :]
         return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
@@ -138,7 +157,16 @@ class Host:
             repo=str(launch.repo.absolute()), env=dict(launch.env), env_names=list(launch.env_names)
         )
         described.update(allowance=_bounds(launch.allowance), share=_bounds(launch.share))
-        await self._ask("start", prompt, run=launch.id, launch=described).get()
+        if not re.fullmatch(COMMIT_ID, launch.base):
+            raise HostError(f"the base {launch.base!r} is not a full commit id")
+        for doubt in False, True:
+            if not self.shares_repository:
+                self._bases.setdefault(launch.id, launch.base)
+                described["repository"] = await self._transfers().send(launch.repo, launch.base, doubt=doubt)
+            reply = self._ask("start", prompt, run=launch.id, launch=described, check_base=not doubt)
+            if "lacks_base" not in (await reply.get()).header:
+                return
+        raise HostError(f"host {self.name} did not keep the commit {launch.base}")
 
     async def status(self, run_id: str) -> RunStatus | None:
         """None if the host never heard of the run."""
@@ -172,39 +200,91 @@ class Host:
         """Ask for the run's end, durably. The first reason stays. An unknown id can never start after it."""
         await self._ask("stop", run=run_id, reason=reason).get()
 
-    async def retrieve(self, run_id: str, repo: Path, branch: str) -> str | None:
+    async def retrieve(self, run_id: str, repo: Path, branch: str, *, base: str | None = None) -> str | None:
         """See that `branch` in `repo` holds an ended run's work, and return its commit.
 
         None if nothing was captured, or if the run changed nothing and has no branch.
+        Raises `WorkRefused` if the work can never come home. It must contain `base`: by default the one
+        given to `start`, or after a restart whichever commit of `repo` the host names.
         """
         status = await self.status(run_id)
         if status is None or status.outcome is None:
             raise HostError(f"the run {run_id} has not ended on host {self.name}")
-        try:
-            return await anyio.to_thread.run_sync(_put_on_branch, Git(repo), status.outcome, branch)
-        except GitError as error:
-            raise HostError(f"cannot put the work of {run_id} on {branch}: {error}") from error
+        with explained(f"cannot put the work of {run_id} on {branch}"):
+            if self.shares_repository:
+                return await run_sync(_put_on_branch, Git(repo), status.outcome, branch)
+            if (commit := status.outcome.commit) is None:
+                return None
+            git = quarantine.open_repository(repo)
+            async with self._homecomings.setdefault(run_id, anyio.Lock()):
+                tip = await run_sync(quarantine.tip_of, git, branch)
+                if not await self._bring_home(run_id, git, branch, tip, Tip(commit), base):
+                    return None
+        await self._ask("note_retrieved", run=run_id, commit=commit).get()
+        return commit
+
+    async def checkpoint(
+        self, run_id: str, repo: Path, branch: str, *, base: str | None = None
+    ) -> str | None:
+        """Put what a running agent has written so far on `branch`, as `retrieve` would, and return it.
+
+        None if there is nothing new, if the run has ended, or if the host shares the repository.
+        """
+        if self.shares_repository:
+            return None
+        git = quarantine.open_repository(repo)
+        with explained(f"cannot put a checkpoint of {run_id} on {branch}"):
+            async with self._homecomings.setdefault(run_id, anyio.Lock()):
+                tip = await run_sync(quarantine.tip_of, git, branch)
+                if commit := await self._transfers().snapshot(run_id, tip):
+                    await self._bring_home(run_id, git, branch, tip, Tip(commit, is_checkpoint=True), base)
+        return commit
 
     async def read_log(self, run_id: str, offset: int, limit: int) -> bytes:
         """Part of the agent's output. A log past its cap gains its tail when the run ends."""
-        return (await self._ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload
+        return (await self._ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload[:limit]
 
     async def release(self, run_id: str) -> bool:
         """Remove the worktree. False if it stays, being in use or the only copy of some work."""
-        return (await self._ask("release", run=run_id).get()).header.get("released") is True
+        released = (await self._ask("release", run=run_id).get()).header.get("released") is True
+        if released:
+            self._bases.pop(run_id, None)
+        return released
 
     def _ask(self, operation: str, payload: bytes = b"", **arguments: object) -> Reply:
         if self._channel is None:
             raise self._unreachable()
         return self._channel.ask({"op": operation, **arguments}, payload)
 
-    def _parse(self, model: type[Report], document: object) -> Report:
+    async def _bring_home(
+        self, run_id: str, repo: Git, branch: str, old: Tip, new: Tip, base: str | None
+    ) -> bool:
+        """False if the commit needs no branch."""
+        assert new.commit
+        base = base or self._bases.get(run_id)
+        if old.commit and not old.is_checkpoint:
+            if await run_sync(quarantine.contains, repo, old.commit, new.commit):
+                return True
+            raise GitError(f"the branch has been moved away from {new.commit}")
         try:
-            return model.model_validate(document)
-        except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            where = ".".join(map(str, first["loc"]))
-            raise HostError(f"host {self.name} sent an invalid answer: {where}: {first['msg']}") from error
+            wanted = await self._transfers().fetch(run_id, repo, new.commit, base=base, tip=old)
+        except WorkRefused as error:
+            raise WorkRefused(
+                f"the work of {run_id} on host {self.name} is refused: {error.message}",
+                remedy=f"it is kept there, in {self.worktree_of(run_id)}",
+            ) from error
+        if not (wanted or old.commit):
+            return False
+        await run_sync(quarantine.move, repo, branch, old, new)
+        return True
+
+    def _transfers(self) -> Transfer:
+        if self._transfer is None:
+            raise self._unreachable()
+        return self._transfer
+
+    def _parse(self, model: type[Report], document: object) -> Report:
+        return parse_report(self.name, model, document)
 
     def _unreachable(self) -> HostUnreachable:
         return HostUnreachable(
@@ -240,6 +320,7 @@ class Host:
         except TransportError as error:
             return str(error)
         self._channel, self._worktrees = channel, greeting.worktrees
+        self._transfer = Transfer(self.name, channel)
         self.state, self.since, self.problem = "up", time.time(), None
         self._up_at = anyio.current_time()
         self._came_up.set()
@@ -251,6 +332,7 @@ class Host:
         if self.state != "unreachable":
             self.since = time.time()
         self.state, self.problem, self._channel = "unreachable", problem, None
+        self._transfer = None
         self._awaited.clear()
         self.on_change()
 

@@ -66,6 +66,28 @@ def capture(
     return Captured(commit, tree != git.tree_of(base), stranded)
 
 
+def snapshot(
+    worktree: Git, git_dir: Path, index: Path, *, base: str, branch: str, message: str, previous: str | None
+) -> str | None:
+    """Commit a worktree that is in use. None if that adds nothing to `previous`, or else to `base`.
+
+    Only objects and the scratch file `index` are written, so the agent's git never meets a lock of ours.
+    """
+    worktree = worktree.within(worktree.cwd, GIT_OPTIONAL_LOCKS="0")
+    git = worktree.within(
+        worktree.cwd, GIT_DIR=str(git_dir), GIT_WORK_TREE=str(worktree.cwd), GIT_INDEX_FILE=str(index)
+    )
+    tip = git.commit_at(f"refs/heads/{branch}") or base
+    head = git.commit_at("HEAD") or tip
+    _copy_index(git, git_dir / "index", index, head)
+    _stage_everything(git, worktree, base)
+    tree, known = git("write-tree"), previous or base
+    parents = _independent(git, [head, tip, base, *_unfinished(git, git_dir)])
+    if tree == git.tree_of(known) and _independent(git, [known, *parents]) == [known]:
+        return None
+    return head if (parents, tree) == ([head], git.tree_of(head)) else _commit(git, tree, parents, message)
+
+
 def _copy_index(git: Git, original: Path, copy: Path, head: str) -> None:
     try:
         # With its time stamp, by which git knows which entries are too fresh to trust.

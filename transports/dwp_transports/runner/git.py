@@ -6,6 +6,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from .processes import Tree
 
@@ -47,9 +48,14 @@ class Git:
         return Git(cwd, {**self.env, **env}, self.settings)
 
     def __call__(
-        self, *arguments: str, stdin: str = "", hold: Sequence[int] = (), allow: Sequence[int] = ()
+        self,
+        *arguments: str,
+        stdin: str | IO[bytes] = "",
+        stdout: IO[bytes] | None = None,
+        hold: Sequence[int] = (),
+        allow: Sequence[int] = (),
     ) -> str:
-        """The command's output, if its exit status is 0 or in `allow`.
+        """The command's output, unless that goes to `stdout`, if its exit status is 0 or in `allow`.
 
         It inherits the locks in `hold`, which so last even if we die first.
         """
@@ -60,8 +66,8 @@ class Git:
                 ["git", *(word for setting in self.settings for word in ("-c", setting)), *arguments],
                 cwd=self.cwd,
                 env={**inherited, "GIT_TERMINAL_PROMPT": "0", **self.env, marker: "1"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdin=subprocess.PIPE if isinstance(stdin, str) else stdin,
+                stdout=stdout or subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 start_new_session=True,
                 pass_fds=hold,
@@ -70,14 +76,15 @@ class Git:
             raise GitError(f"git {arguments[0]} could not start: {error}") from error
         with process:
             try:
-                output, complaint = process.communicate(os.fsencode(stdin), TIMEOUT_S)
+                text = os.fsencode(stdin) if isinstance(stdin, str) else None
+                output, complaint = process.communicate(text, TIMEOUT_S)
             except subprocess.TimeoutExpired as error:
                 Tree(marker, "1", root=process.pid).end()
                 raise GitTimeout(f"git {arguments[0]} timed out after {TIMEOUT_S} s") from error
         if process.returncode and process.returncode not in allow:
             reason = " ".join(complaint[-2000:].decode(errors="replace").split())
             raise GitError(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
-        return os.fsdecode(output).removesuffix("\n")
+        return os.fsdecode(output or b"").removesuffix("\n")
 
     def attempt(self, *arguments: str) -> str | None:
         """The command's output, or None if git says no."""

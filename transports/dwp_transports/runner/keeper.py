@@ -18,6 +18,7 @@ from .frames import Json
 from .git import Git, GitError
 from .meter import Meter
 from .processes import Tree, adopt_orphans
+from .replicas import drop_branches
 from .rundir import MARKER, RunDir
 from .transcript import Log
 
@@ -74,15 +75,20 @@ def release(run: RunDir) -> bool:
         return True
     repo, commit = Git(Path(request["repo"])), outcome["commit"]
     with run.lock(wait=True):
-        if commit != request["base"] and not _is_on_a_branch(repo, commit, request["branch"]):
+        if commit != request["base"] and not _is_with_the_controller(run, request, commit):
             return False
         worktrees.remove(repo, Path(request["worktree"]))
+        if "repository" in request:
+            drop_branches(repo, base=request["base"], commit=commit, branch=request["branch"])
         run.write("released", {"at": time.time()})
     return True
 
 
-def _is_on_a_branch(repo: Git, commit: str, expected: str) -> bool:
-    if repo.commit_at(f"refs/heads/{expected}") == commit:
+def _is_with_the_controller(run: RunDir, request: Json, commit: str) -> bool:
+    if "repository" in request:
+        return run.read("retrieved") == {"commit": commit}
+    repo = Git(Path(request["repo"]))
+    if repo.commit_at(f"refs/heads/{request['branch']}") == commit:
         return True
     return bool(repo("for-each-ref", "--count=1", "--contains", commit, "refs/heads"))
 

@@ -14,7 +14,8 @@ from . import keeper
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
 from .invocation import launcher_argv, launcher_env
-from .rundir import Refusal, RunDir, note_controller
+from .replicas import Replicas
+from .rundir import Refusal, RunDir, make_root, note_controller
 from .spawner import Spawner
 from .transcript import Log
 
@@ -27,6 +28,7 @@ class Requests:
         self._root = root
         self._launcher = launcher
         self._spawner = spawner
+        self._replicas = replicas = Replicas(root)
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
             "survey": self._survey,
@@ -37,6 +39,13 @@ class Requests:
             "stop": self._stop,
             "read_log": self._read_log,
             "release": self._release,
+            "list_bases": replicas.list_bases,
+            "put_base": replicas.put_base,
+            "snapshot": replicas.snapshot,
+            "pack_work": replicas.pack_work,
+            "read_pack": replicas.read_pack,
+            "drop_pack": replicas.drop_pack,
+            "note_retrieved": replicas.note_retrieved,
         }
 
     def answer(self, request: Frame) -> Frame:
@@ -61,6 +70,7 @@ class Requests:
         return Frame({**facts, "stdout_size": len(done.stdout)}, done.stdout + done.stderr)
 
     def _survey(self, *_: object) -> Frame:
+        make_root(self._root)  # It may have been wiped since the link came up.
         return Frame({"free_bytes": shutil.disk_usage(self._root).free, "path": os.environ["PATH"]})
 
     def _start(self, header: Json, prompt: bytes) -> Frame:
@@ -69,6 +79,10 @@ class Requests:
             raise Refusal(f"the base {launch['base']!r} is not a full commit id")
         note_controller(self._root)
         if not run.path.exists():
+            if key := launch.get("repository"):
+                if header["check_base"] and not self._replicas.has(key, launch["base"]):
+                    return Frame({"lacks_base": True})
+                launch["repo"] = str(self._replicas.path_of(key))
             worktree = str(self._root / "worktrees" / run.path.name)
             self._spawner.spawn(
                 run.stage({**launch, "worktree": worktree, "launcher": self._launcher}, prompt)
@@ -115,6 +129,7 @@ class Requests:
         return Frame({})
 
     def _forestall(self, run: RunDir, reason: str) -> None:
+        make_root(self._root)
         staged, now = run.stage({}), time.time()
         staged.write(
             "outcome", {"ending": "never_started", "detail": reason, "started_at": now, "ended_at": now}

@@ -131,7 +131,7 @@ class RunDir:
 
 def make_root(root: Path) -> None:
     """Lay out a host's directory, and drop what was staged long ago by a runner that died."""
-    for name in "runs", "staging", "worktrees":
+    for name in "repositories", "runs", "staging", "worktrees":
         (root / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     for staged in (root / "staging").iterdir():
         with suppress(OSError):

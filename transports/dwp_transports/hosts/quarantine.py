@@ -1,0 +1,88 @@
+"""Letting a host's pack into the controller's repository, and its commit onto a branch. All of it blocks."""
+
+import errno
+import os
+import tempfile
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from dwp_transports.errors import WorkRefused
+from dwp_transports.runner import packs
+from dwp_transports.runner.git import HANDS_OFF, Git, GitError
+
+MAX_OBJECTS = 500_000
+MAX_OBJECT_BYTES = 512 << 20
+MAX_UNPACKED_BYTES = 2 << 30
+
+_CHECKPOINT = "dwp checkpoint"
+# The host drops its copy on our word, so ours has to be on the disk by then.
+_DURABLE = ("core.fsync=objects,reference", "core.fsyncMethod=batch")
+_OUR_FAULTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "could not start")
+
+
+class Tip(NamedTuple):
+    commit: str | None
+    is_checkpoint: bool = False
+
+
+def open_repository(path: Path) -> Git:
+    return Git(path, {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}, (*HANDS_OFF, *_DURABLE))
+
+
+def tip_of(repo: Git, branch: str) -> Tip:
+    """The reflog tells our checkpoints from a person's commits, across restarts and with no second ref."""
+    ref = f"refs/heads/{branch}"
+    if (commit := repo.commit_at(ref)) is None:
+        return Tip(None)
+    latest = repo("log", "--walk-reflogs", "-1", "--no-show-signature", "--format=%H %gs", ref, "--")
+    return Tip(commit, latest == f"{commit} {_CHECKPOINT}")
+
+
+def move(repo: Git, branch: str, old: Tip, new: Tip) -> None:
+    assert new.commit
+    why = ("--create-reflog", "-m", _CHECKPOINT if new.is_checkpoint else "dwp retrieve")
+    repo("update-ref", "--no-deref", *why, f"refs/heads/{branch}", new.commit, old.commit or "")
+
+
+def contains(repo: Git, commit: str, ancestor: str) -> bool:
+    return commit == ancestor or repo.attempt("merge-base", "--is-ancestor", ancestor, commit) is not None
+
+
+def admit(repo: Git, pack: IO[bytes], commit: str, *, base: str, known: list[str]) -> None:
+    """Take the objects that `commit` needs, and no others, once all are sound. Else raise `WorkRefused`."""
+    if (count := packs.object_count(pack)) > MAX_OBJECTS:
+        raise WorkRefused(f"it has {count} objects, over the limit of {MAX_OBJECTS}")
+    objects = repo.common_dir() / "objects"
+    if not packs.present(repo, [base]):
+        raise WorkRefused(f"its base {base} is not in this repository")
+    # `git gc` clears folders of this name, should we be killed.
+    with (
+        tempfile.TemporaryDirectory(prefix="tmp_objdir-dwp-", dir=objects) as folder,
+        tempfile.TemporaryFile(dir=folder) as needed,
+    ):
+        for name in "info", "pack":
+            Path(folder, name).mkdir()
+        Path(folder, "info/alternates").write_text("..\n")
+        # A few bytes of delta can ask for any amount of memory.
+        apart = repo.within(repo.cwd, GIT_OBJECT_DIRECTORY=folder, GIT_ALLOC_LIMIT=str(MAX_OBJECT_BYTES))
+        try:
+            _examine(apart, pack, commit, base)
+            packs.write(apart, needed, commit, known=[base, *known])
+        except GitError as error:
+            if any(fault in str(error) for fault in _OUR_FAULTS):
+                raise
+            raise WorkRefused(f"it is not sound: {error}") from error
+        packs.absorb(repo, needed)
+
+
+def _examine(apart: Git, pack: IO[bytes], commit: str, base: str) -> None:
+    pack.seek(0)
+    apart("index-pack", "--stdin", "--fix-thin", "--strict", stdin=pack)
+    if not packs.present(apart, [commit]):
+        raise WorkRefused(f"the commit {commit} was reported but not sent")
+    if not contains(apart, commit, base):
+        raise WorkRefused(f"the commit {commit} does not contain the base {base}")
+    names = apart("rev-list", "--objects", "--no-object-names", commit, "--not", base)
+    sizes = apart("cat-file", "--batch-check=%(objectsize)", stdin=names).split()
+    if (total := sum(map(int, sizes))) > MAX_UNPACKED_BYTES:
+        raise WorkRefused(f"it unpacks to {total} bytes, over the limit of {MAX_UNPACKED_BYTES >> 20} MiB")
