@@ -1,12 +1,18 @@
 """Starting scripted runs on a host, and looking at their processes."""
 
+import os
+import pwd
+import re
+import shutil
 from contextlib import asynccontextmanager
+from functools import cache
+from pathlib import Path
 
 import anyio
 import psutil
 
 from dwp_transports.runs import Launch
-from tests.support.tools import git
+from tests.support.tools import git, run
 
 # Writes its pid to ../stray: in a session of its own, orphaned, deaf to TERM.
 STRAY = """(setsid {env} sh -c 'trap "" TERM; echo $$ > ../p; mv ../p ../stray; exec sleep 600' &)
@@ -52,13 +58,30 @@ def alive(pid):
 
 
 def own_runner():
-    """The runner that this test started. Its one child is the spawner, whose children are keepers."""
-    [runner] = [
-        each for each in psutil.Process().children() if "runner/__main__.py" in "".join(each.cmdline())
-    ]
+    """The runner of this test's host. Its one child is the spawner, whose children are keepers."""
+    ours = [each for each in psutil.Process().children(recursive=True) if _is_runner(each)]
+    [runner] = [each for each in ours if not _is_runner(each.parent())]
     return runner
 
 
 def own_keepers():
-    [spawner] = [each for each in own_runner().children() if "runner/__main__.py" in "".join(each.cmdline())]
+    [spawner] = filter(_is_runner, own_runner().children())
     return spawner.children()
+
+
+def _is_runner(process):
+    try:
+        return re.search(r"/runner/(\w+/)?__main__\.py$", "".join(process.cmdline()))
+    except (psutil.NoSuchProcess, psutil.AccessDenied):
+        return False
+
+
+@cache
+def oldest_python():
+    """A Python 3.9, the oldest that a host may have. None if there is none."""
+    pyenv = Path(pwd.getpwuid(os.getuid()).pw_dir, ".pyenv/versions")
+    for python in filter(None, [*pyenv.glob("3.9.*/bin/python3.9"), shutil.which("python3.9")]):
+        # A version manager's shim may lead nowhere.
+        if found := run(python, "-c", "import sys; print(sys.executable)").stdout.strip():
+            return found
+    return None

@@ -1,9 +1,23 @@
+import os
+from pathlib import Path
+from typing import NamedTuple
+
 import anyio
 import pytest
 
 from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.runner.processes import end_marked
+from tests.support.hosts import oldest_python
+from tests.support.sshd import Sshd
 from tests.support.tools import make_repo
+
+
+class Machine(NamedTuple):
+    """Where a test's host is: its user's HOME, the settings that reach it, and its SSH server if any."""
+
+    home: Path
+    settings: dict
+    sshd: Sshd | None = None
 
 
 @pytest.fixture
@@ -11,14 +25,45 @@ def repo(tmp_path):
     return make_repo(tmp_path / "my répo", {"kept.txt": "base\n", "other.txt": "base\n"})
 
 
-@pytest.fixture(params=["local"])
-def new_host(tmp_path, monkeypatch):
+@pytest.fixture
+def link():
+    """How `new_host` reaches its host. A module overrides this to run on other links."""
+    return "local"
+
+
+@pytest.fixture
+def sshd():
+    with Sshd() as sshd:
+        yield sshd
+
+
+@pytest.fixture
+def machine(link, home, tmp_path, request):
+    if link == "local":
+        return Machine(home, {})
+    if link == "ssh":
+        sshd = request.getfixturevalue("sshd")
+        return Machine(sshd.home, sshd.entry(dir="~/stäte dir"), sshd)
+    # Like kubectl, `env` passes its arguments on without a shell. This host has the oldest Python.
+    path = os.environ["PATH"]
+    if python := oldest_python():
+        (tmp_path / "old").mkdir()
+        (tmp_path / "old/python3").symlink_to(python)
+        path = f"{tmp_path}/old:{path}"
+    return Machine(home, {"connect": ["env", f"PATH={path}"], "dir": str(tmp_path / "stäte dir")})
+
+
+@pytest.fixture
+def new_host(machine, tmp_path, monkeypatch):
     """Makes clients of one host, on which the kind `sh` runs its prompt as a script."""
     # Inherited by each runner and so each keeper, which a failed test would otherwise leave behind.
     monkeypatch.setenv("TEST_HOST", str(tmp_path))
 
     def new_host(**settings):
-        settings = HostSettings(**{"ak": "builtin", **settings})
+        if machine.sshd:  # Its user gets the variables that a runner started from here would inherit.
+            own = {"HOME", "PATH", "TMPDIR"}
+            machine.sshd.on_login(**{name: os.environ[name] for name in os.environ.keys() - own})
+        settings = HostSettings(**{"ak": "builtin", **machine.settings, **settings})
         return open_host(
             "here", settings, home=tmp_path / "stäte dir", commands={"sh": ["sh", "-c", "{prompt}"]}
         )
@@ -33,7 +78,8 @@ async def host(new_host):
     host = new_host()
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(host.serve)
-        with anyio.fail_after(60):
+        with anyio.move_on_after(60):
             await host.ready()
+        assert host.state == "up", host.problem
         yield host
         tasks.cancel_scope.cancel()

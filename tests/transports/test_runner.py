@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from hypothesis import given
@@ -14,16 +15,32 @@ from hypothesis import strategies as st
 from dwp_transports import runner
 from dwp_transports.runner import frames
 from dwp_transports.runner.commands import cut_mark
+from dwp_transports.runner.heartbeat import BEAT_ID
 from dwp_transports.runner.transcript import FinalEvents, Log
+from tests.support.hosts import oldest_python
+from tests.support.tools import missing_peer
 
 
-def test_the_runner_starts_from_a_copy_in_any_folder(tmp_path):
+def hello(folder):
+    return frames.encode(frames.Frame({"id": 7, "dir": str(folder), "path": [], "launcher": {}}))
+
+
+def test_the_runner_starts_on_the_oldest_python_from_a_copy_in_any_folder(tmp_path):
+    python = oldest_python() or missing_peer("needs Python 3.9, as python3.9 or from pyenv")
     copy = shutil.copytree(Path(runner.__file__).parent, tmp_path / "0a.1b-2c")
-    hello = frames.encode(frames.Frame({"id": 7, "dir": str(tmp_path), "path": [], "launcher": {}}))
     done = subprocess.run(
-        [sys.executable, "-I", "-S", copy / "__main__.py"], input=hello, capture_output=True
+        [python, "-I", "-S", copy / "__main__.py"], input=hello(tmp_path), capture_output=True
     )
     assert frames.read(io.BytesIO(done.stdout)).header == {"id": 7, "worktrees": str(tmp_path / "worktrees")}
+
+
+def test_a_runner_leaves_when_its_controller_stays_silent(tmp_path):
+    argv = [sys.executable, "-I", "-S", Path(runner.__file__).with_name("__main__.py")]
+    with subprocess.Popen(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE) as process:
+        process.stdin.write(frames.encode(frames.Frame({"id": BEAT_ID, "silence_s": 0.1})) + hello(tmp_path))
+        process.stdin.flush()
+        assert process.wait(60) == 1
+        assert process.stderr.read() == b"the controller was silent for 0.4 s\n"
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from dwp_transports.hosts.pipes import Pipes
 from dwp_transports.hosts.settings import HostSettings
 
 SHELL = "sh"
-OLDEST = {"python3": (3, 9), "git": (2, 31)}
+OLDEST = {"python3": (3, 9), "git": (2, 30)}
 MAX_NOISE = 1 << 20
 _SHORTEST_PATIENCE_S = 5
 
