@@ -59,9 +59,8 @@ def alive(pid):
 
 def own_runner():
     """The runner of this test's host. Its one child is the spawner, whose children are keepers."""
-    ours = [each for each in psutil.Process().children(recursive=True) if _is_runner(each)]
-    [runner] = [each for each in ours if not _is_runner(each.parent())]
-    return runner
+    # A parent is listed before its children.
+    return next(filter(_is_runner, psutil.Process().children(recursive=True)))
 
 
 def own_keepers():

@@ -28,14 +28,18 @@ pytestmark = pytest.mark.anyio
 BRANCH = "dwp/plan/d1"
 
 
+@pytest.fixture(params=["local", "ssh", "connect"])
+def link(request):
+    return request.param
+
+
 def beside(host, name):
     """The file that an agent knows as ../name."""
     return Path(host.worktree_of("d1")).with_name(name)
 
 
-def sharing_only(host):
-    if not host.shares_repository:
-        pytest.skip("this is about the controller's own git directory")
+def run_folder(host):
+    return Path(host.worktree_of("d1")).parents[1] / "runs/d1"
 
 
 def files_of(repo, commit):
@@ -136,7 +140,8 @@ async def test_work_is_captured_from_whatever_state_git_was_left_in(host, repo):
     assert not list(repo.glob(".git/worktrees/*"))
 
 
-async def test_capture_needs_no_identity_and_runs_no_hook_or_signer(host, repo, home):
+async def test_capture_needs_no_identity_and_runs_no_hook_or_signer(host, repo, machine):
+    home = machine.home
     (home / ".gitconfig").write_text("[commit]\ngpgSign = true\n[gpg]\nprogram = false\n")
     for name in "post-checkout", "pre-commit", "reference-transaction", "post-index-change":
         (repo / ".git/hooks" / name).write_text(f"#!/bin/sh\ntouch '{home}/hooked'; exit 1\n")
@@ -163,7 +168,7 @@ async def test_a_worktree_stays_while_it_holds_the_only_copy(host, repo):
     assert await host.release("d1")
 
 
-async def test_an_agent_sees_only_what_is_allowed(new_host, repo, monkeypatch, tmp_path):
+async def test_an_agent_sees_only_what_is_allowed(new_host, repo, monkeypatch):
     asked = launch(repo, "env > ../env; cat", env_names=["WANTED"], env={"DWP_TASK": "T-1"})
     for name in "DUMMY_API_KEY", "CLAUDECODE", "GIT_DIR", "GIT_INDEX_FILE":
         monkeypatch.setenv(name, "leaked-value")
@@ -180,7 +185,7 @@ async def test_an_agent_sees_only_what_is_allowed(new_host, repo, monkeypatch, t
     marks = {"DWP_TASK": "T-1", "HERDR_PEERS_DEPTH": "1", "PWD": host.worktree_of("d1")}
     assert {**marks, "WANTED": "passed-value", "AGENTKIT_PERMISSIONS": "ask"}.items() <= seen.items()
     assert seen["PATH"].startswith(f"{seen['HOME']}/tools:")
-    stored = b"".join(file.read_bytes() for file in tmp_path.glob("**/runs/d1/*") if file.is_file())
+    stored = b"".join(file.read_bytes() for file in run_folder(host).iterdir() if file.is_file())
     assert stored and b"leaked-value" not in stored and b"passed-value" not in stored
 
 
@@ -260,9 +265,9 @@ async def test_what_cannot_run_says_why_and_harms_nothing(host, repo):
     assert git(repo, "for-each-ref", "--format=%(objectname)") == tip
 
 
-async def test_a_run_directory_of_another_format_is_refused(host, repo, tmp_path):
+async def test_a_run_directory_of_another_format_is_refused(host):
     await host.stop("d1", "never mind")
-    next(tmp_path.glob("**/runs/d1/request.json")).write_text('{"format": 99}')
+    (run_folder(host) / "request.json").write_text('{"format": 99}')
     with pytest.raises(HostError, match="format 99"):
         await host.status("d1")
 
@@ -275,8 +280,9 @@ async def test_a_missing_launcher_is_named(new_host, repo):
     assert outcome.exit_code == 127 and "no-such-ak not installed" in outcome.detail
 
 
-async def test_a_host_that_cannot_be_set_up_says_why(new_host, repo):
-    host = new_host(dir=str(repo / "kept.txt" / "state"))
+async def test_a_host_that_cannot_be_set_up_says_why(new_host, machine):
+    (machine.home / "file").touch()
+    host = new_host(dir="~/file/state")
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(host.serve)
         await eventually(lambda: "Not a directory" in (host.problem or ""))
@@ -333,9 +339,9 @@ async def test_a_lost_keepers_processes_are_ended_and_its_work_is_kept(host, rep
     assert files_of(repo, BRANCH)["a"] == "x"
 
 
+@pytest.mark.parametrize("link", ["local"])  # The filter is set in the controller's own git directory.
 @pytest.mark.parametrize(("step", "ending"), [("smudge", "lost"), ("clean", "exited")])
 async def test_a_keeper_killed_during_a_git_step_leaves_no_git_behind(host, repo, tmp_path, step, ending):
-    sharing_only(host)
     hung = tmp_path / "hung"
     (repo / ".git/info/attributes").write_text("kept.txt filter=slow\n")
     armed = f"[ {step} = smudge -o -e a ] && [ ! -e {hung} ]"
