@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support import warm
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
 
@@ -13,6 +15,11 @@ KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=15, help="how many processes the chaos test kills")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def warm_commands():
+    warm.start()
 
 
 @pytest.fixture(autouse=True)

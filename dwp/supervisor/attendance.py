@@ -9,7 +9,7 @@ from dwp.record.encoding import pretty, write_atomic
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.open_plan import OpenPlan
-from dwp_transports.errors import HostError, HostUnreachable
+from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.headless.verdict import Verdict, judge
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch, Outcome
@@ -38,8 +38,12 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str, launch: La
         await _begin(plan, host, delegation_id, launch)
     outcome = await host.wait(delegation_id)
     plan.budget.hear(delegation_id, outcome.usage)
-    if outcome.commit and (outcome.changed or not plan.state.delegations[delegation_id].read_only):
-        await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
+    try:
+        if outcome.commit:
+            branch = attempts.branch_of(plan.state, delegation_id)
+            await host.retrieve(delegation_id, plan.repo.path, branch)
+    except WorkRefused as refusal:
+        return outcome.model_copy(update={"commit": None, "capture_error": str(refusal)})
     # Before the terminal event, after which nobody would come back for the worktree.
     await host.release(delegation_id)
     return outcome

@@ -279,6 +279,6 @@ def test_help_and_a_daemons_status_import_nothing_heavy(project):
     project.serve()
     # Typer imports pydantic itself once it has an option to convert.
     for command, heavy in {"--help": ("pydantic", "asyncssh"), "status": ("anyio", "asyncssh")}.items():
-        imported = project.dwpd(command, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        imported = project.dwpd(command, env={"PYTHONPROFILEIMPORTTIME": "1"}, cold=True).stderr
         assert " typer" in imported
         assert not [name for name in heavy if f" {name}" in imported]

@@ -88,11 +88,11 @@ class Project:
     def run(self, expect=0, **options):
         return self.dwpd("run", self.folder, expect=expect, **options)
 
-    def spawn(self, *arguments, **options):
+    def spawn(self, *arguments, prefix=(), **options):
         """Start dwpd in the background. Its output goes to the file `.output`."""
         output = self.signals / f"dwpd{len(self.children)}.log"
         with output.open("w") as file:
-            argv = ["dwpd", *map(str, arguments)]
+            argv = [*prefix, "dwpd", *map(str, arguments)]
             child = subprocess.Popen(argv, cwd=self.repo, stdout=file, stderr=file, **options)
         child.output = output
         self.children.append(child)

@@ -7,21 +7,24 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import warm
+
 PROJECT = Path(__file__).parents[2]
 SAMPLES = PROJECT.parent / "shared" / "interfaces" / "samples"
 
 
-def run(*argv, cwd=None, env=None, stdin="", expect=None):
-    """Run a command to its end. `env` adds to the test's environment; `expect` is its exit status."""
-    done = subprocess.run(
-        [str(word) for word in argv],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        input=stdin,
-        capture_output=True,
-        text=True,
-        errors="backslashreplace",
-    )
+def run(*argv, cwd=None, env=None, stdin="", expect=None, cold=False):
+    """Run a command to its end. `env` adds to the test's environment; `expect` is its exit status.
+
+    Our own commands start warm, unless `cold` is set.
+    """
+    words, env = [str(word) for word in argv], os.environ | (env or {})
+    if words[0] in warm.COMMANDS and not cold:
+        done = warm.run(words, cwd=cwd, env=env, stdin=stdin)
+    else:
+        done = subprocess.run(
+            words, cwd=cwd, env=env, input=stdin, capture_output=True, text=True, errors="backslashreplace"
+        )
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
