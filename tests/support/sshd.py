@@ -30,11 +30,10 @@ CI_ACCOUNT = "dwpd-test"
 
 
 def ordinary_account():
-    """Ourselves or, for root, an unprivileged account that has a shell. None if there is none."""
+    """Ourselves or, for root, the account that .ci/run makes for this. None if there is none."""
     if os.getuid():
         return pwd.getpwuid(os.getuid())
-    usable = [each for each in pwd.getpwall() if each.pw_uid >= 1000 and each.pw_shell.endswith("sh")]
-    return min(usable, key=lambda each: each.pw_name != CI_ACCOUNT, default=None)
+    return next((each for each in pwd.getpwall() if each.pw_name == CI_ACCOUNT), None)
 
 
 def has_openssh():
@@ -43,7 +42,7 @@ def has_openssh():
 
 def need_openssh():
     if not has_openssh():
-        missing_peer(f"needs {SSHD} and, for root, an ordinary account to log in to")
+        missing_peer(f"needs {SSHD} and, for root, the account {CI_ACCOUNT}")
 
 
 def new_key(file, algorithm="ssh-ed25519"):
