@@ -29,35 +29,33 @@ async def persistently(host: Host, request: Callable[[], Awaitable[T]]) -> T:
             await anyio.sleep(0.05)
 
 
-async def see_through(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> Outcome:
-    """Return once the run has ended and its work is on its branch here.
+async def begin(plan: OpenPlan, host: Host, launch: Launch) -> None:
+    try:
+        if launch.id in plan.state.open_delegations:
+            await host.start(launch)
+    except HostError as error:
+        await host.stop(launch.id, str(error))
 
-    `launch` is None for a delegation that an earlier daemon recorded, and may or may not have started.
-    """
-    if launch or await host.status(delegation_id) is None:
-        await _begin(plan, host, delegation_id, launch)
+
+async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome:
+    """Return once the run has ended and its work is on its branch here. It never starts one."""
+    if await host.status(delegation_id) is None:
+        # This bars the id for good, even against a start that is still on its way.
+        await host.stop(
+            delegation_id, "dwpd stopped before it could start it, or its host has lost its files"
+        )
     outcome = await host.wait(delegation_id)
     plan.budget.hear(delegation_id, outcome.usage)
     try:
         if outcome.commit:
-            branch = attempts.branch_of(plan.state, delegation_id)
-            await host.retrieve(delegation_id, plan.repo.path, branch)
-    except WorkRefused as refusal:
-        return outcome.model_copy(update={"commit": None, "capture_error": str(refusal)})
+            await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
+    except HostError as error:
+        if delegation_id in plan.state.open_delegations and not isinstance(error, WorkRefused):
+            raise
+        return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
     # Before the terminal event, after which nobody would come back for the worktree.
     await host.release(delegation_id)
     return outcome
-
-
-async def _begin(plan: OpenPlan, host: Host, delegation_id: str, launch: Launch | None) -> None:
-    reason = "dwpd stopped between recording the launch and starting it"
-    if launch and delegation_id in plan.state.open_delegations:
-        try:
-            return await host.start(launch)
-        except HostError as error:
-            reason = str(error)
-    # This bars the id for good, even against a start that is still on its way.
-    return await host.stop(delegation_id, reason)
 
 
 async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> None:
@@ -65,7 +63,7 @@ async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> No
         delegation = plan.state.open_delegations.get(delegation_id)
         if delegation is None:
             plan.budget.settle(delegation_id)
-            plan.mark(delegation_id, Fate.FETCHED, "its run has ended, and its work never lands")
+            plan.mark(delegation_id, Fate.FETCHED, outcome.capture_error or "its work never lands")
             return
         verdict = judge(outcome, read_only=delegation.read_only)
         result_path = _store(plan, delegation_id, outcome, verdict)

@@ -14,7 +14,7 @@ from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.placement import NoSeat, Round, new_round
 from dwp.supervisor.roster import Roster
 from dwp.supervisor.standing import Standing
-from dwp_transports.errors import TransportError
+from dwp_transports.errors import HostUnreachable, TransportError
 from dwp_transports.runs import Launch
 
 
@@ -49,7 +49,7 @@ class Dispatcher:
                 break
             try:
                 await self._launch(standing.task, Errand(), detection, retry=standing.step == "retry")
-            except NotNow as wait:
+            except (NotNow, HostUnreachable) as wait:
                 self._waits[standing.task.id] = str(wait)
             except DelegationRefused as refusal:
                 async with plan.writing():

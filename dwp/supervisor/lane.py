@@ -131,7 +131,8 @@ class Lane:
 
         stuck = not ready or bool(self.problem) or self.dispatcher.is_crowded()
         stranded = bool(self._fleet.problem)
-        self.idle = current and not self._woken.is_set() and (not jobs.running or stranded) and stuck
+        busy = (jobs.running and not stranded) or self.roster.expects_a_host()
+        self.idle = current and not self._woken.is_set() and not busy and stuck
 
     def _drive(self, ready: list[Standing]) -> None:
         plan, jobs = self.plan, self._jobs

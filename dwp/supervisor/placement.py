@@ -3,7 +3,6 @@
 import shutil
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from dwp.supervisor.settings import Settings
 from dwp_addons.abilities import Abilities, effective_abilities
 from dwp_addons.config import Config, read_config
 from dwp_addons.detection import Probed
-from dwp_transports.errors import HostUnreachable
+from dwp_transports.errors import HostError, HostUnreachable
 from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Conditions
@@ -53,6 +52,7 @@ class Round:
     fleet: Fleet
     settings: Settings
     findings: dict[str, Finding]
+    faults: dict[str, str]
     free_here: int
 
     def place(self, task: str) -> Seat | NoSeat:
@@ -65,13 +65,16 @@ class Round:
             return short
         obstacles = {host.name: self._obstacle(host) for host in eligible}
         if able := [host for host in eligible if obstacles[host.name] is None]:
-            best = max(able, key=self.fleet.free_slots)
+            # Spread out, so that no one host's silence holds all of a plan's fan_out.
+            best = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
             return Seat(best, self.findings[best.name].abilities.transports)
         found = list(filter(None, obstacles.values()))
         reasons = dict.fromkeys(each.reason for each in found)
         return NoSeat("; ".join(reasons), lasting=all(each.lasting for each in found))
 
     def _obstacle(self, host: Host) -> NoSeat | None:
+        if fault := self.faults.get(host.name):
+            return NoSeat(f"{host.name} is at fault: {fault}")
         finding = self.findings.get(host.name)
         if finding and (inability := _inability(host.name, finding, self.settings.agent.kind)):
             return NoSeat(inability, lasting=True)
@@ -94,22 +97,28 @@ async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Ite
     """Detect afresh on every host that has room for one of `tasks`. A slow one waits for a later round."""
     config = read_config(dwp_root)
     findings: dict[str, Finding] = {}
+    faults: dict[str, str] = {}
 
     async def detect(host: Host) -> None:
-        with suppress(HostUnreachable):
+        try:
             finding = findings[host.name] = await examine(host, config)
-            able = [name for name, present in finding.abilities.abilities.items() if present]
-            fleet.last_detected[host.name] = Detected(able, time.time())
-            if not _inability(host.name, finding, settings.agent.kind):
-                scope = group.cancel_scope
-                scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
+        except HostUnreachable:
+            return
+        except HostError as error:
+            faults[host.name] = str(error)
+            return
+        able = [name for name, present in finding.abilities.abilities.items() if present]
+        fleet.last_detected[host.name] = Detected(able, time.time())
+        if not _inability(host.name, finding, settings.agent.kind):
+            scope = group.cancel_scope
+            scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
 
     wanted = {settings.of_task(task).host for task in tasks}
     async with anyio.create_task_group() as group:
         for host in fleet.hosts.values():
             if not wanted.isdisjoint({None, host.name}) and fleet.free_slots(host) > 0:
                 group.start_soon(detect, host)
-    return Round(fleet, settings, findings, shutil.disk_usage(dwp_root).free)
+    return Round(fleet, settings, findings, faults, shutil.disk_usage(dwp_root).free)
 
 
 async def examine(host: Host, config: Config) -> Finding:

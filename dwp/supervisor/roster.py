@@ -12,7 +12,7 @@ import anyio
 from dwp.record.state import Delegation
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.attendance import OPERATOR_STOP, persistently, record_end, see_through
+from dwp.supervisor.attendance import OPERATOR_STOP, begin, persistently, record_end, see_through
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.jobs import Jobs
 from dwp.supervisor.open_plan import OpenPlan
@@ -36,6 +36,7 @@ class Roster:
         self._jobs = jobs
         self._wake = wake
         self._stopped: set[str] = set()
+        self._checkpointed_at: dict[str, float] = {}
         self._ended: set[str] = set()  # on its host, but not yet in the journal
 
     def ours(self) -> list[Delegation]:
@@ -75,7 +76,13 @@ class Roster:
         self._fleet.vacate(attempts.host_of(delegation), delegation.id)
 
     def why_unheard(self, delegation: Delegation) -> str | None:
-        return self._fleet.why_away(attempts.host_of(delegation))
+        trouble = self._jobs.problems.get(f"attend {delegation.id}")
+        return self._fleet.why_away(attempts.host_of(delegation)) or trouble
+
+    def expects_a_host(self) -> bool:
+        """Whether the host of a stray has yet to show if it is back."""
+        hosts = (self._fleet.hosts.get(attempts.host_of(stray)) for stray in self.strays())
+        return any(host and host.state == "connecting" for host in hosts)
 
     async def abandon(self, delegation: Delegation, why: str) -> None:
         """Record an end that the host has not confirmed. If it returns, `adopt` sees to the run."""
@@ -92,12 +99,15 @@ class Roster:
 
         async def job() -> None:
             host = self._fleet.host(host_name)
-            outcome = await persistently(host, partial(see_through, self._plan, host, name, launch))
+            if launch:
+                await persistently(host, partial(begin, self._plan, host, launch))
+            outcome = await persistently(host, partial(see_through, self._plan, host, name))
             # The slot is free even if the journal cannot be written.
             self._ended.add(name)
             self._fleet.vacate(host_name, name)
             await record_end(self._plan, name, outcome)
             self.heard.pop(name, None)
+            self._checkpointed_at.pop(name, None)
             self._stopped.discard(name)
             self._ended.discard(name)
 
@@ -137,6 +147,22 @@ class Roster:
                 shares[attempts.host_of(delegation)][delegation.id] = share
             for host, on_host in shares.items():
                 pulses.ensure(host, partial(self._pulse, host, on_host))
+            for each in ours:
+                if self._checkpoint_is_due(each):
+                    pulses.ensure(f"checkpoint {each.id}", partial(self._checkpoint, each))
+
+    def _checkpoint_is_due(self, delegation: Delegation) -> bool:
+        last = self._checkpointed_at.setdefault(delegation.id, time.monotonic())
+        return not delegation.read_only and time.monotonic() - last >= self._plan.settings.checkpoint_s
+
+    async def _checkpoint(self, delegation: Delegation) -> None:
+        """Bring home what a run has written so far, in case its host is lost."""
+        self._checkpointed_at[delegation.id] = time.monotonic()
+        host, plan = self._fleet.host(attempts.host_of(delegation)), self._plan
+        with suppress(HostUnreachable):
+            await host.checkpoint(
+                delegation.id, plan.repo.path, attempts.branch_of(plan.state, delegation.id)
+            )
 
     async def _pulse(self, host: str, shares: dict[str, Allowance]) -> None:
         budget, state = self._plan.budget, self._plan.state

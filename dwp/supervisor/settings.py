@@ -42,6 +42,7 @@ class Settings(_Section):
     agent: AgentSettings = AgentSettings()
     fan_out: int = Field(default=4, ge=1)
     gate_timeout_s: Seconds = 600
+    checkpoint_s: Seconds = 120
     log_cap_mib: int = Field(default=8, ge=1)
     min_free_mib: int = Field(default=256, ge=0)
     invariants: dict[str, Command] = {}

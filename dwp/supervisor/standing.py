@@ -237,6 +237,8 @@ def _next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:
         )
 
     kept = f"`git merge --squash {attempts.branch_of(state, last.id)}` brings its work in"
+    if attempts.is_stray(last, scene.identity):
+        kept = f"its work is on {attempts.host_of(last)}"
     retry = scene.dwpd("retry", f"--task {task.id}")
     if Fate.CANCELLED in last.marks or attempts.cause_of(last) == "operator":
         return _parent(task, f"{last.id} was cancelled; {kept}", retry)

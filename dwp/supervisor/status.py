@@ -146,7 +146,7 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
         "reason": reason,
         "next": command,
         "as_of": as_of,
-        "warnings": [*plan.warnings, *plan.budget.advisories()],
+        "warnings": [*plan.warnings, *plan.budget.advisories(), *_strays(plan, scene)],
         "meters": sorted(meters.abilities),
         "limits": [
             row.as_json() | {"held": row.limit.id in held_limits} for row in limits.report(plan.state, meters)
@@ -162,6 +162,12 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
             for standing in standings.values()
         ],
     }
+
+
+def _strays(plan: OpenPlan, scene: Scene) -> list[str]:
+    strays = (each for each in plan.state.delegations.values() if attempts.is_stray(each, scene.identity))
+    remedy = f"once that host is back, a daemon or `{scene.dwpd('run')}` ends it and fetches its work"
+    return [f"{each.id} may still be running on {attempts.host_of(each)}; {remedy}" for each in strays]
 
 
 def _unreadable(folder: Path, reason: str) -> JsonObject:

@@ -101,12 +101,32 @@ def test_an_abandoned_run_is_done_elsewhere_and_its_own_work_is_fetched_but_neve
     assert agent.is_running()
 
     lost.restore()
-    project.serve()
-    until(lambda: project.marks("fetched"))
+    assert "may still be running on lost" in project.dwpd("status").stderr
+    project.run()
+    assert project.marks("fetched")
     assert not agent.is_running()
     assert project.work(name, "a.txt") == "right, but lost"
     assert (project.repo / "a.txt").read_text() == "right\n"
     project.assert_sound()
+
+
+def test_a_host_that_has_lost_its_files_never_starts_a_run_again(project):
+    (mini,) = far_hosts(project, mini={})
+    project.plan(task("a"))
+    project.agent("a", "[ $ATTEMPT != 1 ] || await never; echo right > a.txt")
+    project.serve()
+    project.dwpd("submit", "1")
+    until(lambda: project.starts("a"))
+    until(lambda: any(each["heard_at"] for each in project.ask("status")["delegations"]))
+    mini.cut()
+    (mini.folder / "state").rename(mini.folder / "forgotten")
+    mini.restore()
+
+    project.reaches("completed")
+
+    first, second = project.starts("a")
+    assert first != second
+    assert "lost its files" in project.events("delegation", state="cancelled")[0]["note"]
 
 
 def test_a_host_that_hangs_holds_up_neither_status_nor_the_plan(project):
