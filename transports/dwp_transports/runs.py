@@ -12,7 +12,20 @@ from dwp_transports.errors import HostError
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
 CommitId = Annotated[str, Field(pattern=COMMIT_ID)]
-Ending = Literal["exited", "deadline", "stopped", "allowance", "lost", "unprepared", "never_started"]
+Ending = Literal[
+    "exited",
+    "deadline",
+    "stopped",
+    "allowance",
+    "lost",
+    "unprepared",
+    "never_started",
+    # In a pane only:
+    "replied",
+    "unanswered",
+    "pane_closed",
+    "herdr_stopped",
+]
 Report = TypeVar("Report", bound=BaseModel)
 
 _EVENT_CHARACTERS = 1 << 20
@@ -67,6 +80,10 @@ class Launch:
     profile: str = "@default"
     ask: bool = False
     read_only: bool = False
+    interactive: bool = False
+    """Run in the pane that `Host.reserve_pane` opened for this id, until the agent's one reply."""
+    trust_cwd: bool = False
+    """In a pane, have the launcher mark the worktree as trusted, so that no dialog asks."""
     timeout_s: float
     env_names: Sequence[str] = ()
     """Variables passed through from the host's environment."""
@@ -104,6 +121,8 @@ class Conditions(_Report):
 class Pulse(_Report):
     last_activity: _Time
     usage: Usage
+    blocked: _Text | None = None
+    """What the pane shows while its agent waits for a person. Text from an agent, so escape it."""
 
 
 class Outcome(_Report):
@@ -115,7 +134,7 @@ class Outcome(_Report):
     exit_code: int | None = Field(default=None, ge=-255, le=255)
     """The launcher's."""
     envelope: _Envelope = ""
-    """The launcher's standard output, capped."""
+    """The launcher's standard output, capped. From a pane, the reply in an envelope of the same kind."""
     final_events: _Events = Field(default_factory=list)
     """The last of the agent's structured events that tell how it ended."""
     commit: CommitId | None = None

@@ -1,4 +1,4 @@
-"""What the end of a headless run means.
+"""What the end of a run means.
 
 A run `failed` when the fault is the agent's, and is `cancelled` when it lies elsewhere, so that the task
 may be launched again. Only exit statuses and structured events decide. The agent's answer never does:
@@ -28,6 +28,8 @@ Cause = Literal[
     "usage_limit",
     "login",
     "launcher",
+    "herdr",
+    "pane",
 ]
 
 AGENT_FAULTS: frozenset[Cause] = frozenset({"agent", "timeout", "wrote", "capture"})
@@ -66,10 +68,18 @@ def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> 
             return "never_started", outcome.detail or "the host never started it"
         case "lost":
             return "keeper", "its keeper died, so how the agent ended is unknown"
+        case "herdr_stopped":
+            return "herdr", outcome.detail or "Herdr was stopped or restarted, which ends every pane"
+        case "pane_closed":
+            return "pane", "its pane was closed"
     if outcome.capture_error is not None:
         return "capture", f"its work could not be captured: {outcome.capture_error}"
     if read_only and outcome.changed:
         return "wrote", "a read-only delegate changed its checkout"
+    if outcome.ending == "replied":
+        return "", ""
+    if outcome.ending == "unanswered":
+        return "agent", f"{_exit_in_words('the agent', outcome.exit_code)} and sent no reply"
     if outcome.ending == "deadline" or outcome.exit_code == launcher.TIMED_OUT:
         return "timeout", "it ran past its timeout"
     if outcome.exit_code not in (launcher.OK, launcher.FAILED) or not envelope:

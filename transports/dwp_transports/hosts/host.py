@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Annotated, Literal, NoReturn
 from weakref import WeakValueDictionary
 
 import anyio
@@ -46,6 +46,8 @@ FIRST_RETRY_S = 0.05
 LONGEST_RETRY_S = 30
 STEADY_AFTER_S = 1
 
+_Word = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
+
 
 class _Greeting(BaseModel):
     worktrees: str = Field(max_length=4096, pattern=r"^/[^\x00-\x1f\x7f-\x9f]*$")
@@ -56,6 +58,14 @@ class _Probed(BaseModel):
     stdout_size: int = Field(ge=0, le=MAX_PAYLOAD)
     timed_out: bool
     truncated: bool
+
+
+class _Reserved(BaseModel):
+    address: str = Field(pattern=r"^local:[A-Za-z0-9]{1,32}:[A-Za-z0-9]{1,32}$")
+
+
+class _Focused(BaseModel):
+    argv: list[_Word] = Field(min_length=1, max_length=16)
 
 
 class _Pulses(BaseModel):
@@ -142,6 +152,17 @@ class Host:
 
     async def survey(self) -> Conditions:
         return self._parse(Conditions, (await self._ask("survey").get()).header)
+
+    async def reserve_pane(self, run_id: str) -> str:
+        """Open the Herdr pane that an interactive run will start in, and return its address, `local:PANE`.
+
+        The pane closes by itself if the run is stopped, or is not started within ten minutes.
+        """
+        return self._parse(_Reserved, (await self._ask("reserve_pane", run=run_id).get()).header).address
+
+    async def focus_pane(self, run_id: str) -> list[str]:
+        """Focus a run's pane. Returns the command that, run on the host, attaches a terminal to it."""
+        return self._parse(_Focused, (await self._ask("focus_pane", run=run_id).get()).header).argv
 
     async def start(self, launch: Launch) -> None:
         """Return once a keeper has the run. A repeated id starts nothing."""
