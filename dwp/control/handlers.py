@@ -67,6 +67,8 @@ class Handlers:
                 if request.id is None:
                     await supervisor.steer(lane.plan.folder.path, "paused")
                 return {"delegations": await self._cancel(lane, request.id)}
+            case messages.Attach():
+                return {"argv": await operations.attach(lane, supervisor.fleet, request.id)}
             case messages.Retry():
                 await operations.retry(lane, request.task)
                 return {"driven": lane.plan.mode == "driven"}

@@ -85,7 +85,13 @@ class Logs(_Request):
     offset: int = Field(default=0, ge=0)
 
 
-Request = Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
+class Attach(_Request):
+    op: Literal["attach"]
+    plan: Folder
+    id: str
+
+
+Request = Attach | Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

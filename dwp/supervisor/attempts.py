@@ -8,7 +8,7 @@ from dwp.record.contract import Contract, GateIntent, Task
 from dwp.record.state import Delegation, PlanState
 
 # Causes of a cancellation that another launch may well not meet.
-PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned"})
+PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned", "herdr"})
 
 
 class Fate(StrEnum):

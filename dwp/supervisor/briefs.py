@@ -48,8 +48,13 @@ def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, ha
         "Out of scope": _bullets(contract.outcome.out_of_scope),
         "Forbidden operations": _bullets(contract.scope.forbidden_operations),
         "When you finish": (
-            "Answer with a short summary of what you did and what you could not do. Nobody can answer"
-            " questions meanwhile. Do not delegate, push, or write the plan's records."
+            "Answer with a short summary of what you did and what you could not do."
+            + (
+                ""
+                if plan.settings.of_task(task.id).is_interactive
+                else " Nobody can answer questions meanwhile."
+            )
+            + " Do not delegate, push, or write the plan's records."
         ),
     }
     body = (f"## {heading}\n\n{text}" for heading, text in sections.items() if text)

@@ -14,10 +14,11 @@ from dwp.supervisor import attempts, candidates, invariants
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import Errand, write_brief
 from dwp.supervisor.open_plan import OpenPlan
-from dwp.supervisor.placement import ADDON, Seat
+from dwp.supervisor.placement import ADDON_OF, Seat
 from dwp_transports.runs import Launch
 
 MAX_RECORDED_PATH = 300
+MAX_OPEN_ASKS = 4  # The rule of herdr-peers, which cannot count ours.
 
 
 class NotNow(DwpError):
@@ -25,7 +26,7 @@ class NotNow(DwpError):
 
 
 async def record_launch(
-    plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, seat: Seat, *, retry: bool = False
+    plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, seat: Seat, *, target: str, retry: bool
 ) -> Launch:
     """Journal a launch and return it, for the caller to start.
 
@@ -53,13 +54,14 @@ async def record_launch(
         if not plan.state.start(task.id):
             ledger.start(task.id, actor=plan.actor, fingerprint={"revision": tip, "dirty": ""})
             invariants.carry_forward(ledger, plan.actor, passes, settings.invariants, tree)
+        transport = settings.of_task(task.id).transport
         payload = {
             "delegation_id": delegation_id,
-            "transport": settings.of_task(task.id).transport,
-            "via": ADDON,
+            "transport": transport,
+            "via": ADDON_OF[transport],
             "kind": launch.kind,
             "profile": launch.profile,
-            "target": seat.host.name,
+            "target": target,
             "worktree": None if errand.read_only else worktree[-MAX_RECORDED_PATH:],
             "prompt_digest": f"sha256:{sha256_hex(brief.encode())}",
         }
@@ -83,6 +85,8 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
         return f"{task.id} has just been amended"
     if len(state.open_delegations) >= plan.settings.fan_out:
         return f"the plan has {plan.settings.fan_out} open delegations, which is its fan_out"
+    if plan.settings.of_task(task.id).is_interactive and (crowding := too_many_asks(plan)):
+        return crowding
     if not state.start(task.id):
         refusal = schedule.authorize_selection(state, task.id, meters=meters)
     elif state.status(task.id) == "completed":
@@ -96,6 +100,13 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
         return f"{task.id} has a writing delegate in flight"
     clash = schedule.serialization(task, writing)
     return clash.reason if clash else None
+
+
+def too_many_asks(plan: OpenPlan) -> str | None:
+    transports = [each.launch.get("transport") for each in plan.state.open_delegations.values()]
+    if transports.count("interactive") < MAX_OPEN_ASKS:
+        return None
+    return f"the plan has {MAX_OPEN_ASKS} open asks, which is all that herdr-peers allows"
 
 
 def record_retry(plan: OpenPlan, task: Task, last: Delegation) -> Refusal | None:
@@ -163,6 +174,8 @@ def _launch(
         profile=agent.profiles[0],
         ask=agent.ask or errand.read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
         read_only=errand.read_only,
+        interactive=plan.settings.of_task(task.id).is_interactive,
+        trust_cwd=agent.trust_cwd,
         timeout_s=agent.timeout_s,
         log_cap=plan.settings.log_cap_mib * MIB,
         allowance=plan.budget.allowance(),

@@ -1,20 +1,21 @@
 """Dispatch rounds: one detection, and then as many launches as there is room for."""
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager, suppress
 
 from dwp.record.contract import Task
 from dwp.record.errors import DelegationRefused
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import BriefRefused, Errand
-from dwp.supervisor.dispatch import NotNow, record_launch
+from dwp.supervisor.dispatch import NotNow, record_launch, too_many_asks
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.placement import NoSeat, Round, new_round
 from dwp.supervisor.roster import Roster
 from dwp.supervisor.standing import Standing
-from dwp_transports.errors import HostUnreachable, TransportError
+from dwp_transports.errors import HostError, HostUnreachable, TransportError
+from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch
 
 
@@ -89,8 +90,11 @@ class Dispatcher:
         # Taken before the first await, so that nobody can race for the slot.
         self._fleet.occupy(seat.host.name, delegation_id)
         try:
-            launch = await record_launch(plan, task, delegation_id, errand, seat, retry=retry)
-        except BriefRefused as refusal:
+            async with self._target(seat.host, task, delegation_id) as target:
+                launch = await record_launch(
+                    plan, task, delegation_id, errand, seat, target=target, retry=retry
+                )
+        except (BriefRefused, HostError) as refusal:
             await self.refuse(task.id, str(refusal))
             raise DelegationRefused(str(refusal)) from refusal
         finally:
@@ -98,3 +102,19 @@ class Dispatcher:
                 self._fleet.vacate(seat.host.name, delegation_id)
         self._roster.attend(plan.state.delegations[delegation_id], launch)
         return launch
+
+    @asynccontextmanager
+    async def _target(self, host: Host, task: Task, delegation_id: str) -> AsyncIterator[str]:
+        """Where the journal will place the delegate. A pane is opened first, since it has to be named."""
+        if not self._plan.settings.of_task(task.id).is_interactive:
+            yield host.name
+            return
+        if crowding := too_many_asks(self._plan):
+            raise NotNow(crowding)
+        address = await host.reserve_pane(delegation_id)
+        try:
+            yield f"{host.name}:{address.partition(':')[2]}"
+        except Exception:
+            with suppress(TransportError):
+                await host.stop(delegation_id, "its launch was not recorded")
+            raise

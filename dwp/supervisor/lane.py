@@ -51,9 +51,9 @@ class Lane:
 
     @property
     def stall(self) -> str | None:
-        """Why nothing is heard of a delegate; or why none is under way, although a task is ready."""
-        if ours := self.roster.ours():
-            return next(filter(None, map(self.roster.why_unheard, ours)), None)
+        """Why a delegate could use a person; or why none is under way, although a task is ready."""
+        if self.roster.ours():
+            return next((f"{need.reason}: {need.next}" for need in self.roster.needs().values()), None)
         return next(filter(None, (self.dispatcher.why_waiting(each.task.id) for each in self._ready())), None)
 
     def is_over(self) -> bool:

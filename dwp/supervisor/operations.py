@@ -16,6 +16,7 @@ from dwp.supervisor.landing import has_moved_branch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.standing import parents_own, survey
+from dwp_transports.interactive.terminal import terminal_argv
 
 
 def own_delegation(plan: OpenPlan, delegation_id: str) -> Delegation:
@@ -120,6 +121,17 @@ async def abandon(lane: Lane, fleet: Fleet, delegation_id: str | None) -> list[s
         )
         raise DwpError(problem, remedy="cancel without --abandon")
     return abandoned
+
+
+async def attach(lane: Lane, fleet: Fleet, delegation_id: str) -> list[str]:
+    """Bring a delegate's pane to the front, and return the command that shows it in a terminal here."""
+    delegation = own_delegation(lane.plan, delegation_id)
+    if delegation.end or delegation.launch.get("transport") != "interactive":
+        problem = f"{delegation_id} has ended" if delegation.end else f"{delegation_id} is headless"
+        raise DwpError(f"{problem}, so it has no pane", remedy=f"see `dwpd logs {delegation_id}`")
+    host = fleet.host(attempts.host_of(delegation))
+    await fleet.settled(host.name)
+    return terminal_argv(host.name, host.settings, await host.focus_pane(delegation_id))
 
 
 async def retry(lane: Lane, task_id: str) -> None:

@@ -20,7 +20,8 @@ from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Conditions
 
-ADDON = "agentkit"
+ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
+LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
 SLOW_HOST_GRACE_S = 1
 
 
@@ -63,7 +64,9 @@ class Round:
             return NoSeat(f"it is set to run on {pinned}, which is not in dwpd.hosts", lasting=True)
         if short := self._shortage("the plan's disk", self.free_here):
             return short
-        obstacles = {host.name: self._obstacle(host) for host in eligible}
+        obstacles = {
+            host.name: self._obstacle(host, self.settings.of_task(task).transport) for host in eligible
+        }
         if able := [host for host in eligible if obstacles[host.name] is None]:
             # Spread out, so that no one host's silence holds all of a plan's fan_out.
             best = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
@@ -72,11 +75,11 @@ class Round:
         reasons = dict.fromkeys(each.reason for each in found)
         return NoSeat("; ".join(reasons), lasting=all(each.lasting for each in found))
 
-    def _obstacle(self, host: Host) -> NoSeat | None:
+    def _obstacle(self, host: Host, transport: str) -> NoSeat | None:
         if fault := self.faults.get(host.name):
             return NoSeat(f"{host.name} is at fault: {fault}")
         finding = self.findings.get(host.name)
-        if finding and (inability := _inability(host.name, finding, self.settings.agent.kind)):
+        if finding and (inability := inability_of(host.name, finding, self.settings.agent.kind, transport)):
             return NoSeat(inability, lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
@@ -93,15 +96,16 @@ def eligible_hosts(fleet: Fleet, settings: Settings, task: str) -> list[Host]:
     return [host for host in fleet.hosts.values() if settings.of_task(task).host in (None, host.name)]
 
 
-async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Iterable[str]) -> Round:
+async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Sequence[str]) -> Round:
     """Detect afresh on every host that has room for one of `tasks`. A slow one waits for a later round."""
     config = read_config(dwp_root)
+    transports = {settings.of_task(task).transport for task in tasks}
     findings: dict[str, Finding] = {}
     faults: dict[str, str] = {}
 
     async def detect(host: Host) -> None:
         try:
-            finding = findings[host.name] = await examine(host, config)
+            finding = findings[host.name] = await examine(host, config, transports)
         except HostUnreachable:
             return
         except HostError as error:
@@ -109,7 +113,7 @@ async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Ite
             return
         able = [name for name, present in finding.abilities.abilities.items() if present]
         fleet.last_detected[host.name] = Detected(able, time.time())
-        if not _inability(host.name, finding, settings.agent.kind):
+        if not any(inability_of(host.name, finding, settings.agent.kind, each) for each in transports):
             scope = group.cancel_scope
             scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
 
@@ -121,26 +125,30 @@ async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Ite
     return Round(fleet, settings, findings, faults, shutil.disk_usage(dwp_root).free)
 
 
-async def examine(host: Host, config: Config) -> Finding:
+async def examine(host: Host, config: Config, transports: Iterable[str]) -> Finding:
     answers: dict[tuple[str, ...], Probed] = {}
 
     async def probe(argv: Sequence[str], timeout_s: float) -> Probed:
         answer = answers[tuple(argv)] = await host_probe(host)(argv, timeout_s)
         return answer
 
-    abilities = await effective_abilities(config, probe, only=[ADDON])
+    abilities = await effective_abilities(
+        config, probe, only={LAUNCHER_ADDON, *(ADDON_OF[each] for each in transports)}
+    )
     doctor = answers.get(DOCTOR)
     return Finding(abilities, read_inventory(doctor.stdout if doctor else None), await host.survey())
 
 
-def _inability(host: str, finding: Finding, kind: str) -> str | None:
-    abilities, setting = finding.abilities, f"dwpd.hosts.{host}"
-    if ADDON not in abilities.addons:
-        return f"the {ADDON} addon is not enabled: run `dwp config enable {ADDON} --repo .`"
+def inability_of(host: str, finding: Finding, kind: str, transport: str) -> str | None:
+    abilities, setting, addon = finding.abilities, f"dwpd.hosts.{host}", ADDON_OF[transport]
+    if off := next((each for each in (LAUNCHER_ADDON, addon) if each not in abilities.addons), None):
+        return f"the {off} addon is not enabled: run `dwp config enable {off} --repo .`"
     where = f"with the PATH {finding.conditions.path}; add a folder to {setting}.path in ~/.dwp/config.json"
-    if ADDON not in abilities.transports:
-        problem = f"on {host}, ak cannot be used ({abilities.addons[ADDON].reason})"
+    if LAUNCHER_ADDON not in abilities.transports:
+        problem = f"on {host}, ak cannot be used ({abilities.addons[LAUNCHER_ADDON].reason})"
         return f'{problem}: set {setting}.ak to "builtin", or make it and its interpreter run {where}'
+    if addon not in abilities.transports:
+        return f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason}) {where}"
     if not finding.inventory.has(kind):
         return f"on {host}, the agent {kind} is not installed, or not found {where}"
     return None

@@ -25,7 +25,13 @@ QUIET_PULSE_S = 3.0
 
 class Heard(NamedTuple):
     last_activity: float
+    question: str | None  # the dialog that its agent waits at
     at: float
+
+
+class Need(NamedTuple):
+    reason: str
+    next: str
 
 
 class Roster:
@@ -78,6 +84,19 @@ class Roster:
     def why_unheard(self, delegation: Delegation) -> str | None:
         trouble = self._jobs.problems.get(f"attend {delegation.id}")
         return self._fleet.why_away(attempts.host_of(delegation)) or trouble
+
+    def needs(self) -> dict[str, Need]:
+        """For each task, why its running delegate could use a person."""
+        found = {}
+        for each in self.ours():
+            heard = self.heard.get(each.id)
+            if why := self.why_unheard(each):
+                found[each.task] = Need(
+                    f"{why}; wait, or give {each.id} up", f"dwpd cancel --abandon {each.id}"
+                )
+            elif heard and heard.question:
+                found[each.task] = Need(f"{each.id} asks: {heard.question}", f"dwpd attach {each.id}")
+        return found
 
     def expects_a_host(self) -> bool:
         """Whether the host of a stray has yet to show if it is back."""
@@ -171,7 +190,8 @@ class Roster:
         with suppress(HostUnreachable):
             for name, pulse in (await self._fleet.host(host).pulse(shares, lifted=lifted)).items():
                 if name in self._plan.state.open_delegations:
-                    self.heard[name] = Heard(pulse.last_activity, time.time())
+                    question = pulse.blocked and self._plan.one_line(pulse.blocked)
+                    self.heard[name] = Heard(pulse.last_activity, question, time.time())
                     budget.hear(name, pulse.usage)
         if budget.is_due():
             self.adopt()

@@ -12,7 +12,7 @@ from dwp_addons.config import ConfigFile, read_config
 from dwp_transports.hosts.settings import HostSettings
 
 # A cloned repository must not be able to point dwpd at a machine, a program or a secret.
-USER_ONLY = (("hosts",), ("commands",), ("notify",), ("agent", "env"))
+USER_ONLY = (("hosts",), ("commands",), ("notify",), ("agent", "env"), ("agent", "trust_cwd"))
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Profile = Annotated[str, StringConstraints(pattern=r"^@[A-Za-z0-9_-][A-Za-z0-9._-]{0,31}$")]
@@ -30,12 +30,17 @@ class AgentSettings(_Section):
     profiles: list[Profile] = Field(default=["@default"], min_length=1)
     timeout_s: Seconds = 3600
     ask: bool = False
+    trust_cwd: bool = False
     env: list[Variable] = []
 
 
 class TaskSettings(_Section):
-    transport: Literal["headless"] = "headless"
+    transport: Literal["headless", "interactive"] = "headless"
     host: Name | None = None
+
+    @property
+    def is_interactive(self) -> bool:
+        return self.transport == "interactive"
 
 
 class Settings(_Section):

@@ -77,16 +77,10 @@ def of_daemon(supervisor: Supervisor) -> JsonObject:
 def of_lane(lane: Lane) -> JsonObject:
     entry = _plan(lane.plan, lane.scene, lane.standings, as_of=lane.surveyed_at)
     entry["idle"] = lane.idle
-    unheard = {
-        each.task: (each.id, why) for each in lane.roster.ours() if (why := lane.roster.why_unheard(each))
-    }
+    needs = lane.roster.needs()
     for task in entry["tasks"]:
-        if task["id"] in unheard:
-            name, why = unheard[task["id"]]
-            task["reason"], task["next"] = (
-                f"{why}; wait for it, or give {name} up",
-                f"dwpd cancel --abandon {name}",
-            )
+        if task["id"] in needs:
+            task["reason"], task["next"] = needs[task["id"]]
         if task["state"] == "ready" and lane.plan.mode == "driven":
             task["reason"] = lane.dispatcher.why_waiting(task["id"]) or task["reason"]
     if lane.problem:
@@ -192,11 +186,13 @@ def _delegation(plan: OpenPlan, delegation: Delegation, heard: Heard | None) -> 
         "task": delegation.task,
         "host": attempts.host_of(delegation) if ours else None,
         "state": delegation.state,
+        "transport": delegation.launch.get("transport"),
         "agent": delegation.launch.get("kind"),
         "read_only": delegation.read_only,
         "launched_at": epoch(delegation.launch["ts"]),
         "ended_at": epoch(delegation.end["ts"]) if delegation.end else None,
         "last_activity": heard.last_activity if heard else None,
+        "question": heard.question if heard else None,
         "heard_at": heard.at if heard else None,
         **plan.budget.usage.get(delegation.id, Usage()).model_dump(),
         "branch": attempts.branch_of(plan.state, delegation.id)

@@ -132,6 +132,17 @@ def logs(
 
 
 @app.command()
+def attach(delegation: DelegationId) -> None:
+    """Open an interactive delegate's Herdr pane in this terminal."""
+    from dwp.cli.dwpd.selection import find_delegation
+
+    folder, name = find_delegation(delegation)
+    with Session(state_directory()) as session:
+        argv = session.ask("attach", plan=str(folder), id=name)["argv"]
+    os.execvp(argv[0], argv)
+
+
+@app.command()
 def diff(
     delegation: DelegationId,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their sizes.")] = False,
