@@ -19,7 +19,7 @@ from dwp.supervisor.git import GitError, Repository
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import Scene
 from dwp.supervisor.store import Mode, Store
-from dwp_transports.secrets import redact
+from dwp_transports.runner.secrets import redact
 
 LOCK_POLL_S = 0.05
 

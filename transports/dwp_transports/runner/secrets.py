@@ -1,5 +1,7 @@
 """Finding secrets in text: by value, from an environment, and by shape."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection, Iterator, Mapping
 
