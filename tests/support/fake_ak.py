@@ -208,13 +208,52 @@ def run(arguments, release):
     envelope = {"interface": 1, "kind": None, "profile": "@default", "cwd": None}
     envelope |= {"result_text": "", "cli_exit": None, "truncated": False}
     try:
-        start(read_options(arguments), envelope, modern=tuple(map(int, release.split("."))) >= (1, 5))
+        start(read_options(arguments), envelope, modern=is_modern(release))
     except DidNotStart as refusal:
         envelope["exit"], envelope["error"] = refusal.args
         print("ak:", envelope["error"], file=sys.stderr)
     if wants_json:
         print(json.dumps(envelope | {"duration_s": round(time.monotonic() - began, 3)}))
     return envelope["exit"]
+
+
+def trust_cwd(kind, env):
+    """Like the real one, this edits the profile's configuration."""
+    if kind == "codex":
+        config = Path(env.get("CODEX_HOME", Path.home() / ".codex"), "config.toml")
+        config.parent.mkdir(exist_ok=True)
+        with config.open("a+") as file:
+            file.seek(0)
+            if (table := f"[projects.{json.dumps(str(Path.cwd()), ensure_ascii=False)}]") not in file.read():
+                file.write(f'\n{table}\ntrust_level = "trusted"\n')
+    elif kind == "claude":
+        config = Path(env.get("CLAUDE_CONFIG_DIR", Path.home()), ".claude.json")
+        settings = json.loads(config.read_text()) if config.exists() else {}
+        settings.setdefault("projects", {}).setdefault(str(Path.cwd()), {})["hasTrustDialogAccepted"] = True
+        config.write_text(json.dumps(settings))
+
+
+def interact(kind, arguments, release):
+    """Become the CLI, which gets everything from the first argument that is not ours."""
+    profile = arguments.pop(0).lower() if arguments and arguments[0].startswith("@") else "@default"
+    flags = list(itertools.takewhile(("--ask", "--auto", "--trust-cwd").__contains__, arguments))
+    rest = arguments[len(flags) :]
+    ask = "--ask" in flags or os.environ.get("AGENTKIT_PERMISSIONS") == "ask"
+    try:
+        require(not {"--ask", "--auto"} <= set(flags), 2, "--ask and --auto exclude each other")
+        require(not (ask and set(AUTONOMY[kind]) & set(rest)), 2, "that argument loosens permissions")
+        env = child_environment(kind, profile, ask)
+    except DidNotStart as refusal:
+        print("ak:", refusal.args[1], file=sys.stderr)
+        sys.exit(refusal.args[0])
+    if "--trust-cwd" in flags:
+        trust_cwd(kind, env)
+    posture = AUTONOMY[kind] if not ask else ASK[kind] if is_modern(release) else []
+    os.execvpe(kind, [kind, *posture, *(rest[1:] if rest[:1] == ["--"] else rest)], env)
+
+
+def is_modern(release):
+    return tuple(map(int, release.split("."))) >= (1, 5)
 
 
 def doctor(release):
@@ -247,6 +286,8 @@ if __name__ == "__main__":
             print(json.dumps(doctor(release)))
         case [release, "--version"]:
             print(f"agentkit {release} (interface 1)")
+        case [release, kind, *arguments] if kind in AUTONOMY:
+            interact(kind, arguments, release)
         case _:
             print("ak: unknown command", file=sys.stderr)
             sys.exit(2)

@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import tomllib
 
 import psutil
 import pytest
 
 from dwp_transports.runner import launcher
+from tests.support import fake_ak
 from tests.support.tools import run, until
 
 AK = [sys.executable, "-I", "-S", launcher.__file__]
@@ -121,3 +123,46 @@ def test_doctor_reports_what_is_present_and_runs_none_of_it(tmp_path, home):
     assert "hush" not in stdout
     assert not (tmp_path / "codex.ran").exists()
     assert "(interface 1)" in run(*AK, "--version", expect=0).stdout
+
+
+@pytest.fixture
+def codex_that_shows_its_start(tmp_path, monkeypatch):
+    (tmp_path / "codex").write_text('#!/bin/sh\nprintf "%s\\n" $$ "$@"; exit 9\n')
+    (tmp_path / "codex").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.setenv("OPENAI_API_KEY", "dummy")
+
+
+@pytest.mark.usefixtures("codex_that_shows_its_start")
+@pytest.mark.parametrize("builtin", [True, False])
+def test_the_interactive_form_becomes_the_cli(builtin, tmp_path):
+    ak = AK if builtin else [fake_ak.install(tmp_path)]
+    argv = [*ak, "codex", "@default", "--ask", "--", "--no-daemon", "a b"]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as cli:
+        shown = cli.stdout.read().splitlines()
+    assert shown == [str(cli.pid), "--sandbox", "workspace-write", "--no-daemon", "a b"]
+    assert cli.returncode == 9
+
+
+@pytest.mark.usefixtures("codex_that_shows_its_start")
+def test_codex_is_told_to_trust_exactly_its_folder(tmp_path):
+    (cwd := tmp_path.resolve() / 'v1.2 "é" \\ 🙂').mkdir()
+    *_, flag, setting = run(*AK, "codex", "--trust-cwd", cwd=cwd).stdout.splitlines()
+    assert (flag, tomllib.loads(setting)) == ("-c", {"projects": {str(cwd): {"trust_level": "trusted"}}})
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ("plain --trust-cwd -- more", 0, "own more\n"),
+        ("prompted", 2, "without {prompt}"),
+        ("nobody", 2, "unknown kind"),
+        ("plain --model x", 2, "after --"),
+        ("plain @absent", 3, "no profile @absent"),
+        ("absent", 3, "failed to start"),
+    ],
+)
+def test_the_interactive_form_of_a_command(words, status, said):
+    commands = {"plain": ["echo", "own"], "prompted": ["echo", "{prompt}"], "absent": ["/no/such"]}
+    done = run(*AK, *words.split(), env={"DWP_COMMANDS": json.dumps(commands)}, expect=status)
+    assert said in done.stdout + done.stderr

@@ -1,10 +1,12 @@
-"""The built-in launcher: the part of `ak` interface 1 that the headless transport speaks.
+"""The built-in launcher: the part of `ak` interface 1 that the transports speak.
 
     launcher.py --version
     launcher.py doctor --json
     launcher.py run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask] -- PROMPT
+    launcher.py KIND [@PROFILE] [--ask] [--trust-cwd] [-- CLI ARGUMENTS]
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
+The last form becomes the agent's interactive CLI.
 One of these lives beside every agent, so this is a script that imports little, and nothing of its package.
 """
 
@@ -22,7 +24,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, NoReturn
 
 VERSION = "0.1.0-builtin"
 INTERFACE = 1
@@ -37,6 +39,7 @@ GRACE_S = 3
 
 class Agent(NamedTuple):
     argv: list[str]
+    interactive_argv: list[str]
     auto_flags: list[str]
     ask_flags: list[str]
     homes: dict[str, str]  # variable -> folder within a named profile
@@ -45,18 +48,21 @@ class Agent(NamedTuple):
 AGENTS = {
     "claude": Agent(
         ["claude", "-p", "{prompt}", "--output-format", "json"],
+        ["claude"],
         ["--dangerously-skip-permissions"],
         ["--permission-mode", "default"],
         {"CLAUDE_CONFIG_DIR": ""},
     ),
     "codex": Agent(
         ["codex", "exec", "--json", "{prompt}"],
+        ["codex"],
         ["--dangerously-bypass-approvals-and-sandbox"],
         ["--sandbox", "workspace-write"],
         {"CODEX_HOME": ""},
     ),
     "opencode": Agent(
         ["opencode", "run", "--format", "json", "{prompt}"],
+        ["opencode"],
         ["--auto"],
         [],
         {f"XDG_{part.upper()}_HOME": part for part in ("config", "data", "state", "cache")},
@@ -92,13 +98,34 @@ def known_agents(environ: Mapping[str, str]) -> dict[str, Agent]:
     """An entry of `commands` named after a built-in kind replaces its command line and keeps its profiles."""
     agents = dict(AGENTS)
     for kind, argv in json.loads(environ.get("DWP_COMMANDS", "{}")).items():
-        agents[kind] = Agent(argv, [], [], AGENTS[kind].homes if kind in AGENTS else {})
+        agents[kind] = Agent(argv, argv, [], [], AGENTS[kind].homes if kind in AGENTS else {})
     return agents
 
 
 def profiles_of(kind: str, environ: Mapping[str, str]) -> Path:
     data = Path(environ.get("AGENTKIT_HOME") or Path.home() / ".local/share/agentkit")
     return Path(environ.get("AGENTKIT_PROFILES_DIR") or data / "profiles") / kind
+
+
+def agent_named(kind: str, environ: Mapping[str, str]) -> Agent:
+    agents = known_agents(environ)
+    if kind not in agents:
+        raise Refused(USAGE, f"unknown kind {kind!r}; use one of: {', '.join(sorted(agents))}")
+    return agents[kind]
+
+
+def take_profile(options: list[str]) -> str:
+    profile = options.pop(0)[1:].lower() if options and options[0].startswith("@") else "default"
+    if not re.fullmatch(r"[a-z0-9_-][a-z0-9._-]{0,31}", profile):
+        raise Refused(USAGE, f"@{profile} is not a profile name: use 1 to 32 of a-z, 0-9, '.', '_' and '-'")
+    return "default" if profile == "1" else profile
+
+
+def inherits_ask(environ: Mapping[str, str]) -> bool:
+    permissions = environ.get("AGENTKIT_PERMISSIONS") or "auto"
+    if permissions not in ("auto", "ask"):
+        raise Refused(USAGE, f"AGENTKIT_PERMISSIONS is {permissions!r}: set it to 'auto' or 'ask'")
+    return permissions == "ask"
 
 
 def parse(words: list[str], environ: Mapping[str, str]) -> Request:
@@ -112,18 +139,12 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
     if not prompt.strip() or prompt.lstrip().startswith("-") or "\0" in prompt:
         raise Refused(USAGE, "the prompt may not be blank, begin with '-' or hold a NUL byte")
 
-    profile = options.pop(0)[1:].lower() if options and options[0].startswith("@") else "default"
-    if not re.fullmatch(r"[a-z0-9_-][a-z0-9._-]{0,31}", profile):
-        raise Refused(USAGE, f"@{profile} is not a profile name: use 1 to 32 of a-z, 0-9, '.', '_' and '-'")
-
-    permissions = environ.get("AGENTKIT_PERMISSIONS") or "auto"
-    if permissions not in ("auto", "ask"):
-        raise Refused(USAGE, f"AGENTKIT_PERMISSIONS is {permissions!r}: set it to 'auto' or 'ask'")
+    profile, ask = take_profile(options), inherits_ask(environ)
     values = {"--cwd": ".", "--timeout": "0", "--output-format": "json"}
     while options:
         option = options.pop(0)
         if option == "--ask":
-            permissions = "ask"
+            ask = True
         elif option in values and options:
             values[option] = options.pop(0)
         else:
@@ -133,8 +154,7 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
     cwd = Path(values["--cwd"]).absolute()
     if not cwd.is_dir():
         raise Refused(USAGE, f"--cwd {cwd} is not a directory")
-    profile = "default" if profile == "1" else profile
-    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), permissions == "ask", prompt)
+    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), ask, prompt)
 
 
 def parse_timeout(text: str) -> float:
@@ -285,10 +305,7 @@ def read_answer(kind: str, stdout: str) -> tuple[str, bool]:
 
 def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
     """Run the agent to its end, and give the envelope's fields that say how it went."""
-    agents = known_agents(environ)
-    if request.kind not in agents:
-        raise Refused(USAGE, f"unknown kind {request.kind!r}; use one of: {', '.join(sorted(agents))}")
-    agent = agents[request.kind]
+    agent = agent_named(request.kind, environ)
     argv, env = command_line(agent, request), environment(agent, request, environ)
     signals = watch_signals()
     pipe, stdout = os.pipe()
@@ -326,6 +343,37 @@ def run(words: list[str], environ: Mapping[str, str]) -> dict[str, Any]:
     return {**envelope, "duration_s": round(time.monotonic() - started, 3)}
 
 
+def trust_flags(cwd: Path) -> list[str]:
+    """Has Codex trust a folder for one session. A dotted key would be split at each dot of the path."""
+    return ["-c", f'projects={{{json.dumps(str(cwd), ensure_ascii=False)}={{trust_level="trusted"}}}}']
+
+
+def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
+    divide = words.index("--", 1) if "--" in words[1:] else len(words)
+    kind, *options = words[:divide]
+    agent, profile = agent_named(kind, environ), take_profile(options)
+    for option in options:
+        if option not in ("--ask", "--trust-cwd"):
+            raise Refused(USAGE, f"unknown option {option}; put arguments for the CLI after --")
+    if any("{prompt}" in word for word in agent.interactive_argv):
+        raise Refused(
+            USAGE,
+            f"the command {kind!r} has a {{prompt}} argument, but an interactive agent reads its terminal;"
+            " use an entry of `commands` without {prompt}",
+        )
+    request = Request(kind, profile, Path.cwd(), math.inf, inherits_ask(environ) or "--ask" in options, "")
+    argv = agent.interactive_argv + (agent.ask_flags if request.ask else agent.auto_flags)
+    if "--trust-cwd" in options and agent is AGENTS["codex"]:
+        argv += trust_flags(request.cwd)
+    env = environment(agent, request, environ)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv + words[divide + 1 :], env)
+    except OSError as error:
+        raise Refused(NOT_READY, f"{argv[0]} failed to start: {error.strerror}") from error
+
+
 def doctor(environ: Mapping[str, str]) -> dict[str, object]:
     """What is present. Nothing is run, so versions and logins stay unknown."""
     import shutil
@@ -360,6 +408,12 @@ def main(words: list[str]) -> int:
         print(json.dumps(doctor(os.environ)))
     elif words == ["--version"]:
         print(f"dwpd launcher {VERSION} (interface {INTERFACE})")
+    elif words and words[0] != "doctor" and not words[0].startswith("-"):
+        try:
+            become_cli(words, os.environ)
+        except Refused as refusal:
+            print(f"ak: {refusal}", file=sys.stderr)
+            return refusal.status
     else:
         print(__doc__, file=sys.stderr)
         return USAGE
