@@ -1,4 +1,7 @@
-"""Starts the runner from a folder of any name and place: `python3 -I -S FOLDER/__main__.py`."""
+"""Starts the runner from a folder of any name and place: `python3 -I -S FOLDER/__main__.py`.
+
+With arguments it starts one of the programs that live in a pane: `inbox` or `pane_keeper`.
+"""
 
 import importlib
 import sys
@@ -8,4 +11,5 @@ from pathlib import Path
 if __name__ == "__main__":
     package = sys.modules["dwp_runner"] = types.ModuleType("dwp_runner")
     package.__path__ = [str(Path(__file__).resolve().parent)]
-    importlib.import_module("dwp_runner.server").main()
+    program, *arguments = sys.argv[1:] or ["server"]
+    importlib.import_module(f"dwp_runner.{program}").main(*arguments)

@@ -95,7 +95,10 @@ class Agent:
                 return {"ending": "stopped", "detail": self._stop["reason"]}
             if (left_s := deadline - time.monotonic()) <= 0:
                 return {"ending": "deadline"}
-            next_look_s = self._meter.look()
+            ending, next_look_s = self._look()
+            if ending:
+                return ending
+            next_look_s = min(next_look_s, self._meter.look())
             used = {**self._meter.usage, "seconds": time.monotonic() - began}
             silent_s = time.time() - self._run.controller_heard_at()
             if reason := overrun(used, allowance, self._share, silent_s=silent_s):
@@ -103,6 +106,10 @@ class Agent:
             safe_s = safe_for_s(used, allowance, self._share, silent_s=silent_s)
             self._pump(min(left_s, next_look_s, safe_s, _LONGEST_SLEEP_S))
         return {"ending": "exited"}
+
+    def _look(self) -> tuple[Json | None, float]:
+        """An ending other than an exit or a limit, and the seconds until it is time to look again."""
+        return None, _LONGEST_SLEEP_S
 
     def _report(self, ending: Json, launcher: subprocess.Popen[bytes]) -> Json:
         if launcher.poll() is not None:

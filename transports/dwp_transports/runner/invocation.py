@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .commands import locate
@@ -42,10 +42,27 @@ def run_arguments(request: Json) -> list[str]:
     ]
 
 
+def pane_arguments(request: Json) -> list[str]:
+    """The arguments with which `ak` becomes the agent's own interface."""
+    kind = request["kind"]
+    # Codex's shared background server would run its commands outside the run's tree and environment.
+    is_codex = kind.partition("-")[0] == "codex" and kind not in request["launcher"]["commands"]
+    return [
+        *(kind, "@" + request["profile"].removeprefix("@")),
+        *(["--ask"] if request["ask"] else []),
+        *(["--trust-cwd"] if request["trust_cwd"] else []),
+        *(["--", "--no-daemon"] if is_codex else []),
+    ]
+
+
+def login_env(inherited: Mapping[str, str], also: Iterable[str] = ()) -> dict[str, str]:
+    allowed = _LOGIN_NAMES.union(also)
+    return {name: value for name, value in inherited.items() if name in allowed or name.startswith("LC_")}
+
+
 def agent_env(request: Json, inherited: Mapping[str, str]) -> dict[str, str]:
     """What a login shell has, the names that were asked for, and the marks."""
-    allowed = _LOGIN_NAMES.union(request["env_names"])
-    env = {name: value for name, value in inherited.items() if name in allowed or name.startswith("LC_")}
+    env = login_env(inherited, request["env_names"])
     env.update(request["env"], **launcher_env(request["launcher"]))
     env.update({"PWD": request["worktree"], "HERDR_PEERS_DEPTH": "1", MARKER: request["marker"]})
     if inherited.get("AGENTKIT_PERMISSIONS") == "ask":

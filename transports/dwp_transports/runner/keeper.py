@@ -17,7 +17,8 @@ from .capture import capture
 from .frames import Json
 from .git import Git, GitError
 from .meter import Meter
-from .processes import Tree, adopt_orphans
+from .panes import Workspace
+from .processes import Tree, adopt_orphans, leave_session
 from .replicas import drop_branches
 from .rundir import MARKER, RunDir
 from .transcript import Log
@@ -25,7 +26,9 @@ from .transcript import Log
 _EXEC_WINDOW_S = 0.1
 
 
-def keep(staged: RunDir, on_published: Callable[[], None]) -> None:
+def keep(
+    staged: RunDir, on_published: Callable[[], None], watcher: Callable[[RunDir, Json, Meter], Agent] = Agent
+) -> None:
     """Be the keeper of a staged run, unless its id is taken. The caller is a process made for this."""
     with staged.lock(wait=True):
         run = staged.publish()
@@ -44,7 +47,8 @@ def keep(staged: RunDir, on_published: Callable[[], None]) -> None:
         except (GitError, OSError) as error:
             ending = {"ending": "unprepared", "detail": str(error)}
         else:
-            ending = Agent(run, request, meter).see_through(tree)
+            ending = watcher(run, request, meter).see_through(tree)
+        leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         run.write("ending", ending)
         _conclude(run, request, ending, tree, meter)
 
@@ -69,6 +73,7 @@ def settle(run: RunDir, *, wait: bool) -> Json | None:
 def release(run: RunDir) -> bool:
     """Remove a run's worktree, unless it is in use or holds the only copy of something."""
     outcome, request = settle(run, wait=False), run.request()
+    Workspace(run).close_if_over()
     if outcome is None or outcome.get("capture_error"):
         return False
     if not outcome.get("commit") or run.read("released"):
@@ -121,6 +126,7 @@ def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter
     ending = {**ending, "usage": meter.close()}
     work = _secure_work(run, request)
     tree.end()  # A git filter may have left a process too.
+    Workspace(run).close()
     log = Log(run.path, request["log_cap"])
     log.join_tail()
     run.write("outcome", {**ending, **work, "started_at": request["started_at"], "ended_at": time.time()})

@@ -92,6 +92,12 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def leave_session() -> None:
+    """Get out of reach of a terminal and of whoever closes it. A session's leader has nothing to leave."""
+    with suppress(PermissionError):
+        os.setsid()
+
+
 def _list_from_proc(marker: bytes) -> Iterator[Process]:
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - paths cost more than the scan
         # The command name, in brackets, may itself hold spaces and brackets.

@@ -14,6 +14,7 @@ from . import keeper
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
 from .invocation import launcher_argv, launcher_env
+from .panes import Workspace
 from .replicas import Replicas
 from .rundir import Refusal, RunDir, make_root, note_controller
 from .spawner import Spawner
@@ -32,6 +33,8 @@ class Requests:
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
             "survey": self._survey,
+            "reserve_pane": self._reserve_pane,
+            "focus_pane": self._focus_pane,
             "start": self._start,
             "status": self._status,
             "pulse": self._pulse,
@@ -73,6 +76,13 @@ class Requests:
         make_root(self._root)  # It may have been wiped since the link came up.
         return Frame({"free_bytes": shutil.disk_usage(self._root).free, "path": os.environ["PATH"]})
 
+    def _reserve_pane(self, header: Json, _: bytes) -> Frame:
+        make_root(self._root)
+        return Frame({"address": Workspace(self._run(header)).reserve()})
+
+    def _focus_pane(self, header: Json, _: bytes) -> Frame:
+        return Frame({"argv": Workspace(self._run(header)).focus()})
+
     def _start(self, header: Json, prompt: bytes) -> Frame:
         run, launch = self._run(header), header["launch"]
         if not _COMMIT_ID.fullmatch(launch["base"]):
@@ -84,13 +94,16 @@ class Requests:
                     return Frame({"lacks_base": True})
                 launch["repo"] = str(self._replicas.path_of(key))
             worktree = str(self._root / "worktrees" / run.path.name)
-            self._spawner.spawn(
-                run.stage({**launch, "worktree": worktree, "launcher": self._launcher}, prompt)
-            )
+            staged = run.stage({**launch, "worktree": worktree, "launcher": self._launcher}, prompt)
+            if launch.get("interactive"):
+                Workspace(run).hand_over(staged, self._spawner.environ)
+            else:
+                self._spawner.spawn(staged)
         if not run.path.exists():
             # A definite no must stay true, so the id is used up.
-            self._forestall(run, "its keeper could not start")
-            raise Refusal(f"the keeper of {run.path.name} could not start")
+            fault = "was not waiting in a pane" if launch.get("interactive") else "could not start"
+            self._forestall(run, f"its keeper {fault}")
+            raise Refusal(f"the keeper of {run.path.name} {fault}")
         return Frame({})
 
     def _status(self, header: Json, _: bytes) -> Frame:
@@ -134,7 +147,8 @@ class Requests:
         staged.write(
             "outcome", {"ending": "never_started", "detail": reason, "started_at": now, "ended_at": now}
         )
-        staged.publish()
+        if staged.publish():
+            Workspace(run).close()
 
     def _read_log(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
@@ -158,9 +172,11 @@ def _pulse_of(run: RunDir, share: Json) -> Json:
             run.write("share", share)
             run.ring()
     usage = (outcome or run.read("usage") or {}).get("usage", {})
-    return {"last_activity": _last_activity(run, request), "usage": usage}
+    blocked = None if outcome else (run.read("pane") or {}).get("blocked")
+    return {"last_activity": _last_activity(run, request), "usage": usage, "blocked": blocked}
 
 
 def _last_activity(run: RunDir, request: Json) -> float:
     # Claude Code prints nothing until it ends, so growing usage is its only sign of life.
-    return max(float(request["started_at"]), Log(run.path, 0).last_written(), run.written_at("usage"))
+    signs = Log(run.path, 0).last_written(), run.written_at("usage"), run.active_at()
+    return max(float(request["started_at"]), *signs)

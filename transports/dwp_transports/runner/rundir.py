@@ -107,14 +107,20 @@ class RunDir:
         _sync_folder(self.path)
 
     @contextmanager
-    def lock(self, *, wait: bool) -> Iterator[bool]:
+    def lock(self, *, wait: bool, name: str = "lock") -> Iterator[bool]:
         """Hold the lock that says a keeper lives. Yields False if it is taken and `wait` is not set."""
-        with (self.path / "lock").open("ab") as file:
+        with (self.path / name).open("ab") as file:
             held = False
             with suppress(BlockingIOError):
                 fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
                 held = True
             yield held
+
+    def note_activity(self) -> None:
+        (self.path / "active").touch()
+
+    def active_at(self) -> float:
+        return _modified_at(self.path / "active")
 
     def controller_heard_at(self) -> float:
         return _modified_at(self.path.parents[1] / _HEARD)
@@ -131,7 +137,7 @@ class RunDir:
 
 def make_root(root: Path) -> None:
     """Lay out a host's directory, and drop what was staged long ago by a runner that died."""
-    for name in "repositories", "runs", "staging", "worktrees":
+    for name in "herdr", "panes", "repositories", "runs", "staging", "worktrees":
         (root / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     for staged in (root / "staging").iterdir():
         with suppress(OSError):

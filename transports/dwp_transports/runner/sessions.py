@@ -62,12 +62,16 @@ class CodexSessions:
         self._count = count
         self._ours: dict[str, Growing] = {}
         self._parents: dict[str, object] = {}
+        self._pane_cwd = request["worktree"] if request.get("interactive") else None
+        self._strangers: set[Path] = set()
 
     @property
     def expected(self) -> bool:
-        return self._count.thread is not None
+        return self._count.thread is not None or self._pane_cwd is not None
 
     def read(self) -> None:
+        if self._count.thread is None and self._pane_cwd:
+            self._count.thread = self._thread_in_pane()
         if self._count.thread is None:
             return
         for path in self._rollouts():
@@ -80,6 +84,17 @@ class CodexSessions:
                     self._count.hear_thread(dig(record, "thread_id"), dig(record, "thread_token_usage"))
                 elif dig(event, "payload", "type") == "token_count":
                     self._count.hear_thread(thread, dig(event, "payload", "info", "total_token_usage"))
+
+    def _thread_in_pane(self) -> str | None:
+        """In a pane Codex prints no events, so its thread is the first that began in the worktree."""
+        for path in self._rollouts():
+            if path in self._strangers or not _written_since(path, self._started_at):
+                continue
+            if meta := next(Growing(path).events(_IS_META), None):
+                if dig(meta, "payload", "cwd") == self._pane_cwd:
+                    return path.stem[-_THREAD_ID_SIZE:]
+                self._strangers.add(path)
+        return None
 
     def _rollouts(self) -> Iterator[Path]:
         # A day more on each side, since the agent's time zone need not be ours.

@@ -29,6 +29,8 @@ class Spawner:
     def __init__(self, root: Path) -> None:
         self._channel, theirs = socket.socketpair()
         self._lock = threading.Lock()
+        self.environ = dict(os.environ)
+        """What a keeper has: the runner's environment, without the marker that would end with it."""
         token = os.urandom(16).hex()
 
         def serve() -> None:
