@@ -54,11 +54,11 @@ def read_paste():
 
 
 def brief_in(ask):
-    body = ask.partition("\n\n[herdr-peers] ")[0]
-    for path in re.findall(r"(?=(/[^\n]*?/brief[\w.-]*\w|/[^\n]*?/brief\b))", body):
-        if os.path.isfile(path):  # noqa: PTH113 - pathlib raises for a name that is too long
-            return Path(path).read_text(encoding="utf-8")
-    return body
+    """What a model would find: the task, without dwpd's opening line and its steps for replying."""
+    body = ask.partition("\n\n[herdr-peers] ")[0].removeprefix("A task from dwpd.\n\n")
+    task = body.rsplit("\n\nYou are in the Herdr pane ", 1)[0]
+    named = re.fullmatch(r".* file:\n(/.*)", task)
+    return Path(named[1]).read_bytes().decode() if named else task
 
 
 def main(words):
@@ -69,8 +69,8 @@ def main(words):
         words = words[2:]
     print("\x1b[?2004hscripted agent ready", flush=True)
     ask = read_paste()
-    named = re.search(r"--pane[ =](\w+:\w+)", ask)
-    pane = named[1] if named else os.environ["HERDR_PANE_ID"]
+    named = re.findall(r"--pane (\w+:\w+)", ask)
+    pane = named[-1] if named else os.environ["HERDR_PANE_ID"]
     check = ["herdr-peers", "check", "--json", "--pane", pane]
     verdict = json.loads(subprocess.run(check, input=ask.encode(), stdout=subprocess.PIPE, check=True).stdout)
     shell(words[0], brief_in(ask), ASK=ask, ASKER=verdict["from"], ASK_ID=verdict["id"], PANE=pane)

@@ -48,7 +48,7 @@ def test_a_blocked_peer_is_asked_once_it_is_free_and_replies_once(herdr, serve, 
     peer = open_pane(herdr, tmp_path, herdr.agent(script, dialog="Trust it?"), HERDR_AGENT="codex")
     (tmp_path / "brief.md").write_text("the brief")
     id = peer_messages.new_id()
-    ask = peer_messages.ask(f"Read {tmp_path}/brief.md.", asker=f"local:{inbox}", id=id)
+    ask = peer_messages.ask(f"Read this file:\n{tmp_path}/brief.md", asker=f"local:{inbox}", id=id)
 
     await_status(herdr, peer, "blocked")
     assert herdr.request("agent.prompt", target=peer, text=ask)["error"]["code"] == "agent_blocked"
