@@ -71,6 +71,12 @@ class Herdr:
         return None
 
 
+def programs_path() -> str:
+    """The part of PATH that a peer needs in order to reply."""
+    folders = {Path(locate(program, os.environ)).parent for program in ("herdr", "herdr-peers")}
+    return os.pathsep.join(entry for entry in dict.fromkeys(os.get_exec_path()) if Path(entry) in folders)
+
+
 class Session:
     def __init__(self, root: Path) -> None:
         self.name = "dwpd-" + hashlib.sha256(os.fsencode(root)).hexdigest()[:8]

@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .frames import Json
-from .herdr import Herdr, HerdrError, Session
+from .herdr import Herdr, HerdrError, Session, programs_path
 from .inbox import READY, Spool
 from .rundir import Refusal, RunDir
 
@@ -32,7 +32,7 @@ class Workspace:
         self.spool = Spool(self.folder.path)
 
     def record(self) -> Json:
-        """Herdr's `socket` and `instance`, and once they are open, the `inbox` and `peer` panes."""
+        """Herdr's `socket`, `instance` and `path`, and once they are open, the `inbox` and `peer` panes."""
         return self.folder.read("workspace") or {}
 
     def reserve(self) -> str:
@@ -103,7 +103,7 @@ class Workspace:
             return not held
 
     def _open(self, herdr: Herdr) -> None:
-        record: Json = {"socket": herdr.path, "instance": herdr.instance()}
+        record: Json = {"socket": herdr.path, "instance": herdr.instance(), "path": programs_path()}
         self.folder.write("workspace", record)
         self.folder.bell.unlink(missing_ok=True)
         os.mkfifo(self.folder.bell, 0o600)

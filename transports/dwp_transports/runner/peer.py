@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import termios
@@ -27,6 +28,7 @@ _LOOK_EVERY_S = 0.25
 _STILL_S = 1.0
 _STILL_IN_LINE_MODE_S = 10.0
 _RESTLESS_S = 15.0
+_UNKNOWN_S = 6.0  # Herdr reads no screen in an agent's first 3 s. 0.9 may never say more.
 _LAST_WORDS_S = 0.5
 _MAX_QUESTION = 2000
 _UNFIT_TO_LOG = (2, 3)  # Control characters, or a secret.
@@ -36,15 +38,15 @@ _HERDR_KINDS = re.compile(
 _PLAIN_KIND = "codex"  # Its rules take any [y/n] question for a dialog.
 # Herdr calls a dialog that it does not know idle, and the Enter that ends the ask would answer it.
 _DIALOG = re.compile(
-    r"^\W*[>\u203a\u276f\u25cf]\s*1\.\s|\b(press )?enter (to )?(continue|confirm)|\[y/n\]",
+    r"^\W*[>\u203a\u276f\u25cf]\s*1\.\s|\b(press )?enter (to )?(continue|confirm)|\[y/n\]|do you (want to|trust)",
     re.IGNORECASE | re.MULTILINE,
 )
 _HOW_TO_REPLY = """\
 You are in the Herdr pane {pane}. Nobody reads your screen: only your one reply ends this task, and your \
 processes are stopped when it arrives. So finish the work first, and reply even if you failed.
-1. Give this whole message, unchanged, on standard input to: herdr-peers check --pane {pane}
+1. Give this whole message, unchanged, on standard input to: {command} check --pane {pane}
 2. Do the work.
-3. Give a short answer on standard input to: herdr-peers reply {asker} {id} - --pane {pane}"""
+3. Give a short answer on standard input to: {command} reply {asker} {id} - --pane {pane}"""
 
 
 class Terminal(NamedTuple):
@@ -168,11 +170,12 @@ class Peer(Agent):
         if waits or not screen or not pane.get("agent"):
             self._busy_at = now
         self._screen, self._blocked = screen, blocked
-        if not self._asked and not waits and status != "working" and self._is_ready(now):
+        is_free = status in ("idle", "done") or (status == "unknown" and now - self._busy_at >= _UNKNOWN_S)
+        if not self._asked and not waits and is_free and self._is_ready(now):
             self._ask(pane["pane_id"])
 
     def _is_ready(self, now: float) -> bool:
-        """Herdr calls an agent idle from its first moment, when what is typed would be lost."""
+        """Herdr also calls idle an agent that is still starting, and would lose what is typed."""
         with suppress(termios.error):
             if termios.tcgetattr(0)[3] & termios.ICANON:
                 return now - self._changed_at >= _STILL_IN_LINE_MODE_S
@@ -191,12 +194,19 @@ class Peer(Agent):
 
     def _compose(self) -> str:
         asker = address(self._record["inbox"])
-        how = _HOW_TO_REPLY.format(pane=self._record["peer"]["pane_id"], asker=asker, id=self._id)
+        # Agents run commands in a login shell, which may set PATH anew.
+        command = f'PATH={shlex.quote(self._record["path"])}:"$PATH" herdr-peers'
+        how = _HOW_TO_REPLY.format(
+            command=command, pane=self._record["peer"]["pane_id"], asker=asker, id=self._id
+        )
         brief = self._run.prompt.read_bytes().decode().rstrip("\n")
         # An agent takes a line that begins with / or ! for a command, so the brief never comes first.
+        file = self._run.path / "brief.md"
+        if not file.exists():
+            os.link(self._run.prompt, file)
         inline, by_file = (
             peer_messages.ask(f"A task from dwpd.\n\n{task}\n\n{how}", asker=asker, id=self._id)
-            for task in (brief, f"Read your brief, whole, in this file:\n{self._run.prompt}")
+            for task in (brief, f"Read your brief, whole, in this file:\n{file}")
         )
         return by_file if peer_messages.refusal(inline, self._env) else inline
 
