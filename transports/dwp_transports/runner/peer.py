@@ -38,7 +38,8 @@ _HERDR_KINDS = re.compile(
 _PLAIN_KIND = "codex"  # Its rules take any [y/n] question for a dialog.
 # Herdr calls a dialog that it does not know idle, and the Enter that ends the ask would answer it.
 _DIALOG = re.compile(
-    r"^\W*[>\u203a\u276f\u25cf]\s*1\.\s|\b(press )?enter (to )?(continue|confirm)|\[y/n\]|do you (want to|trust)",
+    r"^\W*[>\u203a\u276f\u25cf]\s*1\.\s|\b(press )?enter (to )?(continue|confirm)"
+    r"|\[y/n\]|do you (want to|trust)",
     re.IGNORECASE | re.MULTILINE,
 )
 _HOW_TO_REPLY = """\
