@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.herdr import herdr as herdr
 from tests.support.project import Project
 
 

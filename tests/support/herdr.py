@@ -46,6 +46,10 @@ class Herdr:
         """Replace the stand-in's binary. A server that is running keeps its protocol."""
         (self.folder / "protocol").write_text(str(protocol))
 
+    def drop_answers_to_asks(self):
+        """The stand-in types an ask and hangs up, so its sender cannot know whether it arrived."""
+        (self.folder / "drop-answers-to-asks").touch()
+
     def peers_say(self, version):
         (self.folder / "peers-version").write_text(version)
 

@@ -73,6 +73,8 @@ class Server:
             response = self._respond(line)
             with self.record.open("ab", buffering=0) as record:
                 record.write(json.dumps([line.decode(errors="replace"), response]).encode() + b"\n")
+            if b"reply=yes" in line and self.record.with_name("drop-answers-to-asks").exists():
+                return
             connection.sendall(json.dumps(response).encode() + b"\n")
 
     def _respond(self, line):

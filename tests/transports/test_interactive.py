@@ -120,12 +120,30 @@ async def test_a_run_cut_short_keeps_its_work(herdr, host_with, repo, tmp_path, 
     assert herdr.call("workspace.list")["workspaces"] == []
 
 
+async def test_idle_is_not_done_and_an_ask_that_may_be_lost_is_not_repeated(herdr, host_with, repo):
+    if not herdr.real:
+        herdr.speak(22)
+        herdr.drop_answers_to_asks()
+    async with host_with(WORK) as host:
+        await start(host, repo, timeout_s=8 if herdr.real else 5)
+        outcome = await host.wait("d1")
+        log = await log_of(host)
+    assert (outcome.ending, outcome.changed) == ("deadline", True)
+    assert "scripted agent idle" in log and "unasked input" not in log
+    assert herdr.real or log.count("is not sent again") == 1
+
+
 async def test_an_unfit_host_is_refused_with_a_remedy(herdr, host_with):
     async with host_with() as host:
         herdr.peers_say("3.0.0 (protocol 3)")
         with pytest.raises(HostError, match=r"install 1\.2 or 2\.x"):
             await host.reserve_pane("d1")
-    assert not herdr.sockets()
+        assert not herdr.sockets()
+        if not herdr.real:
+            herdr.peers_say("2.2.0 (protocol 2)")
+            herdr.speak(21)
+            with pytest.raises(HostError, match="not 20 or 22"):
+                await host.reserve_pane("d1")
 
 
 @pytest.mark.parametrize("trust_cwd", [True, False])
