@@ -18,12 +18,15 @@ from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch
 
+PANE_TRIES = 3
+
 
 class Dispatcher:
     def __init__(self, plan: OpenPlan, fleet: Fleet, roster: Roster) -> None:
         self._plan = plan
         self._fleet = fleet
         self._roster = roster
+        self._pane_failures = 0
         self._waits: dict[str, str] = {}
 
     def why_waiting(self, task: str) -> str | None:
@@ -111,7 +114,14 @@ class Dispatcher:
             return
         if crowding := too_many_asks(self._plan):
             raise NotNow(crowding)
-        address = await host.reserve_pane(delegation_id)
+        try:
+            address = await host.reserve_pane(delegation_id)
+        except HostError as error:  # Herdr may only be slow, or restarting.
+            self._pane_failures += 1
+            if self._pane_failures < PANE_TRIES:
+                raise NotNow(str(error)) from error
+            raise
+        self._pane_failures = 0
         try:
             yield f"{host.name}:{address.partition(':')[2]}"
         except Exception:

@@ -95,7 +95,9 @@ class Roster:
                     f"{why}; wait, or give {each.id} up", f"dwpd cancel --abandon {each.id}"
                 )
             elif heard and heard.question:
-                found[each.task] = Need(f"{each.id} asks: {heard.question}", f"dwpd attach {each.id}")
+                found[each.task] = Need(
+                    f"{each.id} waits in its pane: {heard.question}", f"dwpd attach {each.id}"
+                )
         return found
 
     def expects_a_host(self) -> bool:

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 import anyio
+import psutil
 import pytest
 
 from dwp_transports.errors import HostError
@@ -131,6 +132,19 @@ async def test_idle_is_not_done_and_an_ask_that_may_be_lost_is_not_repeated(herd
     assert (outcome.ending, outcome.changed) == ("deadline", True)
     assert "scripted agent idle" in log and "unasked input" not in log
     assert herdr.real or log.count("is not sent again") == 1
+
+
+async def test_a_reply_counts_even_if_the_keeper_dies_before_it_reads_it(herdr, host_with, repo, tmp_path):
+    script = "echo $PPID > ../agent; until [ -e ../go ]; do sleep 0.05; done; reply done"
+    root = tmp_path / "stäte dir/hosts/here"
+    async with host_with(script) as host:
+        await start(host, repo)
+        keeper = psutil.Process(await pid_in(root / "worktrees/agent")).parent()
+        keeper.suspend()
+        (root / "worktrees/go").touch()
+        await eventually(lambda: list(root.glob("panes/d1/**/message-*.json")))
+        keeper.kill()
+        assert judge(await host.wait("d1"), read_only=False).answer == "done"
 
 
 async def test_an_unfit_host_is_refused_with_a_remedy(herdr, host_with):

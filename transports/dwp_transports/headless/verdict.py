@@ -71,7 +71,7 @@ def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> 
         case "herdr_stopped":
             return "herdr", outcome.detail or "Herdr was stopped or restarted, which ends every pane"
         case "pane_closed":
-            return "pane", "its pane was closed"
+            return "pane", outcome.detail or "its pane was closed"
     if outcome.capture_error is not None:
         return "capture", f"its work could not be captured: {outcome.capture_error}"
     if read_only and outcome.changed:

@@ -30,6 +30,10 @@ onboarding = false
 # A resumed agent would have no keeper, no deadline and no depth mark.
 resume_agents_on_restore = false
 
+[experimental]
+# Or `dwpd attach` would fail in a pane of the person's own Herdr.
+allow_nested = true
+
 [update]
 version_check = false
 manifest_check = false

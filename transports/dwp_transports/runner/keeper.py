@@ -20,6 +20,7 @@ from .meter import Meter
 from .panes import Workspace
 from .processes import Tree, adopt_orphans, leave_session
 from .replicas import drop_branches
+from .replies import Replies
 from .rundir import MARKER, RunDir
 from .transcript import Log
 
@@ -66,8 +67,17 @@ def settle(run: RunDir, *, wait: bool) -> Json | None:
             tree.end()
             stop = run.read("stop")
             unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
-            _conclude(run, request, run.read("ending") or unknown, tree, Meter(run, request))
+            ending = run.read("ending") or _reply_left(run, request) or unknown
+            _conclude(run, request, ending, tree, Meter(run, request))
         return run.read("outcome")
+
+
+def _reply_left(run: RunDir, request: Json) -> Json | None:
+    if not run.read("ask"):
+        return None
+    replies = Replies(run, Log(run.path, request["log_cap"]), os.environ)
+    replies.collect()
+    return replies.ending()
 
 
 def release(run: RunDir) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import shlex
@@ -18,10 +17,10 @@ from .agent import Agent
 from .frames import Json
 from .herdr import Herdr, HerdrError
 from .invocation import agent_env, launcher_argv, pane_arguments
-from .launcher import INTERFACE, OK
 from .meter import Meter
 from .panes import Workspace, address, find, prompt, screen_of
 from .processes import leave_session
+from .replies import Replies
 from .rundir import RunDir
 
 _LOOK_EVERY_S = 0.25
@@ -31,7 +30,7 @@ _RESTLESS_S = 15.0
 _UNKNOWN_S = 6.0  # Herdr reads no screen in an agent's first 3 s. 0.9 may never say more.
 _LAST_WORDS_S = 0.5
 _MAX_QUESTION = 2000
-_UNFIT_TO_LOG = (2, 3)  # Control characters, or a secret.
+_PATIENCE_S = 30.0
 _HERDR_KINDS = re.compile(
     "pi|claude|codex|gemini|cursor|devin|antigravity|cline|opencode|copilot|kimi|kiro|droid|amp|grok|qwen"
 )
@@ -72,14 +71,12 @@ class Peer(Agent):
             **terminal.env,
             "HERDR_PEERS_SCOPE": f"local:{self._record['peer']['workspace_id']}",
         }
-        self._id = peer_messages.new_id()
+        self._replies = Replies(run, self._log, self._env)
         self._asked = False
-        self._answer: str | None = None
-        self._over = False
         self._blocked: str | None = None
         self._screen = ""
         self._looked_at = 0.0
-        self._changed_at = self._busy_at = time.monotonic()
+        self._began_at = self._changed_at = self._busy_at = time.monotonic()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         try:
@@ -95,8 +92,8 @@ class Peer(Agent):
             leave_session()
 
     def _look(self) -> tuple[Json | None, float]:
-        self._collect()
-        if self._answer is not None:
+        self._replies.collect()
+        if self._replies.answer is not None:
             return {"ending": "replied"}, 0
         if self._hangup not in self._readers:
             return self._pane_gone(), 0
@@ -106,7 +103,7 @@ class Peer(Agent):
                 panes = self._herdr.call("pane.list")["panes"]
                 pane = find(panes, self._record["peer"])
                 if pane and not find(panes, self._record["inbox"]):
-                    return self._pane_gone(), 0
+                    return {**self._pane_gone(), "detail": "its inbox has ended, so no reply could arrive"}, 0
                 if pane:
                     self._observe(pane)
         return None, _LOOK_EVERY_S
@@ -117,9 +114,9 @@ class Peer(Agent):
             # A reply may be on its way still, and an agent can die of a closing pane before we hear of that.
             self._pump_for(_LAST_WORDS_S)
             ending = {"ending": "unanswered"} if self._hangup in self._readers else self._pane_gone()
-        self._collect()
-        self._over = True
-        if self._answer is not None:
+        self._replies.collect()
+        self._replies.closed = True
+        if self._replies.answer is not None:
             ending = {"ending": "replied"}
             with suppress(OSError):
                 self._run.write("ending", self._report(ending, launcher))
@@ -127,26 +124,12 @@ class Peer(Agent):
         with suppress(HerdrError):
             if pane := find(self._herdr.call("pane.list")["panes"], self._record["peer"]):
                 self._screen = screen_of(self._herdr, pane["pane_id"]) or self._screen
-        self._note("the pane last showed", self._screen)
+        self._replies.note("the pane last showed", self._screen)
         return ending
 
     def _report(self, ending: Json, launcher: subprocess.Popen[bytes]) -> Json:
-        self._collect()
-        envelope = {
-            "interface": INTERFACE,
-            "transport": "interactive",
-            "kind": self._request["kind"],
-            "profile": self._request["profile"],
-            "cwd": self._request["worktree"],
-            "exit": OK,
-            "reply_to": self._id,
-            "from": address(self._record["peer"]),
-            "result_text": self._answer,
-        }
-        return {
-            **super()._report(ending, launcher),
-            "envelope": "" if self._answer is None else json.dumps(envelope) + "\n",
-        }
+        self._replies.collect()
+        return {**super()._report(ending, launcher), **(self._replies.ending() or {})}
 
     def _pane_gone(self) -> Json:
         with suppress(HerdrError):
@@ -158,12 +141,12 @@ class Peer(Agent):
     def _observe(self, pane: Json) -> None:
         screen, status, now = screen_of(self._herdr, pane["pane_id"]), pane["agent_status"], time.monotonic()
         waits = status == "blocked" or (not self._asked and _DIALOG.search(screen))
-        blocked = (_question_in(screen) or "(the pane shows nothing)") if waits else None
+        blocked = (_question_in(screen) or "(the pane shows nothing)") if waits else self._standstill(status)
         with suppress(OSError):
             if blocked != self._blocked:
                 self._run.write("pane", {"blocked": blocked})
                 if blocked and not self._blocked:
-                    self._note("the agent waits for a person", blocked)
+                    self._replies.note("the agent waits for a person", blocked)
             if screen != self._screen:
                 self._run.note_activity()
         if screen != self._screen or waits:
@@ -174,6 +157,14 @@ class Peer(Agent):
         is_free = status in ("idle", "done") or (status == "unknown" and now - self._busy_at >= _UNKNOWN_S)
         if not self._asked and not waits and is_free and self._is_ready(now):
             self._ask(pane["pane_id"])
+
+    def _standstill(self, status: str) -> str | None:
+        """What a person should know of an agent that shows no dialog, and is not getting on either."""
+        if not self._asked and time.monotonic() - self._began_at >= _PATIENCE_S:
+            return "(it has not been ready to take its brief)"
+        if self._asked and status != "working" and time.monotonic() - self._changed_at >= _PATIENCE_S:
+            return f"(it is idle, and has not replied) {_question_in(self._screen)[-300:]}"
+        return None
 
     def _is_ready(self, now: float) -> bool:
         """Herdr also calls idle an agent that is still starting, and would lose what is typed."""
@@ -188,9 +179,11 @@ class Peer(Agent):
         try:
             if not prompt(self._herdr, pane_id, text):
                 return
-            self._note(f"sent the ask {self._id}")
+            self._replies.note(f"sent the ask {self._replies.ask_id}")
         except HerdrError as error:
-            self._note(f"the ask {self._id} may not have arrived, and is not sent again: {error}")
+            self._replies.note(
+                f"the ask {self._replies.ask_id} may not have arrived, and is not sent again: {error}"
+            )
         self._asked = True
 
     def _compose(self) -> str:
@@ -198,7 +191,7 @@ class Peer(Agent):
         # Agents run commands in a login shell, which may set PATH anew.
         command = f'PATH={shlex.quote(self._record["path"])}:"$PATH" herdr-peers'
         how = _HOW_TO_REPLY.format(
-            command=command, pane=self._record["peer"]["pane_id"], asker=asker, id=self._id
+            command=command, pane=self._record["peer"]["pane_id"], asker=asker, id=self._replies.ask_id
         )
         brief = self._run.prompt.read_bytes().decode().rstrip("\n")
         # An agent takes a line that begins with / or ! for a command, so the brief never comes first.
@@ -206,33 +199,10 @@ class Peer(Agent):
         if not file.exists():
             os.link(self._run.prompt, file)
         inline, by_file = (
-            peer_messages.ask(f"A task from dwpd.\n\n{task}\n\n{how}", asker=asker, id=self._id)
+            peer_messages.ask(f"A task from dwpd.\n\n{task}\n\n{how}", asker=asker, id=self._replies.ask_id)
             for task in (brief, f"Read your brief, whole, in this file:\n{file}")
         )
         return by_file if peer_messages.refusal(inline, self._env) else inline
-
-    def _collect(self) -> None:
-        for text in self._workspace.spool.take():
-            message = peer_messages.classify(text, self._env)
-            if message.rule != peer_messages.REPLY_RULE:
-                fault = f"not a reply ({message.reason})"
-            elif message.reply_to != self._id:
-                fault = "a reply to another ask"
-            elif message.sender != address(self._record["peer"]):
-                fault = "a reply from another sender"
-            elif self._answer is not None:
-                fault = "a second reply"
-            elif self._over:
-                fault = "a late reply"
-            else:
-                self._answer = message.body
-                self._note("the reply", message.body)
-                continue
-            self._note(f"ignored {fault}", "" if message.rule in _UNFIT_TO_LOG else text)
-
-    def _note(self, event: str, quoted: str = "") -> None:
-        lines = [f"dwpd: {event}", *(f"  | {line}" for line in quoted.splitlines()), ""]
-        self._log.add("\n".join(lines).encode(errors="replace"))
 
 
 def _question_in(screen: str) -> str:
