@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple, NoReturn
 
 from dwp.record import append_rules, delegation_rules, evidence_cache, task_rules
+from dwp.record.control_pairs import PairRun
 from dwp.record.encoding import JsonObject, pretty, write_atomic
 from dwp.record.errors import CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.events import Actor
@@ -195,6 +196,15 @@ class Ledger:
             event = self._draft("gate_run", fields | run.event_fields(), self.actor, note)
             return self._write(event, log=run.log_text())
 
+    def record_pair(self, task: str, criterion: str, pair: PairRun, *, note: str) -> JsonObject:
+        """Record a control pair that `control_pairs` ran. The caller vouches for its window."""
+        with self.locked():
+            fields, logs = pair.event_fields(task, criterion, self._next_seq)
+            event = self._draft("control_pair", fields, self.actor, note)
+            for path, text in logs.items():
+                self._write_log(path, text)
+            return self._write(event)
+
     def complete(self, task: str) -> list[str]:
         """Check that a task is complete; no event says so. Returns the advisories that this recorded."""
         with self.locked():
@@ -299,14 +309,18 @@ class Ledger:
         return self._write(self._draft(event_type, fields, actor, note))
 
     def _write(self, event: JsonObject, *, log: str | None = None) -> JsonObject:
-        if log is not None:  # First, so that no event ever cites a file that is not there.
-            path = self.folder.path / event["evidence_path"]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(path, log.encode(errors="backslashreplace"))
+        if log is not None:
+            self._write_log(event["evidence_path"], log)
         with self._folding:
             self._journal.append(event)
             self._fold()
         return event
+
+    def _write_log(self, relative: str, text: str) -> None:
+        """Before its event, so that no event ever cites a file that is not there."""
+        path = self.folder.path / relative
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomic(path, text.encode(errors="backslashreplace"))
 
     def _fold(self) -> bool:
         with self._folding:

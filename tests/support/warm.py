@@ -31,11 +31,11 @@ def start():
     multiprocessing.forkserver.ensure_running()
 
 
-def run(argv, *, cwd, env, stdin):
+def run(argv, *, cwd, env, stdin, prepare=None):
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, name) for name in ("in", "out", "err")]
         streams[0].write_text(stdin)
-        process = _context.Process(target=_become, args=(argv, cwd or Path.cwd(), env, streams))
+        process = _context.Process(target=_become, args=(argv, cwd or Path.cwd(), env, streams, prepare))
         process.start()
         try:
             process.join()
@@ -45,7 +45,7 @@ def run(argv, *, cwd, env, stdin):
     return subprocess.CompletedProcess(argv, process.exitcode, out, err)
 
 
-def _become(argv, cwd, env, streams):
+def _become(argv, cwd, env, streams, prepare):
     for descriptor, stream in enumerate(streams):
         with stream.open("w" if descriptor else "r") as file:
             os.dup2(file.fileno(), descriptor)
@@ -54,4 +54,6 @@ def _become(argv, cwd, env, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
+    if prepare:
+        prepare()
     importlib.import_module(f"dwp.cli.{argv[0]}").main()

@@ -12,6 +12,15 @@ GROUPS = {
     "contract": "Validate contracts and journals, and compute ids",
     "config": "Show and change the addon and host configuration",
     "resources": "Limits, holds, reservations and effective abilities",
+    "scheduler": "Which tasks are ready, and whether a proposal may go ahead",
+    "outcomes": "Control pairs, closure, reviews and receipts",
+    "views": "Render the plan's views, and reconcile edited ones",
+    "context": "A task's context manifest, its freshness, and the accounting",
+    "plans": "Find and name plans",
+    "status": "Where a plan stands; writes nothing",
+    "verify": "Check a plan's records; writes nothing",
+    "resume": "Inspect, verify, project and render, and say what comes next",
+    "migrate": "Take a v5 plan to v6, with a preview and a rollback",
 }
 
 
