@@ -4,21 +4,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from dwp.cli.selection import plans_here, select_plan
 from dwp.control import client
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.record.folder import PlanFolder, PlanNotFound, list_plans, resolve_plan
+from dwp.record.folder import PlanFolder, PlanNotFound, list_plans
 from dwp.record.ledger import Ledger
 from dwp.supervisor.store import Store
 
 
 def find_plan(selector: str) -> Path:
     """A folder; else a plan of the repository we are in; else, by its full name, one that dwpd has run."""
-    path = Path(selector)
-    if "/" in selector or (path / "contract.json").exists():
-        return _canonical(PlanFolder.at(path).path)
     try:
-        return _canonical(resolve_plan(_plans_here(), selector))
+        return _canonical(select_plan(selector).path)
     except PlanNotFound:
         known = [folder for folder in Store(state_directory()).plans() if folder.name == selector]
         if len(known) != 1:
@@ -28,7 +26,7 @@ def find_plan(selector: str) -> Path:
 
 def all_plans() -> list[Path]:
     """The plans that dwpd has run, and those of the repository we are in that it could run."""
-    here = [_canonical(folder) for folder in list_plans(_plans_here()) if (folder / "contract.json").exists()]
+    here = [_canonical(folder) for folder in list_plans(plans_here()) if (folder / "contract.json").exists()]
     known = [folder for folder in Store(state_directory()).plans() if folder.exists()]
     return list(dict.fromkeys([*known, *here]))
 
@@ -54,12 +52,6 @@ def _delegations() -> Iterator[tuple[Path, str]]:
     for folder in set(all_plans()) - supervised:
         with suppress(DwpError):
             yield from ((folder, name) for name in Ledger(PlanFolder(folder)).state.delegations)
-
-
-def _plans_here() -> Path:
-    here = Path.cwd()
-    candidates = (folder / ".dwp" / "plans" for folder in (here, *here.parents))
-    return next((plans for plans in candidates if plans.is_dir()), here / ".dwp" / "plans")
 
 
 def _canonical(folder: Path) -> Path:

@@ -1,0 +1,61 @@
+"""Checking the journal against what lies outside it: cited files, results, commits, an export's digests."""
+
+from collections.abc import Iterator, Mapping
+
+from dwp.record.contract import Contract
+from dwp.record.export import Sources, citations, landings
+from dwp.record.fingerprints import file_digest
+from dwp.record.state import PlanState
+
+
+def missing_files(state: PlanState, sources: Sources, *, vouched: bool) -> Iterator[str]:
+    """`vouched` picks the files that a writer saw, rather than those that somebody only named."""
+    for path, event in citations(state):
+        seen = event.get("trust") in ("observed", "imported") or "result_digest" in event
+        if seen == vouched and sources.file(path) is None:
+            yield f"seq {event['seq']} cites {path}, which is missing; restore it from a copy"
+
+
+def altered_results(state: PlanState, sources: Sources) -> Iterator[str]:
+    for path, event in citations(state):
+        digest = event.get("result_digest") if path == event.get("result_path") else None
+        if digest and (file := sources.file(path)) and digest != f"sha256:{file_digest(file)}":
+            yield f"{path} has changed since seq {event['seq']} recorded its digest; restore it from a copy"
+
+
+def altered_files(state: PlanState, sources: Sources) -> Iterator[str]:
+    if sources.export is None:
+        return
+    remedy = "copy or export the plan again"
+    if sources.export.contract_id != state.contract.id:
+        yield f"the export was made under another contract; {remedy}"
+    for name, digest in sources.export.files.items():
+        if (file := sources.member(name)) is None:
+            yield f"{name} is missing from the export; {remedy}"
+        elif file_digest(file) != digest:
+            yield f"{name} has changed since the export; {remedy}"
+
+
+def unproven_landings(state: PlanState, sources: Sources, revisions: Mapping[str, Contract]) -> Iterator[str]:
+    """Landing notes on each gate run the commit and the tree that it ran on. The commit must agree."""
+    recorded_under = {event["seq"]: event["contract_id"] for event in state.of_type("observation")}
+    for delegation, commit in landings(state):
+        landed = f"{delegation.task} landed as {commit:.64}"
+        if (body := sources.commit(commit)) is None:
+            yield f"{landed}, but that commit is not here; fetch it, or verify where the plan ran"
+            continue
+        tree = body.partition(b"\n")[0].removeprefix(b"tree ").decode(errors="replace")
+        note = f"commit {commit} tree {tree} from {delegation.id}"
+        seq = delegation.marks["landed"].seq
+        contract = revisions.get(recorded_under[seq], state.contract)
+        if (task := contract.task_by_id.get(delegation.task)) is None:
+            yield f"{landed} under a contract that has no such task; restore the journal from a copy"
+            continue
+        for criterion in dict.fromkeys(intent.criterion for intent in task.gate_intent):
+            proven = any(
+                (run.get("note"), run["exit_code"], run["trust"]) == (note, 0, "observed")
+                and run["seq"] < seq
+                for run in state.gate_runs(task.id, criterion)
+            )
+            if not proven and "observed" in contract.criterion_by_id[criterion].accepted_evidence:
+                yield f"{landed}, but {criterion} did not pass on its tree {tree}; treat the task as unproven"
