@@ -21,6 +21,21 @@ class Closure:
     mechanism: str
     proof: JsonObject = field(default_factory=dict)
 
+    @property
+    def blocked(self) -> bool:
+        return self.mechanism.startswith("blocked")
+
+    def as_json(self) -> JsonObject:
+        control = self.criterion.control
+        return {
+            "criterion": self.criterion.id,
+            "task": self.task,
+            "control_kind": control.kind if control else "none",
+            "satisfied": self.satisfied,
+            "mechanism": self.mechanism,
+            **self.proof,
+        }
+
 
 def closure(state: PlanState) -> list[Closure]:
     """One entry for each criterion, judged under the first task that names it."""
