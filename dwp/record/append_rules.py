@@ -5,7 +5,7 @@ from pathlib import Path
 from dwp.record.contract import Contract
 from dwp.record.encoding import JsonObject, compact, timestamp
 from dwp.record.errors import RecordError
-from dwp.record.events import Actor, check_event
+from dwp.record.events import MAX_NOTE_LENGTH, Actor, check_event
 from dwp.record.folder import PlanFolder
 from dwp.record.generations import GENERATIONS
 from dwp.record.state import PlanState
@@ -17,6 +17,8 @@ _OWN_WRITER = {
     "blocker": "the `block` and `unblock` verbs",
     "control_pair": "the runner of control pairs",
 }
+_PERSONS_OWN = ("approval", "amendment", "reconciliation")
+_MAX_AUTHORITY_LENGTH = 100
 
 
 def new_event(
@@ -56,11 +58,42 @@ def raw_fields(
             "only a host_adapter's resource_sample can be appended as `observed`",
             remedy="record it as `asserted`, or run the check with `dwp ledger gate`",
         )
+    if event_type in _PERSONS_OWN and actor.kind != "human":
+        raise RecordError(
+            f"only a person can record this {event_type}",
+            remedy="they append it with --actor-kind human and --human-note FILE",
+        )
     if actor.kind == "human":
-        if not marker:
-            raise RecordError("a person's record needs an authority marker", remedy="pass --human-note FILE")
-        fields["note"] = f"{fields['note']} | {marker}" if fields.get("note") else marker
+        fields["note"] = marked(fields.get("note"), marker)
     return fields
+
+
+def person(authority: str) -> Actor:
+    if not 0 < len(authority.strip()) <= _MAX_AUTHORITY_LENGTH:
+        raise RecordError(
+            f"the authority must have 1 to {_MAX_AUTHORITY_LENGTH} characters",
+            remedy="name the person who decides with --authority",
+        )
+    return Actor("human", authority.strip())
+
+
+def marked(note: str | None, marker: str | None, *, shorten: bool = False) -> str:
+    """The note of a person's record. To fit, `shorten` cuts the note and never the marker."""
+    if not marker:
+        raise RecordError(
+            "a person's record needs an authority marker, and no agent signs for a person",
+            remedy="run this in a terminal, or pass --human-note FILE with the person's own decision",
+        )
+    if note and shorten:
+        note = note[: max(MAX_NOTE_LENGTH - len(f" | {marker}"), 0)]
+    return f"{note} | {marker}" if note else marker
+
+
+def check_imported(event_type: str, fields: JsonObject) -> None:
+    if event_type not in ("task_start", "gate_run", "observation") or fields.get("trust") == "observed":
+        raise RecordError(
+            "an older plan's history holds only starts, gates and observations, none `observed`"
+        )
 
 
 def evidence_file(folder: PlanFolder, evidence_path: str) -> Path:

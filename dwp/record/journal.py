@@ -7,7 +7,7 @@ else is damage: it is reported, and nothing is cut.
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
@@ -57,7 +57,7 @@ class _Position:
 
 
 class Journal:
-    """Reading needs no lock. `append` and `repair` need the plan's lock and a reading taken under it."""
+    """Reading needs no lock. Every change needs the plan's lock and a reading taken under it."""
 
     def __init__(self, plan: Path) -> None:
         self.path = plan / "journal.ndjson"
@@ -115,6 +115,19 @@ class Journal:
         else:
             return None
         return {"byte_offset": at.offset, "cause": cause, "note": note}
+
+    def roll(self, events: Sequence[JsonObject]) -> None:
+        """Make the live file, which holds `events`, an archive. With none, only finish an earlier roll."""
+        if self.archives and self.path.exists():
+            # The pack copies and then deletes, so its interrupted roll leaves the same lines in both files.
+            live, last = self.path.read_bytes(), self.path.with_name(self.archives[-1].file).read_bytes()
+            if live.startswith(last):
+                write_atomic(self.path, live.removeprefix(last))
+        if events:
+            name = f"journal-archive-{events[0]['seq']:06}-{events[-1]['seq']:06}.ndjson"
+            self.path.rename(self.path.with_name(name))
+        self.path.touch()
+        sync_folder(self.path.parent)
 
     def _extend(self, data: bytes) -> None:
         assert self._at is not None

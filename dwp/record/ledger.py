@@ -8,18 +8,29 @@ import re
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from dwp.record import append_rules, delegation_rules, evidence_cache, task_rules
+from dwp.record import (
+    amendment_rules,
+    append_rules,
+    blocker_rules,
+    delegation_rules,
+    evidence_cache,
+    staging,
+    task_rules,
+)
 from dwp.record.control_pairs import PairRun
 from dwp.record.encoding import JsonObject, pretty, write_atomic
 from dwp.record.errors import CompletionRefused, DelegationRefused, RecordError, StartRefused
-from dwp.record.events import Actor
-from dwp.record.fingerprints import gate_fingerprint, start_fingerprint, tree_mark
+from dwp.record.events import Actor, InvalidEvent
+from dwp.record.fingerprints import file_digest, gate_fingerprint, start_fingerprint, tree_mark
 from dwp.record.folder import PlanFolder
 from dwp.record.gates import DEFAULT_TIMEOUT_S, Command, GateRun, command_text, log_name, run_gate
 from dwp.record.journal import Journal
+from dwp.record.leftovers import sweep
 from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.signoff_rules import signoff_fields
 from dwp.record.snapshot import snapshot
 from dwp.record.state import PlanState, is_read_only
 
@@ -87,6 +98,57 @@ class Ledger:
         with self.locked():
             person = Actor("human", fields["authority"])
             return self.state.approval or self._record("approval", fields, person, note)
+
+    def amend(
+        self,
+        draft: JsonObject,
+        *,
+        authority: str,
+        reason: str,
+        marker: str | None,
+        mechanism: str | None = None,
+        source: str = "the draft",
+    ) -> list[str] | None:
+        """Stage the draft, record what it invalidates, approve it, switch. Run again, it resumes.
+
+        Returns the criteria that need new evidence, or None if the live contract already is this draft.
+        """
+        person = append_rules.person(authority)
+        with self.locked():
+            sweep(self.folder.path)
+            live, revised = self.state.contract, amendment_rules.next_revision(self.state, draft, source)
+            if revised is None:
+                return None
+            fields = amendment_rules.amendment_fields(live, revised, authority=person.identity, reason=reason)
+            note = append_rules.marked(amendment_rules.tag(revised), marker)
+            amendment = self._draft("amendment", fields, person, note)
+            consent = {
+                "authority": person.identity,
+                "mechanism": mechanism or live.authorization.mechanism,
+                "plan_digest": self.folder.plan_digest(),
+            }
+            note = append_rules.marked(
+                f"approves revision {revised.revision} ({reason})", marker, shorten=True
+            )
+            approval = append_rules.new_event(revised, self._next_seq, "approval", consent, person, note)
+
+            staging.stage(self.folder, self.state, revised)
+            if not amendment_rules.is_recorded(self.state, revised):
+                self._write(amendment)
+            if not self.state.approval_of(revised.id):
+                self._write(approval | {"seq": self._next_seq})
+            staging.switch(self.folder, revised)
+            self.refresh()
+            return list(fields["evidence_invalidated"])
+
+    def import_event(
+        self, event_type: str, fields: JsonObject, *, actor: Actor, note: str | None = None
+    ) -> JsonObject:
+        """Carry over a start, gate or observation of an older plan, once. Prerequisites are not asked for."""
+        append_rules.check_imported(event_type, fields)
+        with self.locked():
+            event = self._draft(event_type, fields, actor, note)
+            return append_rules.duplicate_of(self.state, event) or self._write(event)
 
     def append(
         self,
@@ -187,6 +249,36 @@ class Ledger:
             evidence_cache.remember(self.folder.path, event, fingerprint)
         return Gated(event, fingerprint, reused=False)
 
+    def reusable(
+        self, task: str, command: Command, *, criterion: str | None = None, selection: str = ""
+    ) -> tuple[str, JsonObject | None]:
+        """A gate's fingerprint, and the run that `gate` would reuse for this criterion or any. No lock."""
+        state = self.state
+        declared = task_rules.declared_task(state.contract, task)
+        fingerprint = gate_fingerprint(self.folder.repo_root, command, declared.touched_surface, selection)
+        runs = (
+            evidence_cache.reusable(self.folder.path, state, task, each, fingerprint)
+            for each in ([criterion] if criterion else task_rules.criteria_of(declared))
+        )
+        return fingerprint, max(filter(None, runs), key=lambda run: run["seq"], default=None)
+
+    def signoff(
+        self,
+        criterion: str,
+        *,
+        evidence_path: str,
+        authority: str,
+        marker: str | None,
+        task: str | None = None,
+    ) -> JsonObject:
+        """Record a person's word that a criterion holds, with the hash of the file that they judged."""
+        person = append_rules.person(authority)
+        digest = file_digest(append_rules.evidence_file(self.folder, evidence_path))
+        note = f"human sign-off: asserted, never executed; evidence sha256:{digest[:16]}"
+        with self.locked():
+            fields = signoff_fields(self.state, criterion, task, evidence_path)
+            return self._record("gate_run", fields, person, append_rules.marked(note, marker))
+
     def record_gate(self, task: str, criterion: str, run: GateRun, *, note: str | None = None) -> JsonObject:
         """Record a run that `run_gate` made. The caller vouches that it began in the present window."""
         with self.locked():
@@ -259,6 +351,37 @@ class Ledger:
             self._require_open(task, delegation_id)
             return self._end(delegation_id, "cancelled", actor, note, None)
 
+    def block(self, task: str, details: JsonObject, *, actor: Actor, note: str | None = None) -> JsonObject:
+        with self.locked():
+            if reason := blocker_rules.block_refusal(self.state, task, details):
+                self._refuse_blocker(f"block {task}", reason)
+            try:
+                event = self._record("blocker", details | {"task": task, "action": "raised"}, actor, note)
+            except InvalidEvent as error:
+                self._refuse_blocker(f"block {task}", "; ".join(error.problems))
+            self.project()
+            return event
+
+    def unblock(self, task: str, *, actor: Actor, note: str | None = None) -> JsonObject:
+        with self.locked():
+            if reason := blocker_rules.unblock_refusal(self.state, task):
+                self._refuse_blocker(f"unblock {task}", reason)
+            event = self._record("blocker", {"task": task, "action": "resolved"}, actor, note)
+            self.project()
+            return event
+
+    def roll(self) -> Path:
+        """Archive the live journal and write the snapshot. Run again, it finishes an interrupted roll."""
+        with self.locked():
+            sweep(self.folder.path)
+            events = self.live_events
+            if not events and not self._journal.archives:
+                raise RecordError(f"{self.folder.name} has no events, so there is nothing to archive")
+            self._journal.roll(events)
+            self._fold()
+            self.project()
+            return self.folder.path / self._journal.archives[-1].file
+
     def project(self) -> JsonObject:
         """Write `state.json`, and return what it holds."""
         with self.locked():
@@ -289,6 +412,10 @@ class Ledger:
         return self._record(
             "delegation", delegation_rules.end_fields(delegation, outcome) | result, actor, note
         )
+
+    def _refuse_blocker(self, subject: str, reason: str) -> NoReturn:
+        self.refuse(subject, "authorize", reason)
+        raise blocker_rules.BlockerRefused(reason)
 
     def _refuse_delegation(self, task: str, reason: str) -> NoReturn:
         self.refuse(f"delegate {task}", "dispatch", reason)

@@ -10,6 +10,7 @@ from dwp.record.errors import RecordError
 from dwp.record.events import Actor
 from dwp.record.folder import MAX_MANIFEST_BYTES, PlanFolder
 from dwp.record.ledger import Ledger
+from dwp.record.leftovers import sweep
 from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
 
 _USE_ANOTHER = "materialize the draft that it was made from, or use a new plan folder"
@@ -44,6 +45,7 @@ def materialize(
     new_event(contract, 1, "approval", approval, Actor("human", authority), note)
 
     with PlanLock(folder.path).held(wait_s):
+        sweep(folder.path)
         _write_identity(folder, contract)
     ledger = Ledger(folder, wait_s=wait_s)
     with ledger.locked():

@@ -191,7 +191,10 @@ class PlanState:
     @property
     def approval(self) -> JsonObject | None:
         """The first approval of the live contract."""
-        return self._approvals.get(self.contract.id)
+        return self.approval_of(self.contract.id)
+
+    def approval_of(self, contract_id: str) -> JsonObject | None:
+        return self._approvals.get(contract_id)
 
     @property
     def approved(self) -> bool:

@@ -40,6 +40,11 @@ def start_refusal(state: PlanState, task: str) -> tuple[str, str] | None:
     return None
 
 
+def require_start(state: PlanState, task: str) -> None:
+    if state.start(task) is None:
+        raise RecordError(f"{task} has not started", remedy=f"run `dwp ledger start --task {task}` first")
+
+
 def check_gate(state: PlanState, task: str, criterion: str, command: Command) -> None:
     criteria = criteria_of(declared_task(state.contract, task))
     if criterion not in criteria:
@@ -47,8 +52,7 @@ def check_gate(state: PlanState, task: str, criterion: str, command: Command) ->
             f"the gate_intent of {task} does not name {criterion}",
             remedy=f"it names {', '.join(criteria) or 'no criterion'}",
         )
-    if state.start(task) is None:
-        raise RecordError(f"{task} has not started", remedy=f"run `dwp ledger start --task {task}` first")
+    require_start(state, task)
     program = command_class(command) if isinstance(command, str) else PurePosixPath(command[0]).name
     allowed = state.contract.scope.allowed_command_classes
     if program not in allowed:

@@ -5,83 +5,23 @@ As there, all verbs share one set of flags, in any position, and ignore those th
 
 import functools
 import math
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
 import typer
-from typer import Argument, Option
 
+from dwp.cli.dwp.ledger_call import Call, gate_command, json_object, text_field
 from dwp.cli.terminal import complain, say
+from dwp.record.blocker_rules import BlockerRefused
 from dwp.record.contract import read_document
-from dwp.record.encoding import JsonObject, UnreadableJson, parse_json, pretty
+from dwp.record.encoding import JsonObject, pretty
 from dwp.record.errors import Collision, CompletionRefused, DelegationRefused, RecordError, StartRefused
-from dwp.record.events import Actor
-from dwp.record.fingerprints import file_digest
 from dwp.record.folder import PlanFolder
-from dwp.record.gates import DEFAULT_TIMEOUT_S, Command
-from dwp.record.ledger import Ledger
-from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.gates import DEFAULT_TIMEOUT_S
 from dwp.record.materialize import materialize
 from dwp.record.task_rules import criteria_of
 
-T = TypeVar("T")
-CONSENT = "yes, I authorize this"
-_VERB_HELP = "materialize, start, gate, append, complete, project, inspect or delegate"
-
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
-@dataclass(frozen=True)
-class Call:
-    """Write and read a plan's journal."""
-
-    verb: Annotated[str, Argument(help=_VERB_HELP)]
-    plan: Annotated[Path, Option(help="The plan's folder, or a file in it.")]
-    action: Annotated[str | None, Argument(help="For delegate: launch, observe, collect or cancel")] = None
-    task: Annotated[str | None, Option(help="The task's id.")] = None
-    criterion: Annotated[str | None, Option(help="gate: the criterion that it proves.")] = None
-    json: Annotated[str | None, Option(help="The payload, or for gate the command, as JSON.")] = None
-    contract: Annotated[Path | None, Option(help="materialize: the draft.")] = None
-    authority: Annotated[str, Option(help="materialize: who approves.")] = "developer"
-    mechanism: Annotated[str, Option(help="materialize: how they approved.")] = "plan_authorship"
-    event_type: Annotated[str | None, Option("--type", help="append: the event's type.")] = None
-    trust: Annotated[str | None, Option(help="append: observed, imported or asserted.")] = None
-    evidence_path: Annotated[str | None, Option(help="append: the file that backs the event.")] = None
-    idempotent: Annotated[bool, Option("--idempotent", help="append: skip a duplicate.")] = False
-    human_note: Annotated[str | None, Option(help="append: a file with the person's decision.")] = None
-    note: Annotated[str | None, Option(help="append, materialize: the event's note.")] = None
-    timeout: Annotated[float | None, Option(help="gate: seconds allowed, 600 by default.")] = None
-    selection: Annotated[str, Option(help="gate: a label that enters the fingerprint.")] = ""
-    no_reuse: Annotated[bool, Option("--no-reuse", help="gate: run even if nothing changed.")] = False
-    caps: Annotated[str | None, Option(help="delegate launch: the host's abilities, as JSON.")] = None
-    actor_kind: Annotated[str, Option(help="agent, helper, host_adapter or human.")] = "agent"
-    actor_identity: Annotated[str, Option(help="Who is recording.")] = "caller"
-    wait: Annotated[float, Option(help="Seconds to wait for the plan's lock.")] = DEFAULT_WAIT_S
-    force: Annotated[bool, Option("--force", help="Break the plan's lock first.")] = False
-
-    @property
-    def actor(self) -> Actor:
-        return Actor(self.actor_kind, self.actor_identity)
-
-    def need(self, value: T | None, flag: str) -> T:
-        if value is None:
-            raise typer.BadParameter(f"{self.verb} needs {flag}")
-        return value
-
-    def payload(self) -> JsonObject:
-        return _object(self.need(self.json, "--json"), "--json")
-
-    def reader(self) -> Ledger:
-        return Ledger(PlanFolder.at(self.plan), wait_s=self.wait)
-
-    def writer(self) -> Ledger:
-        ledger = self.reader()
-        if self.force:
-            PlanLock(ledger.folder.path).force_open()
-        return ledger
 
 
 def _materialize(call: Call) -> None:
@@ -89,8 +29,8 @@ def _materialize(call: Call) -> None:
     contract, approval, resumed = materialize(
         PlanFolder.at(call.plan),
         read_document(draft),
-        authority=call.authority,
-        mechanism=call.mechanism,
+        authority="developer" if call.authority is None else call.authority,
+        mechanism="plan_authorship" if call.mechanism is None else call.mechanism,
         note=call.note,
         source=str(draft),
         wait_s=call.wait,
@@ -100,6 +40,27 @@ def _materialize(call: Call) -> None:
         f"(manifest, contract, approval seq {approval['seq']})"
         + (" — resumed an interrupted materialization" if resumed else "")
     )
+
+
+def _amend(call: Call) -> None:
+    draft, authority = call.need(call.contract, "--contract"), call.need(call.authority, "--authority")
+    reason, ledger = call.need(call.note, "--note"), call.writer()
+    voided = ledger.amend(
+        read_document(draft),
+        authority=authority,
+        reason=reason,
+        marker=call.marker(),
+        mechanism=call.mechanism,
+        source=str(draft),
+    )
+    live = ledger.state.contract
+    if voided is None:
+        say(f"OK: the live contract (revision {live.revision}) already is this draft - nothing to amend")
+    else:
+        say(
+            f"OK: amended to revision {live.revision} contract {live.id[:12]} "
+            f"(approval recorded; criteria re-evidenced: {', '.join(voided) or 'none'})"
+        )
 
 
 def _append(call: Call) -> None:
@@ -112,7 +73,7 @@ def _append(call: Call) -> None:
         trust=call.trust,
         evidence_path=call.evidence_path,
         idempotent=call.idempotent,
-        marker=_human_marker(call.human_note) if call.actor_kind == "human" else None,
+        marker=call.marker() if call.actor_kind == "human" else None,
     )
     say(f"OK: appended {event_type} seq {event['seq']}")
 
@@ -136,7 +97,7 @@ def _start(call: Call) -> None:
 
 
 def _gate(call: Call) -> None:
-    task, command = call.need(call.task, "--task"), _command(call.need(call.json, "--json"))
+    task, command = call.need(call.task, "--task"), gate_command(call.need(call.json, "--json"))
     timeout = DEFAULT_TIMEOUT_S if call.timeout is None else call.timeout
     if not 0 < timeout < math.inf:
         raise typer.BadParameter("--timeout must be a number of seconds above 0")
@@ -150,6 +111,61 @@ def _gate(call: Call) -> None:
     say(f"{outcome} (fingerprint {fingerprint[:12]}, log {event.get('evidence_path')})")
     if code != 0:
         raise typer.Exit(1)
+
+
+def _reuse(call: Call) -> None:
+    task, command = call.need(call.task, "--task"), gate_command(call.need(call.json, "--json"))
+    fingerprint, run = call.reader().reusable(
+        task, command, criterion=call.criterion, selection=call.selection
+    )
+    if run is None:
+        say(f"NO EVIDENCE for fingerprint {fingerprint[:12]}")
+        raise typer.Exit(1)
+    say(f"EVIDENCE exit {run['exit_code']} log {run.get('evidence_path')} seq {run['seq']}")
+
+
+def _signoff(call: Call) -> None:
+    criterion = call.need(call.criterion, "--criterion")
+    if not call.evidence_path:
+        raise RecordError("a sign-off cites what was judged", remedy="name that file with --evidence-path")
+    event = call.writer().signoff(
+        criterion,
+        evidence_path=call.evidence_path,
+        authority=call.authority or "",
+        marker=call.marker(),
+        task=call.task,
+    )
+    say(
+        f"OK: signoff {criterion} by {event['actor']['identity']} at seq {event['seq']} "
+        "(asserted: a human claim, never executed)"
+    )
+
+
+def _block(call: Call) -> None:
+    task, details = call.need(call.task, "--task"), call.payload()
+    event = call.writer().block(task, details, actor=call.actor, note=call.actors_note())
+    resolver = event.get("resolver", "human")
+    say(f"OK: {task} blocked at seq {event['seq']} ({event['class']}, resolver {resolver})")
+
+
+def _unblock(call: Call) -> None:
+    task = call.need(call.task, "--task")
+    event = call.writer().unblock(task, actor=call.actor, note=call.actors_note())
+    say(f"OK: {task} unblocked at seq {event['seq']}")
+
+
+def _roll(call: Call) -> None:
+    say(f"OK: journal archived to {call.writer().roll()} (nothing deleted)")
+
+
+def _export(call: Call) -> None:
+    from dwp.record.export import export
+
+    destination = call.need(call.dest, "--dest")
+    manifest = export(call.writer(), destination)
+    for path in manifest.get("missing_evidence", ()):
+        complain(f"WARNING: the cited evidence {path} is missing")
+    say(f"OK: exported {len(manifest['files'])} file(s) to {destination}")
 
 
 def _complete(call: Call) -> None:
@@ -187,7 +203,7 @@ def _launch(call: Call) -> None:
     from dwp.abilities import local_abilities  # Slow to import, and no other verb needs it.
 
     task, payload, ledger = call.need(call.task, "--task"), call.payload(), call.writer()
-    caps = None if call.caps is None else _object(call.caps, "--caps")
+    caps = None if call.caps is None else json_object(call.caps, "--caps")
     abilities = local_abilities(ledger.folder.dwp_root, caps=caps)
     for warning in abilities.warnings:
         complain(f"WARNING: {warning}")
@@ -198,19 +214,19 @@ def _collect(call: Call) -> None:
     task, payload = call.need(call.task, "--task"), call.payload()
     event = call.writer().collect(
         task,
-        _text(payload, "delegation_id") or "",
-        _text(payload, "state") or "",
+        text_field(payload, "delegation_id") or "",
+        text_field(payload, "state") or "",
         actor=call.actor,
-        result_path=_text(payload, "result_path"),
-        note=_text(payload, "note"),
+        result_path=text_field(payload, "result_path"),
+        note=text_field(payload, "note"),
     )
     _report(event)
 
 
 def _cancel(call: Call) -> None:
     task, payload = call.need(call.task, "--task"), call.payload()
-    delegation_id = _text(payload, "delegation_id") or ""
-    _report(call.writer().cancel(task, delegation_id, actor=call.actor, note=_text(payload, "note")))
+    delegation_id = text_field(payload, "delegation_id") or ""
+    _report(call.writer().cancel(task, delegation_id, actor=call.actor, note=text_field(payload, "note")))
 
 
 def _report(event: JsonObject) -> None:
@@ -222,12 +238,19 @@ def _report(event: JsonObject) -> None:
 
 VERBS: dict[str, Callable[[Call], None]] = {
     "materialize": _materialize,
+    "amend": _amend,
     "start": _start,
     "gate": _gate,
+    "reuse": _reuse,
+    "signoff": _signoff,
     "append": _append,
     "complete": _complete,
+    "block": _block,
+    "unblock": _unblock,
     "project": _project,
     "inspect": _inspect,
+    "roll": _roll,
+    "export": _export,
     "delegate launch": _launch,
     "delegate observe": _observe,
     "delegate collect": _collect,
@@ -252,46 +275,7 @@ def ledger_command(**flags: Any) -> None:
     except (StartRefused, CompletionRefused) as refusal:
         complain(f"REFUSED: {refusal}")
         raise typer.Exit(3 if isinstance(refusal, StartRefused) else 4) from refusal
-    except DelegationRefused as refusal:
-        say(f"REFUSED: delegation refused: {refusal}")
+    except (DelegationRefused, BlockerRefused) as refusal:
+        subject = "blocker" if isinstance(refusal, BlockerRefused) else "delegation"
+        say(f"REFUSED: {subject} refused: {refusal}")
         raise typer.Exit(5) from refusal
-
-
-def _object(text: str, flag: str) -> JsonObject:
-    value = parse_json(text, source=flag)
-    if not isinstance(value, dict):
-        raise RecordError(f"{flag} is not a JSON object", remedy='write it as {"field": "value"}')
-    return value
-
-
-def _text(payload: JsonObject, key: str) -> str | None:
-    value = payload.get(key)
-    if not isinstance(value, str | None):
-        raise RecordError(f"--json: `{key}` is not a string", remedy="put it in double quotes")
-    return value
-
-
-def _command(text: str) -> Command:
-    try:
-        command = parse_json(text, source="--json")
-    except UnreadableJson:
-        command = None
-    if isinstance(command, str) and command.strip():
-        return command
-    if (
-        isinstance(command, list)
-        and command
-        and all(isinstance(word, str) and word.strip() for word in command)
-    ):
-        return command
-    raise typer.BadParameter("""--json must be a command in JSON: '"make test"' or '["make", "test"]'""")
-
-
-def _human_marker(note_file: str | None) -> str | None:
-    if note_file is not None:
-        return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
-    if sys.stdin.isatty():
-        complain(f"This is recorded as a person's decision. To confirm, type: {CONSENT}")
-        if sys.stdin.readline().strip() == CONSENT:
-            return "human authority marker: interactive confirmation"
-    return None
