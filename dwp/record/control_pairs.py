@@ -1,9 +1,27 @@
 """Control pairs: a check that fails on a task's starting revision, and passes on its work."""
 
+import re
+
 from pydantic import BaseModel
 
 from dwp.record.encoding import JsonObject
-from dwp.record.gates import GateRun
+from dwp.record.gates import TIMED_OUT, GateRun
+
+
+def start_fingerprint_of(start: JsonObject | None) -> JsonObject:
+    return dict((start or {}).get("fingerprint") or {"revision": "none", "dirty": ""})
+
+
+def why_no_old_side(start: JsonObject) -> str | None:
+    """Why a task's start names no revision that a check could be run on."""
+    if start["dirty"]:
+        return "the task was started on uncommitted changes"
+    return None if re.fullmatch("[0-9a-f]{7,64}", start["revision"]) else "the task's start names no commit"
+
+
+def conclusive(run: GateRun) -> bool:
+    """A check that timed out or was killed has not failed."""
+    return run.exit_code >= 0 and run.exit_code != TIMED_OUT
 
 
 class PairRun(BaseModel, frozen=True):
@@ -19,6 +37,13 @@ class PairRun(BaseModel, frozen=True):
         if self.old is None:
             return "control_unavailable"
         return "discriminating" if self.new.passed and not self.old.passed else "non_discriminating"
+
+    @property
+    def summary(self) -> str:
+        if self.old is None:
+            return why_no_old_side(self.start) or "the check did not run to its end on the starting revision"
+        old, new = ("passes" if run.passed else "fails" for run in (self.old, self.new))
+        return f"the check {old} on the starting revision, and {new} on the work"
 
     def event_fields(self, task: str, criterion: str, seq: int) -> tuple[JsonObject, dict[str, str]]:
         """The event's own fields, and the text of each log that they cite."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dwp.record.contract import Contract, Task
+from dwp.record.control_pairs import PairRun
 from dwp.record.gates import GateRun
 from dwp.record.surfaces import covers
 from dwp.supervisor.attempts import listed
@@ -26,6 +27,7 @@ class Rejection:
     reason: str
     details: str = ""  # for the next attempt's brief
     failed_gates: Sequence[tuple[str, GateRun]] = ()  # by criterion
+    failed_pair: tuple[str, PairRun] | None = None
 
 
 def build(

@@ -25,6 +25,7 @@ _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GI
 class Inspection:
     runs: dict[str, GateRun]  # by command
     altered: list[str]  # tracked files that the commands changed
+    failed_setup: GateRun | None = None  # If there is one, no command ran.
 
 
 class Gatehouse:
@@ -37,7 +38,9 @@ class Gatehouse:
         self._worktree = Checkout(path)
         self._usable = False
 
-    async def inspect(self, commit: str, commands: Iterable[str], *, timeout_s: float) -> Inspection:
+    async def inspect(
+        self, commit: str, commands: Iterable[str], *, setup: Iterable[str], timeout_s: float
+    ) -> Inspection:
         """Run each distinct command on a clean checkout of `commit`. Cancelling ends their processes."""
         stop = threading.Event()
 
@@ -49,18 +52,28 @@ class Gatehouse:
 
         async with anyio.create_task_group() as group:
             group.start_soon(stop_when_cancelled)
-            inspection = await anyio.to_thread.run_sync(self._inspect, commit, commands, timeout_s, stop)
+            inspection = await anyio.to_thread.run_sync(
+                self._inspect, commit, commands, setup, timeout_s, stop
+            )
             await anyio.lowlevel.checkpoint()  # a gate that we stopped has not failed
             group.cancel_scope.cancel()
         return inspection
 
     def _inspect(
-        self, commit: str, commands: Iterable[str], timeout_s: float, stop: threading.Event
+        self,
+        commit: str,
+        commands: Iterable[str],
+        setup: Iterable[str],
+        timeout_s: float,
+        stop: threading.Event,
     ) -> Inspection:
         self._check_out(commit)
         path = self._worktree.path
         inherited = {name: value for name, value in os.environ.items() if name not in _LOCATING}
         environment = inherited | {"PWD": str(path), MARKER: str(path)}
+        for step in setup:
+            if not (run := run_gate(step, cwd=path, timeout_s=timeout_s, env=environment, stop=stop)).passed:
+                return Inspection({}, [], failed_setup=run)
         runs = {}
         for command in dict.fromkeys(commands):
             runs[command] = run_gate(command, cwd=path, timeout_s=timeout_s, env=environment, stop=stop)

@@ -1,6 +1,7 @@
 """The git commands that the supervisor runs in a plan's repository. All of them block."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -88,6 +89,23 @@ class Repository(Checkout):
 
     def tree(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def has_commit(self, name: str) -> bool:
+        return bool(self.git("rev-parse", "-q", "--verify", f"{name}^{{commit}}", allow=[1]))
+
+    def files(self, commit: str, paths: Sequence[str]) -> dict[str, str]:
+        """The index entry of each of `paths` that is a file of `commit`."""
+        entries = self.paths("ls-tree", "-r", commit, "--", *(f":(literal){path}" for path in paths))
+        return {entry.partition("\t")[2]: entry for entry in entries}
+
+    def overlay(self, base: str, source: str, paths: Sequence[str]) -> str:
+        """A commit that is `base`, but with these files as `source` has them."""
+        entries = "".join(f"{entry}\0" for entry in self.files(source, paths).values())
+        with tempfile.TemporaryDirectory() as scratch:
+            git = plumbing.Git(self.path, {"GIT_INDEX_FILE": f"{scratch}/index"})
+            git("read-tree", base)
+            git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
+            return self.commit(git("write-tree"), [base], "The old side of a control pair")
 
     def contains(self, branch: str, commit: str) -> bool:
         # Status 128: the commit never landed, and has been collected since.

@@ -1,40 +1,20 @@
 """Landing: a task is done only when its gates passed on exactly the tree that reaches the branch."""
 
-from typing import Literal
-
 from anyio.to_thread import run_sync
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from dwp.errors import DwpError
 from dwp.record.encoding import pretty, write_atomic
-from dwp.record.gates import GateRun
 from dwp.record.state import Delegation
 from dwp.supervisor import attempts, candidates, invariants
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.candidates import Candidate, Rejection
 from dwp.supervisor.gatehouse import Gatehouse
 from dwp.supervisor.git import GitError
+from dwp.supervisor.judgement import Judge, LandingRecord, Terms
 from dwp.supervisor.open_plan import OpenPlan
 
-LOG_TAIL = 6000
 RECORD_FILE = "landing.json"
-
-
-class Terms(BaseModel, frozen=True):
-    """What a candidate was judged by. If any of it changes, the judgement is void."""
-
-    contract_id: str
-    start_seq: int
-    invariants: dict[str, str]
-
-
-class LandingRecord(BaseModel, frozen=True):
-    """Proof that a candidate passed, on disk before the branch moves. Recovery trusts nothing else."""
-
-    version: Literal[1] = 1
-    candidate: Candidate
-    terms: Terms
-    runs: dict[str, GateRun]  # by command
 
 
 class Landing:
@@ -112,7 +92,7 @@ class Landing:
 
     async def _judge(self, tip: str, work: str | None, terms: Terms) -> LandingRecord | Rejection:
         plan, contract = self._plan, self._plan.state.contract
-        task, checks = contract.task_by_id[self._task_id], self._checks()
+        task = contract.task_by_id[self._task_id]
         if work is None:
             return Rejection("its branch has been deleted")
         candidate = await run_sync(
@@ -121,23 +101,10 @@ class Landing:
         if isinstance(candidate, Rejection):
             return candidate
 
-        named = [*checks, *terms.invariants.items()]
-        inspection = await self._gatehouse.inspect(
-            candidate.commit, [command for _, command in named], timeout_s=plan.settings.gate_timeout_s
-        )
-        runs = {command: _redacted(run, plan) for command, run in inspection.runs.items()}
-        if failures := [(name, runs[each]) for name, each in named if each in runs and not runs[each].passed]:
-            reason = ", ".join(f"{name} failed (exit {run.exit_code})" for name, run in failures)
-            logs = "\n".join(f"{name}:\n{_tail(run)}" for name, run in failures[:5])
-            gates = [(name, run) for name, run in failures if name not in terms.invariants]
-            return Rejection(reason, logs, gates)
-        if inspection.altered:
-            reason = f"its checks change tracked files: {attempts.listed(inspection.altered)}"
-            return Rejection(reason, "Run the checks, and keep what they change.")
-
-        record = LandingRecord(candidate=candidate, terms=terms, runs=runs)
-        write_atomic(plan.results(self._id) / RECORD_FILE, pretty(record.model_dump(mode="json")))
-        return record
+        judgement = await Judge(plan, self._gatehouse, task, candidate).judge(terms)
+        if isinstance(judgement, LandingRecord):
+            write_atomic(plan.results(self._id) / RECORD_FILE, pretty(judgement.model_dump(mode="json")))
+        return judgement
 
     async def _reject(self, rejection: Rejection, terms: Terms) -> None:
         """Only failures are recorded: a passing gate would complete its criterion for good."""
@@ -150,6 +117,10 @@ class Landing:
             if self._stands(terms):
                 for criterion, run in rejection.failed_gates:
                     ledger.record_gate(self._task_id, criterion, run, note=f"candidate from {self._id}")
+                if rejection.failed_pair:
+                    ledger.record_pair(
+                        self._task_id, *rejection.failed_pair, note=f"candidate from {self._id}"
+                    )
                 plan.mark(self._id, Fate.REJECTED, rejection.reason)
 
     async def _advance(self, record: LandingRecord) -> bool:
@@ -205,6 +176,9 @@ class Landing:
         plan, recorded = self._plan, self._recorded(record)
         for invariant, command in record.terms.invariants.items():
             invariants.record(plan.ledger, plan.actor, invariant, record.runs[command], record.candidate.tree)
+        for criterion, pair in record.pairs.items():
+            if all(each.get("note") != self._note(record) for each in plan.state.control_pairs(criterion)):
+                plan.ledger.record_pair(self._task_id, criterion, pair, note=self._note(record))
         for criterion, check in self._checks():
             if (criterion, check) not in recorded:
                 plan.ledger.record_gate(self._task_id, criterion, record.runs[check], note=self._note(record))
@@ -233,11 +207,3 @@ def _read_record(plan: OpenPlan, delegation_id: str) -> LandingRecord | None:
         raise DwpError(
             f"{path} is not a landing record", remedy="remove it, to gate the work again"
         ) from error
-
-
-def _redacted(run: GateRun, plan: OpenPlan) -> GateRun:
-    return run.model_copy(update={"stdout": plan.redacted(run.stdout), "stderr": plan.redacted(run.stderr)})
-
-
-def _tail(run: GateRun) -> str:
-    return f"```\n$ {run.command}\n{run.stdout[-LOG_TAIL:]}{run.stderr[-LOG_TAIL:]}\n```"

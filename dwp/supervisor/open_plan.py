@@ -1,7 +1,7 @@
 """A plan as the supervisor holds it: its records, its repository and its settings."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -11,10 +11,12 @@ from dwp.plan.limits import Meters
 from dwp.record.errors import LockHeld
 from dwp.record.events import Actor
 from dwp.record.folder import PlanFolder
+from dwp.record.gates import GateRun
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 from dwp.supervisor import attempts
 from dwp.supervisor.budget import Budget
+from dwp.supervisor.gatehouse import Gatehouse, Inspection
 from dwp.supervisor.git import GitError, Repository
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import Scene
@@ -94,6 +96,21 @@ class OpenPlan:
             meters=meters,
             forgiven_seq=self.forgiven_seq,
         )
+
+    async def inspect(self, gatehouse: Gatehouse, commit: str, commands: Sequence[str]) -> Inspection:
+        """Run commands on a commit, after the plan's set-up. Their output comes back without secrets."""
+        settings = self.settings
+        found = await gatehouse.inspect(
+            commit, commands, setup=settings.setup, timeout_s=settings.gate_timeout_s
+        )
+
+        def redacted(run: GateRun) -> GateRun:
+            return run.model_copy(
+                update={"stdout": self.redacted(run.stdout), "stderr": self.redacted(run.stderr)}
+            )
+
+        runs = {command: redacted(run) for command, run in found.runs.items()}
+        return Inspection(runs, found.altered, found.failed_setup and redacted(found.failed_setup))
 
     def results(self, delegation_id: str) -> Path:
         return self.folder.path / attempts.results_of(delegation_id)

@@ -37,6 +37,7 @@ class AgentSettings(_Section):
 class TaskSettings(_Section):
     transport: Literal["headless", "interactive"] = "headless"
     host: Name | None = None
+    artifacts: list[Command] = []
 
     @property
     def is_interactive(self) -> bool:
@@ -50,6 +51,7 @@ class Settings(_Section):
     checkpoint_s: Seconds = 120
     log_cap_mib: int = Field(default=8, ge=1)
     min_free_mib: int = Field(default=256, ge=0)
+    setup: list[Command] = []
     invariants: dict[str, Command] = {}
     tasks: dict[str, TaskSettings] = {}
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}

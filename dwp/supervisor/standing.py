@@ -18,6 +18,7 @@ from dwp.plan.closure import closure
 from dwp.plan.limits import Meters, admission, holds, report
 from dwp.record.contract import Task
 from dwp.record.contract_rules import command_class
+from dwp.record.control_pairs import start_fingerprint_of, why_no_old_side
 from dwp.record.state import Delegation, PlanState
 from dwp.record.surfaces import covers
 from dwp.supervisor import attempts, invariants
@@ -215,9 +216,19 @@ def parents_own(task: Task, state: PlanState, scene: Scene) -> Standing | None:
         if command_class(intent.check) not in contract.scope.allowed_command_classes
     ]:
         reason = f"its check is outside the contract's allowed_command_classes: {barred[0]}"
+    elif no_control := _why_no_control(task, state):
+        reason = f"its control cannot be run, since {no_control}; start it again on a clean checkout"
+        return _parent(task, reason, scene.ledger(f"start --task {task.id}"))
     else:
         return None
     return _parent(task, reason, by_hand(task, state, scene))
+
+
+def _why_no_control(task: Task, state: PlanState) -> str | None:
+    start = state.start(task.id)
+    if start and any(state.contract.criterion_by_id[each.criterion].controlled for each in task.gate_intent):
+        return why_no_old_side(start_fingerprint_of(start))
+    return None
 
 
 def _next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:

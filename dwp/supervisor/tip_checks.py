@@ -2,11 +2,12 @@
 
 from anyio.to_thread import run_sync
 
+from dwp.errors import DwpError
 from dwp.record.contract import Task
 from dwp.record.surfaces import covers
 from dwp.supervisor import attempts, invariants
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.gatehouse import Gatehouse, Inspection
 from dwp.supervisor.open_plan import OpenPlan
 
 
@@ -16,7 +17,7 @@ async def judge_invariants(plan: OpenPlan, gatehouse: Gatehouse) -> None:
         tree = await run_sync(plan.repo.tree, tip)
         due = invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.forgiven_seq)
         for invariant, command in due.items():
-            inspection = await gatehouse.inspect(tip, [command], timeout_s=plan.settings.gate_timeout_s)
+            inspection = await _inspect_tip(plan, gatehouse, tip, [command])
             async with plan.writing() as ledger:
                 invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)
 
@@ -32,11 +33,21 @@ async def confirm(plan: OpenPlan, gatehouse: Gatehouse, task: Task) -> None:
     present = not checks or not plan.state.contract.grants("gate_command_exec")
     if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
         async with gatehouse.queue:
-            inspection = await gatehouse.inspect(tip, checks, timeout_s=plan.settings.gate_timeout_s)
+            inspection = await _inspect_tip(plan, gatehouse, tip, checks)
         present = all(run.passed for run in inspection.runs.values())
     fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
     async with plan.writing():
         plan.mark(task.id, fate, detail)
+
+
+async def _inspect_tip(plan: OpenPlan, gatehouse: Gatehouse, tip: str, commands: list[str]) -> Inspection:
+    inspection = await plan.inspect(gatehouse, tip, commands)
+    if failed := inspection.failed_setup:
+        said = plan.one_line(failed.stderr[-300:])
+        raise DwpError(
+            f"the set-up `{failed.command}` fails on {plan.branch}: {said}", remedy="see dwpd.setup"
+        )
+    return inspection
 
 
 def _has_changed(plan: OpenPlan, task: Task, tip: str) -> bool:
