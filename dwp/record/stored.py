@@ -4,7 +4,7 @@ Full validation is for writers and the verifier. Readers check only the fields t
 that a long history loads quickly and a damaged one is never misread.
 """
 
-import math
+import sys
 
 from dwp.record.contract import Contract
 from dwp.record.encoding import JsonObject
@@ -55,17 +55,28 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
     raised = name == "blocker" and event.get("action") == "raised"
     for field, kind in (_RAISED_BLOCKER if raised else _NEEDS[name]).items():
         value = event.get(field)
-        if type(value) not in _KINDS[kind] or (isinstance(value, float) and not math.isfinite(value)):
+        if type(value) not in _KINDS[kind] or (kind == _NUMBER and _is_out_of_range(value)):
             return f"the {name} event needs `{field}` to be {kind}"
         if isinstance(value, list) and not all(isinstance(item, str) for item in value):
             return f"the {name} event needs `{field}` to hold only strings"
     for field in ("note", "limit_id"):
         if not isinstance(event.get(field, ""), str):
             return f"the {name} event needs `{field}` to be a string"
+    impact = event.get("resource_impact")
+    if isinstance(impact, dict) and _is_out_of_range(impact.get("declared")):
+        return f"the {name} event needs `resource_impact.declared` to be a finite number"
     if name in _CHOICES:
         field, choices = _CHOICES[name]
         if event[field] not in choices:
             return f"the {name} event needs `{field}` to be one of {', '.join(choices)}"
     if event["seq"] <= after_seq:
-        return f"`seq` {event['seq']} does not rise above {after_seq}"
+        return (
+            f"`seq` {event['seq']} does not rise above {after_seq}: two writers collided, or a line was "
+            f"copied (if it is an event of its own, renumber it {after_seq + 1})"
+        )
     return None
+
+
+def _is_out_of_range(value: object) -> bool:
+    """NaN, an infinity, or an integer that overflows when limits add it to a float."""
+    return isinstance(value, int | float) and not abs(value) <= sys.float_info.max
