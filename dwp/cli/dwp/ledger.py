@@ -16,6 +16,7 @@ from dwp.record.blocker_rules import BlockerRefused
 from dwp.record.contract import read_document
 from dwp.record.encoding import JsonObject, pretty
 from dwp.record.errors import Collision, CompletionRefused, DelegationRefused, RecordError, StartRefused
+from dwp.record.export import export
 from dwp.record.folder import PlanFolder
 from dwp.record.gates import DEFAULT_TIMEOUT_S
 from dwp.record.materialize import materialize
@@ -159,8 +160,6 @@ def _roll(call: Call) -> None:
 
 
 def _export(call: Call) -> None:
-    from dwp.record.export import export
-
     destination = call.need(call.dest, "--dest")
     manifest = export(call.writer(), destination)
     for path in manifest.get("missing_evidence", ()):
