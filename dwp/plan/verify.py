@@ -20,7 +20,6 @@ from dwp.record.state import PlanState
 SECURITY_REVIEW = "analysis_results/SECURITY_REVIEW.md"
 MAX_SNAPSHOT_BYTES = 64 * MIB
 
-_SAME_SEQ = re.compile(r"`seq` ([0-9]+) does not rise above \1$")
 _CRITICAL = re.compile(r"\bcritical\b", re.IGNORECASE)
 _OPEN = re.compile(r"\b(open|unresolved|unfixed|outstanding|not (fixed|resolved))\b|\[ \]", re.IGNORECASE)
 _NONE = re.compile(
@@ -44,8 +43,6 @@ def verify(folder: PlanFolder) -> list[Finding]:
     except UnusablePlan:
         raise
     except JournalDamaged as error:
-        if _SAME_SEQ.search(error.message):
-            return [Finding("failure", "collision", f"two writers used one `seq`: {error}")]
         return [Finding("failure", "journal", str(error))]
     except DwpError as error:
         return [Finding("failure", "contract", str(error))]
@@ -136,7 +133,7 @@ def _snapshot_schema(folder: PlanFolder, contract: Contract) -> Iterator[str]:
     if (path := folder.path / "state.json").exists():
         stored = read_json(path, limit=MAX_SNAPSHOT_BYTES)
         if not isinstance(stored, dict) or stored.get("schema") != contract.generation.snapshot_url:
-            yield f"state.json is no snapshot of a v{contract.generation.number} plan; `dwp resume` writes one"
+            yield "state.json has the wrong `schema`; `dwp resume` writes it again"
 
 
 def _snapshot_age(ledger: Ledger) -> Iterator[str]:

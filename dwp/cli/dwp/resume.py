@@ -1,0 +1,61 @@
+"""`dwp resume`: inspect, verify, project, render, and say what comes next."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from dwp.cli.dwp.status import show_standing
+from dwp.cli.dwp.verify import show_findings
+from dwp.cli.selection import select_plan
+from dwp.cli.terminal import say
+from dwp.errors import DwpError
+from dwp.plan.resume import next_steps, standing
+from dwp.plan.verify import findings
+from dwp.plan.views import Rendered, render
+from dwp.record.encoding import JsonObject, pretty
+from dwp.record.export import Sources
+from dwp.record.ledger import Ledger
+
+# Nothing is written on top of records that fail one of these.
+_HALTING = {"contract", "manifest", "journal"}
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+def resume_command(
+    plan: Annotated[str, typer.Argument(help="A folder, a name, a number or `latest`.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Inspect, verify, project and render, and say what comes next. Exits 1 if a failure remains."""
+    ledger = Ledger(folder := select_plan(plan))
+    if Sources(folder).export:
+        raise DwpError(f"{folder.path} is an export", remedy="resume the plan that it was made from")
+    found = findings(ledger)
+    resumed = not any(each.level == "failure" and each.check in _HALTING for each in found)
+    steps: list[JsonObject] = []
+    views = Rendered()
+    if resumed:
+        views = render(ledger)  # It projects first.
+        # Those writes have mended the tail and the snapshot.
+        found = [each for each in found if each.check not in ("tail", "snapshot")]
+        steps = next_steps(ledger)
+    report = standing(ledger)
+    if as_json:
+        outcome = {"resumed": resumed, "edited_views": list(map(str, views.edited)), "next": steps}
+        say(pretty(report | outcome | {"findings": list(map(asdict, found))}).decode().rstrip("\n"))
+    else:
+        show_standing(report)
+        show_findings(found)
+        if views.edited:
+            say(f"EDITED: {views.divergence}")
+        for step in steps:
+            say(f"NEXT {step['task']}: {step['action']}")
+        if not steps:
+            say(
+                "No task has a next step"
+                if resumed
+                else "STOPPED: nothing was written; mend the failures first"
+            )
+    raise typer.Exit(1 if any(each.level == "failure" for each in found) else 0)
