@@ -73,7 +73,7 @@ def _prove(state: PlanState, task: Task, closures: Mapping[str, Closure], where:
         return None
     subject = f"--task {task.id} --criterion {lacking[0]}"
     if "observed" not in state.contract.criterion_by_id[lacking[0]].accepted_evidence:
-        command = f"dwp ledger {where} signoff {subject} --evidence-path FILE"
+        command = f"dwp ledger {where} signoff {subject} --evidence-path FILE --authority WHO"
         return NextAction("evidence", f"get a sign-off: `{command}`", lacking)
     check = shlex.quote(json.dumps(_check(task, lacking[0])))
     return NextAction(
@@ -90,7 +90,8 @@ def _finish(state: PlanState, task: Task, where: str) -> NextAction:
         return NextAction("invariant", f"check {', '.join(unverified)}, and record what holds: `{command}`")
     if state.review and state.review["statement"].startswith("REVIEW: critical"):
         finding = f"the critical finding at seq {state.review['seq']}"
-        return NextAction("review", f"fix {finding}, then record a new review: `dwp outcomes {where} review`")
+        command = f"dwp outcomes {where} review --state clean"
+        return NextAction("review", f"fix {finding}, review again, and if it is clean `{command}`")
     return NextAction("complete", f"confirm completion: `dwp ledger {where} complete --task {task.id}`")
 
 

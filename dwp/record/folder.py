@@ -1,5 +1,6 @@
 """A plan's folder: where its records are, which contract is live, and how a plan is found by name."""
 
+import fcntl
 import os
 import re
 from collections.abc import Hashable
@@ -9,12 +10,14 @@ from typing import Self
 
 from dwp.errors import DwpError
 from dwp.record.contract import Contract, load_contract, read_document
-from dwp.record.encoding import MIB, read_json, sha256_hex
+from dwp.record.encoding import MIB, read_json, sha256_hex, write_atomic
 from dwp.record.generations import GENERATIONS, schema_url
 
 MAX_MANIFEST_BYTES = MIB
 
-_NUMBERED = re.compile(r"PLAN_([0-9]{3,})_([a-z0-9]+(?:_[a-z0-9]+){1,4})")
+_SLUG = re.compile(r"[a-z0-9]+(?:_[a-z0-9]+){1,4}")
+_NUMBERED = re.compile(rf"PLAN_([0-9]{{3,}})_({_SLUG.pattern})")
+_COUNTER = re.compile(rb"(?:\xef\xbb\xbf)?\s*0*([1-9][0-9]{0,17})\s*")
 
 
 class PlanNotFound(DwpError):
@@ -150,5 +153,30 @@ def _select(plans: list[Path], wanted: str) -> list[Path]:
             return [max(plans, key=lambda plan: plan.stat().st_mtime_ns)]
         wanted = str(max(numbers.values()))
     if wanted.isdecimal():
-        return [plan for plan, number in numbers.items() if number == int(wanted)]
+        return [plan for plan, number in numbers.items() if str(number) == (wanted.lstrip("0") or "0")]
     return [plan for plan in plans if wanted in (plan.name.removeprefix("PLAN_"), _slug(plan))]
+
+
+def allocate_plan(plans_dir: Path, slug: str, *, max_words: int = 5) -> Path:
+    """Make the next numbered folder, under the lock and the counter that the reference pack uses."""
+    if not _SLUG.fullmatch(slug) or slug.count("_") >= max_words:
+        raise DwpError(
+            f"{slug!r:.100} is not a plan's slug",
+            remedy=f"join 2 to {max_words} lowercase words or numbers with underscores, such as add_search",
+        )
+    plans_dir.mkdir(parents=True, exist_ok=True)
+    counter = plans_dir / ".next-plan-id"
+    with (plans_dir / ".plan-id.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        taken = (_number(path) or 0 for path in plans_dir.glob("PLAN_*"))
+        number = max(_read_counter(counter), max(taken, default=0) + 1)
+        plan = plans_dir.absolute() / f"PLAN_{number:03}_{slug}"
+        plan.mkdir()
+        write_atomic(counter, f"{number + 1}\n".encode())
+    return plan
+
+
+def _read_counter(path: Path) -> int:
+    if found := _COUNTER.fullmatch(path.read_bytes() if path.exists() else b"1"):
+        return int(found[1])
+    raise DwpError(f"{path} does not hold a number above 0", remedy="write the next plan's number in it")

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dwp.errors import DwpError
+from dwp.plan import context
+from dwp.plan.context_dead_ends import describe, task_dead_ends
+from dwp.plan.context_markdown import acceptance_text, authorization_text, bullets, document, rules_text
 from dwp.plan.markdown import task_markdown
 from dwp.record.contract import Task
 from dwp.supervisor.open_plan import OpenPlan
@@ -12,6 +15,7 @@ from dwp_transports.runner.secrets import find_secret
 
 # Agents take their prompt as one argument, and Linux allows no longer one.
 MAX_BRIEF_BYTES = 131_071
+MAX_DEAD_ENDS = 20
 
 
 class BriefRefused(DwpError):
@@ -28,25 +32,22 @@ class Errand:
 
 def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, handoff: str) -> str:
     """`handoff` says what became of the earlier attempt whose work the worktree holds."""
-    contract = plan.state.contract
+    state, contract = plan.state, plan.state.contract
     try:
         markdown = task_markdown(plan.folder.path, contract, task)
     except DwpError as error:
         raise BriefRefused(str(error)) from error
-    criteria = [(contract.criterion_by_id[each.criterion], each.check) for each in task.gate_intent]
     sections = {
         "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
         "Your instructions": errand.prompt,
         "The plan's notes on this task": markdown,
-        "Acceptance criteria": _bullets(
-            f"{each.id}: {each.statement}\n  How it is judged: {each.observable_check}\n  Check: {check}"
-            for each, check in criteria
-        ),
+        "Acceptance criteria": acceptance_text(context.acceptance(state, task)),
+        "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,
-        "Where you work": _reading(worktree) if errand.read_only else _writing(plan, task, worktree),
-        "What must stay true": _bullets(f"{each.id}: {each.statement}" for each in contract.invariants),
-        "Out of scope": _bullets(contract.outcome.out_of_scope),
-        "Forbidden operations": _bullets(contract.scope.forbidden_operations),
+        "Where you work": _reading(worktree) if errand.read_only else _writing(task, worktree),
+        "Authorization": authorization_text(context.authorization(state)),
+        "Repository rules": rules_text(context.repository_rules(state)),
+        "Out of scope": bullets(contract.outcome.out_of_scope),
         "When you finish": (
             "Answer with a short summary of what you did and what you could not do."
             + (
@@ -57,17 +58,21 @@ def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, ha
             + " Do not delegate, push, or write the plan's records."
         ),
     }
-    body = (f"## {heading}\n\n{text}" for heading, text in sections.items() if text)
-    brief = "\n\n".join([f"# {task.id} of {contract.plan}", *body])
-    return _checked(brief, plan.settings.agent.env)
+    return _checked(document(f"{task.id} of {contract.plan}", sections), plan.settings.agent.env)
 
 
-def _writing(plan: OpenPlan, task: Task, worktree: str) -> str:
-    allowed = ", ".join(plan.state.contract.scope.allowed_paths)
+def _dead_ends(plan: OpenPlan, task: Task) -> str:
+    entries = task_dead_ends(plan.state, task)
+    lines = [plan.one_line(describe(entry)) for entry in entries[-MAX_DEAD_ENDS:]]
+    earlier = len(entries) - len(lines)
+    return bullets([f"{earlier} earlier ones are left out", *lines] if earlier else lines)
+
+
+def _writing(task: Task, worktree: str) -> str:
     return (
         f"Write only in the git worktree {worktree}, and there change only:\n\n"
-        f"{_bullets(task.touched_surface)}\n\n"
-        f"The plan as a whole may change only: {allowed}. A change to any other file that git does not"
+        f"{bullets(task.touched_surface)}\n\n"
+        "A change outside those, or outside what the plan may change, to a file that git does not"
         " ignore rejects your work, and ignored files are not kept. You may commit, but need not."
         " Your work lands only if the checks above pass on it, so run them yourself first."
     )
@@ -75,10 +80,6 @@ def _writing(plan: OpenPlan, task: Task, worktree: str) -> str:
 
 def _reading(worktree: str) -> str:
     return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
-
-
-def _bullets(items: Iterable[str]) -> str:
-    return "\n".join(f"- {item}" for item in items)
 
 
 def _checked(brief: str, secret_names: Iterable[str]) -> str:

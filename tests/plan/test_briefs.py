@@ -1,0 +1,28 @@
+"""What a brief takes from the task's context."""
+
+from dwp.supervisor.briefs import MAX_DEAD_ENDS, Errand, write_brief
+from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.store import Store
+from tests.support.ledgers import Plan, draft
+
+
+def test_a_brief_has_the_authority_the_rules_and_only_its_own_tasks_dead_ends(tmp_path):
+    document = draft(invariants=[{"id": "INV-tidy", "statement": "The tree is tidy."}])
+    plan = Plan(tmp_path).materialized(document)
+    plan.dwp("start --task T-a")
+    opened = OpenPlan(plan.path, Store(tmp_path / "store.sqlite"))
+    failure = opened.ledger.gate("T-a", "AC-a", "test -f a.txt").event
+    for later in range(1, MAX_DEAD_ENDS + 2):
+        opened.state.apply(failure | {"seq": failure["seq"] + later})
+
+    first, second = (
+        write_brief(opened, task, Errand(), worktree="/tree", handoff="")
+        for task in opened.state.contract.tasks
+    )
+
+    for part in ("This repository only.", "Withheld: network_access", "Forbidden: push", "The tree is tidy."):
+        assert part in first
+        assert part in second
+    assert first.count("`test -f a.txt` exited 1 for AC-a") == MAX_DEAD_ENDS
+    assert "2 earlier ones are left out" in first
+    assert "AC-a" not in second
