@@ -3,6 +3,7 @@
 Pure functions of a plan's state. Whoever asks records what follows.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -15,6 +16,10 @@ from dwp.record.state import PlanState
 from dwp.record.surfaces import overlap
 
 _JOURNAL_ONLY = Meters()
+# The events that report something. The others are decisions or bookkeeping, and teach nothing new.
+_FINDINGS = frozenset(
+    {"observation", "gate_run", "control_pair", "resource_sample", "intervention", "refusal", "blocker"}
+)
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,10 @@ def authorize_selection(state: PlanState, task_id: str, *, meters: Meters = _JOU
         return Refusal("unknown-task", f"the contract has no task {task_id}")
     if state.evidence_complete(task_id):
         return Refusal("task-complete", f"{task_id} is complete")
+    if state.status(task_id) == "blocked":
+        return Refusal("task-blocked", f"{task_id} is blocked until `dwp ledger unblock`")
+    if state.status(task_id) == "in_progress":
+        return Refusal("task-in-progress", f"{task_id} started at seq {state.start_seq(task_id)}")
     if unmet := [other for other in task.prerequisites if not state.evidence_complete(other)]:
         return Refusal("prerequisite-open", f"{task_id} needs {', '.join(unmet)} first")
     started = [other for other in state.contract.tasks if state.status(other.id) == "in_progress"]
@@ -119,18 +128,42 @@ def authorize_adaptation(
     retry = proposal["kind"] == "retry"
     if refusal := authorize_dispatch(state, proposal.get("resource_impact"), meters=meters, retry=retry):
         return refusal
+    if refusal := _check_subjects(state.contract, proposal):
+        return refusal
     cap = state.contract.scheduling.max_adaptations_per_task
     for task in sorted(proposal["affected_tasks"]):
         if len(_authorized(state.adaptations_of(task))) >= cap:
             return Refusal("adaptation-cap", f"{task} has had the {cap} adaptations that the contract allows")
-    return _authorize_retry(state, proposal) if retry else None
+    if retry and (refusal := _authorize_retry(state, proposal)):
+        return refusal
+    if not _is_finding(state, trigger := proposal["trigger_observation"]):
+        return Refusal(
+            "unknown-trigger", f"the journal has no finding at seq {trigger}; record one and cite it"
+        )
+    return None
+
+
+def _check_subjects(contract: Contract, proposal: JsonObject) -> Refusal | None:
+    """The caps are counted by task and by criterion, so a proposal must name the true ones."""
+    tasks, criteria = proposal["affected_tasks"], proposal["affected_criteria"]
+    if not tasks:
+        return Refusal("adaptation-shape", "affected_tasks: is empty; name the tasks that this adapts")
+    if unknown := [task for task in tasks if task not in contract.task_by_id]:
+        return Refusal("unknown-task", f"the contract has no task {unknown[0]}; a new one takes an amendment")
+    if unknown := [criterion for criterion in criteria if criterion not in contract.criterion_by_id]:
+        return Refusal("unknown-criterion", f"the contract has no criterion {unknown[0]}")
+    gated = {intent.criterion for task in tasks for intent in contract.task_by_id[task].gate_intent}
+    if proposal["kind"] == "retry" and (not gated.issuperset(criteria) or (gated and not criteria)):
+        gates = ", ".join(sorted(gated)) or "none"
+        return Refusal("adaptation-shape", f"affected_criteria: a retry names gates of its tasks ({gates})")
+    return None
 
 
 def _authorize_retry(state: PlanState, proposal: JsonObject) -> Refusal | None:
     criteria = set(proposal["affected_criteria"])
     cap = state.contract.scheduling.max_retries_per_gate
     retries = sum(
-        event["kind"] == "retry" and not criteria.isdisjoint(event["affected_criteria"])
+        event["kind"] == "retry" and not criteria.isdisjoint(event.get("affected_criteria", ()))
         for event in _authorized(state.of_type("adaptation"))
     )
     if retries >= cap:
@@ -142,6 +175,14 @@ def _authorize_retry(state: PlanState, proposal: JsonObject) -> Refusal | None:
     if (last := next(runs, None)) and proposal["trigger_observation"] <= last["seq"]:
         return Refusal("blind-retry", f"nothing has been observed since the gate run at seq {last['seq']}")
     return None
+
+
+def _is_finding(state: PlanState, seq: int) -> bool:
+    if seq > state.last_seq:
+        return False
+    event = state.events[bisect_left(state.events, seq, key=lambda event: event["seq"])]
+    ended = event["type"] == "delegation" and event["state"] != "launched"
+    return event["seq"] == seq and (ended or event["type"] in _FINDINGS)
 
 
 def routing(contract: Contract, abilities: Collection[str]) -> JsonObject:

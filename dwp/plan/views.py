@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Literal
 
 from dwp.plan.views_text import view_text
+from dwp.record.append_rules import person
 from dwp.record.encoding import pretty, sha256_hex, write_atomic
-from dwp.record.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 
@@ -29,16 +29,16 @@ _NOTES: dict[Mode, str] = {
 
 @dataclass(frozen=True)
 class Decision:
-    """What is to become of edited views, and on whose word. Only a `marker` makes it a person's record."""
+    """What is to become of edited views, and on whose word. The ledger refuses it without a `marker`."""
 
     mode: Mode
     authority: str
-    marker: str | None = None
+    marker: str | None
 
 
 @dataclass(frozen=True)
 class Rendered:
-    """`written` and the keys of `reconciled` are names of views. `kept` has the edits that a decision keeps."""
+    """`written` and `reconciled` name views. `kept` has the files that stay edited by a decision."""
 
     written: list[str] = field(default_factory=list)
     reconciled: dict[str, Mode] = field(default_factory=dict)
@@ -49,7 +49,8 @@ class Rendered:
     def divergence(self) -> str:
         return (
             f"no view was written, because of edits to {', '.join(map(str, self.edited))}; run "
-            "`dwp views --plan DIR render --reconcile human-wins|generated-wins --authority WHO`"
+            "`dwp views --plan DIR render --reconcile human-wins|generated-wins --authority WHO` "
+            "in a terminal, or with --human-note FILE"
         )
 
 
@@ -148,7 +149,7 @@ def _reconcile(ledger: Ledger, edit: _Edit, mode: Mode, decision: Decision) -> N
     ledger.append(
         "reconciliation",
         {"trigger": _TRIGGER, "editor": edit.editor, "authority": decision.authority},
-        actor=Actor("human", decision.authority) if decision.marker else ledger.actor,
+        actor=person(decision.authority),
         note=edit.note(mode),
         marker=decision.marker,
     )

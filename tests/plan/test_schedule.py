@@ -24,6 +24,8 @@ def test_ready_tasks_come_longest_waiting_first_and_are_boosted_past_the_thresho
         ([APPROVAL], {}, "T-x", "unknown-task"),
         ([APPROVAL], {}, "T-b", "prerequisite-open"),
         ([APPROVAL, start("a"), gate("a")], {}, "T-a", "task-complete"),
+        ([APPROVAL, start("a")], {}, "T-a", "task-in-progress"),
+        ([APPROVAL, {"type": "blocker", "task": "T-a", "action": "raised"}], {}, "T-a", "task-blocked"),
         ([APPROVAL, start("a")], {}, "T-c", "surface-serialization"),
         ([APPROVAL], INVARIANT, "T-a", "invariant-unevaluated"),
         ([APPROVAL, said("INV-x: fail: no")], INVARIANT, "T-a", "invariant-failed"),
@@ -49,7 +51,8 @@ def test_selection(events, overrides, selected, rule):
     ],
 )
 def test_adaptation(events, proposal, rule):
-    state = state_of(APPROVAL, *events, resource_envelope={"limits": [limit(10, "USD")]})
+    state = state_of(APPROVAL, *events, said("why"), resource_envelope={"limits": [limit(10, "USD")]})
+    proposal = {"trigger_observation": state.last_seq} | proposal
     refusal = schedule.authorize_adaptation(state, RETRY | proposal, meters=Meters({"meter_spend"}))
     assert (refusal and refusal.rule) == rule
 
@@ -60,8 +63,8 @@ def test_a_selection_counts_as_a_dispatch_and_only_a_retry_as_a_retry():
     assert schedule.authorize_dispatch(state, launch=True).rule == "envelope-exceeded"
     assert schedule.authorize_selection(state, "T-a").rule == "envelope-exceeded"
 
-    state = state_of(APPROVAL, resource_envelope={"limits": [limit(0, "retries")]})
-    assert schedule.authorize_adaptation(state, RETRY | {"kind": "split"}) is None
+    state = state_of(APPROVAL, said("why"), resource_envelope={"limits": [limit(0, "retries")]})
+    assert schedule.authorize_adaptation(state, RETRY | {"kind": "split", "trigger_observation": 2}) is None
     assert schedule.authorize_adaptation(state, RETRY).rule == "envelope-exceeded"
 
 
