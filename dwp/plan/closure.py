@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 
 from dwp.record.contract import Criterion
 from dwp.record.encoding import JsonObject
+from dwp.record.signoff_rules import SIGNOFF_COMMAND
 from dwp.record.state import PlanState
-
-SIGNOFF_COMMAND = "signoff (asserted, not executed)"
 
 
 @dataclass(frozen=True)

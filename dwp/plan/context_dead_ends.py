@@ -1,13 +1,11 @@
 """What has been tried and did not work. Stored events may lack the fields that no decision rests on."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from dwp.record import evidence_cache
 from dwp.record.contract import Task
 from dwp.record.encoding import JsonObject
-from dwp.record.fingerprints import inside
 from dwp.record.state import PlanState
 from dwp.record.task_rules import criteria_of
 
@@ -15,7 +13,7 @@ from dwp.record.task_rules import criteria_of
 def dead_ends(state: PlanState, folder: Path) -> list[JsonObject]:
     """Those of the whole plan, oldest first."""
     return _in_order(
-        _failed_gates(state.of_type("gate_run"), _run_fingerprints(folder)),
+        _failed_gates(state.of_type("gate_run"), evidence_cache.fingerprints(folder)),
         _refusals(state.of_type("refusal")),
         _refused_adaptations(state.of_type("adaptation")),
         _idle_controls(state.of_type("control_pair"), state.contract.id),
@@ -88,16 +86,3 @@ def _idle_controls(pairs: Sequence[JsonObject], live_id: str) -> Iterator[JsonOb
             if pair["contract_id"] != live_id:
                 fields["aged_out"] = "superseded contract revision"
             yield _entry("non_discriminating_control", pair, "criterion", "verdict", **fields)
-
-
-def _run_fingerprints(folder: Path) -> dict[int, str]:
-    """By `seq`. The file is only an index, so a bad line costs no more than a dead end that stays."""
-    path, found = folder / "evidence.jsonl", {}
-    if inside(folder, path) and path.is_file():
-        with path.open("rb") as file:
-            for line in file:
-                with suppress(ValueError, RecursionError):
-                    match json.loads(line):
-                        case {"seq": int(seq), "fingerprint": str(fingerprint)}:
-                            found[seq] = fingerprint
-    return found

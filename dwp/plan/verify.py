@@ -9,10 +9,10 @@ from dwp.errors import DwpError
 from dwp.plan import verify_evidence
 from dwp.record.contract import Contract, load_contract
 from dwp.record.contract_rules import chain_problems, draft_problems
-from dwp.record.encoding import MIB, read_json
+from dwp.record.encoding import MIB, pretty, read_json
 from dwp.record.errors import JournalDamaged
 from dwp.record.events import numbered_problems
-from dwp.record.export import Sources, fresh_snapshot
+from dwp.record.export import Sources
 from dwp.record.folder import MAX_MANIFEST_BYTES, PlanFolder, UnusablePlan
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
@@ -62,7 +62,11 @@ def findings(ledger: Ledger) -> list[Finding]:
         ("failure", "tail", _tail(ledger)),
         ("failure", "approval", _approval(state)),
         ("failure", "snapshot", _snapshot_schema(folder, state.contract)),
-        ("failure", "review", _security_review(folder, state)),
+        (
+            "failure" if state.contract.tasks[-1].is_final_review else "remark",
+            "review",
+            _security_review(folder, state),
+        ),
         ("failure", "export", verify_evidence.altered_files(state, sources)),
         ("failure", "evidence", verify_evidence.missing_files(state, sources, vouched=True)),
         ("failure", "result", verify_evidence.altered_results(state, sources)),
@@ -137,7 +141,7 @@ def _snapshot_schema(folder: PlanFolder, contract: Contract) -> Iterator[str]:
 
 
 def _snapshot_age(ledger: Ledger) -> Iterator[str]:
-    path, fresh = ledger.folder.path / "state.json", fresh_snapshot(ledger)
+    path, fresh = ledger.folder.path / "state.json", pretty(ledger.snapshot())
     if not path.exists():
         yield "there is no state.json; `dwp resume` writes it"
     elif path.stat().st_size != len(fresh) or path.read_bytes() != fresh:
@@ -159,7 +163,7 @@ def _security_review(folder: PlanFolder, state: PlanState) -> Iterator[str]:
 
 def _advice(state: PlanState, revisions: Mapping[str, Contract]) -> Iterator[str]:
     yield from draft_problems(state.contract)
-    if "final review" not in (last := state.contract.tasks[-1]).title.lower():
+    if not (last := state.contract.tasks[-1]).is_final_review:
         yield f"the last task, {last.id}, is not a final review"
     for approval in state.of_type("approval"):
         if approval["contract_id"] not in revisions:

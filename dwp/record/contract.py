@@ -188,6 +188,10 @@ class Task(Closed):
     gate_intent: list[GateIntent]
     parallel_safe: bool = False
 
+    @property
+    def is_final_review(self) -> bool:
+        return "final review" in self.title.lower()
+
 
 class Contract(Closed):
     """One revision of a plan's outcome, authority and tasks."""
@@ -292,7 +296,7 @@ def parse_contract(document: object, *, source: str) -> Contract:
 
 def _unknown_schema(url: object) -> str:
     if url in [schema_url("plan-contract", number) for number in range(1, min(GENERATIONS))]:
-        return "schema: names v5 or older, which has no journal to prove work with; migrate the plan first"
+        return "schema: names v5 or older, which has no journal to prove work with; run `dwp migrate` first"
     return f"schema: is {'missing' if url is None else shown(url)}; write one of {', '.join(_BY_URL)}"
 
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dwp.record.encoding import JsonObject, compact
+from dwp.record.fingerprints import inside
 from dwp.record.gates import TIMED_OUT
 from dwp.record.state import PlanState
 
@@ -22,22 +23,23 @@ def remember(plan: Path, run: JsonObject, fingerprint: str) -> None:
 
 def reusable(plan: Path, state: PlanState, task: str, criterion: str, fingerprint: str) -> JsonObject | None:
     """The latest run with this fingerprint in the evidence window, unless it timed out."""
-    seqs, opens = _seqs_with(plan / _NAME, fingerprint), state.window(task, criterion)
+    known, opens = fingerprints(plan), state.window(task, criterion)
     for run in reversed(state.gate_runs(task, criterion)):
         if opens is None or run["seq"] < opens:
             break
-        if run["seq"] in seqs and run["trust"] == "observed":
+        if known.get(run["seq"]) == fingerprint and run["trust"] == "observed":
             return None if run["exit_code"] == TIMED_OUT else run
     return None
 
 
-def _seqs_with(path: Path, fingerprint: str) -> set[int]:
-    seqs, needle = set(), fingerprint.encode()
-    with suppress(FileNotFoundError), path.open("rb") as file:
-        for line in file:
-            if needle in line:
-                with suppress(ValueError, LookupError, TypeError, RecursionError):
-                    entry = json.loads(line)
-                    if entry["fingerprint"] == fingerprint:
-                        seqs.add(entry["seq"])
-    return seqs
+def fingerprints(plan: Path) -> dict[int, str]:
+    """By `seq`. A bad line is skipped."""
+    path, found = plan / _NAME, {}
+    if inside(plan, path) and path.is_file():
+        with path.open("rb") as file:
+            for line in file:
+                with suppress(ValueError, RecursionError):
+                    match json.loads(line):
+                        case {"seq": int(seq), "fingerprint": str(fingerprint)}:
+                            found[seq] = fingerprint
+    return found

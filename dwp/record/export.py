@@ -15,15 +15,13 @@ from dwp.record.encoding import MIB, JsonObject, pretty, read_json, sha256_hex, 
 from dwp.record.errors import RecordError
 from dwp.record.fingerprints import file_digest, inside
 from dwp.record.folder import PlanFolder
-from dwp.record.journal import Archive
+from dwp.record.journal import ARCHIVE_NAME
 from dwp.record.ledger import Ledger
-from dwp.record.snapshot import snapshot
 from dwp.record.state import Delegation, PlanState
 
 MANIFEST = "EXPORT_MANIFEST.json"
 MAX_EXPORT_MANIFEST_BYTES = 256 * MIB
 
-_ARCHIVE = re.compile(r"journal-archive-([0-9]{6,})-([0-9]{6,})\.ndjson")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
@@ -97,13 +95,6 @@ def landings(state: PlanState) -> Iterator[tuple[Delegation, str]]:
             yield delegation, mark.detail
 
 
-def fresh_snapshot(ledger: Ledger) -> bytes:
-    """What `state.json` would hold if it were projected now."""
-    names = (_ARCHIVE.fullmatch(file.name) for file in ledger.folder.path.iterdir())
-    archives = [Archive(int(name[2]), int(name[1]), name[0]) for name in names if name]
-    return pretty(snapshot(ledger.state, archives))
-
-
 def export(ledger: Ledger, destination: Path) -> JsonObject:
     """Fill a new or empty folder, and return its manifest. That is written last, to mark it whole."""
     folder, sources = ledger.folder, Sources(ledger.folder)
@@ -125,7 +116,7 @@ def export(ledger: Ledger, destination: Path) -> JsonObject:
         contract = ledger.state.contract
         cited = sorted({citation.path for citation in citations(ledger.state)})
         commits = [commit for _, commit in landings(ledger.state)]
-        put("state.json", fresh_snapshot(ledger))
+        put("state.json", pretty(ledger.snapshot()))
         patterns = ("manifest.json", "contract.json", "contracts/*.json", "journal*.ndjson", "evidence.jsonl")
         for file in (file for pattern in patterns for file in folder.path.glob(pattern)):
             put(file.relative_to(folder.path).as_posix(), file)
@@ -171,7 +162,7 @@ def _companions(folder: PlanFolder) -> Iterator[str]:
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         for file in (Path(parent, name) for name in names if not name.startswith(".")):
             name = file.relative_to(folder.path).as_posix()
-            record = name == MANIFEST or name.startswith("contracts/") or _ARCHIVE.fullmatch(name)
+            record = name == MANIFEST or name.startswith("contracts/") or ARCHIVE_NAME.fullmatch(name)
             if (
                 not record
                 and _is_file(file)

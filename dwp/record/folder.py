@@ -96,7 +96,7 @@ class PlanFolder:
         if isinstance(manifest, dict) and manifest.get("schema") in older:
             return UnusablePlan(
                 f"{self.path} is a plan of v5 or older, which has no contract or journal to prove work with",
-                remedy="migrate it to v6 or later first",
+                remedy="take it to v6 first: `dwp migrate --plan DIR preview`",
             )
         return UnusablePlan(
             f"{self.path} has no contract.json",

@@ -22,7 +22,7 @@ from dwp.record.stored import stored_problem
 
 _LINE_LIMIT = f"the limit of {MAX_LINE_BYTES // MIB} MiB for a journal line"
 _ANCHOR_BYTES = 1024
-_ARCHIVE = re.compile(r"journal-archive-([0-9]{6,})-([0-9]{6,})\.ndjson")
+ARCHIVE_NAME = re.compile(r"journal-archive-([0-9]{6,})-([0-9]{6,})\.ndjson")
 
 
 class Archive(NamedTuple):
@@ -168,7 +168,7 @@ class Journal:
 
     def _list_archives(self) -> list[Archive]:
         names = os.listdir(self.path.parent)  # noqa: PTH208 - a Path for each name would slow every append
-        found = filter(None, map(_ARCHIVE.fullmatch, names))
+        found = filter(None, map(ARCHIVE_NAME.fullmatch, names))
         return sorted(Archive(int(match[2]), int(match[1]), match[0]) for match in found)
 
     def _read_history(
@@ -235,6 +235,8 @@ def _parse(line: bytes) -> JsonObject | None:
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and line.startswith(b"{"):
             raise ValueError("more text follows the event on the same line") from error
+        if line.endswith((b"}\n", b"}\r\n")) and b"\0" not in line:
+            raise ValueError(f"it is whole, but not valid JSON at column {error.colno}") from error
         return None
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error

@@ -382,10 +382,14 @@ class Ledger:
             self.project()
             return self.folder.path / self._journal.archives[-1].file
 
+    def snapshot(self) -> JsonObject:
+        """What `state.json` would hold if it were projected now."""
+        return snapshot(self.state, self._journal.archives)
+
     def project(self) -> JsonObject:
         """Write `state.json`, and return what it holds."""
         with self.locked():
-            document = snapshot(self.state, self._journal.archives)
+            document = self.snapshot()
             write_atomic(self.folder.path / "state.json", pretty(document))
             return document
 

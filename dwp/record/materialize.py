@@ -63,7 +63,8 @@ def _write_identity(folder: PlanFolder, contract: Contract) -> None:
     if manifest_path.exists() and not _points_to(
         read_json(manifest_path, limit=MAX_MANIFEST_BYTES), contract
     ):
-        raise RecordError(f"{manifest_path} points to another contract or generation", remedy=_USE_ANOTHER)
+        remedy = f"{_USE_ANOTHER}; a v5 plan needs `dwp migrate`"
+        raise RecordError(f"{manifest_path} points to another contract or generation", remedy=remedy)
     if (folder.path / "contracts").exists():
         raise RecordError(
             f"{folder.name} already has revisions in contracts/", remedy="change it by amendment"

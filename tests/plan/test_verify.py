@@ -10,7 +10,7 @@ from dwp.record.export import export
 from dwp.record.folder import PlanFolder
 from dwp.record.generations import schema_url
 from dwp.record.ledger import Ledger
-from tests.support.ledgers import AGENT, NAME, Plan
+from tests.support.ledgers import AGENT, NAME, Plan, draft
 from tests.support.project import Project, task
 from tests.support.tools import run
 
@@ -20,7 +20,9 @@ REVIEW = "analysis_results/SECURITY_REVIEW.md"
 @pytest.fixture
 def plan(tmp_path):
     """T-a has passed its gate."""
-    plan = Plan(tmp_path).materialized()
+    document = draft()
+    document["tasks"][-1]["title"] = "Final review"
+    plan = Plan(tmp_path).materialized(document)
     (plan.repo / "a.txt").write_text("a")
     plan.dwp("start --task T-a")
     plan.dwp("gate --task T-a --criterion AC-a", data="test -f a.txt")

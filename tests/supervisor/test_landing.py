@@ -222,3 +222,8 @@ def test_a_check_that_may_be_prose_is_never_run_and_waits_for_a_sign_off(project
     assert str(diff.relative_to(project.folder)) in project.tasks()["a"]["next"]
     assert project.landed() == []
     assert not project.events("gate_run")
+
+    (note := project.signals / "note").write_text("It reads well.")
+    run(*shlex.split(project.tasks()["a"]["next"]), "--human-note", note, expect=0)
+    project.run()
+    assert project.landed() == ["a"]

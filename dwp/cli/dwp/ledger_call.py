@@ -70,7 +70,7 @@ class Call:
 
     def marker(self) -> str | None:
         """The sign that a person decided this: their note, or their word at a terminal."""
-        return _human_marker(self.human_note)
+        return human_marker(self.human_note)
 
     def actors_note(self) -> str | None:
         return marked(self.note, self.marker()) if self.actor_kind == "human" else self.note
@@ -115,7 +115,7 @@ def gate_command(text: str) -> Command:
     raise typer.BadParameter("""--json must be a command in JSON: '"make test"' or '["make", "test"]'""")
 
 
-def _human_marker(note_file: str | None) -> str | None:
+def human_marker(note_file: str | None) -> str | None:
     if note_file is not None:
         return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
     if sys.stdin.isatty():

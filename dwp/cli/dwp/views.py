@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from dwp.cli.dwp.ledger_call import _human_marker
+from dwp.cli.dwp.ledger_call import human_marker
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan.views import DEFAULT_VIEWS, Decision, Mode, render
@@ -40,7 +40,7 @@ def views(
         raise typer.BadParameter(f"{unknown[0]!r} is none of {', '.join(BODIES)}", param_hint="--view")
     if reconcile and not authority.strip():
         raise DwpError("a reconciliation records who decided it", remedy="pass --authority WHO")
-    marker = _human_marker(human_note) if reconcile else None
+    marker = human_marker(human_note) if reconcile else None
     ledger = Ledger(PlanFolder.at(plan))
     if force:
         PlanLock(ledger.folder.path).force_open()
