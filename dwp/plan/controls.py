@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from dwp.record import task_rules
-from dwp.record.control_pairs import PairRun, conclusive, start_fingerprint_of, why_no_old_side
+from dwp.record.control_pairs import PairRun, conclusive, scripts_of, start_fingerprint_of, why_no_old_side
 from dwp.record.encoding import JsonObject
 from dwp.record.errors import RecordError
 from dwp.record.fingerprints import inside
@@ -84,6 +84,9 @@ def _old_side(
             for step in setup:
                 if not run_gate(step, cwd=checkout, timeout_s=timeout_s).passed:
                     raise _NoOldSide(f"the set-up `{step}` fails on the starting revision")
+            for script in scripts_of(command):
+                if (root / script).exists() and not (checkout / script).exists():
+                    raise _NoOldSide(f"the starting revision has no {script}; give it as an --artifact")
             run = run_gate(command, cwd=checkout, timeout_s=timeout_s)
         finally:
             worktrees.remove(repo, checkout)

@@ -1,11 +1,16 @@
 """Control pairs: a check that fails on a task's starting revision, and passes on its work."""
 
+import posixpath
 import re
 
 from pydantic import BaseModel
 
 from dwp.record.encoding import JsonObject
 from dwp.record.gates import TIMED_OUT, GateRun
+
+_SCRIPT = re.compile(
+    r"(?:^|[;&|])\s*(?:(?:(?:ba)?sh|bats|python3?|node|perl|ruby)\s+(\w[\w./-]*)|\./([\w./-]+))"
+)
 
 
 def start_fingerprint_of(start: JsonObject | None) -> JsonObject:
@@ -17,6 +22,11 @@ def why_no_old_side(start: JsonObject) -> str | None:
     if start["dirty"]:
         return "the task was started on uncommitted changes"
     return None if re.fullmatch("[0-9a-f]{7,64}", start["revision"]) else "the task's start names no commit"
+
+
+def scripts_of(command: str) -> list[str]:
+    """The files that a command runs as scripts. Without one, its failure would say nothing of the work."""
+    return [posixpath.normpath(run or direct) for run, direct in _SCRIPT.findall(command)]
 
 
 def conclusive(run: GateRun) -> bool:

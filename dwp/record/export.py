@@ -14,12 +14,11 @@ from pydantic import BaseModel, ValidationError
 from dwp.record.encoding import MIB, JsonObject, pretty, read_json, sha256_hex, write_atomic
 from dwp.record.errors import RecordError
 from dwp.record.fingerprints import file_digest, inside
-from dwp.record.folder import PlanFolder
+from dwp.record.folder import EXPORT_MANIFEST, PlanFolder
 from dwp.record.journal import ARCHIVE_NAME
 from dwp.record.ledger import Ledger
 from dwp.record.state import Delegation, PlanState
 
-MANIFEST = "EXPORT_MANIFEST.json"
 MAX_EXPORT_MANIFEST_BYTES = 256 * MIB
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -47,7 +46,7 @@ class Sources:
 
     def __init__(self, folder: PlanFolder) -> None:
         self._folder = folder
-        self.export = _read_manifest(folder.path / MANIFEST)
+        self.export = _read_manifest(folder.path / EXPORT_MANIFEST)
 
     def file(self, cited: str) -> Path | None:
         if self.export:
@@ -144,7 +143,7 @@ def export(ledger: Ledger, destination: Path) -> JsonObject:
         evidence=evidence,
         missing_evidence=[path for path in cited if path not in evidence],
     ).model_dump(exclude_defaults=True)
-    write_atomic(destination / MANIFEST, pretty(manifest))
+    write_atomic(destination / EXPORT_MANIFEST, pretty(manifest))
     return manifest
 
 
@@ -162,7 +161,7 @@ def _companions(folder: PlanFolder) -> Iterator[str]:
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         for file in (Path(parent, name) for name in names if not name.startswith(".")):
             name = file.relative_to(folder.path).as_posix()
-            record = name == MANIFEST or name.startswith("contracts/") or ARCHIVE_NAME.fullmatch(name)
+            record = name == EXPORT_MANIFEST or name.startswith("contracts/") or ARCHIVE_NAME.fullmatch(name)
             if (
                 not record
                 and _is_file(file)

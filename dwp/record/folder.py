@@ -13,6 +13,7 @@ from dwp.record.contract import Contract, load_contract, read_document
 from dwp.record.encoding import MIB, read_json, sha256_hex, write_atomic
 from dwp.record.generations import GENERATIONS, schema_url
 
+EXPORT_MANIFEST = "EXPORT_MANIFEST.json"
 MAX_MANIFEST_BYTES = MIB
 
 _SLUG = re.compile(r"[a-z0-9]+(?:_[a-z0-9]+){1,4}")

@@ -25,7 +25,7 @@ from dwp.record.encoding import JsonObject, pretty, write_atomic
 from dwp.record.errors import CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.events import Actor, InvalidEvent
 from dwp.record.fingerprints import file_digest, gate_fingerprint, start_fingerprint, tree_mark
-from dwp.record.folder import PlanFolder
+from dwp.record.folder import EXPORT_MANIFEST, PlanFolder
 from dwp.record.gates import DEFAULT_TIMEOUT_S, Command, GateRun, command_text, log_name, run_gate
 from dwp.record.journal import Journal
 from dwp.record.leftovers import sweep
@@ -50,6 +50,7 @@ class Ledger:
     def __init__(self, folder: PlanFolder, *, wait_s: float = DEFAULT_WAIT_S) -> None:
         self.folder = folder
         self._wait_s = wait_s
+        self._is_export = (folder.path / EXPORT_MANIFEST).exists()
         self._lock = PlanLock(folder.path)
         self._journal = Journal(folder.path)
         self._folding = threading.RLock()
@@ -85,6 +86,8 @@ class Ledger:
     @contextmanager
     def locked(self, wait_s: float | None = None) -> Iterator[None]:
         """Hold the lock, with `state` current and the journal whole. Re-entrant. Raises LockHeld."""
+        if self._is_export:
+            raise RecordError(f"{self.folder.path} is an export", remedy="use the plan that it was made from")
         with self._lock.held(self._wait_s if wait_s is None else wait_s) as taken:
             if taken:
                 self.refresh()

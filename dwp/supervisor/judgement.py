@@ -7,7 +7,7 @@ from anyio.to_thread import run_sync
 from pydantic import BaseModel
 
 from dwp.record.contract import Task
-from dwp.record.control_pairs import PairRun, conclusive, start_fingerprint_of, why_no_old_side
+from dwp.record.control_pairs import PairRun, conclusive, scripts_of, start_fingerprint_of, why_no_old_side
 from dwp.record.gates import GateRun
 from dwp.supervisor import attempts
 from dwp.supervisor.candidates import Candidate, Rejection
@@ -79,7 +79,9 @@ class Judge:
     async def _control(self, criterion: str, new: GateRun) -> PairRun | Rejection:
         """The check must fail without the work: where the task began, and on the tip that it lands on."""
         plan, candidate, check = self._plan, self._candidate, str(new.command)
-        artifacts = plan.settings.of_task(self._task.id).artifacts or await run_sync(self._changed_tests)
+        artifacts = plan.settings.of_task(self._task.id).artifacts or await run_sync(
+            self._changed_tests, check
+        )
         if not artifacts:
             return Rejection(
                 f"{criterion} needs a test that fails without the work, and it adds or changes none",
@@ -115,9 +117,9 @@ class Judge:
         run = (await self._inspect(commit, [check])).runs.get(check)
         return run if run and conclusive(run) else None
 
-    def _changed_tests(self) -> list[str]:
+    def _changed_tests(self, check: str) -> list[str]:
         changed = self._plan.repo.changed("--diff-filter=d", self._candidate.tip, self._candidate.commit)
-        return list(filter(_TEST_FILE.search, changed))
+        return [path for path in changed if _TEST_FILE.search(path) or path in scripts_of(check)]
 
     async def _inspect(self, commit: str, commands: list[str]) -> Inspection:
         return await self._plan.inspect(self._gatehouse, commit, commands)

@@ -32,6 +32,7 @@ def control(plan, script, *more, expect=0):
     ("script", "more", "verdict", "mechanism"),
     [
         ("test -e a.txt", [], "discriminating", "control_pair"),
+        ("true", ["--command", "sh a.txt"], "control_unavailable", "blocked"),
         ("true", [], "non_discriminating", "open"),
         ("false", [], "non_discriminating", "open"),
         ("test -e a.txt || sleep 100", ["--timeout", "0.5"], "control_unavailable", "blocked"),

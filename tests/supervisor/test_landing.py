@@ -227,3 +227,6 @@ def test_a_check_that_may_be_prose_is_never_run_and_waits_for_a_sign_off(project
     run(*shlex.split(project.tasks()["a"]["next"]), "--human-note", note, expect=0)
     project.run()
     assert project.landed() == ["a"]
+    run("dwp", "verify", project.folder, expect=0)
+    diff.write_text("something else")
+    assert "since it was signed off" in run("dwp", "verify", project.folder, expect=1).stdout

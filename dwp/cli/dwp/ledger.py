@@ -62,6 +62,8 @@ def _amend(call: Call) -> None:
             f"OK: amended to revision {live.revision} contract {live.id[:12]} "
             f"(approval recorded; criteria re-evidenced: {', '.join(voided) or 'none'})"
         )
+        if voided:  # The line above is the pack's, and reads as if they had their evidence.
+            complain(f"These need new evidence: {', '.join(voided)}")
 
 
 def _append(call: Call) -> None:
