@@ -34,6 +34,14 @@ class AgentSettings(_Section):
     env: list[Variable] = []
 
 
+class ParentSettings(_Section):
+    """What is left out is as for `agent`, but the profiles of another kind are never borrowed."""
+
+    kind: Name | None = None
+    profiles: Annotated[list[Profile], Field(min_length=1)] | None = None
+    timeout_s: Seconds | None = None
+
+
 class TaskSettings(_Section):
     transport: Literal["headless", "interactive"] = "headless"
     host: Name | None = None
@@ -46,8 +54,14 @@ class TaskSettings(_Section):
 
 class Settings(_Section):
     agent: AgentSettings = AgentSettings()
+    parent: ParentSettings | None = None
     fan_out: int = Field(default=4, ge=1)
     gate_timeout_s: Seconds = 600
+    git_timeout_s: Seconds = 600
+    stall_s: Seconds = 900
+    backoff_s: Seconds = 30
+    keep_days: float = Field(default=7, ge=0)
+    notify: list[Command | Annotated[list[str], Field(min_length=1)]] = []
     checkpoint_s: Seconds = 120
     log_cap_mib: int = Field(default=8, ge=1)
     min_free_mib: int = Field(default=256, ge=0)
@@ -57,6 +71,12 @@ class Settings(_Section):
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
 
+    def agent_for(self, *, parent: bool) -> AgentSettings:
+        if not parent or self.parent is None:
+            return self.agent
+        own = {} if self.parent.kind in (None, self.agent.kind) else {"profiles": ["@default"]}
+        return self.agent.model_copy(update=own | self.parent.model_dump(exclude_none=True))
+
     def of_task(self, task: str) -> TaskSettings:
         return self.tasks.get(task) or TaskSettings()
 
@@ -64,6 +84,7 @@ class Settings(_Section):
 _KNOWN_KEYS = {
     "": Settings.model_fields,
     "agent": AgentSettings.model_fields,
+    "parent": ParentSettings.model_fields,
     "tasks": TaskSettings.model_fields,
     "hosts": HostSettings.model_fields,
 }

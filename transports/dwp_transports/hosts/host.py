@@ -143,26 +143,26 @@ class Host:
 
     async def probe(self, argv: Sequence[str], *, timeout_s: float) -> Finished:
         """Run a detection command, where `ak` means this host's launcher. Raises `ProbeFailed` if not run."""
-        header, output = await self._ask("probe", argv=list(argv), timeout_s=timeout_s).get()
+        header, output = await self.ask("probe", argv=list(argv), timeout_s=timeout_s).get()
         if "not_run" in header:
             raise ProbeFailed(str(header["not_run"])[:4000])
-        facts = self._parse(_Probed, header)
+        facts = self.parse(_Probed, header)
         stdout, stderr = output[: facts.stdout_size], output[facts.stdout_size :]
         return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
 
     async def survey(self) -> Conditions:
-        return self._parse(Conditions, (await self._ask("survey").get()).header)
+        return self.parse(Conditions, (await self.ask("survey").get()).header)
 
     async def reserve_pane(self, run_id: str) -> str:
         """Open the Herdr pane that an interactive run will start in, and return its address, `local:PANE`.
 
         The pane closes by itself if the run is stopped, or is not started within ten minutes.
         """
-        return self._parse(_Reserved, (await self._ask("reserve_pane", run=run_id).get()).header).address
+        return self.parse(_Reserved, (await self.ask("reserve_pane", run=run_id).get()).header).address
 
     async def focus_pane(self, run_id: str) -> list[str]:
         """Focus a run's pane. Returns the command that, run on the host, attaches a terminal to it."""
-        return self._parse(_Focused, (await self._ask("focus_pane", run=run_id).get()).header).argv
+        return self.parse(_Focused, (await self.ask("focus_pane", run=run_id).get()).header).argv
 
     async def start(self, launch: Launch) -> None:
         """Return once a keeper has the run. A repeated id starts nothing."""
@@ -184,15 +184,15 @@ class Host:
             if not self.shares_repository:
                 self._bases.setdefault(launch.id, launch.base)
                 described["repository"] = await self._transfers().send(launch.repo, launch.base, doubt=doubt)
-            reply = self._ask("start", prompt, run=launch.id, launch=described, check_base=not doubt)
+            reply = self.ask("start", prompt, run=launch.id, launch=described, check_base=not doubt)
             if "lacks_base" not in (await reply.get()).header:
                 return
         raise HostError(f"host {self.name} did not keep the commit {launch.base}")
 
     async def status(self, run_id: str) -> RunStatus | None:
         """None if the host never heard of the run."""
-        status = (await self._ask("status", run=run_id).get()).header.get("status")
-        return None if status is None else self._parse(RunStatus, status)
+        status = (await self.ask("status", run=run_id).get()).header.get("status")
+        return None if status is None else self.parse(RunStatus, status)
 
     async def pulse(self, shares: Mapping[str, Allowance], *, lifted: Sequence[str] = ()) -> dict[str, Pulse]:
         """Give these runs their shares and hear how they stand. Unknown ones are left out.
@@ -203,23 +203,23 @@ class Host:
         bounds = {
             run: _bounds(share) | ({"lifted": True} if run in lifted else {}) for run, share in shares.items()
         }
-        reply = await self._ask("pulse", shares=bounds).get()
-        pulses = self._parse(_Pulses, reply.header).pulses
+        reply = await self.ask("pulse", shares=bounds).get()
+        pulses = self.parse(_Pulses, reply.header).pulses
         return {run: pulses[run] for run in shares if run in pulses}
 
     async def wait(self, run_id: str) -> Outcome:
         """Return once the run's processes are gone and its work is captured."""
         # A cancelled wait goes on at the host, so the next one takes it over and none pile up there.
-        reply = self._awaited[run_id] = self._awaited.get(run_id) or self._ask("wait", run=run_id)
+        reply = self._awaited[run_id] = self._awaited.get(run_id) or self.ask("wait", run=run_id)
         try:
-            return self._parse(Outcome, (await reply.get()).header.get("outcome"))
+            return self.parse(Outcome, (await reply.get()).header.get("outcome"))
         finally:
             if reply.settled and self._awaited.get(run_id) is reply:
                 del self._awaited[run_id]
 
     async def stop(self, run_id: str, reason: str) -> None:
         """Ask for the run's end, durably. The first reason stays. An unknown id can never start after it."""
-        await self._ask("stop", run=run_id, reason=reason).get()
+        await self.ask("stop", run=run_id, reason=reason).get()
 
     async def retrieve(self, run_id: str, repo: Path, branch: str, *, base: str | None = None) -> str | None:
         """See that `branch` in `repo` holds an ended run's work, and return its commit.
@@ -241,7 +241,7 @@ class Host:
                 tip = await run_sync(quarantine.tip_of, git, branch)
                 if not await self._bring_home(run_id, git, branch, tip, Tip(commit), base):
                     return None
-        await self._ask("note_retrieved", run=run_id, commit=commit).get()
+        await self.ask("note_retrieved", run=run_id, commit=commit).get()
         return commit
 
     async def checkpoint(
@@ -263,16 +263,16 @@ class Host:
 
     async def read_log(self, run_id: str, offset: int, limit: int) -> bytes:
         """Part of the agent's output. A log past its cap gains its tail when the run ends."""
-        return (await self._ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload[:limit]
+        return (await self.ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload[:limit]
 
     async def release(self, run_id: str) -> bool:
         """Remove the worktree. False if it stays, being in use or the only copy of some work."""
-        released = (await self._ask("release", run=run_id).get()).header.get("released") is True
+        released = (await self.ask("release", run=run_id).get()).header.get("released") is True
         if released:
             self._bases.pop(run_id, None)
         return released
 
-    def _ask(self, operation: str, payload: bytes = b"", **arguments: object) -> Reply:
+    def ask(self, operation: str, payload: bytes = b"", **arguments: object) -> Reply:
         if self._channel is None:
             raise self._unreachable()
         return self._channel.ask({"op": operation, **arguments}, payload)
@@ -304,7 +304,7 @@ class Host:
             raise self._unreachable()
         return self._transfer
 
-    def _parse(self, model: type[Report], document: object) -> Report:
+    def parse(self, model: type[Report], document: object) -> Report:
         return parse_report(self.name, model, document)
 
     def _unreachable(self) -> HostUnreachable:
@@ -335,7 +335,7 @@ class Host:
         """Bring the host up, or say why not."""
         try:
             with anyio.fail_after(GREETING_TIMEOUT_S):
-                greeting = self._parse(_Greeting, (await channel.ask(self._hello).get()).header)
+                greeting = self.parse(_Greeting, (await channel.ask(self._hello).get()).header)
         except TimeoutError:
             return f"the runner did not answer within {GREETING_TIMEOUT_S} s"
         except TransportError as error:

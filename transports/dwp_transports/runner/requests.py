@@ -10,7 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from . import keeper
+from . import keeper, sweep
+from .activity import last_activity
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
 from .invocation import launcher_argv, launcher_env
@@ -32,6 +33,7 @@ class Requests:
         self._replicas = replicas = Replicas(root)
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
+            "sweep": lambda header, _: Frame(sweep.sweep(root, header)),
             "survey": self._survey,
             "reserve_pane": self._reserve_pane,
             "focus_pane": self._focus_pane,
@@ -115,7 +117,7 @@ class Requests:
             "id": request["id"],
             "state": "ended" if outcome else "running",
             "started_at": request["started_at"],
-            "last_activity": _last_activity(run, request),
+            "last_activity": last_activity(run, request),
             "outcome": outcome,
         }
         return Frame({"status": status})
@@ -173,10 +175,4 @@ def _pulse_of(run: RunDir, share: Json) -> Json:
             run.ring()
     usage = (outcome or run.read("usage") or {}).get("usage", {})
     blocked = None if outcome else (run.read("pane") or {}).get("blocked")
-    return {"last_activity": _last_activity(run, request), "usage": usage, "blocked": blocked}
-
-
-def _last_activity(run: RunDir, request: Json) -> float:
-    # Claude Code prints nothing until it ends, so growing usage is its only sign of life.
-    signs = Log(run.path, 0).last_written(), run.written_at("usage"), run.active_at()
-    return max(float(request["started_at"]), *signs)
+    return {"last_activity": last_activity(run, request), "usage": usage, "blocked": blocked}

@@ -1,0 +1,13 @@
+"""When a run last showed a sign of life."""
+
+from __future__ import annotations
+
+from .frames import Json
+from .rundir import RunDir
+from .transcript import Log
+
+
+def last_activity(run: RunDir, request: Json) -> float:
+    # Claude Code prints nothing until it ends, so growing usage is its only sign of life.
+    signs = Log(run.path, 0).last_written(), run.written_at("usage"), run.active_at()
+    return max(float(request["started_at"]), *signs)
