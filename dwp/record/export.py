@@ -89,7 +89,7 @@ def citations(state: PlanState) -> Iterator[Citation]:
 
 def landings(state: PlanState) -> Iterator[tuple[Delegation, str]]:
     """Each delegation that dwpd landed, with its commit."""
-    for delegation in state.delegations.values():
+    for delegation in state.runs.values():
         if mark := delegation.marks.get("landed"):
             yield delegation, mark.detail
 

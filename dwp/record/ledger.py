@@ -21,7 +21,7 @@ from dwp.record import (
     task_rules,
 )
 from dwp.record.control_pairs import PairRun
-from dwp.record.encoding import JsonObject, pretty, write_atomic
+from dwp.record.encoding import JsonObject, compact, pretty, write_atomic
 from dwp.record.errors import CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.events import Actor, InvalidEvent
 from dwp.record.fingerprints import file_digest, gate_fingerprint, start_fingerprint, tree_mark
@@ -202,11 +202,16 @@ class Ledger:
     def mark(self, subject: str, word: str, detail: str = "", *, actor: Actor) -> JsonObject:
         """Record what became of a delegation or a task. It shows in the state's marks."""
         with self.locked():
-            kind = "DELEGATION" if subject in self.state.delegations else "TASK"
-            known = kind == "DELEGATION" or subject in self.state.contract.task_by_id
+            run = self.state.runs.get(subject)
+            kind = "TASK" if run is None else "PARENT" if run.by_parent else "DELEGATION"
+            known = run is not None or subject in self.state.contract.task_by_id
             if not known or not re.fullmatch("[a-z]+", word):
                 raise RecordError(f"cannot mark {subject!r} as {word!r}")
             return self.observe(f"{kind}: {subject}: {word}" + (f": {detail}" if detail else ""), actor=actor)
+
+    def launch_parent(self, run_id: str, fields: JsonObject, *, actor: Actor) -> JsonObject:
+        """Record a run of the parent agent, which is no delegation. A `mark` with its state ends it."""
+        return self.observe(f"PARENT: {run_id}: launched: {compact(fields).decode()}", actor=actor)
 
     def refuse(self, subject: str, stage: str, reason: str) -> JsonObject:
         with self.locked():

@@ -1,8 +1,10 @@
 """A plan's state: the one fold of its history. Applying an event and asking a question never scan it."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
@@ -13,9 +15,12 @@ from dwp.record.tally import Tally
 
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 
+CONSENT = "CONSENT: "
+
 _EVALUATION = re.compile(r"(INV-[a-z0-9-]+): (pass|fail|fail:.*)", re.DOTALL)
 _REVIEW = re.compile(r"REVIEW: (clean|critical|missing|error|incomplete)(:.*)?", re.DOTALL)
-_MARK = re.compile(r"(?:DELEGATION|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
+_MARK = re.compile(r"(?:DELEGATION|PARENT|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
+_RUN_STATES = ("launched", "completed", "failed", "cancelled")
 _AMENDMENT_TAG = re.compile(r"amendment to revision [0-9]+ contract ([0-9a-f]{64})")
 
 
@@ -26,7 +31,7 @@ class Evaluation(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """What became of a delegation or a task: an observation `DELEGATION|TASK: <id>: <word>[: <detail>]`."""
+    """What became of a run or a task: an observation `DELEGATION|PARENT|TASK: <id>: <word>[: <detail>]`."""
 
     seq: int
     detail: str
@@ -40,11 +45,14 @@ def read_mark(statement: str) -> tuple[str, str, str] | None:
 
 @dataclass
 class Delegation:
+    """Or a run of the parent agent, which the journal holds as marks and the fold gives the same shape."""
+
     id: str
     task: str
     launch: JsonObject
     end: JsonObject | None = None
     marks: dict[str, Mark] = field(default_factory=dict)
+    by_parent: bool = False
 
     @property
     def latest(self) -> JsonObject:
@@ -79,7 +87,11 @@ class PlanState:
         self.evaluations: dict[str, Evaluation] = {}
         self.latest_samples: dict[str, JsonObject] = {}
         self.delegations: dict[str, Delegation] = {}
-        self.open_delegations: dict[str, Delegation] = {}
+        self.runs: dict[str, Delegation] = {}
+        """The delegations, and the runs of the parent agent."""
+        self.open_runs: dict[str, Delegation] = {}
+        self.ended_runs: list[Delegation] = []
+        self.consents: set[str] = set()
         self.tally = Tally()
         self._by_type: dict[str, list[JsonObject]] = defaultdict(list)
         self._approvals: dict[str, JsonObject] = {}
@@ -88,7 +100,7 @@ class PlanState:
         self._passes: dict[tuple[str, str, str], JsonObject] = {}
         self._cutoffs: dict[str, int] = {}
         self._unapproved_amendments: dict[str, list[JsonObject]] = defaultdict(list)
-        self._task_delegations: dict[str, list[Delegation]] = defaultdict(list)
+        self._task_runs: dict[str, list[Delegation]] = defaultdict(list)
         self._adaptations: dict[str, list[JsonObject]] = defaultdict(list)
         self._pairs: dict[str, list[JsonObject]] = defaultdict(list)
         self._task_marks: dict[str, dict[str, Mark]] = defaultdict(dict)
@@ -142,24 +154,44 @@ class PlanState:
             self.evaluations[found[1]] = Evaluation(event["seq"], found[2] == "pass", event)
         elif mark := read_mark(statement):
             subject, word, detail = mark
-            delegation = self.delegations.get(subject)
-            (delegation.marks if delegation else self._task_marks[subject])[word] = Mark(event["seq"], detail)
-            self._latest_marks[word] = event["seq"]
+            if statement.startswith("PARENT: ") and word in _RUN_STATES:
+                self._apply_parent_run(event, *mark)
+            else:
+                run = self.runs.get(subject)
+                (run.marks if run else self._task_marks[subject])[word] = Mark(event["seq"], detail)
+                self._latest_marks[word] = event["seq"]
+        elif statement.startswith(CONSENT) and event["actor"]["kind"] == "human":
+            self.consents.add(statement.removeprefix(CONSENT))
         elif _REVIEW.fullmatch(statement):
             self.review = event
 
-    def _apply_delegation(self, event: JsonObject) -> None:
-        delegation = self.delegations.get(event["delegation_id"])
-        if delegation is None:
-            delegation = Delegation(event["delegation_id"], event["task"], launch=event)
-            self.delegations[delegation.id] = delegation
-            self._task_delegations[delegation.task].append(delegation)
+    def _apply_delegation(self, event: JsonObject, *, by_parent: bool = False) -> None:
+        run = self.runs.get(event["delegation_id"])
+        if run is None:
+            run = Delegation(event["delegation_id"], event["task"], launch=event, by_parent=by_parent)
+            self.runs[run.id] = run
+            self._task_runs[run.task].append(run)
         if event["state"] == "launched":
-            delegation.launch, delegation.end = event, None
-            self.open_delegations[delegation.id] = delegation
+            run.launch, run.end = event, None
+            self.open_runs[run.id] = run
         else:
-            delegation.end = event
-            self.open_delegations.pop(delegation.id, None)
+            run.end = event
+            self.open_runs.pop(run.id, None)
+            self.ended_runs.append(run)
+        if not run.by_parent:
+            self.delegations[run.id] = run
+
+    def _apply_parent_run(self, event: JsonObject, name: str, word: str, detail: str) -> None:
+        known = self.runs.get(name)
+        if word != "launched":
+            if known and known.by_parent and not known.end:
+                self._apply_delegation(event | {"delegation_id": name, "state": word, "note": detail})
+        elif known is None:
+            with suppress(ValueError, RecursionError):  # Anybody can write an observation.
+                if isinstance(fields := json.loads(detail), dict) and isinstance(fields.get("task"), str):
+                    self._apply_delegation(
+                        fields | event | {"delegation_id": name, "state": word}, by_parent=True
+                    )
 
     def _apply_blocker(self, event: JsonObject) -> None:
         held = self._blocked(event["task"])
@@ -256,8 +288,15 @@ class PlanState:
             return "pending"
         return "completed" if self.evidence_complete(task) else "in_progress"
 
+    @property
+    def open_delegations(self) -> dict[str, Delegation]:
+        return {name: run for name, run in self.open_runs.items() if not run.by_parent}
+
+    def runs_of(self, task: str) -> Sequence[Delegation]:
+        return self._task_runs.get(task, ())
+
     def delegations_of(self, task: str) -> Sequence[Delegation]:
-        return self._task_delegations.get(task, ())
+        return [run for run in self.runs_of(task) if not run.by_parent]
 
     def marks_of(self, task: str) -> Mapping[str, Mark]:
         return self._task_marks.get(task, {})

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from dwp.record.encoding import JsonObject
 
 _LIMIT = re.compile(r"LIMIT: (exhausted|recovered) ([a-z][a-z0-9_]*)(?:: (.*))?", re.DOTALL)
+_PARENT_JUDGES = re.compile(r'PARENT: \S+: launched: .*"task":""')
 _SETTLEMENT = re.compile(r"RESERVATION: (\S+): (released|committed)(?:: (.*))?", re.DOTALL)
 
 
@@ -104,6 +105,8 @@ class Tally:
     def _apply_observation(self, event: JsonObject) -> None:
         if found := _LIMIT.fullmatch(event["statement"]):
             self.limit_records[found[2]] = Record(event["seq"], found[1], found[3] or "", event)
+        elif _PARENT_JUDGES.match(event["statement"]):  # Its runs for a task are counted by their selections.
+            self.dispatches += 1
         elif found := _SETTLEMENT.fullmatch(event["statement"]):
             record = Record(event["seq"], found[2], found[3] or "", event)
             self.settlements.setdefault(found[1], []).append(record)

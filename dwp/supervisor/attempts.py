@@ -33,7 +33,7 @@ ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED})
 
 
 def new_id(state: PlanState, task: str) -> str:
-    attempt = len(state.delegations_of(task)) + 1
+    attempt = len(state.runs_of(task)) + 1
     return f"{task.removeprefix('T-')[:40]}-{attempt}-{secrets.token_hex(3)}"
 
 
@@ -56,7 +56,7 @@ def rejection_file(delegation_id: str) -> str:
 
 def latest(state: PlanState, task: str) -> Delegation | None:
     """The task's last writing delegation."""
-    return next((each for each in reversed(state.delegations_of(task)) if not each.read_only), None)
+    return next((each for each in reversed(state.runs_of(task)) if not each.read_only), None)
 
 
 def launched_by(delegation: Delegation, identity: str) -> bool:

@@ -31,7 +31,7 @@ async def persistently(host: Host, request: Callable[[], Awaitable[T]]) -> T:
 
 async def begin(plan: OpenPlan, host: Host, launch: Launch) -> None:
     try:
-        if launch.id in plan.state.open_delegations:
+        if launch.id in plan.state.open_runs:
             await host.start(launch)
     except HostError as error:
         await host.stop(launch.id, str(error))
@@ -50,7 +50,7 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
         if outcome.commit:
             await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
     except HostError as error:
-        if delegation_id in plan.state.open_delegations and not isinstance(error, WorkRefused):
+        if delegation_id in plan.state.open_runs and not isinstance(error, WorkRefused):
             raise
         return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
     # Before the terminal event, after which nobody would come back for the worktree.
@@ -60,7 +60,7 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
 
 async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> None:
     async with plan.writing() as ledger:
-        delegation = plan.state.open_delegations.get(delegation_id)
+        delegation = plan.state.open_runs.get(delegation_id)
         if delegation is None:
             plan.budget.settle(delegation_id)
             plan.mark(delegation_id, Fate.FETCHED, outcome.capture_error or "its work never lands")

@@ -39,7 +39,7 @@ class Budget:
             evidence = read_json(path, limit=16 * MIB)
             assert isinstance(evidence, dict)
             usage = {name: Usage.model_validate(figures) for name, figures in evidence["runs"].items()}
-        for delegation in state.delegations.values():
+        for delegation in state.runs.values():
             if used := delegation.marks.get(Fate.USED):
                 usage[delegation.id] = Usage.model_validate_json(used.detail)
         return usage
@@ -138,7 +138,7 @@ class Budget:
     def settle(self, delegation_id: str) -> None:
         """Record an ended run's usage for good. Call it under the plan's lock, like `record`."""
         usage = self.usage.get(delegation_id)
-        used = self._ledger.state.delegations[delegation_id].marks.get(Fate.USED)
+        used = self._ledger.state.runs[delegation_id].marks.get(Fate.USED)
         # An abandoned run whose host returns may have used more since.
         if usage and (used is None or Usage.model_validate_json(used.detail) != usage):
             figures = json.dumps(usage.model_dump(exclude_none=True))
@@ -163,7 +163,7 @@ class Budget:
                 )
             self._sampled_at = time.monotonic()
         for row in self._newly_out():
-            writers = [each for each in ledger.state.open_delegations.values() if not each.read_only]
+            writers = [each for each in ledger.state.open_runs.values() if not each.read_only]
             kept = attempts.listed([attempts.branch_of(ledger.state, each.id) for each in writers])
             spent = f"{row.spent:g} of {row.limit.limit:g} {row.limit.unit} spent"
             limit_records.exhaust(
@@ -182,7 +182,7 @@ class Budget:
 
     def _write_evidence(self) -> str:
         state = self._ledger.state
-        runs = {name: self.usage[name].model_dump() for name in state.open_delegations if name in self.usage}
+        runs = {name: self.usage[name].model_dump() for name in state.open_runs if name in self.usage}
         evidence = {"version": 1, "runs": runs, "earlier_runs": "in the journal's `used` observations"}
         relative = f"analysis_results/meters/{state.last_seq + 1:06}.json"
         path = self._ledger.folder.path / relative

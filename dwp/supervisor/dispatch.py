@@ -83,7 +83,7 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
     state, meters = plan.state, plan.budget.meters()
     if state.contract.task_by_id.get(task.id) != task:
         return f"{task.id} has just been amended"
-    if len(state.open_delegations) >= plan.settings.fan_out:
+    if len(state.open_runs) >= plan.settings.fan_out:
         return f"the plan has {plan.settings.fan_out} open delegations, which is its fan_out"
     if plan.settings.of_task(task.id).is_interactive and (crowding := too_many_asks(plan)):
         return crowding
@@ -103,7 +103,7 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
 
 
 def too_many_asks(plan: OpenPlan) -> str | None:
-    transports = [each.launch.get("transport") for each in plan.state.open_delegations.values()]
+    transports = [each.launch.get("transport") for each in plan.state.open_runs.values()]
     if transports.count("interactive") < MAX_OPEN_ASKS:
         return None
     return f"the plan has {MAX_OPEN_ASKS} open asks, which is all that herdr-peers allows"
@@ -141,7 +141,7 @@ def record_retry(plan: OpenPlan, task: Task, last: Delegation) -> Refusal | None
 def _starting_point(plan: OpenPlan, task: Task, tip: str) -> tuple[str, str]:
     """The commit to work from, and what the brief should say of the earlier work in it. Blocks."""
     base, notes = None, []
-    for earlier in reversed(plan.state.delegations_of(task.id)):
+    for earlier in reversed(plan.state.runs_of(task.id)):
         if Fate.LANDED in earlier.marks or Fate.CANCELLED in earlier.marks:
             break
         barred = earlier.read_only or Fate.FETCHED in earlier.marks

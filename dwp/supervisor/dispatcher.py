@@ -38,7 +38,7 @@ class Dispatcher:
         return self._waits.get(task)
 
     def is_crowded(self) -> bool:
-        return len(self._plan.state.open_delegations) >= self._plan.settings.fan_out
+        return len(self._plan.state.open_runs) >= self._plan.settings.fan_out
 
     def has_room(self) -> bool:
         return not self.is_crowded() and self._fleet.has_room()
@@ -65,7 +65,7 @@ class Dispatcher:
         detection = await self._new_round([task])
         launch = await self._launch(task, errand, detection)
         # The caller may be about to take the daemon down with it, so it waits for the start.
-        host = self._fleet.host(attempts.host_of(self._plan.state.delegations[launch.id]))
+        host = self._fleet.host(attempts.host_of(self._plan.state.runs[launch.id]))
         with suppress(TransportError):
             await host.start(launch)
         return launch.id
@@ -101,9 +101,9 @@ class Dispatcher:
             await self.refuse(task.id, str(refusal))
             raise DelegationRefused(str(refusal)) from refusal
         finally:
-            if delegation_id not in plan.state.open_delegations:
+            if delegation_id not in plan.state.open_runs:
                 self._fleet.vacate(seat.host.name, delegation_id)
-        self._roster.attend(plan.state.delegations[delegation_id], launch)
+        self._roster.attend(plan.state.runs[delegation_id], launch)
         return launch
 
     @asynccontextmanager

@@ -24,7 +24,7 @@ class Landing:
         self._plan = plan
         self._gatehouse = gatehouse
         self._id = delegation_id
-        self._task_id = plan.state.delegations[delegation_id].task
+        self._task_id = plan.state.runs[delegation_id].task
 
     async def run(self) -> bool:
         """Return False if a person's local edits are in the way, so that it is worth trying later."""
@@ -55,7 +55,7 @@ class Landing:
 
     @property
     def _delegation(self) -> Delegation:
-        return self._plan.state.delegations[self._id]
+        return self._plan.state.runs[self._id]
 
     def _still_wanted(self) -> bool:
         delegation = self._delegation

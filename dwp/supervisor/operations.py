@@ -20,7 +20,7 @@ from dwp_transports.interactive.terminal import terminal_argv
 
 
 def own_delegation(plan: OpenPlan, delegation_id: str) -> Delegation:
-    delegation = plan.state.delegations.get(delegation_id)
+    delegation = plan.state.runs.get(delegation_id)
     if delegation is None:
         raise DwpError(f"{plan.folder.name} has no delegation {delegation_id}", remedy="see `dwpd status`")
     if not attempts.launched_by(delegation, plan.actor.identity):
@@ -82,18 +82,18 @@ async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
     plan = lane.plan
 
     def cancellable() -> list[Delegation]:
-        named = [own_delegation(plan, delegation_id)] if delegation_id else plan.state.delegations.values()
+        named = [own_delegation(plan, delegation_id)] if delegation_id else plan.state.runs.values()
         ours = (each for each in named if attempts.launched_by(each, plan.actor.identity))
         return [each for each in ours if each.end is None or attempts.awaits_landing(each)]
 
     # First, because the lock may be long in coming, and the journal may be unreadable.
     stopped = {each.id for each in cancellable() if each.end is None}
     for name in stopped:
-        lane.roster.stop(plan.state.delegations[name], OPERATOR_STOP)
+        lane.roster.stop(plan.state.runs[name], OPERATOR_STOP)
     async with plan.writing():
         cancelled = [each.id for each in cancellable() if not await run_sync(has_moved_branch, plan, each.id)]
         for name in cancelled:
-            if Fate.CANCELLED not in plan.state.delegations[name].marks:
+            if Fate.CANCELLED not in plan.state.runs[name].marks:
                 plan.mark(name, Fate.CANCELLED, "by an operator")
             lane.stop_landing(name)
     lane.wake()

@@ -46,11 +46,11 @@ class Roster:
         self._ended: set[str] = set()  # on its host, but not yet in the journal
 
     def ours(self) -> list[Delegation]:
-        open_now = self._plan.state.open_delegations.values()
+        open_now = self._plan.state.open_runs.values()
         return [each for each in open_now if attempts.launched_by(each, self._plan.actor.identity)]
 
     def strays(self) -> list[Delegation]:
-        everyone = self._plan.state.delegations.values()
+        everyone = self._plan.state.runs.values()
         return [each for each in everyone if attempts.is_stray(each, self._plan.actor.identity)]
 
     def adopt(self) -> None:
@@ -109,7 +109,7 @@ class Roster:
         """Record an end that the host has not confirmed. If it returns, `adopt` sees to the run."""
         plan = self._plan
         async with plan.writing() as ledger:
-            if delegation.id in plan.state.open_delegations:
+            if delegation.id in plan.state.open_runs:
                 plan.budget.settle(delegation.id)
                 note = plan.one_line(f"abandoned: outcome unknown; {why}")
                 ledger.cancel(delegation.task, delegation.id, actor=plan.actor, note=note)
@@ -188,10 +188,10 @@ class Roster:
     async def _pulse(self, host: str, shares: dict[str, Allowance]) -> None:
         budget, state = self._plan.budget, self._plan.state
         # An amendment may have raised the limit that a run's allowance came from.
-        lifted = [name for name in shares if state.delegations[name].launch["seq"] < state.approval_seq]
+        lifted = [name for name in shares if state.runs[name].launch["seq"] < state.approval_seq]
         with suppress(HostUnreachable):
             for name, pulse in (await self._fleet.host(host).pulse(shares, lifted=lifted)).items():
-                if name in self._plan.state.open_delegations:
+                if name in self._plan.state.open_runs:
                     question = pulse.blocked and self._plan.one_line(pulse.blocked)
                     self.heard[name] = Heard(pulse.last_activity, question, time.time())
                     budget.hear(name, pulse.usage)

@@ -278,7 +278,7 @@ def _after_fault(task: Task, state: PlanState, scene: Scene, last: Delegation, r
         fault = end is not None and end["state"] == "cancelled" and attempts.cause_of(delegation) != "limit"
         return fault and delegation.latest["seq"] > scene.forgiven_seq
 
-    faults = len(list(takewhile(recent_fault, reversed(state.delegations_of(task.id)))))
+    faults = len(list(takewhile(recent_fault, reversed(state.runs_of(task.id)))))
     if faults >= (MAX_FAULTS_IN_A_ROW if attempts.cause_of(last) in attempts.PASSING_FAULTS else 1):
         return _parent(task, reason, scene.dwpd("run"))
     return Standing(task, "ready", reason, step="launch")

@@ -47,7 +47,7 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
         if entry["state"] == "running":
             entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": scene.dwpd("run")}
         plans.append(entry)
-        delegations += [_delegation(plan, each, None) for each in plan.state.delegations.values()]
+        delegations += [_delegation(plan, each, None) for each in plan.state.runs.values()]
     hosts = [_host(name, host) for name, host in load_settings(None)[0].hosts.items()]
     return _document(None, plans, delegations, hosts)
 
@@ -55,7 +55,7 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
 def from_memory(supervisor: Supervisor) -> JsonObject:
     lanes, fleet = supervisor.lanes.values(), supervisor.fleet
     plans = [*map(of_lane, lanes), *(_unreadable(*each) for each in supervisor.unopened.items())]
-    delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.delegations]
+    delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.runs]
     hosts = []
     for name, host in fleet.hosts.items():
         link: JsonObject = {
@@ -106,9 +106,7 @@ def of_lane(lane: Lane) -> JsonObject:
 
 
 def of_delegation(lane: Lane, delegation_id: str) -> JsonObject:
-    return _delegation(
-        lane.plan, lane.plan.state.delegations[delegation_id], lane.roster.heard.get(delegation_id)
-    )
+    return _delegation(lane.plan, lane.plan.state.runs[delegation_id], lane.roster.heard.get(delegation_id))
 
 
 def _document(
@@ -159,7 +157,7 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
 
 
 def _strays(plan: OpenPlan, scene: Scene) -> list[str]:
-    strays = (each for each in plan.state.delegations.values() if attempts.is_stray(each, scene.identity))
+    strays = (each for each in plan.state.runs.values() if attempts.is_stray(each, scene.identity))
     remedy = f"once that host is back, a daemon or `{scene.dwpd('run')}` ends it and fetches its work"
     return [f"{each.id} may still be running on {attempts.host_of(each)}; {remedy}" for each in strays]
 

@@ -31,6 +31,6 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
             return Line("limit", *statement.removeprefix("LIMIT: ").partition(" ")[::2])
         case {"type": "observation", "statement": statement} if found := read_mark(statement):
             subject, word, detail = found
-            task = state.delegations[subject].task if subject in state.delegations else subject
+            task = state.runs[subject].task if subject in state.runs else subject
             return Line(task, word, f"gates passed on {detail[:12]}" if word == "landed" else detail)
     return None

@@ -51,7 +51,7 @@ def _delegations() -> Iterator[tuple[Path, str]]:
             yield folder, each["id"]
     for folder in set(all_plans()) - supervised:
         with suppress(DwpError):
-            yield from ((folder, name) for name in Ledger(PlanFolder(folder)).state.delegations)
+            yield from ((folder, name) for name in Ledger(PlanFolder(folder)).state.runs)
 
 
 def _canonical(folder: Path) -> Path:
