@@ -26,8 +26,9 @@ class Merge:
 class Checkout:
     """A working tree: a person's own, or one of dwpd's."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, timeout_s: float = plumbing.TIMEOUT_S) -> None:
         self.path = path
+        self.timeout_s = timeout_s
 
     def git(self, *arguments: str, allow: Sequence[int] = (), config: Sequence[str] = ()) -> str:
         """Run git as its user has configured it. Any exit status but 0 and those in `allow` is an error."""
@@ -37,12 +38,13 @@ class Checkout:
             if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))
         }
         # No optional locks: merely looking must not make somebody's `git commit` fail.
-        git = plumbing.Git(self.path, env | {"GIT_OPTIONAL_LOCKS": "0"}, config)
+        git = plumbing.Git(self.path, env | {"GIT_OPTIONAL_LOCKS": "0"}, config, self.timeout_s)
         try:
             return git(*arguments, allow=allow)
         except plumbing.GitTimeout as error:
             raise GitError(
-                f"{error} in {self.path}", remedy="look for a hook or signer that waits"
+                f"{error} in {self.path}",
+                remedy="look for a hook or signer that waits, or raise git_timeout_s",
             ) from error
         except plumbing.GitError as error:
             raise GitError(f"in {self.path}, {error}") from error
@@ -102,7 +104,7 @@ class Repository(Checkout):
         """A commit that is `base`, but with these files as `source` has them."""
         entries = "".join(f"{entry}\0" for entry in self.files(source, paths).values())
         with tempfile.TemporaryDirectory() as scratch:
-            git = plumbing.Git(self.path, {"GIT_INDEX_FILE": f"{scratch}/index"})
+            git = plumbing.Git(self.path, {"GIT_INDEX_FILE": f"{scratch}/index"}, timeout_s=self.timeout_s)
             git("read-tree", base)
             git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
             return self.commit(git("write-tree"), [base], "The old side of a control pair")
@@ -139,7 +141,7 @@ class Repository(Checkout):
             if any(file.read_bytes().strip() == os.fsencode(ref) for file in self.common_dir.glob(pattern)):
                 raise GitError(f"{branch} is being rebased", remedy="finish or abort the rebase")
         if path := self.git("for-each-ref", "--format=%(worktreepath)", ref):
-            Checkout(Path(path)).git(
+            Checkout(Path(path), self.timeout_s).git(
                 *("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", new),
                 config=["maintenance.auto=false"],
             )

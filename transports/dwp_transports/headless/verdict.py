@@ -17,6 +17,7 @@ State = Literal["completed", "failed", "cancelled"]
 Cause = Literal[
     "",
     "agent",
+    "crash",
     "timeout",
     "wrote",
     "capture",
@@ -32,7 +33,7 @@ Cause = Literal[
     "pane",
 ]
 
-AGENT_FAULTS: frozenset[Cause] = frozenset({"agent", "timeout", "wrote", "capture"})
+AGENT_FAULTS: frozenset[Cause] = frozenset({"agent", "crash", "timeout", "wrote", "capture"})
 HTTP_CAUSES: dict[str, Cause] = {"401": "login", "429": "usage_limit"}
 MAX_DETAIL_CHARACTERS = 400
 
@@ -49,6 +50,8 @@ class Verdict:
     """One line for a person. For a stopped run, the reason given for the stop."""
     answer: str
     """What the agent said last. It is data, and proves nothing."""
+    resets_at: float | None = None
+    """When a spent account may be used again, if the agent's CLI said: epoch seconds, by the host's clock."""
 
 
 def judge(outcome: Outcome, *, read_only: bool) -> Verdict:

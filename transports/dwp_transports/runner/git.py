@@ -38,14 +38,19 @@ class Git:
     """Runs git in `cwd`, with `env` added to a cleaned environment and `settings` laid over the user's."""
 
     def __init__(
-        self, cwd: Path, env: Mapping[str, str] | None = None, settings: Sequence[str] = HANDS_OFF
+        self,
+        cwd: Path,
+        env: Mapping[str, str] | None = None,
+        settings: Sequence[str] = HANDS_OFF,
+        timeout_s: float = TIMEOUT_S,
     ) -> None:
         self.cwd = cwd
         self.env = dict(env or {})
         self.settings = settings
+        self.timeout_s = timeout_s
 
     def within(self, cwd: Path, **env: str) -> Git:
-        return Git(cwd, {**self.env, **env}, self.settings)
+        return Git(cwd, {**self.env, **env}, self.settings, self.timeout_s)
 
     def __call__(
         self,
@@ -77,10 +82,10 @@ class Git:
         with process:
             try:
                 text = os.fsencode(stdin) if isinstance(stdin, str) else None
-                output, complaint = process.communicate(text, TIMEOUT_S)
+                output, complaint = process.communicate(text, self.timeout_s)
             except subprocess.TimeoutExpired as error:
                 Tree(marker, "1", root=process.pid).end()
-                raise GitTimeout(f"git {arguments[0]} timed out after {TIMEOUT_S} s") from error
+                raise GitTimeout(f"git {arguments[0]} timed out after {self.timeout_s:g} s") from error
         if process.returncode and process.returncode not in allow:
             reason = " ".join(complaint[-2000:].decode(errors="replace").split())
             raise GitError(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
