@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 
 import anyio
@@ -39,6 +40,8 @@ class Handlers:
                 return await self._stop(cancel=request.cancel)
             case messages.Logs():
                 return await self._logs(request)
+            case messages.Gc():
+                return await self._gc(request)
             case messages.Steer():
                 mode: Mode = "paused" if request.op == "pause" else "driven"
                 remember = request.op != "run" or supervisor.resident
@@ -107,10 +110,10 @@ class Handlers:
         """Answers once the ends are recorded. On a host that is away, a cancellation stays pending."""
 
         def is_away(name: str) -> bool:
-            return bool(lane.roster.why_unheard(lane.plan.state.delegations[name]))
+            return bool(lane.roster.why_unheard(lane.plan.state.runs[name]))
 
         def is_over(name: str) -> bool:
-            return is_away(name) if name in lane.plan.state.open_delegations else not lane.is_landing(name)
+            return is_away(name) if name in lane.plan.state.open_runs else not lane.is_landing(name)
 
         running = [each.id for each in lane.roster.ours() if delegation_id in (None, each.id)]
         try:
@@ -126,6 +129,15 @@ class Handlers:
         await _until(lambda: all(map(is_over, cancelled)), CANCEL_PATIENCE_S)
         return [status.of_delegation(lane, each) for each in cancelled]
 
+    async def _gc(self, request: messages.Gc) -> Json:
+        found = await self._supervisor.clean(older_than_days=request.older_than_days, dry_run=request.dry_run)
+        return {
+            "version": 1,
+            "dry_run": request.dry_run,
+            "removed": [asdict(each) for each in found if each.reason is None],
+            "kept": [asdict(each) for each in found if each.reason is not None],
+        }
+
     async def _logs(self, request: messages.Logs) -> Json:
         # No lane is opened for this: reading a log must not set a landing going.
         folder = Path(request.plan)
@@ -135,7 +147,12 @@ class Handlers:
         await self._supervisor.fleet.settled(host.name)
         run = await host.status(request.id)
         data = await host.read_log(request.id, request.offset, LOG_CHUNK) if run else b""
-        ended = run.state == "ended" if run else request.id not in plan.state.open_delegations
+        if run is None and request.id not in plan.state.open_runs:
+            raise DwpError(
+                f"the log of {request.id} was cleaned up on {host.name}",
+                remedy=f"its result is in {plan.results(request.id)}; `keep_days` sets how long logs stay",
+            )
+        ended = run is not None and run.state == "ended"
         return {"data": base64.b64encode(data).decode(), "ended": ended}
 
 

@@ -8,6 +8,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 from dwp.control import wire
 from dwp.errors import DwpError
 
+MAX_DAYS = 36_500
+
 
 def _absolute(path: str) -> str:
     if not path.startswith("/") or "\0" in path:
@@ -91,7 +93,15 @@ class Attach(_Request):
     id: str
 
 
-Request = Attach | Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
+class Gc(_Request):
+    """Without `older_than_days`, each plan's `keep_days` holds."""
+
+    op: Literal["gc"]
+    older_than_days: float | None = Field(default=None, ge=0, le=MAX_DAYS)
+    dry_run: bool = False
+
+
+Request = Attach | Gc | Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

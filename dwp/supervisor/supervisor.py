@@ -1,6 +1,8 @@
 """The supervisor: the lanes and hosts of one state directory."""
 
+import math
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -17,6 +19,7 @@ from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor import attempts
 from dwp.supervisor.attendance import persistently
+from dwp.supervisor.cleanup import DAY_S, Cleanup, Finding
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.gatehouse import Gatehouse
 from dwp.supervisor.jobs import describe
@@ -28,6 +31,7 @@ from dwp_transports.errors import HostError
 from dwp_transports.runner.git import GitError
 
 UPKEEP_S = 5
+FULL_CLEANUP_S = 3600
 KEEP_COMPLETED_S = 24 * 3600
 
 log = structlog.get_logger()
@@ -45,6 +49,8 @@ class Supervisor:
         """Stored plans that cannot be read at present, with the reason."""
         self._gatehouses: dict[tuple[Path, str], Gatehouse] = {}
         self._opening = anyio.Lock()
+        self._cleaning = anyio.Lock()
+        self._keep_days = settings.keep_days
         self._group = group
 
     async def open(self, folder: Path) -> OpenPlan:
@@ -122,7 +128,7 @@ class Supervisor:
         for other in set(self._stored()) - {folder}:
             with suppress(DwpError, OSError):
                 plan = await self.open(other)
-                for delegation in plan.state.open_delegations.values():
+                for delegation in plan.state.open_runs.values():
                     if attempts.launched_by(delegation, plan.actor.identity):
                         self.fleet.occupy(attempts.host_of(delegation), delegation.id)
                         self._group.start_soon(hold_slot, attempts.host_of(delegation), delegation.id)
@@ -154,6 +160,53 @@ class Supervisor:
             if key not in busy:
                 await gatehouse.vacate()
 
+    async def keep_clean(self) -> None:
+        """A task of its own, so that a slow host holds up no other upkeep."""
+        last = last_full = -math.inf
+        while True:
+            await anyio.sleep(UPKEEP_S)
+            days = min([self._keep_days, *(lane.plan.settings.keep_days for lane in self.lanes.values())])
+            now = time.monotonic()
+            # Reading the journals of finished plans is the dear part, so that is done seldom.
+            full = now - last_full >= FULL_CLEANUP_S
+            if not full and now - last < days * DAY_S / 10:
+                continue
+            last, last_full = now, now if full else last_full
+            try:
+                found = await self.clean(lanes_only=not full)
+            except Exception as error:
+                log.error("cleanup_failed", problem=describe(error))
+            else:
+                if removed := Counter(each.kind for each in found if each.reason is None):
+                    log.info("cleaned", **removed)
+
+    async def clean(
+        self, *, older_than_days: float | None = None, dry_run: bool = False, lanes_only: bool = False
+    ) -> list[Finding]:
+        """Remove what is spent. No lane is opened for it, so nothing is set going."""
+        cleanup = Cleanup(self.home, older_than_days=older_than_days, dry_run=dry_run)
+
+        async def clean_host(name: str) -> None:
+            await self.fleet.settled(name)
+            await cleanup.host(self.fleet.host(name), keep_days=self._keep_days)
+
+        async with self._cleaning:
+            for folder in list(self.lanes if lanes_only else self.store.plans()):
+                try:
+                    if lane := self.lanes.get(folder):
+                        lane.plan.ledger.refresh()
+                    if folder.exists():
+                        await cleanup.plan(lane.plan if lane else await self.open(folder))
+                except Exception as error:  # One plan's failure never stops another.
+                    cleanup.skip("plan", folder.name, describe(error))
+            async with anyio.create_task_group() as group:
+                for name in self.fleet.hosts:
+                    group.start_soon(clean_host, name)
+            async with self._opening:
+                await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._gatehouses})
+            cleanup.errors_log()
+        return cleanup.findings
+
     def clear_gatehouses(self) -> None:
         for gatehouse in self._gatehouses.values():
             with suppress(GitError, OSError):  # its repository may be gone
@@ -177,6 +230,10 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
             if resident:
                 await supervisor.recover()
                 group.start_soon(supervisor.keep_house)
+                group.start_soon(supervisor.keep_clean)
+            else:
+                with suppress(OSError):  # A full disk must not keep `dwpd gc` from starting.
+                    Cleanup(home, older_than_days=None, dry_run=False).errors_log()
             yield supervisor
             if not resident:
                 await supervisor.tidy(completed_for_s=0)

@@ -58,6 +58,20 @@ def status(plan: OptionalPlan = None, as_json: AsJson = False) -> None:
     show_status(plan, as_json=as_json)
 
 
+@app.command()
+def gc(
+    older_than: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="In place of the setting keep_days.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the branches of landed work, old logs and leftovers. Unlanded work always stays."""
+    from dwp.cli.dwpd.gc import collect
+
+    collect(older_than_days=older_than, dry_run=dry_run, as_json=as_json)
+
+
 app.add_typer(daemon.app)
 app.add_typer(delegates.app)
 
