@@ -1,8 +1,10 @@
 """The daemon: a supervisor behind a private Unix socket."""
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -16,6 +18,7 @@ from dwp.control.peers import Peer, peer_of
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import Refused
+from dwp.supervisor.alerts_watch import alerting
 from dwp.supervisor.jobs import describe, is_expected
 from dwp.supervisor.supervisor import supervising
 
@@ -29,7 +32,8 @@ log = structlog.get_logger()
 async def serve(home: Path, *, resident: bool, stopping: anyio.Event, on_ready: Callable[[], None]) -> None:
     """Run until `stopping` is set. A `resident` daemon takes up every submitted plan; another kind lasts
     for one command, and touches only the plans that it is asked about."""
-    async with supervising(home, resident=resident) as supervisor:
+    warn = partial(_warn, aloud=not resident)
+    async with supervising(home, resident=resident) as supervisor, alerting(supervisor, warn=warn):
         handlers = Handlers(supervisor, stopping)
         path = wire.socket_path(home)
         # A socket's own mode follows the umask until it is bound, so the folder is what keeps others out.
@@ -47,6 +51,14 @@ async def serve(home: Path, *, resident: bool, stopping: anyio.Event, on_ready: 
             path.unlink(missing_ok=True)
             clients.cancel_scope.deadline = anyio.current_time() + DRAIN_S
     log.info("stopped")
+
+
+def _warn(problem: str, *, aloud: bool) -> None:
+    """The log of a daemon that lasts for one command is a file, which nobody is reading."""
+    log.warning("alert_trouble", problem=problem)
+    if aloud:
+        with suppress(OSError):
+            print(f"warning: {problem}", file=sys.stderr)
 
 
 async def _accept(listener: SocketListener, clients: TaskGroup, handlers: Handlers) -> None:

@@ -1,0 +1,214 @@
+"""Alerts: one for each cause, through commands and the real Apprise."""
+
+import json
+import os
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import psutil
+import pytest
+
+from dwp.errors import DwpError
+from dwp.supervisor import alerts, alerts_delivery
+from tests.support import warm
+from tests.support.far_hosts import far_hosts
+from tests.support.project import task
+from tests.support.tools import until
+
+
+class Inbox:
+    def __init__(self, project):
+        self.file = project.signals / "alerts"
+        self.file.touch()
+        self.command = ["sh", "-c", 'cat >> "$0"; printf %s "$DWPD_ALERT_BODY" > "$0.body"', str(self.file)]
+        project.configure(notify=[self.command])
+
+    def read(self):
+        return [json.loads(line) for line in self.file.read_text().split("\n")[:-1]]
+
+    def kinds(self):
+        return [each["kind"] for each in self.read()]
+
+
+@pytest.fixture
+def inbox(project):
+    return Inbox(project)
+
+
+@pytest.fixture
+def service():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.posts.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(403 if "refusing" in self.path else 200)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.posts, server.url = [], f"json://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+def test_apprise_is_told_before_run_exits_and_no_url_is_shown(project, service):
+    project.configure(notify=[f"{service.url}/s3cret", f"{service.url}/refusing-s3cret", "nosuch://s3cret"])
+    project.plan(task("a"))
+    done = project.run()
+    assert [each["title"] for each in service.posts] == ["dwpd: PLAN_001_the_work is finished"] * 2
+    assert "dwpd.notify.1: it exited" in done.stderr
+    assert "dwpd.notify.2: Apprise does not understand" in done.stderr
+    kept = [(project.state / name).read_text() for name in ("errors.log", "alerts.json")]
+    assert "s3cret" not in "".join([done.stdout, done.stderr, *kept])
+
+
+def hide_apprise():
+    sys.modules["apprise"] = None
+
+
+def test_a_missing_apprise_and_a_damaged_file_cost_a_warning_each(project, inbox, service):
+    project.configure(notify=[service.url, inbox.command])
+    project.plan(task("a", parallel_safe=False))
+    project.state.mkdir(parents=True)
+    (project.state / "alerts.json").write_text("{")
+    done = warm.run(
+        ["dwpd", "run", "1"], cwd=project.repo, env=dict(os.environ), stdin="", prepare=hide_apprise
+    )
+    assert done.stderr.count("install dwpd[notify]") == done.stderr.count("alerts.json is damaged") == 1
+    assert (done.returncode, inbox.kinds()) == (3, ["needs_person"])
+
+
+def test_login_errors_of_many_tasks_are_one_alert_through_restarts(project, inbox):
+    refusal = {"type": "turn.failed", "error": {"message": "unexpected status 401 $(touch oops) \x1b[2J"}}
+    project.configure(agent={"kind": "codex"}, commands={"codex": project.settings["commands"]["script"]})
+    project.plan(*map(task, "abc"))
+    for name in "abc":
+        project.agent(name, f"printf '%s\\n' '{json.dumps(refusal)}'; exit 1")
+    daemon = project.serve()
+    project.dwpd("submit", "1")
+    until(lambda: '"alerted"' in daemon.output.read_text())
+    daemon.kill()
+    daemon.wait()
+    project.serve()
+    until(lambda: any(each["next"] for each in project.ask("status")["plans"][0]["tasks"]))
+    project.dwpd("stop")
+
+    (alert,) = inbox.read()
+    assert (alert["kind"], alert["plan"]) == ("needs_person", "PLAN_001_the_work")
+    assert (project.signals / "alerts.body").read_text() == alert["body"]
+    assert "\x1b" not in alert["body"] and not (project.repo / "oops").exists()
+
+
+def test_an_exhausted_limit_is_one_alert(project, inbox):
+    limit = {
+        "id": "cap",
+        "limit": 100,
+        "unit": "tokens",
+        "enforcement": "enforced",
+        "metering_source": "dwpd",
+    }
+    spend = {"type": "turn.completed", "usage": {"input_tokens": 500}}
+    project.configure(agent={"kind": "codex"}, commands={"codex": project.settings["commands"]["script"]})
+    later = [task(name, after=["a"]) for name in "bc"]
+    project.plan(task("a"), *later, resource_envelope={"limits": [limit]})
+    project.agent("a", f"echo right > a.txt; echo '{json.dumps(spend)}'")
+    project.run(expect=3)
+    project.run(expect=3)
+    assert inbox.kinds() == ["limit_exhausted"]
+
+
+def test_a_hanging_notifier_holds_up_neither_the_lane_nor_other_notifiers(project, inbox):
+    hangs = ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done', str(project.signals / "release")]
+    project.configure(notify=[hangs, ["/no/such/program"], inbox.command])
+    project.plan(task("mine", parallel_safe=False), task("a"))
+    project.agent("a", "await go; echo right > a.txt")
+    daemon = project.serve()
+    project.dwpd("submit", "1")
+    until(inbox.read)
+    project.tell("go")
+    until(project.landed)
+    project.tell("release")
+    project.assert_sound()
+    assert [each["tasks"] for each in inbox.read()] == [["T-mine"]]
+    assert "dwpd.notify.1: it could not be started" in daemon.output.read_text()
+
+
+@pytest.mark.anyio
+async def test_a_notifier_past_its_time_is_ended(monkeypatch):
+    monkeypatch.setattr(alerts_delivery, "TIMEOUT_S", 0.1)
+    alert = alerts_delivery.message(alerts.Alert("host_lost", "far", "no route", host="far"))
+    with pytest.raises(DwpError, match="took more than"):
+        await alerts_delivery.deliver(["sleep", "600"], alert)
+    assert "sleep" not in [each.name() for each in psutil.Process().children()]
+
+
+def say(memory, status, now=0):
+    unsaid = memory.unsaid(status | {"now": now})
+    for alert in unsaid:
+        memory.note(alert)
+    return [(alert.kind, *alert.tasks) for alert in unsaid]
+
+
+def test_a_host_is_lost_once_and_only_after_a_while(project):
+    (far,) = far_hosts(project, far={})
+    project.plan(task("a"))
+    project.agent("a", "tell begun; await never")
+    project.serve()
+    project.dwpd("submit", "1")
+    project.wait_for("begun")
+    up = project.ask("status")
+    far.cut()
+    until(lambda: project.ask("status")["hosts"][0]["state"] == "unreachable")
+    away, memory = project.ask("status"), alerts.Memory({})
+
+    blips = [(away, 0), (away, 100), (up, 101), (away, 102), (away, 200)]
+    assert not any(say(memory, *each) for each in blips)
+    assert say(memory, away, 300) == [("host_lost",)]
+    restarted = alerts.Memory(memory.said)
+    still = [(away, 0), (away, 500), (up, 501), (away, 502), (away, 900), (up, 901), (up, 999), (away, 1000)]
+    assert not any(say(restarted, *each) for each in still)
+    assert say(restarted, away, 1200) == [("host_lost",)]
+
+
+def status_of(**tasks):
+    fields = ("state", "reason", "next")
+    listed = [{"id": f"T-{name}", **dict(zip(fields, each, strict=True))} for name, each in tasks.items()]
+    plan = {"folder": "/plan", "state": "running", "reason": None, "limits": [], "tasks": listed}
+    return {"daemon": {"resident": True}, "hosts": [], "plans": [plan]}
+
+
+RUNNING, DONE = ("running", "at work", None), ("completed", None, None)
+
+
+def test_the_same_failure_is_said_again_only_after_progress():
+    def failed(name, when):
+        return "needs_parent", f"{name} failed: it exited at once; next try at {when}", "dwpd run 1"
+
+    memory = alerts.Memory({})
+    first = status_of(a=failed("a-1", "Oct 31 23:59:59"), b=failed("b-1", "Oct 31 23:59:59"), c=RUNNING)
+    assert say(memory, first) == [("needs_person", "T-a", "T-b")]
+    assert not say(memory, status_of(a=RUNNING, b=RUNNING, c=RUNNING), 1)
+    assert not say(memory, status_of(a=RUNNING, b=RUNNING, c=RUNNING), 900)
+    again = status_of(a=failed("a-2", "Nov 01 00:10:00"), b=RUNNING, c=DONE)
+    assert not say(memory, again, 901)
+    assert not say(memory, status_of(a=RUNNING, b=RUNNING, c=DONE), 902)
+    assert not say(memory, again, 903)
+    assert not say(memory, status_of(a=RUNNING, b=DONE, c=DONE), 904)
+    assert say(memory, status_of(a=failed("a-3", "Nov 01 00:20:00"), b=DONE, c=DONE), 905) == [
+        ("needs_person", "T-a")
+    ]
+
+
+def test_a_blocked_pane_is_one_alert(project, herdr, inbox):
+    project.addons["herdr"] = {"enabled": True}
+    agent = herdr.agent('dialog "May I go on?"; echo right > a.txt; reply "All done"')
+    project.configure(
+        agent={"kind": "claude"}, commands={"claude": agent}, tasks={"T-a": {"transport": "interactive"}}
+    )
+    project.plan(task("a"))
+    project.serve()
+    project.dwpd("submit", "1")
+    until(inbox.read)
+    project.dwpd("stop")
+    (alert,) = inbox.read()
+    assert "May I go on?" in alert["body"] and alert["next"].startswith("dwpd attach ")
