@@ -7,7 +7,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 DEV := .venv
 DEMO := .venv/demo
 
-.PHONY: demo test lint
+.PHONY: demo test lint soak
 
 demo: $(DEMO)/installed
 	@$(DEMO)/bin/dwpd demo
@@ -20,6 +20,9 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+
+soak: $(DEV)/installed
+	$(DEV)/bin/python -m benchmarks.soak $(ARGS)
 
 $(DEV)/installed: pyproject.toml
 	test -x $(DEV)/bin/pip || $(NEW_VENV) $(DEV)
