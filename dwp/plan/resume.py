@@ -84,7 +84,7 @@ def _run_again(ledger: Ledger, task: Task) -> NextAction | None:
 
 def _by_landing(ledger: Ledger, run: JsonObject) -> bool:
     note = str(run.get("note", ""))
-    return note.startswith("commit ") and note.rpartition(" from ")[2] in ledger.state.delegations
+    return note.startswith("commit ") and note.rpartition(" from ")[2] in ledger.state.runs
 
 
 def _fresh(ledger: Ledger, task: Task, run: JsonObject) -> bool:

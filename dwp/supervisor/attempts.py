@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from dwp.record.contract import Contract, GateIntent, Task
 from dwp.record.state import Delegation, PlanState
+from dwp.supervisor.settings import Account
 
 # Causes of a cancellation that another launch may well not meet.
 PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned", "herdr"})
@@ -24,6 +25,7 @@ class Fate(StrEnum):
     FETCHED = "fetched"  # after it was closed in the journal while its run went on
     USED = "used"  # its final tokens and cost
     REFUSED = "refused"  # a task's launch
+    DECLINED = "declined"  # the parent agent's launch for a task
     COMMITTED = "committed"  # a task that the parent did
     MISSING = "missing"  # from the branch, though the parent has passed its gates
 
@@ -34,7 +36,11 @@ ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED})
 
 def new_id(state: PlanState, task: str) -> str:
     attempt = len(state.runs_of(task)) + 1
-    return f"{task.removeprefix('T-')[:40]}-{attempt}-{secrets.token_hex(3)}"
+    return f"{task.removeprefix('T-')[:40] or 'invariants'}-{attempt}-{secrets.token_hex(3)}"
+
+
+def account_of(run: Delegation) -> Account:
+    return Account(run.launch.get("kind", ""), run.launch.get("profile", ""))
 
 
 def branch_of(state: PlanState, delegation_id: str) -> str:

@@ -1,12 +1,15 @@
 """Seeing a recorded launch through to its terminal event. Recovery is the same walk, begun again."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import TypeVar
 
 import anyio
 
 from dwp.record.encoding import pretty, write_atomic
-from dwp.supervisor import attempts
+from dwp.record.events import Actor
+from dwp.record.state import Delegation
+from dwp.supervisor import accounts, attempts, invariants, parent, provisions
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
@@ -53,13 +56,16 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
         if delegation_id in plan.state.open_runs and not isinstance(error, WorkRefused):
             raise
         return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
+    run = plan.state.open_runs.get(delegation_id)
+    if run and run.by_parent and not run.read_only:
+        await provisions.copy_back(host, delegation_id, plan.repo.path, plan.folder.path)
     # Before the terminal event, after which nobody would come back for the worktree.
     await host.release(delegation_id)
     return outcome
 
 
 async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> None:
-    async with plan.writing() as ledger:
+    async with plan.writing():
         delegation = plan.state.open_runs.get(delegation_id)
         if delegation is None:
             plan.budget.settle(delegation_id)
@@ -69,21 +75,52 @@ async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> No
         result_path = _store(plan, delegation_id, outcome, verdict)
         plan.budget.settle(delegation_id)
         if Fate.CANCELLED in delegation.marks:
-            ledger.cancel(delegation.task, delegation_id, actor=plan.actor, note=OPERATOR_STOP)
-        elif verdict.state == "cancelled":
-            ledger.cancel(
-                delegation.task, delegation_id, actor=plan.actor, note=plan.one_line(_note(verdict))
-            )
-        else:
-            note = plan.one_line(_note(verdict)) or None
-            ledger.collect(
-                delegation.task,
-                delegation_id,
-                verdict.state,
-                actor=plan.actor,
-                result_path=result_path,
-                note=note,
-            )
+            verdict = replace(verdict, state="cancelled", cause="stopped", detail=OPERATOR_STOP)
+        _mind_the_account(plan, delegation, verdict)
+        if delegation.by_parent and verdict.state == "completed":
+            _record_findings(plan, delegation, verdict.answer)
+        close(plan, delegation, verdict.state, _note(verdict), result_path=result_path)
+
+
+def close(plan: OpenPlan, run: Delegation, state: str, note: str, *, result_path: str | None = None) -> None:
+    """Record a run's one terminal event. Call it while `writing`."""
+    ledger, actor, note = plan.ledger, plan.actor, plan.one_line(note)
+    if run.by_parent:
+        ledger.mark(run.id, state, note, actor=actor)
+    elif state == "cancelled":
+        ledger.cancel(run.task, run.id, actor=actor, note=note)
+    else:
+        ledger.collect(run.task, run.id, state, actor=actor, result_path=result_path, note=note or None)
+
+
+def _mind_the_account(plan: OpenPlan, run: Delegation, verdict: Verdict) -> None:
+    """Before the terminal event, or a crash could leave the task ready and the account in use."""
+    account, host = attempts.account_of(run), attempts.host_of(run)
+    if verdict.cause in accounts.PARKING_CAUSES:
+        accounts.park(
+            plan.store,
+            account,
+            host,
+            cause=verdict.cause,
+            detail=plan.one_line(verdict.detail),
+            resets_at=verdict.resets_at,
+            first_s=plan.settings.backoff_s,
+        )
+    elif verdict.state == "completed":
+        accounts.note_success(plan.store, account, host)
+
+
+def _record_findings(plan: OpenPlan, run: Delegation, answer: str) -> None:
+    """They are the parent agent's word, so `asserted`."""
+    agent = Actor("agent", f"{run.launch['kind']} as the parent, in {run.id}")
+    if run.task == parent.NO_TASK:
+        tree, verdicts = run.launch["tree"], parent.verdicts_in(answer)
+        for each in parent.unjudged(plan.state, plan.settings, tree):
+            if each.id in verdicts:
+                statement = plan.one_line(f"{each.id}: {verdicts[each.id]}")
+                plan.ledger.observe(statement, actor=agent, note=invariants.stamp(None, tree))
+    elif (task := plan.state.contract.task_by_id.get(run.task)) and task.is_final_review:
+        plan.ledger.observe(plan.one_line(parent.review_in(answer)), actor=agent)
 
 
 def _note(verdict: Verdict) -> str:

@@ -10,6 +10,7 @@ from dwp.plan.context_dead_ends import describe, task_dead_ends
 from dwp.plan.context_markdown import acceptance_text, authorization_text, bullets, document, rules_text
 from dwp.plan.markdown import task_markdown
 from dwp.record.contract import Task
+from dwp.supervisor import parent
 from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.runner.secrets import find_secret
 
@@ -28,6 +29,7 @@ class Errand:
 
     read_only: bool = False
     prompt: str = ""
+    by_parent: bool = False
 
 
 def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, handoff: str) -> str:
@@ -39,7 +41,7 @@ def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, ha
         raise BriefRefused(str(error)) from error
     sections = {
         "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
-        "Your instructions": errand.prompt,
+        "Your instructions": _as_parent(plan, task) if errand.by_parent else errand.prompt,
         "The plan's notes on this task": markdown,
         "Acceptance criteria": acceptance_text(context.acceptance(state, task)),
         "Dead ends": _dead_ends(plan, task),
@@ -52,13 +54,25 @@ def write_brief(plan: OpenPlan, task: Task, errand: Errand, *, worktree: str, ha
             "Answer with a short summary of what you did and what you could not do."
             + (
                 ""
-                if plan.settings.of_task(task.id).is_interactive
+                if plan.settings.of_task(task.id).is_interactive and not errand.by_parent
                 else " Nobody can answer questions meanwhile."
             )
             + " Do not delegate, push, or write the plan's records."
         ),
     }
-    return _checked(document(f"{task.id} of {contract.plan}", sections), plan.settings.agent.env)
+    return checked(document(f"{task.id} of {contract.plan}", sections), plan.settings.agent.env)
+
+
+def _as_parent(plan: OpenPlan, task: Task) -> str:
+    place = plan.folder.path.relative_to(plan.repo.path).as_posix()
+    files = (
+        f"The plan's markdown and its analysis_results/ are in {place}/ of your worktree. You may change"
+        " those too; they are kept, outside git. dwpd keeps the plan's journal, so run no ledger command."
+    )
+    if not task.is_final_review:
+        return files
+    has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent.REVIEW_SKILL]))
+    return f"{files}\n\n{parent.reviewing_instructions(plan.state, place, has_skill=has_skill)}"
 
 
 def _dead_ends(plan: OpenPlan, task: Task) -> str:
@@ -82,7 +96,7 @@ def _reading(worktree: str) -> str:
     return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
 
 
-def _checked(brief: str, secret_names: Iterable[str]) -> str:
+def checked(brief: str, secret_names: Iterable[str]) -> str:
     encoded = brief.replace("\0", "\\0").encode(errors="backslashreplace")
     if len(encoded) > MAX_BRIEF_BYTES:
         problem = f"the brief has {len(encoded)} bytes, and the size limit is {MAX_BRIEF_BYTES}"

@@ -12,6 +12,7 @@ from dwp.record.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
+from dwp.supervisor.settings import Settings
 from dwp_transports.headless.meters import meters_of
 from dwp_transports.runs import Allowance, Usage
 
@@ -22,8 +23,8 @@ _FIGURES = {"tokens": "tokens", "money": "cost_usd"}  # a family of limits, and 
 class Budget:
     """A run's usage is a running total that replaces the one before, so nothing is ever counted twice."""
 
-    def __init__(self, ledger: Ledger, actor: Actor, kind: str) -> None:
-        self.kind = kind
+    def __init__(self, ledger: Ledger, actor: Actor, settings: Settings) -> None:
+        self.settings = settings
         self._ledger = ledger
         self._actor = actor
         self._adapter = Actor("host_adapter", actor.identity)
@@ -55,10 +56,19 @@ class Budget:
             self.usage[delegation_id] = Usage.model_validate(figures)
 
     @property
+    def kinds(self) -> list[str]:
+        """Of every agent that may run. A limit is enforced only if all of them report on it."""
+        any_kind = self._ledger.state.contract.grants("model_routing")
+        agents = (self.settings.agent_for(parent=parent) for parent in (False, True))
+        return sorted(
+            {kind for agent in agents for kind in (agent.kind, *dict(agent.accounts(any_kind=any_kind)))}
+        )
+
+    @property
     def abilities(self) -> frozenset[str]:
         if not self._ledger.state.contract.grants("host_adapter_metering"):
             return frozenset({"meter_wall_clock"})
-        return meters_of(self.kind) | {"meter_wall_clock"}
+        return frozenset.intersection(*map(meters_of, self.kinds)) | {"meter_wall_clock"}
 
     def meters(self) -> Meters:
         return Meters(self.abilities, self._totals(), now=time.time())
@@ -82,7 +92,11 @@ class Budget:
     def advisories(self) -> list[str]:
         """Limits that the contract wants enforced, and that nothing here can meter."""
         granted = self._ledger.state.contract.grants("host_adapter_metering")
-        lacking = f"{self.kind} does not report it" if granted else "host_adapter_metering is not granted"
+        lacking = (
+            f"{' or '.join(self.kinds)} does not report it"
+            if granted
+            else "host_adapter_metering is not granted"
+        )
         return [
             f"the limit {row.limit.id} cannot be enforced and is advisory: "
             + (lacking if row.family else f"nothing counts {row.limit.unit!r}")
@@ -153,7 +167,7 @@ class Budget:
             evidence = self._write_evidence()
             for limit, total in unsampled.items():
                 sample = {
-                    "source": f"dwpd: {self.kind}",
+                    "source": f"dwpd: {', '.join(self.kinds)}",
                     "limit_id": limit,
                     "value": total,
                     "unit": units[limit],

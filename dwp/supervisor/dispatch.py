@@ -6,16 +6,17 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.plan import schedule
+from dwp.plan.limits import admission
 from dwp.plan.refusal import Refusal
 from dwp.record.contract import Task
-from dwp.record.encoding import MIB, sha256_hex
+from dwp.record.encoding import MIB, JsonObject, sha256_hex
 from dwp.record.state import Delegation, Evaluation
-from dwp.supervisor import attempts, candidates, invariants
+from dwp.supervisor import attempts, candidates, consent, invariants, parent
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.briefs import Errand, write_brief
+from dwp.supervisor.briefs import Errand, checked, write_brief
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.placement import ADDON_OF, Seat
-from dwp_transports.runs import Launch
+from dwp_transports.runs import Launch, Provisions
 
 MAX_RECORDED_PATH = 300
 MAX_OPEN_ASKS = 4  # The rule of herdr-peers, which cannot count ours.
@@ -33,6 +34,7 @@ async def record_launch(
     The journal comes first: if we die before the start, recovery finds the launch and closes it.
     The other order leaves a live agent that nobody knows of.
     """
+    ready = await plan.provisions(for_parent=errand.by_parent, host=seat.host.settings)
     async with plan.writing() as ledger:
         settings = plan.settings
         tip = await run_sync(plan.repo.tip, plan.branch)
@@ -47,26 +49,50 @@ async def record_launch(
         base, handoff = (tip, "") if errand.read_only else await run_sync(_starting_point, plan, task, tip)
         worktree = seat.host.worktree_of(delegation_id)
         brief = write_brief(plan, task, errand, worktree=worktree, handoff=handoff)
-        launch = _launch(plan, task, delegation_id, errand, base=base, brief=brief)
+        launch = _launch(plan, task.id, delegation_id, errand, seat, ready, base=base, brief=brief)
 
         ledger.append("selection", schedule.waiting(plan.state, task).selection(plan.state), actor=plan.actor)
         # A second start would void the evidence that the task has.
         if not plan.state.start(task.id):
             ledger.start(task.id, actor=plan.actor, fingerprint={"revision": tip, "dirty": ""})
             invariants.carry_forward(ledger, plan.actor, passes, settings.invariants, tree)
-        transport = settings.of_task(task.id).transport
-        payload = {
-            "delegation_id": delegation_id,
-            "transport": transport,
-            "via": ADDON_OF[transport],
-            "kind": launch.kind,
-            "profile": launch.profile,
-            "target": target,
-            "worktree": None if errand.read_only else worktree[-MAX_RECORDED_PATH:],
-            "prompt_digest": f"sha256:{sha256_hex(brief.encode())}",
-        }
-        ledger.launch(task.id, payload, actor=plan.actor, transports=seat.transports, mark_tree=False)
+        fields = _fields(launch, seat, target)
+        if errand.by_parent:
+            ledger.launch_parent(delegation_id, fields | {"task": task.id}, actor=plan.actor)
+        else:
+            transport = settings.of_task(task.id).transport
+            fields |= {"delegation_id": delegation_id, "transport": transport, "via": ADDON_OF[transport]}
+            ledger.launch(task.id, fields, actor=plan.actor, transports=seat.transports, mark_tree=False)
         return launch
+
+
+async def record_judging(plan: OpenPlan, run_id: str, seat: Seat) -> Launch:
+    """The same for a run in which the parent agent judges the invariants that have no command."""
+    errand = Errand(read_only=True, by_parent=True)
+    ready = await plan.provisions(for_parent=True, host=seat.host.settings)
+    async with plan.writing() as ledger:
+        tip = await run_sync(plan.repo.tip, plan.branch)
+        tree = await run_sync(plan.repo.tree, tip)
+        due = parent.unjudged(plan.state, plan.settings, tree)
+        if not due or (refusal := admission(plan.state, plan.budget.meters(), launch=True)):
+            raise NotNow(refusal.reason if due and refusal else "the invariants have been judged")
+        brief = checked(
+            parent.judging_brief(plan.state, due, seat.host.worktree_of(run_id)), plan.settings.agent.env
+        )
+        launch = _launch(plan, parent.NO_TASK, run_id, errand, seat, ready, base=tip, brief=brief)
+        fields = _fields(launch, seat, seat.host.name) | {"task": parent.NO_TASK, "tree": tree}
+        ledger.launch_parent(run_id, fields, actor=plan.actor)
+        return launch
+
+
+def _fields(launch: Launch, seat: Seat, target: str) -> JsonObject:
+    return {
+        "kind": launch.kind,
+        "profile": launch.profile,
+        "target": target,
+        "worktree": None if launch.read_only else seat.host.worktree_of(launch.id)[-MAX_RECORDED_PATH:],
+        "prompt_digest": f"sha256:{sha256_hex(launch.prompt.encode())}",
+    }
 
 
 def renew_invariants(plan: OpenPlan, tree: str) -> dict[str, Evaluation]:
@@ -85,9 +111,16 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
         return f"{task.id} has just been amended"
     if len(state.open_runs) >= plan.settings.fan_out:
         return f"the plan has {plan.settings.fan_out} open delegations, which is its fan_out"
-    if plan.settings.of_task(task.id).is_interactive and (crowding := too_many_asks(plan)):
+    if consent.awaited(state):
+        return f"the contract needs a go-ahead: see `dwpd consent {plan.folder.name}`"
+    writing = attempts.in_flight(state, plan.actor.identity)
+    if writing and not errand.read_only and (errand.by_parent or parent.at_work(state, writing)):
+        return parent.WORKS_ALONE
+    if _in_a_pane(plan, task.id, errand) and (crowding := too_many_asks(plan)):
         return crowding
-    if not state.start(task.id):
+    if not task.gate_intent:  # The scheduler counts it as complete from the first.
+        refusal = schedule.authorize_dispatch(state, meters=meters, launch=True)
+    elif not state.start(task.id):
         refusal = schedule.authorize_selection(state, task.id, meters=meters)
     elif state.status(task.id) == "completed":
         return f"{task.id} is complete"
@@ -95,11 +128,14 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
         refusal = schedule.authorize_dispatch(state, meters=meters, launch=True)
     if refusal or errand.read_only:
         return refusal.reason if refusal else None
-    writing = attempts.in_flight(state, plan.actor.identity)
     if task in writing:
         return f"{task.id} has a writing delegate in flight"
     clash = schedule.serialization(task, writing)
     return clash.reason if clash else None
+
+
+def _in_a_pane(plan: OpenPlan, task: str, errand: Errand) -> bool:
+    return plan.settings.of_task(task).is_interactive and not errand.by_parent
 
 
 def too_many_asks(plan: OpenPlan) -> str | None:
@@ -161,26 +197,36 @@ def _starting_point(plan: OpenPlan, task: Task, tip: str) -> tuple[str, str]:
 
 
 def _launch(
-    plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, *, base: str, brief: str
+    plan: OpenPlan,
+    task: str,
+    delegation_id: str,
+    errand: Errand,
+    seat: Seat,
+    ready: Provisions,
+    *,
+    base: str,
+    brief: str,
 ) -> Launch:
-    agent = plan.settings.agent
+    agent = plan.settings.agent_for(parent=errand.by_parent)
     return Launch(
         id=delegation_id,
         repo=plan.repo.path,
         base=base,
         branch=attempts.branch_of(plan.state, delegation_id),
         prompt=brief,
-        kind=agent.kind,
-        profile=agent.profiles[0],
+        provisions=ready,
+        kind=seat.account.kind,
+        profile=seat.account.profile,
+        git_timeout_s=plan.settings.git_timeout_s,
         ask=agent.ask or errand.read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
         read_only=errand.read_only,
-        interactive=plan.settings.of_task(task.id).is_interactive,
+        interactive=_in_a_pane(plan, task, errand),
         trust_cwd=agent.trust_cwd,
         timeout_s=agent.timeout_s,
         log_cap=plan.settings.log_cap_mib * MIB,
         allowance=plan.budget.allowance(),
         share=plan.budget.shares([delegation_id], among=plan.settings.fan_out)[0],
         env_names=agent.env,
-        env={"DWP_DELEGATION": delegation_id, "DWP_TASK": task.id, "HERDR_PEERS_DEPTH": "1"},
+        env={"DWP_DELEGATION": delegation_id, "DWP_TASK": task, "HERDR_PEERS_DEPTH": "1"},
         message=f"What {delegation_id} left uncommitted",
     )

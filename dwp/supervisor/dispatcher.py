@@ -1,24 +1,36 @@
 """Dispatch rounds: one detection, and then as many launches as there is room for."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
+from dwp.errors import DwpError
 from dwp.record.contract import Task
 from dwp.record.errors import DelegationRefused
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import BriefRefused, Errand
-from dwp.supervisor.dispatch import NotNow, record_launch, too_many_asks
+from dwp.supervisor.dispatch import NotNow, record_judging, record_launch, too_many_asks
 from dwp.supervisor.fleet import Fleet
+from dwp.supervisor.jobs import REST_S
 from dwp.supervisor.open_plan import OpenPlan
-from dwp.supervisor.placement import NoSeat, Round, new_round
+from dwp.supervisor.parent import NO_TASK
+from dwp.supervisor.placement import NoSeat, Round, Seat, Want, new_round, want_of
 from dwp.supervisor.roster import Roster
-from dwp.supervisor.standing import Standing
+from dwp.supervisor.scene import Standing
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch
 
 PANE_TRIES = 3
+
+
+class CannotRun(DwpError):
+    """No host could run this, however long it waited."""
+
+
+def _errand(standing: Standing) -> Errand:
+    return Errand(by_parent=standing.step == "parent")
 
 
 class Dispatcher:
@@ -27,6 +39,7 @@ class Dispatcher:
         self._fleet = fleet
         self._roster = roster
         self._pane_failures = 0
+        self._passing_until = 0.0
         self._waits: dict[str, str] = {}
 
     def why_waiting(self, task: str) -> str | None:
@@ -35,81 +48,120 @@ class Dispatcher:
             return f"the plan has {self._plan.settings.fan_out} open delegations, which is its fan_out"
         if not self._fleet.has_room():
             return "; ".join(map(self._fleet.why_busy, self._fleet.hosts.values()))
-        return self._waits.get(task)
+        return self._waits.get(task) if self.has_room() else "other plans have waited longer for a slot"
 
     def is_crowded(self) -> bool:
         return len(self._plan.state.open_runs) >= self._plan.settings.fan_out
 
     def has_room(self) -> bool:
-        return not self.is_crowded() and self._fleet.has_room()
+        return not self.is_crowded() and self._fleet.has_room(leaving=self._fleet.turns.ahead_of(self))
+
+    def queue(self, *, wants_a_slot: bool) -> None:
+        """A lane that has just found no use for a free slot keeps none from the others."""
+        if wants_a_slot and not self.is_crowded() and time.monotonic() >= self._passing_until:
+            self._fleet.turns.claim(self, running=len(self._plan.state.open_runs))
+        else:
+            self._fleet.give_way(self)
 
     async def launch_ready(self, ready: Callable[[], Sequence[Standing]]) -> bool:
         """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
         plan, before = self._plan, self._plan.state.last_seq
-        detection = await self._new_round(standing.task for standing in ready())
+        detection = await self._new_round({self._want(each.task.id, _errand(each)) for each in ready()})
         self._waits = {}
         for standing in ready():
             if not self.has_room() or plan.mode != "driven":
                 break
             try:
-                await self._launch(standing.task, Errand(), detection, retry=standing.step == "retry")
+                await self._launch(
+                    standing.task, _errand(standing), detection, retry=standing.step == "retry"
+                )
+                self._fleet.give_way(self)
+                self.queue(wants_a_slot=True)
             except (NotNow, HostUnreachable) as wait:
                 self._waits[standing.task.id] = str(wait)
             except DelegationRefused as refusal:
                 async with plan.writing():
-                    plan.mark(standing.task.id, Fate.REFUSED, str(refusal))
+                    plan.mark(
+                        standing.task.id,
+                        Fate.DECLINED if standing.step == "parent" else Fate.REFUSED,
+                        str(refusal),
+                    )
+        if plan.state.last_seq == before and self.has_room():
+            self._passing_until = time.monotonic() + REST_S
         return plan.state.last_seq > before
 
     async def launch_one(self, task: Task, errand: Errand) -> str:
-        await self._fleet.settled(self._plan.settings.of_task(task.id).host)
-        detection = await self._new_round([task])
-        launch = await self._launch(task, errand, detection)
+        want = self._want(task.id, errand)
+        await self._fleet.settled(want.host)
+        launch = await self._launch(task, errand, await self._new_round({want}))
         # The caller may be about to take the daemon down with it, so it waits for the start.
         host = self._fleet.host(attempts.host_of(self._plan.state.runs[launch.id]))
         with suppress(TransportError):
             await host.start(launch)
         return launch.id
 
+    async def launch_judge(self) -> bool:
+        errand = Errand(read_only=True, by_parent=True)
+        detection = await self._new_round({self._want(NO_TASK, errand)})
+        try:
+            async with self._seated(NO_TASK, errand, detection) as (run_id, seat):
+                launch = await record_judging(self._plan, run_id, seat)
+        except (NotNow, HostUnreachable) as wait:
+            self._waits[NO_TASK] = str(wait)
+            return False
+        self._waits.pop(NO_TASK, None)
+        self._roster.attend(self._plan.state.runs[run_id], launch)
+        return True
+
     async def refuse(self, task: str, reason: str) -> None:
         async with self._plan.writing() as ledger:
             ledger.refuse(self._plan.one_line(f"delegate {task}"), "dispatch", self._plan.one_line(reason))
 
-    async def _new_round(self, tasks: Iterable[Task]) -> Round:
-        plan = self._plan
-        return await new_round(self._fleet, plan.settings, plan.folder.dwp_root, [task.id for task in tasks])
+    def _want(self, task: str, errand: Errand) -> Want:
+        return want_of(self._plan.settings, self._plan.state.contract, task, by_parent=errand.by_parent)
+
+    async def _new_round(self, wants: set[Want]) -> Round:
+        return await new_round(self._fleet, self._plan.settings, self._plan.folder.dwp_root, wants)
 
     async def _launch(self, task: Task, errand: Errand, detection: Round, *, retry: bool = False) -> Launch:
         plan = self._plan
-        seat = detection.place(task.id)
-        # The writer would refuse this too, but only once the task had been started for nothing.
-        if not plan.state.contract.grants("agent_delegation"):
-            seat = NoSeat("the contract does not grant agent_delegation", lasting=True)
-        if isinstance(seat, NoSeat):
-            if not seat.lasting:
-                raise NotNow(seat.reason)
-            await self.refuse(task.id, seat.reason)
-            raise DelegationRefused(seat.reason)
-        delegation_id = attempts.new_id(plan.state, task.id)
-        # Taken before the first await, so that nobody can race for the slot.
-        self._fleet.occupy(seat.host.name, delegation_id)
         try:
-            async with self._target(seat.host, task, delegation_id) as target:
-                launch = await record_launch(
-                    plan, task, delegation_id, errand, seat, target=target, retry=retry
-                )
-        except (BriefRefused, HostError) as refusal:
+            # The writer would refuse this too, but only once the task had been started for nothing.
+            if not errand.by_parent and not plan.state.contract.grants("agent_delegation"):
+                raise CannotRun("the contract does not grant agent_delegation")
+            async with (
+                self._seated(task.id, errand, detection) as (run_id, seat),
+                self._target(seat.host, self._want(task.id, errand), run_id) as target,
+            ):
+                launch = await record_launch(plan, task, run_id, errand, seat, target=target, retry=retry)
+        except (BriefRefused, CannotRun, HostError) as refusal:
             await self.refuse(task.id, str(refusal))
             raise DelegationRefused(str(refusal)) from refusal
-        finally:
-            if delegation_id not in plan.state.open_runs:
-                self._fleet.vacate(seat.host.name, delegation_id)
-        self._roster.attend(plan.state.runs[delegation_id], launch)
+        self._roster.attend(plan.state.runs[run_id], launch)
         return launch
 
     @asynccontextmanager
-    async def _target(self, host: Host, task: Task, delegation_id: str) -> AsyncIterator[str]:
+    async def _seated(self, task: str, errand: Errand, detection: Round) -> AsyncIterator[tuple[str, Seat]]:
+        """A new run's id and seat. The slot is given back unless the block records the launch."""
+        plan, fleet = self._plan, self._fleet
+        seat = await detection.place(self._want(task, errand), owner=plan.lease_owner)
+        if isinstance(seat, NoSeat):
+            raise (CannotRun if seat.lasting else NotNow)(seat.reason)
+        if errand.by_parent and (other := fleet.parents.get(plan.repo.common_dir)):
+            raise NotNow(f"the repository has a parent agent at work already: {other}")
+        run_id = attempts.new_id(plan.state, task)
+        # Taken before the next await, so that nobody can race for the slot.
+        fleet.occupy(seat.host.name, run_id, parent_of=plan.repo.common_dir if errand.by_parent else None)
+        try:
+            yield run_id, seat
+        finally:
+            if run_id not in plan.state.open_runs:
+                fleet.vacate(seat.host.name, run_id)
+
+    @asynccontextmanager
+    async def _target(self, host: Host, want: Want, delegation_id: str) -> AsyncIterator[str]:
         """Where the journal will place the delegate. A pane is opened first, since it has to be named."""
-        if not self._plan.settings.of_task(task.id).is_interactive:
+        if want.transport != "interactive":
             yield host.name
             return
         if crowding := too_many_asks(self._plan):

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,8 @@ import anyio
 
 from dwp.errors import DwpError
 from dwp.supervisor.settings import Settings
+from dwp.supervisor.store import Store
+from dwp.supervisor.turns import Turns
 from dwp_transports.hosts import open_host
 from dwp_transports.hosts.host import Host
 
@@ -23,7 +25,7 @@ class Detected(NamedTuple):
 
 
 class Fleet:
-    def __init__(self, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
+    def __init__(self, store: Store, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
         """`on_change` is called whenever there may be room that there was not before."""
         self.hosts = {
             name: open_host(name, host, home=home, commands=settings.commands)
@@ -32,6 +34,10 @@ class Fleet:
         self._occupants: dict[str, set[str]] = defaultdict(set)
         self._on_change = on_change
         self._closed = False
+        self.store = store
+        self.turns = Turns()
+        self.parents: dict[Path, str] = {}
+        """The run of the one parent agent that each repository may have."""
         self.last_detected: dict[str, Detected] = {}
         """For status alone: no launch ever relies on it."""
         for host in self.hosts.values():
@@ -55,12 +61,15 @@ class Fleet:
             return "; ".join(f"host {host.name} cannot be reached: {host.problem}" for host in hosts)
         return None
 
-    def occupy(self, host: str, run_id: str) -> None:
+    def occupy(self, host: str, run_id: str, *, parent_of: Path | None = None) -> None:
         self._occupants[host].add(run_id)
+        if parent_of:
+            self.parents[parent_of] = run_id
 
     def vacate(self, host: str, run_id: str) -> None:
         if run_id in self._occupants[host]:
             self._occupants[host].remove(run_id)
+            self.parents = {repo: name for repo, name in self.parents.items() if name != run_id}
             self._on_change()
 
     def running(self, host: str) -> int:
@@ -98,8 +107,12 @@ class Fleet:
         since = time.strftime("%b %d %H:%M:%S", time.localtime(host.since))
         return f"{name} has been unreachable since {since}: {host.problem}"
 
-    def has_room(self) -> bool:
-        return any(self.free_slots(host) > 0 for host in self.hosts.values())
+    def has_room(self, *, leaving: int = 0) -> bool:
+        return sum(max(self.free_slots(host), 0) for host in self.hosts.values()) > leaving
+
+    def give_way(self, lane: Hashable) -> None:
+        if self.turns.withdraw(lane):
+            self._on_change()
 
     def why_busy(self, host: Host) -> str:
         is_full = self.running(host.name) >= host.settings.slots

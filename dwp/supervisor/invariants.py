@@ -14,7 +14,7 @@ from dwp.record.state import Evaluation, PlanState
 from dwp.supervisor.attempts import Fate
 
 
-def _stamp(command: str | None, tree: str) -> str:
+def stamp(command: str | None, tree: str) -> str:
     judge = f"command {sha256_hex(command.encode())[:12]}" if command else "the parent"
     return f"tree {tree} judged by {judge}"
 
@@ -29,7 +29,7 @@ def verdict_on(state: PlanState, invariant: str, command: str | None, tree: str)
     if latest is None:
         return None
     if is_stamped(latest):
-        return latest if latest.event["note"].startswith(_stamp(command, tree)) else None
+        return latest if latest.event["note"].startswith(stamp(command, tree)) else None
     # Somebody else's word. It never stands in for a command, unless it is bad news.
     current = invariant_state(state, invariant) != "stale" and latest.seq > state.latest_mark_seq(Fate.LANDED)
     return latest if current and not (command and latest.passed) else None
@@ -55,7 +55,7 @@ def unjudged(state: PlanState, configured: Mapping[str, str], tree: str, forgive
 
 def record(ledger: Ledger, actor: Actor, invariant: str, run: GateRun, tree: str) -> None:
     verdict = "pass" if run.passed else f"fail: its command exited {run.exit_code}"
-    note = _stamp(str(run.command), tree)
+    note = stamp(str(run.command), tree)
     ledger.observe(f"{invariant}: {verdict}", actor=actor, note=note, log=(invariant, run.log_text()))
 
 
@@ -73,5 +73,5 @@ def carry_forward(
     """Record again the verdicts on `tree` that a task's start has made stale."""
     for name, verdict in passes.items():
         if invariant_state(ledger.state, name) == "stale":
-            note = f"{_stamp(configured.get(name), tree)}, carried forward from seq {verdict.seq}"
+            note = f"{stamp(configured.get(name), tree)}, carried forward from seq {verdict.seq}"
             ledger.observe(f"{name}: pass", actor=actor, note=note)

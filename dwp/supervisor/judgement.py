@@ -6,6 +6,7 @@ from typing import Literal
 from anyio.to_thread import run_sync
 from pydantic import BaseModel
 
+from dwp.plan.verify import SECURITY_REVIEW
 from dwp.record.contract import Task
 from dwp.record.control_pairs import PairRun, conclusive, scripts_of, start_fingerprint_of, why_no_old_side
 from dwp.record.gates import GateRun
@@ -43,14 +44,19 @@ class LandingRecord(BaseModel, frozen=True):
 class Judge:
     """Runs checks, and records nothing."""
 
-    def __init__(self, plan: OpenPlan, gatehouse: Gatehouse, task: Task, candidate: Candidate) -> None:
+    def __init__(
+        self, plan: OpenPlan, gatehouse: Gatehouse, task: Task, candidate: Candidate, *, by_parent: bool
+    ) -> None:
+        self._by_parent = by_parent
         self._plan = plan
         self._gatehouse = gatehouse
         self._task = task
         self._candidate = candidate
 
     async def judge(self, terms: Terms) -> LandingRecord | Rejection:
-        contract = self._plan.state.contract
+        contract, review = self._plan.state.contract, self._plan.folder.path / SECURITY_REVIEW
+        if self._by_parent and self._task.is_final_review and not review.is_file():
+            return Rejection(f"the review wrote no {SECURITY_REVIEW}")
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *terms.invariants.items()]
         inspection = await self._inspect(self._candidate.commit, [command for _, command in named])
@@ -122,7 +128,7 @@ class Judge:
         return [path for path in changed if _TEST_FILE.search(path) or path in scripts_of(check)]
 
     async def _inspect(self, commit: str, commands: list[str]) -> Inspection:
-        return await self._plan.inspect(self._gatehouse, commit, commands)
+        return await self._plan.inspect(self._gatehouse, commit, commands, for_parent=self._by_parent)
 
 
 def _tail(run: GateRun) -> str:

@@ -9,15 +9,18 @@ from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
 from dwp.plan import schedule
-from dwp.supervisor import attempts, invariants, tip_checks
+from dwp.plan.limits import admission
+from dwp.supervisor import attempts, invariants, parent, tip_checks
 from dwp.supervisor.dispatcher import Dispatcher
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.holds import hold
 from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import Landing
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.roster import Roster
-from dwp.supervisor.standing import Scene, Standing, is_complete, survey
+from dwp.supervisor.scene import Scene, Standing
+from dwp.supervisor.standing import is_complete, survey
 
 JOURNAL_POLL_S = 0.2
 
@@ -54,7 +57,9 @@ class Lane:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
         if self.roster.ours():
             return next((f"{need.reason}: {need.next}" for need in self.roster.needs().values()), None)
-        return next(filter(None, (self.dispatcher.why_waiting(each.task.id) for each in self._ready())), None)
+        tasks = [parent.NO_TASK] if self._wants_a_judge() else [each.task.id for each in self._ready()]
+        timed = (each.reason for each in self.standings.values() if each.until and each.moves_by_itself)
+        return next(filter(None, map(self.dispatcher.why_waiting, tasks)), next(timed, None))
 
     def is_over(self) -> bool:
         return is_complete(self.plan.state, self.scene, self.standings) and not self.roster.strays()
@@ -70,6 +75,7 @@ class Lane:
         self._woken.set()
 
     def close(self) -> None:
+        self.dispatcher.queue(wants_a_slot=False)
         self._closing.cancel()
 
     async def judge_invariants(self) -> None:
@@ -92,6 +98,7 @@ class Lane:
         except Exception as error:  # One plan's failure never stops another.
             if self._unreadable != (problem := describe(error)):
                 self._log.error("survey_failed", problem=problem)
+            self.dispatcher.queue(wants_a_slot=False)
             if not self.plan.folder.path.exists():
                 self.roster.stop_all("operator: its plan was removed")
             self._unreadable, self.idle = problem, not self._jobs.running
@@ -99,7 +106,8 @@ class Lane:
 
     async def _until_news(self) -> None:
         """Return when a job ends or the records change, and now and then for what git and the clock hold."""
-        deadline = time.monotonic() + REST_S
+        timers = (each.until - time.time() for each in self.standings.values() if each.until)
+        deadline = time.monotonic() + min(REST_S, min(timers, default=REST_S))
         while not self._woken.is_set() and time.monotonic() < deadline and not self.plan.ledger.refresh():
             with anyio.move_on_after(JOURNAL_POLL_S):
                 await self._woken.wait()
@@ -120,28 +128,44 @@ class Lane:
                 jobs.ensure(f"land {last.id}", Landing(plan, self._gatehouse, last.id).run)
             elif standing.step == "confirm" and current:
                 jobs.ensure(f"confirm {task.id}", partial(tip_checks.confirm, plan, self._gatehouse, task))
-        ready = self._ready()
+        ready, wants_a_judge = self._ready(), self._wants_a_judge()
+        self.dispatcher.queue(wants_a_slot=(bool(ready) or wants_a_judge) and not self.problem)
         # The clock must not exhaust a plan that is finished, or that nobody is running.
         unfinished = any(standing.state != "completed" for standing in self.standings.values())
         if (self.roster.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
             jobs.ensure("budget", self._record_budget)
         elif plan.mode == "driven":
-            self._drive(ready)
+            self._drive(ready, wants_a_judge=wants_a_judge and current)
         jobs.forget_unwanted()
 
-        stuck = not ready or bool(self.problem) or self.dispatcher.is_crowded()
+        parked = plan.mode == "driven" and any(
+            each.until and each.moves_by_itself for each in self.standings.values()
+        )
+        stuck = not (ready or wants_a_judge or parked) or bool(self.problem) or self.dispatcher.is_crowded()
         stranded = bool(self._fleet.problem)
         busy = (jobs.running and not stranded) or self.roster.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
 
-    def _drive(self, ready: list[Standing]) -> None:
+    def _drive(self, ready: list[Standing], *, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs
         if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree, plan.forgiven_seq):
             jobs.ensure("invariants", self.judge_invariants)
+        elif wants_a_judge and self.dispatcher.has_room():
+            jobs.ensure("dispatch", self.dispatcher.launch_judge)
         elif ready and self.dispatcher.has_room():
             jobs.ensure("dispatch", partial(self.dispatcher.launch_ready, self._ready))
         elif held := next((each for each in self.standings.values() if each.step == "refuse"), None):
             jobs.ensure("refuse", partial(self.dispatcher.refuse, held.task.id, held.reason))
+
+    def _wants_a_judge(self) -> bool:
+        """Only once the tip has stopped moving, since a verdict is about one tree and costs a run."""
+        state, scene = self.plan.state, self.scene
+        if self.plan.mode != "driven" or not scene.settings.parent or self.roster.ours():
+            return False
+        held = hold(state, scene)
+        if held is None or held.step != "judge" or admission(state, scene.meters, launch=True):
+            return False
+        return not attempts.in_flight(state, scene.identity)
 
     def _ready(self) -> list[Standing]:
         if self.plan.mode != "driven":
@@ -150,7 +174,10 @@ class Lane:
         ready = [each for each in self.standings.values() if each.state == "ready"]
         # The standings may be older than an amendment.
         ready = [each for each in ready if state.contract.task_by_id.get(each.task.id) == each.task]
-        return sorted(ready, key=lambda standing: schedule.waiting(state, standing.task).since_seq)
+        # Delegates first: the parent agent works alone.
+        return sorted(
+            ready, key=lambda each: (each.step == "parent", schedule.waiting(state, each.task).since_seq)
+        )
 
     async def _record_budget(self) -> None:
         async with self.plan.writing():

@@ -1,11 +1,13 @@
 """A plan as the supervisor holds it: its records, its repository and its settings."""
 
 import os
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 
 import anyio
+from anyio.to_thread import run_sync
 
 from dwp.plan.limits import Meters
 from dwp.record.errors import LockHeld
@@ -14,14 +16,16 @@ from dwp.record.folder import PlanFolder
 from dwp.record.gates import GateRun
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
-from dwp.supervisor import attempts
+from dwp.supervisor import accounts, attempts, provisions
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.gatehouse import Gatehouse, Inspection
 from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.scene import Scene
 from dwp.supervisor.settings import load_settings
-from dwp.supervisor.standing import Scene
 from dwp.supervisor.store import Mode, Store
+from dwp_transports.hosts import HostSettings
 from dwp_transports.runner.secrets import redact
+from dwp_transports.runs import Provisions
 
 LOCK_POLL_S = 0.05
 
@@ -33,7 +37,8 @@ class OpenPlan:
         self.folder = PlanFolder(folder)
         self.ledger = Ledger(self.folder)
         self.settings, self.warnings = load_settings(self.folder.dwp_root)
-        self.repo = Repository(self.folder.repo_root)
+        self.repo = Repository(self.folder.repo_root, self.settings.git_timeout_s)
+        self.store = store
         known = store.plans().get(folder)
         branch = known.branch if known else self.repo.current_branch()
         if branch is None:
@@ -41,8 +46,8 @@ class OpenPlan:
         self.branch = branch
         self.actor = Actor("helper", f"dwpd:{store.identity()}")
         self.mode: Mode = known.mode if known else "attended"
-        self.budget = Budget(self.ledger, self.actor, self.settings.agent.kind)
-        self.forgiven_seq = 0
+        self.budget = Budget(self.ledger, self.actor, self.settings)
+        self.forgiven_seq = self.resumed_seq = 0
         self._turn = anyio.Lock()
 
     @property
@@ -57,8 +62,9 @@ class OpenPlan:
     def forgive(self) -> None:
         """Somebody may have removed the cause of a refusal or a fault, in the settings or elsewhere."""
         self.settings, self.warnings = load_settings(self.folder.dwp_root)
-        self.budget.kind = self.settings.agent.kind
-        self.forgiven_seq = self.state.last_seq
+        self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
+        self.forgiven_seq = self.resumed_seq = self.state.last_seq
+        accounts.forgive_logins(self.store)
 
     @asynccontextmanager
     async def writing(self) -> AsyncIterator[Ledger]:
@@ -94,14 +100,25 @@ class OpenPlan:
             else "",
             outside_branch=self.repo.outside(self.branch) if by_parent else (),
             meters=meters,
+            now=time.time(),
+            parks=self.store.parks(),
             forgiven_seq=self.forgiven_seq,
+            resumed_seq=self.resumed_seq,
         )
 
-    async def inspect(self, gatehouse: Gatehouse, commit: str, commands: Sequence[str]) -> Inspection:
+    async def provisions(self, *, for_parent: bool, host: HostSettings | None = None) -> Provisions:
+        folder = self.folder.path if for_parent else None
+        return await run_sync(
+            lambda: provisions.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
+        )
+
+    async def inspect(
+        self, gatehouse: Gatehouse, commit: str, commands: Sequence[str], *, for_parent: bool = False
+    ) -> Inspection:
         """Run commands on a commit, after the plan's set-up. Their output comes back without secrets."""
-        settings = self.settings
+        ready = await self.provisions(for_parent=for_parent)
         found = await gatehouse.inspect(
-            commit, commands, setup=settings.setup, timeout_s=settings.gate_timeout_s
+            commit, commands, provisions=ready, timeout_s=self.settings.gate_timeout_s
         )
 
         def redacted(run: GateRun) -> GateRun:
@@ -111,6 +128,10 @@ class OpenPlan:
 
         runs = {command: redacted(run) for command, run in found.runs.items()}
         return Inspection(runs, found.altered, found.failed_setup and redacted(found.failed_setup))
+
+    @property
+    def lease_owner(self) -> str:
+        return f"{self.actor.identity}:{self.folder.name}"[:80]
 
     def results(self, delegation_id: str) -> Path:
         return self.folder.path / attempts.results_of(delegation_id)

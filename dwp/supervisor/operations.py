@@ -145,10 +145,13 @@ async def retry(lane: Lane, task_id: str) -> None:
         standing, last = survey(plan.state, scene)[task_id], attempts.latest(plan.state, task_id)
         if standing.state != "needs_parent":
             raise DwpError(f"{task_id} is {standing.state}, so there is nothing to retry")
-        if parents_own(task, plan.state, scene) or (last and (not last.end or attempts.awaits_landing(last))):
+        own = parents_own(task, plan.state, scene)
+        if (own and not (own.parents_work and scene.settings.parent)) or (
+            last and (not last.end or attempts.awaits_landing(last))
+        ):
             raise DwpError(f"a retry cannot help {task_id}: {standing.reason}", remedy=standing.next)
         if last and Fate.RELEASED not in last.marks:
-            if last.state == "failed" or Fate.REJECTED in last.marks:
+            if not last.by_parent and (last.state == "failed" or Fate.REJECTED in last.marks):
                 _authorize(plan, task, last, scene.tree)
             plan.mark(last.id, Fate.RELEASED, "by an operator")
         plan.forgive()

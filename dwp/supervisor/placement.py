@@ -2,20 +2,24 @@
 
 import shutil
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
 
 from dwp.abilities import host_probe
+from dwp.record.contract import Contract
 from dwp.record.encoding import MIB
+from dwp.supervisor.accounts import park_on
 from dwp.supervisor.fleet import Detected, Fleet
-from dwp.supervisor.settings import Settings
+from dwp.supervisor.settings import Account, Settings
+from dwp.supervisor.store import Park
 from dwp_addons.abilities import Abilities, effective_abilities
 from dwp_addons.config import Config, read_config
 from dwp_addons.detection import Probed
 from dwp_transports.errors import HostError, HostUnreachable
+from dwp_transports.headless import accounts
 from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Conditions
@@ -26,11 +30,22 @@ SLOW_HOST_GRACE_S = 1
 
 
 @dataclass(frozen=True)
+class Want:
+    """What a run needs of a host."""
+
+    host: str | None
+    transport: str
+    accounts: tuple[Account, ...]
+    kind: str  # Any other kind needs the ability model_routing.
+
+
+@dataclass(frozen=True)
 class Seat:
-    """A host with a free slot, and the transports that were detected on it in this round."""
+    """A host with a free slot, the transports detected on it in this round, and the account to use."""
 
     host: Host
     transports: dict[str, str]
+    account: Account
 
 
 @dataclass(frozen=True)
@@ -55,34 +70,46 @@ class Round:
     findings: dict[str, Finding]
     faults: dict[str, str]
     free_here: int
+    _profiles: accounts.Round = field(default_factory=accounts.Round)
 
-    def place(self, task: str) -> Seat | NoSeat:
-        """The emptiest host that can run a delegate for the task."""
-        eligible = eligible_hosts(self.fleet, self.settings, task)
+    async def place(self, want: Want, *, owner: str) -> Seat | NoSeat:
+        """The emptiest host that can run it, and the first account that is not parked there."""
+        eligible = [host for host in self.fleet.hosts.values() if want.host in (None, host.name)]
         if not eligible:
-            pinned = self.settings.of_task(task).host
-            return NoSeat(f"it is set to run on {pinned}, which is not in dwpd.hosts", lasting=True)
+            return NoSeat(f"it is set to run on {want.host}, which is not in dwpd.hosts", lasting=True)
         if short := self._shortage("the plan's disk", self.free_here):
             return short
-        obstacles = {
-            host.name: self._obstacle(host, self.settings.of_task(task).transport) for host in eligible
-        }
-        if able := [host for host in eligible if obstacles[host.name] is None]:
-            # Spread out, so that no one host's silence holds all of a plan's fan_out.
-            best = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
-            return Seat(best, self.findings[best.name].abilities.transports)
-        found = list(filter(None, obstacles.values()))
-        reasons = dict.fromkeys(each.reason for each in found)
-        return NoSeat("; ".join(reasons), lasting=all(each.lasting for each in found))
+        parks = self.fleet.store.parks()
+        obstacles = {host.name: self._obstacle(host, want, parks) for host in eligible}
+        able = [host for host in eligible if obstacles[host.name] is None]
+        if not able:
+            found = list(filter(None, obstacles.values()))
+            reasons = dict.fromkeys(each.reason for each in found)
+            return NoSeat("; ".join(reasons), lasting=all(each.lasting for each in found))
+        # Spread out, so that no one host's silence holds all of a plan's fan_out.
+        host = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
+        usable = self._usable(host, want, parks)
+        kind = usable[0].kind
+        profiles = [each.profile for each in usable if each.kind == kind]
+        profile = await self._profiles.choose_profile(host, kind, profiles, owner=owner)
+        if self.fleet.free_slots(host) <= 0:
+            return NoSeat(self.fleet.why_busy(host))
+        return Seat(host, self.findings[host.name].abilities.transports, Account(kind, profile))
 
-    def _obstacle(self, host: Host, transport: str) -> NoSeat | None:
+    def _usable(self, host: Host, want: Want, parks: Sequence[Park]) -> list[Account]:
+        runnable = runnable_accounts(self.findings[host.name], want)
+        return [each for each in runnable if not park_on(parks, each, host.name, time.time())]
+
+    def _obstacle(self, host: Host, want: Want, parks: Sequence[Park]) -> NoSeat | None:
         if fault := self.faults.get(host.name):
             return NoSeat(f"{host.name} is at fault: {fault}")
         finding = self.findings.get(host.name)
-        if finding and (inability := inability_of(host.name, finding, self.settings.agent.kind, transport)):
+        if finding and (inability := inability_of(host.name, finding, want)):
             return NoSeat(inability, lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
+        if not self._usable(host, want, parks):
+            return NoSeat(f"every account that {host.name} can use is parked")
         return self._shortage(host.name, finding.conditions.free_bytes)
 
     def _shortage(self, where: str, free_bytes: int) -> NoSeat | None:
@@ -92,14 +119,16 @@ class Round:
         return NoSeat(f"{where} has less than {floor} MiB free: free some, or lower dwpd.min_free_mib")
 
 
-def eligible_hosts(fleet: Fleet, settings: Settings, task: str) -> list[Host]:
-    return [host for host in fleet.hosts.values() if settings.of_task(task).host in (None, host.name)]
+def want_of(settings: Settings, contract: Contract, task: str, *, by_parent: bool) -> Want:
+    agent, chosen = settings.agent_for(parent=by_parent), settings.of_task(task)
+    listed = tuple(agent.accounts(any_kind=contract.grants("model_routing")))
+    return Want(chosen.host, "headless" if by_parent else chosen.transport, listed, agent.kind)
 
 
-async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Sequence[str]) -> Round:
-    """Detect afresh on every host that has room for one of `tasks`. A slow one waits for a later round."""
+async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, wants: Collection[Want]) -> Round:
+    """Detect afresh on every host that has room for one of `wants`. A slow one waits for a later round."""
     config = read_config(dwp_root)
-    transports = {settings.of_task(task).transport for task in tasks}
+    transports = {want.transport for want in wants}
     findings: dict[str, Finding] = {}
     faults: dict[str, str] = {}
 
@@ -113,11 +142,11 @@ async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, tasks: Seq
             return
         able = [name for name, present in finding.abilities.abilities.items() if present]
         fleet.last_detected[host.name] = Detected(able, time.time())
-        if not any(inability_of(host.name, finding, settings.agent.kind, each) for each in transports):
+        if not any(inability_of(host.name, finding, want) for want in wants):
             scope = group.cancel_scope
             scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
 
-    wanted = {settings.of_task(task).host for task in tasks}
+    wanted = {want.host for want in wants}
     async with anyio.create_task_group() as group:
         for host in fleet.hosts.values():
             if not wanted.isdisjoint({None, host.name}) and fleet.free_slots(host) > 0:
@@ -139,8 +168,17 @@ async def examine(host: Host, config: Config, transports: Iterable[str]) -> Find
     return Finding(abilities, read_inventory(doctor.stdout if doctor else None), await host.survey())
 
 
-def inability_of(host: str, finding: Finding, kind: str, transport: str) -> str | None:
-    abilities, setting, addon = finding.abilities, f"dwpd.hosts.{host}", ADDON_OF[transport]
+def runnable_accounts(finding: Finding, want: Want) -> list[Account]:
+    may_route = finding.abilities.abilities["model_routing"]
+    return [
+        each
+        for each in want.accounts
+        if finding.inventory.has(each.kind) and (may_route or each.kind == want.kind)
+    ]
+
+
+def inability_of(host: str, finding: Finding, want: Want) -> str | None:
+    abilities, setting, addon = finding.abilities, f"dwpd.hosts.{host}", ADDON_OF[want.transport]
     if off := next((each for each in (LAUNCHER_ADDON, addon) if each not in abilities.addons), None):
         return f"the {off} addon is not enabled: run `dwp config enable {off} --repo .`"
     where = f"with the PATH {finding.conditions.path}; add a folder to {setting}.path in ~/.dwp/config.json"
@@ -149,6 +187,8 @@ def inability_of(host: str, finding: Finding, kind: str, transport: str) -> str 
         return f'{problem}: set {setting}.ak to "builtin", or make it and its interpreter run {where}'
     if addon not in abilities.transports:
         return f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason}) {where}"
-    if not finding.inventory.has(kind):
-        return f"on {host}, the agent {kind} is not installed, or not found {where}"
+    if not want.accounts:
+        return f"no listed profile is of {want.kind}, and the contract does not grant model_routing"
+    if not runnable_accounts(finding, want):
+        return f"on {host}, the agent {want.kind} is not installed, or not found {where}"
     return None

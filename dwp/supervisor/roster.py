@@ -12,12 +12,14 @@ import anyio
 from dwp.record.state import Delegation
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.attendance import OPERATOR_STOP, begin, persistently, record_end, see_through
+from dwp.supervisor.attendance import OPERATOR_STOP, begin, close, persistently, record_end, see_through
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.jobs import Jobs
 from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import HostUnreachable
-from dwp_transports.runs import Allowance, Launch
+from dwp_transports.headless.accounts import release_lease
+from dwp_transports.hosts.host import Host
+from dwp_transports.runs import Allowance, Launch, Pulse
 
 METERED_PULSE_S = 0.25
 QUIET_PULSE_S = 3.0
@@ -27,6 +29,7 @@ class Heard(NamedTuple):
     last_activity: float
     question: str | None  # the dialog that its agent waits at
     at: float
+    quiet_since: float  # by our clock, since the host's may differ
 
 
 class Need(NamedTuple):
@@ -64,7 +67,7 @@ class Roster:
             self.attend(delegation, None)
             if Fate.CANCELLED in delegation.marks:
                 self.stop(delegation, OPERATOR_STOP)
-            elif delegation.task not in self._plan.state.contract.task_by_id:
+            elif delegation.task and delegation.task not in self._plan.state.contract.task_by_id:
                 self.stop(delegation, "amended: its task was removed")
             elif halt:
                 self.stop(delegation, halt)
@@ -98,6 +101,9 @@ class Roster:
                 found[each.task] = Need(
                     f"{each.id} waits in its pane: {heard.question}", f"dwpd attach {each.id}"
                 )
+            elif heard and heard.at - heard.quiet_since >= (stall_s := self._plan.settings.stall_s):
+                signs = f"no output, CPU use or file change for over {stall_s:g} s"
+                found[each.task] = Need(f"{each.id} seems stalled: {signs}", f"dwpd cancel {each.id}")
         return found
 
     def expects_a_host(self) -> bool:
@@ -108,11 +114,10 @@ class Roster:
     async def abandon(self, delegation: Delegation, why: str) -> None:
         """Record an end that the host has not confirmed. If it returns, `adopt` sees to the run."""
         plan = self._plan
-        async with plan.writing() as ledger:
+        async with plan.writing():
             if delegation.id in plan.state.open_runs:
                 plan.budget.settle(delegation.id)
-                note = plan.one_line(f"abandoned: outcome unknown; {why}")
-                ledger.cancel(delegation.task, delegation.id, actor=plan.actor, note=note)
+                close(plan, delegation, "cancelled", f"abandoned: outcome unknown; {why}")
         self._wake()
 
     def attend(self, delegation: Delegation, launch: Launch | None) -> None:
@@ -127,14 +132,25 @@ class Roster:
             self._ended.add(name)
             self._fleet.vacate(host_name, name)
             await record_end(self._plan, name, outcome)
+            await self._end_lease(host, delegation)
             self.heard.pop(name, None)
             self._checkpointed_at.pop(name, None)
             self._stopped.discard(name)
             self._ended.discard(name)
 
         if name not in self._ended:
-            self._fleet.occupy(host_name, name)
+            self._fleet.occupy(
+                host_name, name, parent_of=self._plan.repo.common_dir if delegation.by_parent else None
+            )
         self._jobs.ensure(f"attend {name}", job)
+
+    async def _end_lease(self, host: Host, ended: Delegation) -> None:
+        account = attempts.account_of(ended)
+        if all(
+            (attempts.host_of(each), attempts.account_of(each)) != (host.name, account)
+            for each in self.ours()
+        ):
+            await release_lease(host, *account, owner=self._plan.lease_owner)
 
     def is_live(self, delegation_id: str) -> bool:
         """Whether its host has yet to confirm the run's end."""
@@ -185,6 +201,12 @@ class Roster:
                 delegation.id, plan.repo.path, attempts.branch_of(plan.state, delegation.id)
             )
 
+    def _hear(self, name: str, pulse: Pulse) -> None:
+        before, now = self.heard.get(name), time.time()
+        quiet_since = before.quiet_since if before and before.last_activity == pulse.last_activity else now
+        question = pulse.blocked and self._plan.one_line(pulse.blocked)
+        self.heard[name] = Heard(pulse.last_activity, question, now, quiet_since)
+
     async def _pulse(self, host: str, shares: dict[str, Allowance]) -> None:
         budget, state = self._plan.budget, self._plan.state
         # An amendment may have raised the limit that a run's allowance came from.
@@ -192,8 +214,7 @@ class Roster:
         with suppress(HostUnreachable):
             for name, pulse in (await self._fleet.host(host).pulse(shares, lifted=lifted)).items():
                 if name in self._plan.state.open_runs:
-                    question = pulse.blocked and self._plan.one_line(pulse.blocked)
-                    self.heard[name] = Heard(pulse.last_activity, question, time.time())
+                    self._hear(name, pulse)
                     budget.hear(name, pulse.usage)
         if budget.is_due():
             self.adopt()

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
@@ -15,10 +15,20 @@ from dwp_transports.hosts.settings import HostSettings
 USER_ONLY = (("hosts",), ("commands",), ("notify",), ("agent", "env"), ("agent", "trust_cwd"))
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
-Profile = Annotated[str, StringConstraints(pattern=r"^@[A-Za-z0-9_-][A-Za-z0-9._-]{0,31}$")]
+Profile = Annotated[
+    str, StringConstraints(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,63})?@[A-Za-z0-9_-][A-Za-z0-9._-]{0,31}$")
+]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Command = Annotated[str, StringConstraints(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
+
+
+class Account(NamedTuple):
+    kind: str
+    profile: str
+
+    def __str__(self) -> str:
+        return self.kind + self.profile
 
 
 class _Section(BaseModel):
@@ -32,6 +42,12 @@ class AgentSettings(_Section):
     ask: bool = False
     trust_cwd: bool = False
     env: list[Variable] = []
+
+    def accounts(self, *, any_kind: bool) -> list[Account]:
+        """Those that `profiles` lists, in order. `claude@work` is of another kind than `@work` may be."""
+        parts = (entry.partition("@") for entry in self.profiles)
+        listed = [Account(kind or self.kind, f"@{name}") for kind, _, name in parts]
+        return [each for each in listed if any_kind or each.kind == self.kind]
 
 
 class ParentSettings(_Section):

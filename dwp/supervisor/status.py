@@ -17,10 +17,12 @@ from dwp.plan import limits
 from dwp.record.encoding import JsonObject
 from dwp.record.state import Delegation
 from dwp.record.tally import epoch
-from dwp.supervisor import attempts
+from dwp.supervisor import attempts, consent
+from dwp.supervisor.holds import unfinished
 from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.scene import Scene, Standing
 from dwp.supervisor.settings import load_settings
-from dwp.supervisor.standing import Scene, Standing, survey, unfinished
+from dwp.supervisor.standing import survey
 from dwp.supervisor.store import Store
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runs import Usage
@@ -126,9 +128,11 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
     elif plan.mode == "paused":
         state, reason, command = "paused", "it is paused", scene.dwpd("resume")
     else:
-        state = "needs_parent" if states.isdisjoint({"ready", "running", "landing"}) else "running"
+        moving = any(each.moves_by_itself or each.step == "judge" for each in standings.values())
+        state = "running" if moving else "needs_parent"
     # The clock of a finished plan has stopped.
     meters = replace(scene.meters, now=None) if state == "completed" else plan.budget.meters()
+    asks = [f"the contract needs your go-ahead: {each}" for each in consent.awaited(plan.state)]
     held_limits = {hold.limit_id for hold in limits.holds(plan.state)}
     return {
         "plan": plan.folder.name,
@@ -138,7 +142,7 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
         "reason": reason,
         "next": command,
         "as_of": as_of,
-        "warnings": [*plan.warnings, *plan.budget.advisories(), *_strays(plan, scene)],
+        "warnings": [*plan.warnings, *plan.budget.advisories(), *_strays(plan, scene), *asks],
         "meters": sorted(meters.abilities),
         "limits": [
             row.as_json() | {"held": row.limit.id in held_limits} for row in limits.report(plan.state, meters)
@@ -150,6 +154,7 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
                 "state": standing.state,
                 "reason": standing.reason or None,
                 "next": standing.next,
+                "until": standing.until,
             }
             for standing in standings.values()
         ],
@@ -181,11 +186,13 @@ def _delegation(plan: OpenPlan, delegation: Delegation, heard: Heard | None) -> 
         "id": delegation.id,
         "plan": plan.folder.name,
         "folder": str(plan.folder.path),
-        "task": delegation.task,
+        "task": delegation.task or None,
+        "by_parent": delegation.by_parent,
         "host": attempts.host_of(delegation) if ours else None,
         "state": delegation.state,
         "transport": delegation.launch.get("transport"),
         "agent": delegation.launch.get("kind"),
+        "profile": delegation.launch.get("profile"),
         "read_only": delegation.read_only,
         "launched_at": epoch(delegation.launch["ts"]),
         "ended_at": epoch(delegation.end["ts"]) if delegation.end else None,

@@ -7,15 +7,19 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from dwp.errors import DwpError
+from dwp.supervisor.settings import Account
 
 VERSION = 1
 _SCHEMA = """
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS identity (id TEXT NOT NULL);
     CREATE TABLE IF NOT EXISTS plans (folder BLOB PRIMARY KEY, branch TEXT NOT NULL, mode TEXT NOT NULL);
+    CREATE TABLE IF NOT EXISTS parks (
+        kind TEXT, profile TEXT, host TEXT, cause TEXT, detail TEXT, until REAL, strikes INTEGER,
+        PRIMARY KEY (kind, profile, host));
     INSERT INTO identity SELECT '{identity}' WHERE NOT EXISTS (SELECT * FROM identity);
     PRAGMA user_version = {version};
     COMMIT;
@@ -31,6 +35,15 @@ class KnownPlan:
     folder: Path
     branch: str
     mode: Mode
+
+
+class Park(NamedTuple):
+    account: Account
+    host: str  # empty for every host
+    cause: str
+    detail: str
+    until: float
+    strikes: int
 
 
 class Store:
@@ -56,6 +69,24 @@ class Store:
         with self._open() as database:
             row = (bytes(plan.folder), plan.branch, plan.mode)
             database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?)", row)
+
+    def parks(self) -> list[Park]:
+        return [
+            Park(Account(kind, profile), *rest)
+            for kind, profile, *rest in self._select("SELECT * FROM parks")
+        ]
+
+    def park(self, park: Park) -> None:
+        with self._open() as database:
+            database.execute(
+                "INSERT OR REPLACE INTO parks VALUES (?, ?, ?, ?, ?, ?, ?)", (*park.account, *park[1:])
+            )
+
+    def unpark(self, park: Park) -> None:
+        with self._open() as database:
+            database.execute(
+                "DELETE FROM parks WHERE (kind, profile, host) = (?, ?, ?)", (*park.account, park.host)
+            )
 
     def _select(self, query: str) -> list[sqlite3.Row]:
         if not self._path.exists():

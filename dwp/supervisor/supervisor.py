@@ -43,7 +43,7 @@ class Supervisor:
         self.resident = resident
         self.started_at = time.time()
         self.store = Store(home)
-        self.fleet = Fleet(settings, home, on_change=self._wake_lanes)
+        self.fleet = Fleet(self.store, settings, home, on_change=self._wake_lanes)
         self.lanes: dict[Path, Lane] = {}
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""

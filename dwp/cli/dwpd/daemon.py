@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from dwp.cli.dwpd.arguments import AsJson, Plan, report
-from dwp.cli.terminal import complain, ending_signals
+from dwp.cli.terminal import complain, ending_signals, say
 from dwp.control import client
 from dwp.control.session import Session, refuse_delegates
 from dwp.home import state_directory
@@ -58,6 +58,28 @@ def pause(plan: Plan, as_json: AsJson = False) -> None:
 def resume(plan: Plan, as_json: AsJson = False) -> None:
     """Go on with a paused plan. The settings are read again, and refused launches tried again."""
     _hand_over("resume", plan, "resumed", as_json=as_json)
+
+
+@app.command()
+def consent(
+    plan: Plan,
+    authority: Annotated[str, typer.Option(metavar="WHO", help="Who gives it.")] = "operator",
+    human_note: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your decision in writing, where there is no terminal.")
+    ] = None,
+) -> None:
+    """Show the contract's consent checkpoints, and record your go-ahead."""
+    from dwp.cli.dwp.ledger_call import human_marker
+    from dwp.cli.dwpd.selection import find_plan
+    from dwp.record.folder import PlanFolder
+    from dwp.record.ledger import Ledger
+    from dwp.supervisor.consent import awaited, give
+
+    ledger = Ledger(PlanFolder(find_plan(plan)))
+    if checkpoints := awaited(ledger.state):
+        say("\n".join(["The contract asks for your go-ahead:", *(f"  - {each}" for each in checkpoints)]))
+        give(ledger, checkpoints, authority=authority, marker=human_marker(human_note))
+    say(f"{ledger.folder.name} has every go-ahead that it asks for")
 
 
 def _hand_over(op: str, plan: str, done: str, *, as_json: bool) -> None:

@@ -29,8 +29,18 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
             return Line("journal", "repaired", cause)
         case {"type": "observation", "statement": statement} if statement.startswith("LIMIT: "):
             return Line("limit", *statement.removeprefix("LIMIT: ").partition(" ")[::2])
+        case {"type": "observation", "statement": statement} if statement.startswith("REVIEW: "):
+            return Line("review", *statement.removeprefix("REVIEW: ").partition(": ")[::2])
         case {"type": "observation", "statement": statement} if found := read_mark(statement):
             subject, word, detail = found
             task = state.runs[subject].task if subject in state.runs else subject
-            return Line(task, word, f"gates passed on {detail[:12]}" if word == "landed" else detail)
+            if statement.startswith("PARENT: ") and word in ("launched", "completed"):
+                run = state.runs[subject].launch if subject in state.runs else {}
+                doing = f"{subject}: {run.get('kind')} on {run.get('target')}, as the parent"
+                return Line(
+                    task or "invariants", *((word, doing) if word == "launched" else ("returned", detail))
+                )
+            return Line(
+                task or "invariants", word, f"gates passed on {detail[:12]}" if word == "landed" else detail
+            )
     return None

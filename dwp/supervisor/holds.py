@@ -1,0 +1,86 @@
+"""What stops a whole plan, whichever of its tasks are ready."""
+
+import shlex
+
+from dwp.plan.closure import closure
+from dwp.plan.limits import admission, holds, report
+from dwp.record.state import PlanState
+from dwp.supervisor import attempts, consent, invariants, parent
+from dwp.supervisor.attempts import Fate
+from dwp.supervisor.next_attempt import SETBACKS, backing_off
+from dwp.supervisor.scene import Hold, Scene
+
+SETBACKS_IN_A_ROW = 3
+
+
+def launch_hold(state: PlanState, scene: Scene) -> Hold | None:
+    held = hold(state, scene)
+    if held and held.step != "judge":
+        return held
+    return _spent(state, scene) or held or _faltering(state, scene)
+
+
+def hold(state: PlanState, scene: Scene) -> Hold | None:
+    if not state.approved:
+        draft = shlex.quote(str(scene.folder / "contract.json"))
+        return Hold("no approval cites the live contract", scene.ledger(f"materialize --contract {draft}"))
+    if checkpoints := consent.awaited(state):
+        return Hold(f"the contract needs your go-ahead: {'; '.join(checkpoints)}", scene.dwpd("consent"))
+    for invariant in state.contract.invariants:
+        command = scene.settings.invariants.get(invariant.id)
+        verdict = invariants.verdict_on(state, invariant.id, command, scene.tree)
+        passes = shlex.quote(f'{{"statement": "{invariant.id}: pass"}}')
+        judge = scene.ledger(f"append --type observation --trust asserted --json {passes}")
+        if verdict is None and command is None:
+            if scene.settings.parent and parent.may_judge(state, scene):
+                return Hold(f"the parent agent has yet to judge {invariant.id}", scene.dwpd("run"), "judge")
+            return Hold(
+                f"{invariant.id} has no command, so the parent must judge it on {scene.branch}", judge
+            )
+        if verdict and not verdict.passed:
+            by_command = command and invariants.is_stamped(verdict)
+            reason = f"an invariant does not hold on {scene.branch}: {verdict.event['statement']}"
+            if by_command:
+                return Hold(f"{reason}; see {verdict.event['evidence_path']}", scene.dwpd("run"))
+            return Hold(reason, judge)
+    return None
+
+
+def _spent(state: PlanState, scene: Scene) -> Hold | None:
+    refusal = admission(state, scene.meters, launch=True)
+    if refusal is None:
+        return None
+    amend = scene.ledger("amend --contract DRAFT --authority YOU --note WHY")
+    if held := holds(state):
+        recover = f"dwp resources --plan {shlex.quote(str(scene.folder))} recover --limit {held[-1].limit_id}"
+        still_spent = any(row.run_out for row in report(state, scene.meters))
+        return Hold(refusal.reason, f"{amend} && {recover}" if still_spent else recover)
+    # Said once in the journal, until something has been launched or amended.
+    latest = state.positions
+    said = latest.get("refusal", 0) > max(latest.get("selection", 0), state.approval_seq)
+    return Hold(refusal.reason, amend, None if said else "refuse")
+
+
+def _faltering(state: PlanState, scene: Scene) -> Hold | None:
+    """When one agent after another dies at once, the rest of the queue is not thrown after them."""
+    recent = state.ended_runs[-SETBACKS_IN_A_ROW:]
+    if len(recent) < SETBACKS_IN_A_ROW or recent[0].latest["seq"] <= scene.resumed_seq:
+        return None
+    if all(attempts.cause_of(run) in SETBACKS and Fate.RELEASED not in run.marks for run in recent):
+        return backing_off(state, scene, recent[-1], scene.dwpd("run"))
+    return None
+
+
+def unfinished(state: PlanState, scene: Scene) -> Hold | None:
+    """What still stands between a plan whose tasks are all complete and its end."""
+    if held := hold(state, scene):
+        return held
+    if invariants.unjudged(state, scene.settings.invariants, scene.tree, scene.forgiven_seq):
+        return Hold(f"the invariants have not been checked on the tip of {scene.branch}", scene.dwpd("run"))
+    outcomes = f"dwp outcomes --plan {shlex.quote(str(scene.folder))}"
+    if still_open := [entry for entry in closure(state) if not entry.satisfied]:
+        reasons = [f"{entry.criterion.id} is {entry.mechanism}" for entry in still_open]
+        return Hold(attempts.listed(reasons), f"{outcomes} closure")
+    if state.review and state.review["statement"].startswith("REVIEW: critical"):
+        return Hold(f"the last review blocks the plan: {state.review['statement']}", f"{outcomes} review")
+    return None
