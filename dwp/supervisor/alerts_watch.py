@@ -131,10 +131,10 @@ class _Watch:
         try:
             async with self._turns[name]:
                 await alerts_delivery.deliver(self._notifiers[name], alerts_delivery.message(alert))
-            log.info("alerted", notifier=name, kind=alert.kind)
             self._memory.note(alert)
             self._not_before.pop(alert.key, None)
             self._save()
+            log.info("alerted", notifier=name, kind=alert.kind)
         except Exception as error:
             self._warn(f"alert to {name}: {describe(error)}")
 

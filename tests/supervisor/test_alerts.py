@@ -89,14 +89,34 @@ def test_login_errors_of_many_tasks_are_one_alert_through_restarts(project, inbo
     until(lambda: '"alerted"' in daemon.output.read_text())
     daemon.kill()
     daemon.wait()
-    project.serve()
+    daemon = project.serve()
     until(lambda: any(each["next"] for each in project.ask("status")["plans"][0]["tasks"]))
     project.dwpd("stop")
+    daemon.wait()
 
     (alert,) = inbox.read()
     assert (alert["kind"], alert["plan"]) == ("needs_person", "PLAN_001_the_work")
     assert (project.signals / "alerts.body").read_text() == alert["body"]
     assert "\x1b" not in alert["body"] and not (project.repo / "oops").exists()
+
+
+def test_an_agent_that_exits_at_once_is_one_alert_until_it_is_repaired(project, inbox):
+    project.configure(backoff_s=1)
+    project.plan(task("a"))
+    project.agent("a", "exit 1")
+    daemon = project.serve()
+    project.dwpd("submit", "1")
+    until(lambda: '"alerted"' in daemon.output.read_text())
+    tries = len(project.starts("a"))
+    until(lambda: len(project.events("delegation")) >= 2 * (tries + 1))
+    project.dwpd("stop")
+    daemon.wait()
+    project.agent("a", "echo right > a.txt")
+    project.serve()
+    project.reaches("completed")
+    project.dwpd("stop")
+    until(lambda: "plan_finished" in inbox.kinds())
+    assert inbox.kinds() == ["needs_person", "plan_finished"]
 
 
 def test_an_exhausted_limit_is_one_alert(project, inbox):
