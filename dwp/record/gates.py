@@ -3,7 +3,7 @@
 import re
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -70,11 +70,14 @@ def run_gate(
     timeout_s: float = DEFAULT_TIMEOUT_S,
     env: Mapping[str, str] | None = None,
     stop: threading.Event | None = None,
+    on_output: Callable[[], object] | None = None,
 ) -> GateRun:
     """Run to the end, the timeout or `stop`, leaving no process behind. A run cut short never passes."""
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     try:
-        done = run_bounded(argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=MAX_OUTPUT_BYTES, stop=stop)
+        done = run_bounded(
+            argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=MAX_OUTPUT_BYTES, stop=stop, on_output=on_output
+        )
     except (OSError, ValueError) as error:
         raise RecordError(
             f"cannot run the gate `{command_text(command)}`: {error}",

@@ -1,8 +1,8 @@
 """The landing worktree of one branch, where gates run and no agent ever does."""
 
-import os
+import re
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,14 +11,14 @@ import anyio.to_thread
 
 from dwp.record.encoding import sha256_hex
 from dwp.record.gates import GateRun, run_gate
+from dwp.supervisor.gate_environment import gate_environment
 from dwp.supervisor.git import Checkout, Repository
-from dwp_transports.runner import worktrees
-from dwp_transports.runner.git import HANDS_OFF, Git
+from dwp_transports.runner import activity, worktrees
+from dwp_transports.runner.git import Git, GitError
 from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.provisioning import Provisions, Unprepared, provision
 
 MARKER = "DWP_GATEHOUSE"
-# With any of these inherited, say from a hook, a gate's git would work on another repository.
-_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 
 
 @dataclass(frozen=True)
@@ -35,25 +35,39 @@ class Gatehouse:
         path = home / "landing" / sha256_hex(bytes(repo.common_dir / branch))[:16]
         self.queue = anyio.Lock()
         self._repo = Git(repo.path, {MARKER: str(path)})
+        self._checkout = repo
         self._worktree = Checkout(path)
         self._usable = False
 
     async def inspect(
-        self, commit: str, commands: Iterable[str], *, setup: Iterable[str], timeout_s: float
+        self,
+        commit: str,
+        commands: Iterable[str],
+        *,
+        provisions: Provisions,
+        timeout_s: float,
+        on_quiet: Callable[[float], None],
     ) -> Inspection:
-        """Run each distinct command on a clean checkout of `commit`. Cancelling ends their processes."""
-        stop = threading.Event()
+        """Run each distinct command on a clean checkout of `commit`. Cancelling ends their processes.
 
-        async def stop_when_cancelled() -> None:
+        `on_quiet` is told now and then for how many seconds they have shown no sign of life.
+        Raises `DwpError` if the daemon's environment would have them test the person's checkout.
+        """
+        stop = threading.Event()
+        watch = activity.Watch(MARKER, str(self._worktree.path), self._worktree.path)
+
+        async def watch_until_cancelled() -> None:
             try:
-                await anyio.sleep_forever()
+                while True:
+                    await anyio.sleep(activity.SAMPLE_EVERY_S)
+                    on_quiet(await anyio.to_thread.run_sync(watch.quiet_for_s))
             finally:
                 stop.set()
 
         async with anyio.create_task_group() as group:
-            group.start_soon(stop_when_cancelled)
+            group.start_soon(watch_until_cancelled)
             inspection = await anyio.to_thread.run_sync(
-                self._inspect, commit, commands, setup, timeout_s, stop
+                self._inspect, commit, list(commands), provisions, timeout_s, stop, watch
             )
             await anyio.lowlevel.checkpoint()  # a gate that we stopped has not failed
             group.cancel_scope.cancel()
@@ -62,36 +76,62 @@ class Gatehouse:
     def _inspect(
         self,
         commit: str,
-        commands: Iterable[str],
-        setup: Iterable[str],
+        commands: list[str],
+        provisions: Provisions,
         timeout_s: float,
         stop: threading.Event,
+        watch: activity.Watch,
     ) -> Inspection:
-        self._check_out(commit)
-        path = self._worktree.path
-        inherited = {name: value for name, value in os.environ.items() if name not in _LOCATING}
-        environment = inherited | {"PWD": str(path), MARKER: str(path)}
-        for step in setup:
-            if not (run := run_gate(step, cwd=path, timeout_s=timeout_s, env=environment, stop=stop)).passed:
-                return Inspection({}, [], failed_setup=run)
+        path, log = self._worktree.path, bytearray()
+        environment = gate_environment(
+            self._checkout, path, [*provisions.setup, *commands], has_setup=bool(provisions.setup)
+        ) | {MARKER: str(path)}
+        try:
+            self._check_out(commit)
+            withheld = provision(
+                self._repo.within(path), commit, provisions, env=environment, stop=stop, log=log.extend
+            )
+        except Unprepared as error:
+            failure = GateRun(
+                command=error.command,
+                cwd=str(path),
+                timeout_seconds=provisions.setup_timeout_s,
+                exit_code=error.exit_code,
+                stdout=log.decode(errors="replace"),
+                stderr=str(error),
+            )
+            return Inspection({}, [], failed_setup=failure)
+        spared = [f"--exclude=/{_escaped(each)}" for each in (*withheld.lent, *withheld.leftovers)]
         runs = {}
         for command in dict.fromkeys(commands):
-            runs[command] = run_gate(command, cwd=path, timeout_s=timeout_s, env=environment, stop=stop)
+            runs[command] = run_gate(
+                command,
+                cwd=path,
+                timeout_s=timeout_s,
+                env=environment,
+                stop=stop,
+                on_output=watch.note_output,
+            )
             # After each one: a later command must not see, or undo, what an earlier one changed.
-            if (altered := self._worktree.changed(commit)) or stop.is_set():
+            altered = [each for each in self._worktree.changed(commit) if not withheld.is_lent(each)]
+            if altered or stop.is_set():
                 return Inspection(runs, altered)
-            self._worktree.git("clean", "-qffd")
+            self._worktree.git("clean", "-qffd", *spared)
         return Inspection(runs, [])
 
     def _check_out(self, commit: str) -> None:
         path = self._worktree.path
         usable, self._usable = self._usable, False
-        if usable and path.exists():
-            self._worktree.git("checkout", "-q", "--force", "--detach", commit, config=HANDS_OFF)
-            self._worktree.git("clean", "-qffdx")
-        else:
-            self.clear()
-            worktrees.add(self._repo, path, commit)
+        try:
+            if usable and path.exists():
+                worktree = self._repo.within(path)
+                worktree("checkout", "-q", "--force", "--detach", commit)
+                worktree("clean", "-qffdx")
+            else:
+                self.clear()
+                worktrees.add(self._repo, path, commit)
+        except GitError as error:  # Such as a filter that fails.
+            raise Unprepared(str(error)) from error
         self._usable = True
 
     async def vacate(self) -> None:
@@ -105,3 +145,8 @@ class Gatehouse:
         self._usable = False
         end_marked(MARKER, str(self._worktree.path))
         worktrees.remove(self._repo, self._worktree.path)
+
+
+def _escaped(path: str) -> str:
+    """The ignore pattern that matches just this path."""
+    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)

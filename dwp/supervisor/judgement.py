@@ -128,7 +128,9 @@ class Judge:
         return [path for path in changed if _TEST_FILE.search(path) or path in scripts_of(check)]
 
     async def _inspect(self, commit: str, commands: list[str]) -> Inspection:
-        return await self._plan.inspect(self._gatehouse, commit, commands, for_parent=self._by_parent)
+        return await self._plan.inspect(
+            self._gatehouse, commit, commands, task=self._task.id, for_parent=self._by_parent
+        )
 
 
 def _tail(run: GateRun) -> str:

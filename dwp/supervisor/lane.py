@@ -55,8 +55,8 @@ class Lane:
     @property
     def stall(self) -> str | None:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
-        if self.roster.ours():
-            return next((f"{need.reason}: {need.next}" for need in self.roster.needs().values()), None)
+        if (needs := self.roster.needs()) or self.roster.ours():
+            return next((f"{need.reason}: {need.next}" for need in needs.values()), None)
         tasks = [parent.NO_TASK] if self._wants_a_judge() else [each.task.id for each in self._ready()]
         timed = (each.reason for each in self.standings.values() if each.until and each.moves_by_itself)
         return next(filter(None, map(self.dispatcher.why_waiting, tasks)), next(timed, None))

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -48,6 +49,8 @@ class OpenPlan:
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
         self.forgiven_seq = self.resumed_seq = 0
+        self.gates_quiet_s: dict[str, float] = {}
+        """By task, how long its running checks have shown no sign of life."""
         self._turn = anyio.Lock()
 
     @property
@@ -113,13 +116,26 @@ class OpenPlan:
         )
 
     async def inspect(
-        self, gatehouse: Gatehouse, commit: str, commands: Sequence[str], *, for_parent: bool = False
+        self,
+        gatehouse: Gatehouse,
+        commit: str,
+        commands: Sequence[str],
+        *,
+        task: str,
+        for_parent: bool = False,
     ) -> Inspection:
         """Run commands on a commit, after the plan's set-up. Their output comes back without secrets."""
         ready = await self.provisions(for_parent=for_parent)
-        found = await gatehouse.inspect(
-            commit, commands, provisions=ready, timeout_s=self.settings.gate_timeout_s
-        )
+        try:
+            found = await gatehouse.inspect(
+                commit,
+                commands,
+                provisions=ready,
+                timeout_s=self.settings.gate_timeout_s,
+                on_quiet=partial(self.gates_quiet_s.__setitem__, task),
+            )
+        finally:
+            self.gates_quiet_s.pop(task, None)
 
         def redacted(run: GateRun) -> GateRun:
             return run.model_copy(

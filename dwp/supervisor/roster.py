@@ -89,8 +89,16 @@ class Roster:
         return self._fleet.why_away(attempts.host_of(delegation)) or trouble
 
     def needs(self) -> dict[str, Need]:
-        """For each task, why its running delegate could use a person."""
-        found = {}
+        """For each task, why its running delegate or gate could use a person."""
+        plan, found = self._plan, {}
+        stall_s = plan.settings.stall_s
+        signs = f"no output, CPU use or file change for over {stall_s:g} s"
+        for task, quiet_s in plan.gates_quiet_s.items():
+            last = attempts.latest(plan.state, task) if task else None
+            if quiet_s >= stall_s and last and attempts.awaits_landing(last):
+                found[task] = Need(f"a gate of {last.id} seems stalled: {signs}", f"dwpd cancel {last.id}")
+            elif quiet_s >= stall_s:
+                found[task] = Need(f"a check of {plan.branch} seems stalled: {signs}", "dwpd stop")
         for each in self.ours():
             heard = self.heard.get(each.id)
             if why := self.why_unheard(each):
@@ -101,8 +109,7 @@ class Roster:
                 found[each.task] = Need(
                     f"{each.id} waits in its pane: {heard.question}", f"dwpd attach {each.id}"
                 )
-            elif heard and heard.at - heard.quiet_since >= (stall_s := self._plan.settings.stall_s):
-                signs = f"no output, CPU use or file change for over {stall_s:g} s"
+            elif heard and heard.at - heard.quiet_since >= stall_s:
                 found[each.task] = Need(f"{each.id} seems stalled: {signs}", f"dwpd cancel {each.id}")
         return found
 

@@ -9,6 +9,7 @@ from dwp.supervisor import attempts, invariants
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.gatehouse import Gatehouse, Inspection
 from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.parent import NO_TASK
 
 
 async def judge_invariants(plan: OpenPlan, gatehouse: Gatehouse) -> None:
@@ -17,7 +18,7 @@ async def judge_invariants(plan: OpenPlan, gatehouse: Gatehouse) -> None:
         tree = await run_sync(plan.repo.tree, tip)
         due = invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.forgiven_seq)
         for invariant, command in due.items():
-            inspection = await _inspect_tip(plan, gatehouse, tip, [command])
+            inspection = await _inspect_tip(plan, gatehouse, tip, [command], task=NO_TASK)
             async with plan.writing() as ledger:
                 invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)
 
@@ -33,15 +34,17 @@ async def confirm(plan: OpenPlan, gatehouse: Gatehouse, task: Task) -> None:
     present = not checks or not plan.state.contract.grants("gate_command_exec")
     if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
         async with gatehouse.queue:
-            inspection = await _inspect_tip(plan, gatehouse, tip, checks)
+            inspection = await _inspect_tip(plan, gatehouse, tip, checks, task=task.id)
         present = all(run.passed for run in inspection.runs.values())
     fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
     async with plan.writing():
         plan.mark(task.id, fate, detail)
 
 
-async def _inspect_tip(plan: OpenPlan, gatehouse: Gatehouse, tip: str, commands: list[str]) -> Inspection:
-    inspection = await plan.inspect(gatehouse, tip, commands)
+async def _inspect_tip(
+    plan: OpenPlan, gatehouse: Gatehouse, tip: str, commands: list[str], *, task: str
+) -> Inspection:
+    inspection = await plan.inspect(gatehouse, tip, commands, task=task)
     if failed := inspection.failed_setup:
         said = plan.one_line(failed.stderr[-300:])
         raise DwpError(

@@ -3,10 +3,15 @@
 It knows the kinds claude, codex and opencode, and finds their CLIs on PATH. Like the real one, it leaves PWD
 alone, kills one process group only, exits 1 for a usage limit or a recovered reconnect, and passes the
 prompt as a single argument. `install` puts it in a folder as `ak`; releases before 1.5.0 have no `tokens`
-and no ask flags.
+and no ask flags, those before 0.6.0 no `lease` and those before 0.5.0 no `pick`.
+
+In `~/.local/state/agentkit/`, a test may write `headroom.json`, such as `{"codex@work": 40}`; an account that
+is not there has no readable quota. `leases.json` maps such names to owners, and `calls` lists account calls.
 """
 
+import argparse
 import contextlib
+import fcntl
 import itertools
 import json
 import math
@@ -253,7 +258,77 @@ def interact(kind, arguments, release):
 
 
 def is_modern(release):
-    return tuple(map(int, release.split("."))) >= (1, 5)
+    return since(release, 1, 5)
+
+
+def since(release, *version):
+    return tuple(map(int, release.split("."))) >= version
+
+
+def state_file(name):
+    folder = Path.home() / ".local/state/agentkit"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / name
+
+
+def read_state(name):
+    return json.loads(state_file(name).read_text()) if state_file(name).exists() else {}
+
+
+def accounts(kind):
+    named = (Path.home() / ".local/share/agentkit/profiles" / kind).glob("*")
+    return ["@default", *sorted(f"@{path.name}" for path in named)]
+
+
+def pick(arguments):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kind", choices=AUTONOMY)
+    parser.add_argument("--count", type=int, choices=range(1, 17), default=1)
+    parser.add_argument("--exclude", action="append", default=[])
+    parser.add_argument("--allow-unknown", action="store_true")
+    parser.add_argument("--json", action="store_true", required=True)
+    asked, candidates = parser.parse_args(arguments), []
+    for profile in accounts(asked.kind):
+        free = read_state("headroom.json").get(asked.kind + profile)
+        eligible = profile not in asked.exclude and (asked.allow_unknown if free is None else free > 0)
+        facts = {
+            "status": "unsupported" if free is None else "ok",
+            "eligible": eligible,
+            "headroom_pct": free,
+        }
+        candidates.append({"cli": asked.kind, "profile": profile, **facts})
+    ranked = sorted(candidates, key=lambda each: -(each["headroom_pct"] or 0))
+    chosen = [each for each in ranked if each["eligible"]][: asked.count]
+    print(json.dumps({"schema": "pick-v1", "interface": 1, "chosen": chosen, "candidates": candidates}))
+    return 0 if chosen else 1
+
+
+def lease(arguments):
+    releasing = arguments[:1] == ["release"]
+    parser = argparse.ArgumentParser()
+    parser.add_argument("kind", choices=AUTONOMY)
+    parser.add_argument("profile")
+    parser.add_argument("--owner", required=True)
+    asked = parser.parse_args(arguments[releasing:])
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9:._@/-]{0,79}", asked.owner):
+        parser.error("bad owner")
+    if (profile := asked.profile.lower()) not in accounts(asked.kind):
+        return 3
+    leases = read_state("leases.json")
+    owners = set(leases.pop(asked.kind + profile, []))
+    if asked.owner not in owners and (releasing or (owners and asked.kind == "codex")):
+        return 1
+    if owners := owners - {asked.owner} if releasing else owners | {asked.owner}:
+        leases[asked.kind + profile] = sorted(owners)
+    state_file("leases.json").write_text(json.dumps(leases))
+    return 0
+
+
+def account_call(command, arguments):
+    with state_file("calls").open("a") as calls:
+        fcntl.flock(calls, fcntl.LOCK_EX)
+        print(command.__name__, *arguments, file=calls)
+        return command(arguments)
 
 
 def doctor(release):
@@ -284,6 +359,10 @@ if __name__ == "__main__":
             sys.exit(run(arguments, release))
         case [release, "doctor", "--json"]:
             print(json.dumps(doctor(release)))
+        case [release, "pick", *arguments] if since(release, 0, 5):
+            sys.exit(account_call(pick, arguments))
+        case [release, "lease", *arguments] if since(release, 0, 6):
+            sys.exit(account_call(lease, arguments))
         case [release, "--version"]:
             print(f"agentkit {release} (interface 1)")
         case [release, kind, *arguments] if kind in AUTONOMY:

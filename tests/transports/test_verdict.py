@@ -1,10 +1,11 @@
 import json
+from datetime import datetime
 
 import pytest
 
 from dwp_transports.headless.verdict import Verdict, judge
 from dwp_transports.runner import launcher
-from dwp_transports.runs import Outcome
+from dwp_transports.runs import Outcome, Usage
 from tests.support import fake_ak
 from tests.support.tools import sample
 
@@ -130,3 +131,71 @@ def test_what_an_agent_reports_becomes_one_short_printable_line():
     assert verdict.detail.startswith("one two [2J")
     assert len(verdict.detail) < 500
     assert verdict.answer == "lone ?"
+
+
+def at(text):
+    return datetime.fromisoformat(text).timestamp()
+
+
+def claude_limit(words):
+    return {"type": "result", "is_error": True, "api_error_status": 429, "result": f"Your limit · {words}"}
+
+
+def codex_limit(words):
+    return turn_failed(f"You\u2019ve hit your usage limit. Upgrade or try again at {words}.")
+
+
+def opencode_limit(headers):
+    return {"type": "error", "error": {"data": {"statusCode": 429, "responseHeaders": headers}}}
+
+
+@pytest.mark.parametrize(
+    ("event", "reset"),
+    [
+        (claude_limit("resets 7:18pm (UTC)"), "2026-12-25T19:18Z"),
+        (claude_limit("resets 4:20am (Asia/Tokyo)"), "2026-12-26T04:20+09:00"),
+        (claude_limit("resets 12am (UTC)"), "2026-12-26T00:00Z"),
+        (claude_limit("resets Jan 1, 12:05pm (UTC)"), "2027-01-01T12:05Z"),
+        (claude_limit("resets 1pm (No/Where)"), "2026-12-25T13:00-05:00"),
+        (claude_limit("resets 5:18pm (UTC)"), "2026-12-25T17:18:30Z"),
+        (claude_limit("resets Dec 20, 1pm (UTC)"), None),
+        (claude_limit("resets Feb 31, 1pm (UTC)"), None),
+        (codex_limit("7:18 PM"), "2026-12-25T19:18-05:00"),
+        (codex_limit("12:01 AM"), "2026-12-26T00:01-05:00"),
+        (codex_limit("Dec 28th, 2026 7:18 PM"), "2026-12-28T19:18-05:00"),
+        (codex_limit("Dec 28th, 9999 7:18 PM"), None),
+        (codex_limit("25:61 PM"), None),
+        (opencode_limit({"Retry-After": "3600"}), "2026-12-25T18:18:30Z"),
+        (opencode_limit({"retry-after": "Sat, 26 Dec 2026 01:00:00 GMT"}), "2026-12-26T01:00Z"),
+        (opencode_limit({"retry-after": "2", "retry-after-ms": "30000"}), "2026-12-25T17:19Z"),
+        (opencode_limit({"retry-after": "nan", "retry-after-ms": "1e99"}), None),
+    ],
+)
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_limit_is_no_success_whatever_the_exit_status_and_names_its_reset(event, reset, status):
+    outcome = but(exited(status, event), ended_at=at("2026-12-25T17:18:30Z"), utc_offset_s=-5 * 3600)
+    verdict = judge(outcome, read_only=False)
+    assert (verdict.state, verdict.cause) == ("cancelled", "usage_limit")
+    assert verdict.resets_at == (reset and at(reset))
+
+
+def test_codex_asleep_on_a_429_at_its_deadline_met_a_limit():
+    def cause(status, reason, *later):
+        retry = {"type": "error", "message": f"Reconnecting... 1/5 ({reason})"}
+        return judge(exited(status, retry, *later), read_only=False).cause
+
+    limit = "exceeded retry limit, last status: 429 Too Many Requests"
+    assert cause(4, limit) == "usage_limit"
+    assert cause(4, "stream disconnected") == cause(4, limit, {"type": "turn.completed"}) == "timeout"
+    assert cause(0, limit, {"type": "turn.completed"}) == ""
+
+
+def test_a_crash_is_a_quick_failure_that_did_nothing():
+    crashed = but(exited(1), started_at=100, ended_at=104)
+    for outcome in crashed, but(exited(1, duration_s=0.1), started_at=100, ended_at=400):
+        assert judge(outcome, read_only=False) == Verdict(
+            "failed", "crash", "the agent exited with status 1", ""
+        )
+    for change in {"ended_at": 106}, {"changed": True}, {"usage": Usage(tokens=1)}:
+        assert judge(but(crashed, **change), read_only=False).cause == "agent"
+    assert judge(but(crashed, final_events=[codex_limit("1 PM")]), read_only=False).cause == "usage_limit"

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from dwp_transports.errors import HostError
+from dwp_transports.runner.provisioning import Provisions as Provisions
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
 CommitId = Annotated[str, Field(pattern=COMMIT_ID)]
@@ -97,6 +98,9 @@ class Launch:
     """The keeper ends the run when it reaches this."""
     share: Allowance = Allowance()
     """The same, but only while the controller is silent. `Host.pulse` replaces it."""
+    provisions: Provisions = field(default_factory=Provisions)
+    git_timeout_s: float = 600
+    """For each git command of the keeper."""
 
 
 class _Report(BaseModel):
@@ -146,6 +150,8 @@ class Outcome(_Report):
     usage: Usage = Usage()
     started_at: _Time = 0
     ended_at: _Time = 0
+    utc_offset_s: int = Field(default=0, gt=-86400, lt=86400)
+    """How far the agent's time zone was ahead of UTC at the end."""
 
 
 class RunStatus(_Report):

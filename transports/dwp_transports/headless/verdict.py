@@ -6,10 +6,12 @@ an agent that works on a rate limiter will write "429" and "usage limit" in it.
 """
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from dwp_transports.headless import resets
 from dwp_transports.runner import launcher
 from dwp_transports.runs import Outcome
 
@@ -36,10 +38,12 @@ Cause = Literal[
 AGENT_FAULTS: frozenset[Cause] = frozenset({"agent", "crash", "timeout", "wrote", "capture"})
 HTTP_CAUSES: dict[str, Cause] = {"401": "login", "429": "usage_limit"}
 MAX_DETAIL_CHARACTERS = 400
+CRASH_WITHIN_S = 5
 
 # Codex reports a failed turn in prose only. What follows these openings may quote a server.
 CODEX_STATUS = re.compile(r"(?:exceeded retry limit, last status:|unexpected status) (\d{3})\b")
 CODEX_LIMIT = re.compile(r"You.ve hit your usage limit|Quota exceeded")
+CODEX_RETRY = re.compile(r"Reconnecting\.\.\. \d+/\d+ \(")
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,8 @@ def judge(outcome: Outcome, *, read_only: bool) -> Verdict:
     envelope = _read_envelope(outcome.envelope)
     cause, detail = _explain(outcome, envelope, read_only=read_only)
     state: State = "completed" if not cause else "failed" if cause in AGENT_FAULTS else "cancelled"
-    return Verdict(state, cause, _one_line(detail), _text(envelope.get("result_text")))
+    resets_at = _reset_time(outcome, detail) if cause == "usage_limit" else None
+    return Verdict(state, cause, _one_line(detail), _text(envelope.get("result_text")), resets_at)
 
 
 def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> tuple[Cause, str]:
@@ -83,18 +88,53 @@ def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> 
         return "", ""
     if outcome.ending == "unanswered":
         return "agent", f"{_exit_in_words('the agent', outcome.exit_code)} and sent no reply"
+    last_event = _last_event(outcome)
     if outcome.ending == "deadline" or outcome.exit_code == launcher.TIMED_OUT:
+        if limit := _unresolved_limit(last_event):
+            return "usage_limit", limit
         return "timeout", "it ran past its timeout"
     if outcome.exit_code not in (launcher.OK, launcher.FAILED) or not envelope:
         return "launcher", outcome.detail or _launcher_problem(outcome.exit_code, envelope)
 
-    last_event = outcome.final_events[-1] if outcome.final_events else {}
     agent_exit = envelope.get("cli_exit")
+    if (outcome.exit_code == launcher.OK or agent_exit == 0) and (limit := _unresolved_limit(last_event)):
+        return "usage_limit", limit
     # `ak` exits 1 on any `error` event, even one for a reconnect that Codex recovered from.
     if outcome.exit_code == launcher.OK or (agent_exit == 0 and last_event.get("type") == "turn.completed"):
         return "", ""
     cause, reported = _reported_failure(last_event)
+    if cause == "agent" and agent_exit != 0 and _did_nothing(outcome, envelope):
+        cause = "crash"
     return cause, reported or _exit_in_words("the agent", agent_exit)
+
+
+def _last_event(outcome: Outcome) -> dict[str, Any]:
+    return outcome.final_events[-1] if outcome.final_events else {}
+
+
+def _did_nothing(outcome: Outcome, envelope: dict[str, Any]) -> bool:
+    # The launcher's own figure leaves out the time that the worktree took to prepare and capture.
+    lasted_s = envelope.get("duration_s")
+    if not isinstance(lasted_s, int | float):
+        lasted_s = outcome.ended_at - outcome.started_at if outcome.ended_at else math.inf
+    return lasted_s <= CRASH_WITHIN_S and not outcome.changed and not outcome.usage.tokens
+
+
+def _unresolved_limit(event: dict[str, Any]) -> str | None:
+    """The words of a limit, if that is the last event of a run that exited 0 or never ended."""
+    match event:
+        case {"type": "error", "message": str(message)}:  # Codex, with no `turn.completed` after it
+            event = {"type": "turn.failed", "error": {"message": CODEX_RETRY.sub("", message, count=1)}}
+            return message if _reported_failure(event)[0] == "usage_limit" else None
+    cause, message = _reported_failure(event)
+    return (message or "it reported a usage limit") if cause == "usage_limit" else None
+
+
+def _reset_time(outcome: Outcome, message: str) -> float | None:
+    match _last_event(outcome):
+        case {"error": {"data": {"responseHeaders": dict(headers)}}}:  # OpenCode
+            return resets.from_headers(headers, after=outcome.ended_at)
+    return resets.from_prose(message, after=outcome.ended_at, utc_offset_s=outcome.utc_offset_s)
 
 
 def _reported_failure(event: dict[str, Any]) -> tuple[Cause, str]:

@@ -21,6 +21,7 @@ from dwp_transports.hosts.channel import Channel, Reply
 from dwp_transports.hosts.quarantine import Tip
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.hosts.transfer import Transfer, explained
+from dwp_transports.runner import parcels, submodules
 from dwp_transports.runner.commands import Finished
 from dwp_transports.runner.frames import MAX_PAYLOAD
 from dwp_transports.runner.git import Git, GitError
@@ -70,6 +71,11 @@ class _Focused(BaseModel):
 
 class _Pulses(BaseModel):
     pulses: dict[str, Pulse]
+
+
+class _PlanChanges(BaseModel):
+    files: list[tuple[_Word, Annotated[int, Field(ge=0)], bool]] = Field(max_length=parcels.MAX_FILES)
+    lent: dict[str, str]
 
 
 class Host:
@@ -178,13 +184,17 @@ class Host:
             repo=str(launch.repo.absolute()), env=dict(launch.env), env_names=list(launch.env_names)
         )
         described.update(allowance=_bounds(launch.allowance), share=_bounds(launch.share))
+        listing, content = parcels.pack(launch.provisions.files)
+        sources = {path: str(source.absolute()) for path, source in launch.provisions.submodules.items()}
+        described["provisions"] = {**vars(launch.provisions), "files": listing, "submodules": sources}
         if not re.fullmatch(COMMIT_ID, launch.base):
             raise HostError(f"the base {launch.base!r} is not a full commit id")
         for doubt in False, True:
             if not self.shares_repository:
                 self._bases.setdefault(launch.id, launch.base)
                 described["repository"] = await self._transfers().send(launch.repo, launch.base, doubt=doubt)
-            reply = self.ask("start", prompt, run=launch.id, launch=described, check_base=not doubt)
+                described["replicas"] = await self._send_submodules(launch, doubt=doubt)
+            reply = self.ask("start", content + prompt, run=launch.id, launch=described, check_base=not doubt)
             if "lacks_base" not in (await reply.get()).header:
                 return
         raise HostError(f"host {self.name} did not keep the commit {launch.base}")
@@ -265,6 +275,17 @@ class Host:
         """Part of the agent's output. A log past its cap gains its tail when the run ends."""
         return (await self.ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload[:limit]
 
+    async def plan_changes(self, run_id: str) -> tuple[dict[str, parcels.File], dict[str, str]]:
+        """The plan's files that an ended run changed or added, and the digests that they were lent with.
+
+        The paths are untrusted. There are none once the run is released.
+        """
+        header, content = await self.ask("plan_changes", run=run_id).get()
+        changes = self.parse(_PlanChanges, header)
+        if not sum(size for _, size, _ in changes.files) == len(content) <= parcels.MAX_BYTES:
+            raise HostError(f"host {self.name} sent plan files of another size than it may, or announced")
+        return parcels.unpack(changes.files, content), changes.lent
+
     async def release(self, run_id: str) -> bool:
         """Remove the worktree. False if it stays, being in use or the only copy of some work."""
         released = (await self.ask("release", run=run_id).get()).header.get("released") is True
@@ -276,6 +297,19 @@ class Host:
         if self._channel is None:
             raise self._unreachable()
         return self._channel.ask({"op": operation, **arguments}, payload)
+
+    async def _send_submodules(self, launch: Launch, *, doubt: bool) -> dict[str, tuple[str, str]]:
+        """Each travels like any repository. Returns its key and its commit, by path."""
+        if not (sources := launch.provisions.submodules):
+            return {}
+        repo = Git(launch.repo, timeout_s=launch.git_timeout_s)
+        with explained(f"cannot list the submodules of {launch.base}"):
+            found = await run_sync(lambda: list(submodules.recorded(repo, launch.base, sources)))
+            sent = {}
+            for path, commit, source in found:
+                if source:
+                    sent[path] = await self._transfers().send(source.cwd, commit, doubt=doubt), commit
+        return sent
 
     async def _bring_home(
         self, run_id: str, repo: Git, branch: str, old: Tip, new: Tip, base: str | None

@@ -24,6 +24,9 @@ class HostSettings(BaseModel):
     silence_s: float = Field(
         default=30, ge=0.1, le=86400, description="How long the link may be silent before it counts as lost."
     )
+    include_files: bool = Field(
+        default=False, description="Whether another machine is sent the files that .worktreeinclude names."
+    )
 
     @property
     def is_local(self) -> bool:

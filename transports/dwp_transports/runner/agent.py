@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 from .allowance import overrun, safe_for_s
 from .commands import Capped, ProbeFailed
@@ -26,6 +27,15 @@ _LONGEST_SLEEP_S = 3600
 _DRAIN_S = 1
 
 
+class _ContinuedLog(Log):
+    """A log that goes on after what set-up wrote to it."""
+
+    def __init__(self, folder: Path, cap: int) -> None:
+        super().__init__(folder, cap)
+        ends = [int(part.suffix[1:]) + part.stat().st_size for part in self._parts()]
+        self._size = max([*ends, self.path.stat().st_size if self.path.exists() else 0])
+
+
 class Agent:
     """Lives in a keeper's main thread, since it takes over SIGCHLD and reaps every child."""
 
@@ -34,7 +44,7 @@ class Agent:
         self._request = request
         self._meter = meter
         self._share: Json = {}
-        self._log = Log(run.path, request["log_cap"])
+        self._log = _ContinuedLog(run.path, request["log_cap"])
         self._events = FinalEvents()
         self._envelope = Capped(ENVELOPE_CAP)
         self._readers: dict[int, Callable[[bytes], object]] = {}

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .git import Git, GitError
+from .submodules import GITLINK, links_in
+from .withholding import Withheld, restore
 
-_GITLINK = "160000"
 # Files that name commits which only an unfinished merge or rebase still refers to.
 _UNFINISHED = (
     "MERGE_HEAD",
@@ -52,13 +53,18 @@ def capture(
     head_tree = git.tree_of(head)
     _copy_index(git, git_dir / "index", index, head)
     staged_tree = git.attempt("write-tree") or head_tree  # An index in conflict has no tree.
-    stranded = _stage_everything(git, worktree, base) if has_files else []
+    withheld = Withheld.load(git_dir)
+    stranded = _stage_everything(git, worktree, base, withheld) if has_files else []
+    restore(git, base, withheld.lent)
     tree = git("write-tree")
 
     # A file that was staged and then edited again has two versions.
     if staged_tree not in (head_tree, tree):
         head, head_tree = _commit(git, staged_tree, [head], message), staged_tree
-    parents = _independent(git, [head, tip or base, base, *_unfinished(git, git_dir)])
+    if (clean := withheld.scrub(git, head, base)) != head:
+        head, head_tree = clean, git.tree_of(clean)
+    others = [withheld.scrub(git, each, base) for each in (tip or base, base, *_unfinished(git, git_dir))]
+    parents = _independent(git, [head, *others])
     commit = head if (parents, tree) == ([head], head_tree) else _commit(git, tree, parents, message)
     if not (read_only and commit == base):
         git("update-ref", "--no-deref", ref, commit)
@@ -80,9 +86,14 @@ def snapshot(
     tip = git.commit_at(f"refs/heads/{branch}") or base
     head = git.commit_at("HEAD") or tip
     _copy_index(git, git_dir / "index", index, head)
-    _stage_everything(git, worktree, base)
+    withheld = Withheld.load(git_dir)
+    _stage_everything(git, worktree, base, withheld)
+    restore(git, base, withheld.lent)
     tree, known = git("write-tree"), previous or base
-    parents = _independent(git, [head, tip, base, *_unfinished(git, git_dir)])
+    head, *others = (
+        withheld.scrub(git, each, base) for each in (head, tip, base, *_unfinished(git, git_dir))
+    )
+    parents = _independent(git, [head, *others])
     if tree == git.tree_of(known) and _independent(git, [known, *parents]) == [known]:
         return None
     return head if (parents, tree) == ([head], git.tree_of(head)) else _commit(git, tree, parents, message)
@@ -98,13 +109,14 @@ def _copy_index(git: Git, original: Path, copy: Path, head: str) -> None:
         git("read-tree", head)
 
 
-def _stage_everything(git: Git, worktree: Git, base: str) -> list[str]:
+def _stage_everything(git: Git, worktree: Git, base: str, withheld: Withheld) -> list[str]:
     """Stage every file that is not ignored. Returns the submodules whose work had to be left out."""
+    leftovers = withheld.untouched(git)
     hidden, links = [], []
     for record in git.records("ls-files", "-z", "-v", "--stage"):
         details, _, path = record.partition("\t")
         tag, mode = details.split()[:2]
-        if mode == _GITLINK:
+        if mode == GITLINK:
             links.append(path)
         elif tag in "hSs" and (git.cwd / path).exists():
             hidden.append(f"{path}\0")
@@ -112,10 +124,11 @@ def _stage_everything(git: Git, worktree: Git, base: str) -> list[str]:
         for flag in "--no-assume-unchanged", "--no-skip-worktree":
             git("update-index", flag, "-z", "--stdin", stdin="".join(hidden))
 
-    inherited = _links_in(git, base) if links else {}
+    inherited = links_in(git, base) if links else {}
     submodules = {*inherited, *_declared_submodules(git)} if links else set()
     _open_nested_repositories(git, [path for path in links if path not in submodules])
     git("add", "--all")
+    restore(git, base, leftovers)
     return [
         path
         for path in links
@@ -139,11 +152,6 @@ def _open_nested_repositories(git: Git, linked: list[str]) -> None:
 def _untracked_repositories(git: Git) -> list[str]:
     others = git.records("ls-files", "-z", "--others", "--exclude-standard")
     return [path[:-1] for path in others if path.endswith("/")]
-
-
-def _links_in(git: Git, commit: str) -> dict[str, str]:
-    entries = (record.split("\t", 1) for record in git.records("ls-tree", "-rz", commit))
-    return {path: details.split()[2] for details, path in entries if details.startswith(_GITLINK)}
 
 
 def _declared_submodules(git: Git) -> list[str]:

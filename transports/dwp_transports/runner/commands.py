@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -71,6 +71,7 @@ def run_bounded(
     timeout_s: float,
     cap: int,
     stop: threading.Event | None = None,
+    on_output: Callable[[], object] | None = None,
 ) -> Finished:
     """Run `argv` with no shell and no input, until it exits, the time is up or `stop` is set.
 
@@ -101,7 +102,8 @@ def run_bounded(
                 if timed_out := time.monotonic() >= deadline:
                     break
                 if pipes.get_map():
-                    _read_ready(pipes, _TICK_S)
+                    if _read_ready(pipes, _TICK_S) and on_output:
+                        on_output()
                 else:
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_TICK_S)

@@ -6,19 +6,22 @@ Each step leaves a document in the run's directory, so that a runner can finish 
 from __future__ import annotations
 
 import os
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from . import worktrees
+from . import parcels, worktrees
 from .agent import Agent
 from .capture import capture
 from .frames import Json
-from .git import Git, GitError
+from .git import TIMEOUT_S, Git, GitError
+from .invocation import agent_env
 from .meter import Meter
 from .panes import Workspace
 from .processes import Tree, adopt_orphans, leave_session
+from .provisioning import Provisions, Unprepared, provision
 from .replicas import drop_branches
 from .replies import Replies
 from .rundir import MARKER, RunDir
@@ -45,8 +48,11 @@ def keep(
         tree = Tree(MARKER, request["marker"], root=os.getpid())
         try:
             _prepare(run, request)
-        except (GitError, OSError) as error:
+        except (GitError, OSError, Unprepared) as error:
             ending = {"ending": "unprepared", "detail": str(error)}
+            if stop := run.read("stop"):
+                ending = {"ending": "stopped", "detail": stop["reason"]}
+            tree.end()
         else:
             ending = watcher(run, request, meter).see_through(tree)
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
@@ -110,11 +116,33 @@ def _is_with_the_controller(run: RunDir, request: Json, commit: str) -> bool:
 
 def _repo(request: Json) -> Git:
     # With the run's marker, so that a dead keeper's git commands are found like its agent.
-    return Git(Path(request["repo"]), {MARKER: request["marker"]})
+    env = {MARKER: request["marker"]}
+    if "repository" in request:
+        env["GIT_LFS_SKIP_SMUDGE"] = "1"  # There are no objects here, and provisioning says so plainly.
+    return Git(Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S))
+
+
+class _StopOrder(threading.Event):
+    def __init__(self, run: RunDir) -> None:
+        super().__init__()
+        self._run = run
+
+    def is_set(self) -> bool:
+        return self._run.read("stop") is not None
+
+
+def _take_provisions(run: RunDir, request: Json) -> Provisions:
+    """The lent files may be secrets, so they leave the run's directory at once."""
+    described = request["provisions"]
+    files = parcels.unpack(described["files"], run.parcel.read_bytes() if run.parcel.exists() else b"")
+    run.parcel.unlink(missing_ok=True)
+    sources = {path: Path(source) for path, source in described["submodules"].items()}
+    return Provisions(**{**described, "files": files, "submodules": sources})
 
 
 def _prepare(run: RunDir, request: Json) -> None:
     repo, path, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
+    provisions = _take_provisions(run, request)
     if os.path.lexists(path):
         raise FileExistsError(f"{path} is in the way of the worktree")
     if repo("for-each-ref", "--count=1", ref):
@@ -125,15 +153,27 @@ def _prepare(run: RunDir, request: Json) -> None:
         raise GitError(f"{repo.cwd} has no commit {request['base']}")
     run.write("worktree", {"git_dir": None})
     git_dir = worktrees.add(repo, path, request["base"])
+    provision(
+        repo.within(path),
+        request["base"],
+        provisions,
+        env=agent_env(request, os.environ),
+        stop=_StopOrder(run),
+        log=Log(run.path, request["log_cap"]).add,
+        is_remote="repository" in request,
+    ).save(git_dir)
     if not request["read_only"]:
         # Not `worktree add -b`, which may write tracking settings to the shared configuration.
         repo("update-ref", ref, request["base"], "")
         repo.within(path)("symbolic-ref", "HEAD", ref)
-    run.write("worktree", {"git_dir": str(git_dir)})
+    plan = f"{provisions.plan_path}/"
+    digests = {n.removeprefix(plan): f.digest for n, f in provisions.files.items() if n.startswith(plan)}
+    run.write("worktree", {"git_dir": str(git_dir), "plan_digests": digests})
 
 
 def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
-    ending = {**ending, "usage": meter.close()}
+    run.parcel.unlink(missing_ok=True)
+    ending = {**ending, "usage": meter.close(), "utc_offset_s": time.localtime().tm_gmtoff}
     work = _secure_work(run, request)
     tree.end()  # A git filter may have left a process too.
     Workspace(run).close()
@@ -162,7 +202,7 @@ def _secure_work(run: RunDir, request: Json) -> Json:
             message=request["message"],
             read_only=request["read_only"],
         )
-    except (GitError, OSError, UnicodeError) as error:
+    except (GitError, OSError, ValueError) as error:
         return {"capture_error": f"{error}; the work is kept in {path}"}
     work: Json = {"commit": captured.commit, "changed": captured.changed}
     if captured.stranded:

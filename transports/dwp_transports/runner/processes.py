@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ class Process(NamedTuple):
     parent: int
     leader: int
     born: bytes  # Tells a process from a later one with the same pid.
-    marked: bool
+    marker: bytes | None
+    cpu_s: float  # Its own, and that of the children which it has waited for.
 
 
 class Tree:
@@ -41,19 +42,11 @@ class Tree:
 
     def members(self) -> set[int]:
         """The pids that are alive now. Zombies are not."""
-        processes = list(_list_processes(self._marker))
-        offspring = defaultdict(list)
-        for process in processes:
-            offspring[process.parent].append(process.pid)
-            offspring[process.leader].append(process.pid)
-        pending = [each.pid for each in processes if each.marked or (each.pid, each.born) in self._seen]
+        processes = list(_list_processes({self._marker}))
+        pending = [each.pid for each in processes if each.marker or (each.pid, each.born) in self._seen]
         if self._root is not None:
             pending.append(self._root)
-        reached = set()
-        while pending:
-            reached.add(pid := pending.pop())
-            pending += offspring.pop(pid, [])
-        reached.discard(os.getpid())
+        reached = _reach(pending, _offspring(processes))
         alive = {(each.pid, each.born) for each in processes if each.pid in reached}
         self._seen |= alive
         return {pid for pid, _ in alive}
@@ -86,6 +79,33 @@ def end_marked(name: str, value: str, *, grace_s: float = GRACE_S) -> None:
     Tree(name, value).end(grace_s)
 
 
+def cpu_seconds(markers: Collection[str]) -> dict[str, float]:
+    """For each `name=value`, the CPU time that its tree has used so far. One scan serves all."""
+    processes = list(_list_processes(set(map(os.fsencode, markers))))
+    offspring, used = _offspring(processes), {each.pid: each.cpu_s for each in processes}
+    marked = defaultdict(list)
+    for process in processes:
+        marked[process.marker].append(process.pid)
+    return {each: sum(used[pid] for pid in _reach(marked[os.fsencode(each)], offspring)) for each in markers}
+
+
+def _offspring(processes: Iterable[Process]) -> dict[int, list[int]]:
+    offspring = defaultdict(list)
+    for process in processes:
+        offspring[process.parent].append(process.pid)
+        offspring[process.leader].append(process.pid)
+    return offspring
+
+
+def _reach(roots: Iterable[int], offspring: dict[int, list[int]]) -> set[int]:
+    """The roots and all that come from them, except the caller. Uses up those entries of `offspring`."""
+    pending, reached = list(roots), set()
+    while pending:
+        reached.add(pid := pending.pop())
+        pending += offspring.pop(pid, [])
+    return reached - {os.getpid()}
+
+
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own. macOS has no way to."""
     if sys.platform == "linux":
@@ -98,14 +118,16 @@ def leave_session() -> None:
         os.setsid()
 
 
-def _list_from_proc(marker: bytes) -> Iterator[Process]:
+def _list_from_proc(markers: set[bytes]) -> Iterator[Process]:
+    ticks_per_s = os.sysconf("SC_CLK_TCK")
     for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - paths cost more than the scan
         # The command name, in brackets, may itself hold spaces and brackets.
         fields = _read_proc(pid, "stat").rpartition(b")")[2].split()
         # A process whose main thread has left shows as a zombie while its other threads run.
         if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
-            marked = marker in _read_proc(pid, "environ").split(b"\0")
-            yield Process(int(pid), int(fields[1]), int(fields[3]), fields[19], marked)
+            marker = min(markers.intersection(_read_proc(pid, "environ").split(b"\0")), default=None)
+            cpu_s = sum(map(int, fields[11:15])) / ticks_per_s
+            yield Process(int(pid), int(fields[1]), int(fields[3]), fields[19], marker, cpu_s)
 
 
 def _read_proc(pid: str, name: str) -> bytes:
@@ -114,16 +136,17 @@ def _read_proc(pid: str, name: str) -> bytes:
     return b""
 
 
-def _list_from_ps(marker: bytes) -> Iterator[Process]:
+def _list_from_ps(markers: set[bytes]) -> Iterator[Process]:
     # The ps of macOS does not show session ids, so the group's leader stands in for the session's.
-    argv = ["/bin/ps", "-axEww", "-o", "pid=,ppid=,pgid=,stat=,lstart=,command="]
+    argv = ["/bin/ps", "-axESww", "-o", "pid=,ppid=,pgid=,stat=,time=,lstart=,command="]
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env={"LC_ALL": "C"}) as ps:
         listing, _ = ps.communicate()
     for line in listing.splitlines():
-        pid, parent, group, state, *rest = line.split()
+        pid, parent, group, state, used, *rest = line.split()
         if int(pid) != ps.pid and not state.startswith(b"Z"):
-            marked = b" " + marker + b" " in line + b" "
-            yield Process(int(pid), int(parent), int(group), b" ".join(rest[:5]), marked)
+            marker = next((each for each in markers if b" " + each + b" " in line + b" "), None)
+            cpu_s = sum(float(part) * 60**place for place, part in enumerate(reversed(used.split(b":"))))
+            yield Process(int(pid), int(parent), int(group), b" ".join(rest[:5]), marker, cpu_s)
 
 
 _list_processes = _list_from_proc if sys.platform == "linux" else _list_from_ps

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from . import keeper, sweep
+from . import keeper, parcels, sweep
 from .activity import last_activity
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
@@ -43,6 +43,7 @@ class Requests:
             "wait": self._wait,
             "stop": self._stop,
             "read_log": self._read_log,
+            "plan_changes": self._plan_changes,
             "release": self._release,
             "list_bases": replicas.list_bases,
             "put_base": replicas.put_base,
@@ -85,22 +86,31 @@ class Requests:
     def _focus_pane(self, header: Json, _: bytes) -> Frame:
         return Frame({"argv": Workspace(self._run(header)).focus()})
 
-    def _start(self, header: Json, prompt: bytes) -> Frame:
+    def _start(self, header: Json, payload: bytes) -> Frame:
         run, launch = self._run(header), header["launch"]
         if not _COMMIT_ID.fullmatch(launch["base"]):
             raise Refusal(f"the base {launch['base']!r} is not a full commit id")
         note_controller(self._root)
         if not run.path.exists():
             if key := launch.get("repository"):
-                if header["check_base"] and not self._replicas.has(key, launch["base"]):
+                submodules = launch.get("replicas", {})
+                needed = [(key, launch["base"]), *submodules.values()]
+                if header["check_base"] and not all(self._replicas.has(*each) for each in needed):
                     return Frame({"lacks_base": True})
                 launch["repo"] = str(self._replicas.path_of(key))
+                sources = {path: str(self._replicas.path_of(each[0])) for path, each in submodules.items()}
+                launch["provisions"]["submodules"] = sources
             worktree = str(self._root / "worktrees" / run.path.name)
-            staged = run.stage({**launch, "worktree": worktree, "launcher": self._launcher}, prompt)
-            if launch.get("interactive"):
-                Workspace(run).hand_over(staged, self._spawner.environ)
-            else:
-                self._spawner.spawn(staged)
+            request = {**launch, "worktree": worktree, "launcher": self._launcher}
+            lent = sum(size for _, size, _ in launch["provisions"]["files"])
+            staged = run.stage(request, payload[lent:], payload[:lent])
+            try:
+                if launch.get("interactive"):
+                    Workspace(run).hand_over(staged, self._spawner.environ)
+                else:
+                    self._spawner.spawn(staged)
+            finally:
+                staged.parcel.unlink(missing_ok=True)  # It is still there only if no keeper took the run.
         if not run.path.exists():
             # A definite no must stay true, so the id is used up.
             fault = "was not waiting in a pane" if launch.get("interactive") else "could not start"
@@ -162,9 +172,27 @@ class Requests:
         except FileNotFoundError:
             return Frame({})
 
+    def _plan_changes(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        files, lent = {}, {}
+        if run.path.exists():
+            if keeper.settle(run, wait=False) is None:
+                raise Refusal(f"the run {run.path.name} has not ended")
+            request, lent = run.request(), (run.read("worktree") or {}).get("plan_digests", {})
+            if (plan_path := request.get("provisions", {}).get("plan_path")) and not run.read("released"):
+                folder = parcels.inside(Path(request["worktree"]), plan_path)
+                paths = (path for path in parcels.plan_files(folder) if path.isprintable())
+                files = parcels.read(folder, (path for path in paths if _differs(folder, path, lent)))
+        listing, content = parcels.pack(files)
+        return Frame({"files": listing, "lent": lent}, content)
+
     def _release(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
         return Frame({"released": not run.path.exists() or keeper.release(run)})
+
+
+def _differs(folder: Path, path: str, digests: Json) -> bool:
+    return path not in digests or parcels.read(folder, [path])[path].digest != digests[path]
 
 
 def _pulse_of(run: RunDir, share: Json) -> Json:

@@ -35,6 +35,7 @@ class RunDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.prompt = path / "prompt"
+        self.parcel = path / "parcel"
         self.bell = path / "bell"
 
     @classmethod
@@ -43,12 +44,14 @@ class RunDir:
             raise Refusal(f"{run_id[:80]!r} is not a run id: use up to 200 letters, digits and ._-")
         return cls(root / "runs" / run_id)
 
-    def stage(self, request: Json, prompt: bytes = b"") -> RunDir:
+    def stage(self, request: Json, prompt: bytes = b"", parcel: bytes = b"") -> RunDir:
         """A directory that `publish` can make into this one."""
         token = os.urandom(16).hex()
         staged = RunDir(self.path.parents[1] / "staging" / token)
         staged.path.mkdir(mode=0o700)
         staged.prompt.write_bytes(prompt)
+        if parcel:
+            staged.parcel.write_bytes(parcel)
         os.mkfifo(staged.bell)
         stamp = {"format": FORMAT, "id": self.path.name, "marker": token, "started_at": time.time()}
         staged.write("request", {**request, **stamp})

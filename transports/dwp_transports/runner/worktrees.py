@@ -39,16 +39,16 @@ def remove(repo: Git, path: Path) -> None:
 
     `git worktree remove` refuses most of those, and `prune` would take other people's entries too.
     """
-    _delete(path)
+    delete(path)
     common_dir = repo.common_dir()
     discarded = common_dir / "dwp-discarded-worktree"
     with registry_lock(common_dir):
-        _delete(discarded)
+        delete(discarded)
         for entry in common_dir.glob("worktrees/*"):
             if _registers(entry, path):
                 # Renamed first, since any git command that lists worktrees dies on half an entry.
                 entry.rename(discarded)
-                _delete(discarded)
+                delete(discarded)
 
 
 def _register(repo: Git, path: Path, commit: str) -> None:
@@ -75,7 +75,7 @@ def _registers(entry: Path, path: Path) -> bool:
     return entry.name == path.name
 
 
-def _delete(path: Path) -> None:
+def delete(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
     if path.is_symlink():
         path.unlink()

@@ -1,0 +1,40 @@
+"""A git step that waits for an answer which never comes."""
+
+import pytest
+
+from tests.support.hosts import alive
+from tests.support.project import task
+from tests.support.tools import make_repo, until
+
+
+@pytest.mark.parametrize(("culprit", "step"), [("signer", "commit-tree"), ("hook", "merge")])
+def test_a_git_step_that_never_returns_times_out_by_name_and_loses_nothing(project, tmp_path, culprit, step):
+    project.configure(git_timeout_s=1)
+    stuck = project.plan(task("a")), project.repo
+    program = project.repo / ".git/hooks" / ("reference-transaction" if culprit == "hook" else "sign")
+    program.parent.mkdir(exist_ok=True)
+    program.write_text(f"#!/bin/sh\necho $$ >> '{project.signals}/pids'\nexec sleep 600\n")
+    program.chmod(0o755)
+    if culprit == "signer":
+        project.git("config", "gpg.program", str(program))
+        project.git("config", "commit.gpgSign", "true")
+    project.serve()
+    project.dwpd("submit", project.folder)
+
+    project.repo = make_repo(tmp_path / "second")
+    project.plan(task("b"), name="PLAN_002_more_work")
+    project.run()
+    assert project.landed() == ["b"]
+
+    project.folder, project.repo = stuck
+    until(lambda: f"git {step} timed out after 1 s" in str(project.status()))
+    assert not alive(int((project.signals / "pids").read_text().split()[0]))
+    assert project.work(project.starts("a")[0], "a.txt") == "right"
+    assert project.landed() == []
+
+    program.unlink()
+    project.git("config", "commit.gpgSign", "false")
+    project.reaches("completed")
+    assert project.landed() == ["a"]
+    assert len(project.starts("a")) == 1
+    project.assert_sound()
