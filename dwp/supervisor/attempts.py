@@ -23,6 +23,7 @@ class Fate(StrEnum):
     CANCELLED = "cancelled"  # by an operator: it never lands
     RELEASED = "released"  # by an operator, for another attempt
     FETCHED = "fetched"  # after it was closed in the journal while its run went on
+    BROUGHT = "brought"  # the files that a parent agent wrote under .dwp
     USED = "used"  # its final tokens and cost
     REFUSED = "refused"  # a task's launch
     DECLINED = "declined"  # the parent agent's launch for a task
@@ -30,7 +31,7 @@ class Fate(StrEnum):
     MISSING = "missing"  # from the branch, though the parent has passed its gates
 
 
-ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED})
+ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED, Fate.BROUGHT})
 """Marks that do not change what became of a delegation."""
 
 

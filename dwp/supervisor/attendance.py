@@ -58,7 +58,10 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
         return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
     run = plan.state.open_runs.get(delegation_id)
     if run and run.by_parent and not run.read_only:
-        await provisions.copy_back(host, delegation_id, plan.repo.path, plan.folder.path)
+        files = await provisions.copy_back(host, delegation_id, plan.repo.path, plan.folder.path)
+        if files and Fate.BROUGHT not in run.marks:
+            async with plan.writing():
+                plan.mark(delegation_id, Fate.BROUGHT, attempts.listed(files))
     # Before the terminal event, after which nobody would come back for the worktree.
     await host.release(delegation_id)
     return outcome
@@ -119,8 +122,10 @@ def _record_findings(plan: OpenPlan, run: Delegation, answer: str) -> None:
             if each.id in verdicts:
                 statement = plan.one_line(f"{each.id}: {verdicts[each.id]}")
                 plan.ledger.observe(statement, actor=agent, note=invariants.stamp(None, tree))
-    elif (task := plan.state.contract.task_by_id.get(run.task)) and task.is_final_review:
-        plan.ledger.observe(plan.one_line(parent.review_in(answer)), actor=agent)
+        return
+    task, review = plan.state.contract.task_by_id.get(run.task), parent.review_in(answer)
+    if task and task.is_final_review and review:
+        plan.ledger.observe(plan.one_line(review), actor=agent)
 
 
 def _note(verdict: Verdict) -> str:

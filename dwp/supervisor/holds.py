@@ -5,10 +5,11 @@ import shlex
 from dwp.plan.closure import closure
 from dwp.plan.limits import admission, holds, report
 from dwp.record.state import PlanState
-from dwp.supervisor import attempts, consent, invariants, parent
+from dwp.supervisor import accounts, attempts, consent, invariants, parent
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.next_attempt import SETBACKS, backing_off
-from dwp.supervisor.scene import Hold, Scene
+from dwp.supervisor.scene import Hold, Scene, Step
+from dwp.supervisor.store import Park
 
 SETBACKS_IN_A_ROW = 3
 
@@ -32,11 +33,7 @@ def hold(state: PlanState, scene: Scene) -> Hold | None:
         passes = shlex.quote(f'{{"statement": "{invariant.id}: pass"}}')
         judge = scene.ledger(f"append --type observation --trust asserted --json {passes}")
         if verdict is None and command is None:
-            if scene.settings.parent and parent.may_judge(state, scene):
-                return Hold(f"the parent agent has yet to judge {invariant.id}", scene.dwpd("run"), "judge")
-            return Hold(
-                f"{invariant.id} has no command, so the parent must judge it on {scene.branch}", judge
-            )
+            return _unjudged(invariant.id, state, scene, by_hand=judge)
         if verdict and not verdict.passed:
             by_command = command and invariants.is_stamped(verdict)
             reason = f"an invariant does not hold on {scene.branch}: {verdict.event['statement']}"
@@ -44,6 +41,30 @@ def hold(state: PlanState, scene: Scene) -> Hold | None:
                 return Hold(f"{reason}; see {verdict.event['evidence_path']}", scene.dwpd("run"))
             return Hold(reason, judge)
     return None
+
+
+def _unjudged(invariant: str, state: PlanState, scene: Scene, *, by_hand: str) -> Hold:
+    yours = f"{invariant} has no command, so the parent must judge it on {scene.branch}"
+    if not scene.settings.parent:
+        return Hold(yours, by_hand)
+    if parent.gives_up(tries := parent.tries_in_vain(state, scene)):
+        ending = tries[-1].latest.get("note") or "it gave no verdict"
+        return Hold(f"{yours}; of the parent agent's {tries[-1].id}: {ending}", by_hand)
+    waits = f"the parent agent has yet to judge {invariant}"
+    if park := park_in_the_way(state, scene, parent.NO_TASK, by_parent=True):
+        step: Step | None = None if park.cause == "login" else "judge"
+        return Hold(f"{waits}: {accounts.describe(park)}", scene.dwpd("run"), step, park.until)
+    runs = state.runs_of(parent.NO_TASK)
+    if runs and runs[-1].end and (pause := backing_off(state, scene, runs[-1], scene.dwpd("run"))):
+        return pause
+    return Hold(waits, scene.dwpd("run"), "judge")
+
+
+def park_in_the_way(state: PlanState, scene: Scene, task: str, *, by_parent: bool) -> Park | None:
+    settings = scene.settings
+    usable = settings.agent_for(parent=by_parent).accounts(any_kind=state.contract.grants("model_routing"))
+    pinned = settings.of_task(task).host
+    return accounts.soonest_free(scene.parks, usable, [pinned] if pinned else list(settings.hosts), scene.now)
 
 
 def _spent(state: PlanState, scene: Scene) -> Hold | None:

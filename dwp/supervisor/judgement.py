@@ -6,11 +6,12 @@ from typing import Literal
 from anyio.to_thread import run_sync
 from pydantic import BaseModel
 
-from dwp.plan.verify import SECURITY_REVIEW
 from dwp.record.contract import Task
 from dwp.record.control_pairs import PairRun, conclusive, scripts_of, start_fingerprint_of, why_no_old_side
 from dwp.record.gates import GateRun
-from dwp.supervisor import attempts
+from dwp.record.state import Delegation
+from dwp.supervisor import attempts, parent
+from dwp.supervisor.attempts import Fate
 from dwp.supervisor.candidates import Candidate, Rejection
 from dwp.supervisor.gatehouse import Gatehouse, Inspection
 from dwp.supervisor.open_plan import OpenPlan
@@ -45,18 +46,18 @@ class Judge:
     """Runs checks, and records nothing."""
 
     def __init__(
-        self, plan: OpenPlan, gatehouse: Gatehouse, task: Task, candidate: Candidate, *, by_parent: bool
+        self, plan: OpenPlan, gatehouse: Gatehouse, task: Task, candidate: Candidate, run: Delegation
     ) -> None:
-        self._by_parent = by_parent
+        self._run = run
         self._plan = plan
         self._gatehouse = gatehouse
         self._task = task
         self._candidate = candidate
 
     async def judge(self, terms: Terms) -> LandingRecord | Rejection:
-        contract, review = self._plan.state.contract, self._plan.folder.path / SECURITY_REVIEW
-        if self._by_parent and self._task.is_final_review and not review.is_file():
-            return Rejection(f"the review wrote no {SECURITY_REVIEW}")
+        contract = self._plan.state.contract
+        if self._run.by_parent and (shortfall := self._parents_shortfall()):
+            return Rejection(shortfall)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *terms.invariants.items()]
         inspection = await self._inspect(self._candidate.commit, [command for _, command in named])
@@ -81,6 +82,14 @@ class Judge:
                     return pair
                 pairs[criterion] = pair
         return LandingRecord(candidate=self._candidate, terms=terms, runs=runs, pairs=pairs)
+
+    def _parents_shortfall(self) -> str | None:
+        """What no gate would show."""
+        plan = self._plan
+        if self._task.is_final_review:
+            return parent.why_unreviewed(plan.state, self._run, plan.folder.path)
+        changed = self._candidate.commit != self._candidate.tip or Fate.BROUGHT in self._run.marks
+        return None if self._task.gate_intent or changed else "the task has no gate, and nothing was changed"
 
     async def _control(self, criterion: str, new: GateRun) -> PairRun | Rejection:
         """The check must fail without the work: where the task began, and on the tip that it lands on."""
@@ -129,7 +138,7 @@ class Judge:
 
     async def _inspect(self, commit: str, commands: list[str]) -> Inspection:
         return await self._plan.inspect(
-            self._gatehouse, commit, commands, task=self._task.id, for_parent=self._by_parent
+            self._gatehouse, commit, commands, task=self._task.id, for_parent=self._run.by_parent
         )
 
 

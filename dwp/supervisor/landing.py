@@ -101,9 +101,7 @@ class Landing:
         if isinstance(candidate, Rejection):
             return candidate
 
-        judgement = await Judge(
-            plan, self._gatehouse, task, candidate, by_parent=self._delegation.by_parent
-        ).judge(terms)
+        judgement = await Judge(plan, self._gatehouse, task, candidate, self._delegation).judge(terms)
         if isinstance(judgement, LandingRecord):
             write_atomic(plan.results(self._id) / RECORD_FILE, pretty(judgement.model_dump(mode="json")))
         return judgement

@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 
 from dwp.plan import schedule
 from dwp.plan.limits import admission
-from dwp.supervisor import attempts, invariants, parent, tip_checks
+from dwp.supervisor import attempts, consent, invariants, parent, tip_checks
 from dwp.supervisor.dispatcher import Dispatcher
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.gatehouse import Gatehouse
@@ -79,7 +79,8 @@ class Lane:
         self._closing.cancel()
 
     async def judge_invariants(self) -> None:
-        if invariants.commands(self.plan.state, self.plan.settings.invariants):
+        state = self.plan.state
+        if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
             await tip_checks.judge_invariants(self.plan, self._gatehouse)
 
     async def serve(self) -> None:
@@ -148,6 +149,8 @@ class Lane:
 
     def _drive(self, ready: list[Standing], *, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs
+        if consent.awaited(plan.state):
+            return
         if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree, plan.forgiven_seq):
             jobs.ensure("invariants", self.judge_invariants)
         elif wants_a_judge and self.dispatcher.has_room():

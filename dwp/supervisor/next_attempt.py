@@ -120,6 +120,8 @@ def _ending(run: Delegation) -> str:
 def _where_kept(state: PlanState, scene: Scene, run: Delegation) -> str:
     if attempts.is_stray(run, scene.identity):
         return f"its work is on {attempts.host_of(run)}"
+    if attempts.cause_of(run) == "capture":
+        return "its branch may lack some of its work"
     return f"`git merge --squash {attempts.branch_of(state, run.id)}` brings its work in"
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from dwp.plan.context_markdown import bullets, document
 from dwp.plan.verify import SECURITY_REVIEW
@@ -18,22 +19,28 @@ REVIEW_SKILL = ".agents/skills/ai-diff-reviewer/SKILL.md"
 JUDGING_TRIES = 3
 
 _VERDICT = re.compile(r"^[\s>*`-]*(INV-[a-z0-9-]+)[*`]*: [*`]*(pass|fail)\b[\s*`:.-]*(.*)", re.MULTILINE)
-_REVIEW = re.compile(r"^[\s>*`-]*REVIEW: (clean|critical|error|incomplete)\b[\s*`:.-]*(.*)", re.MULTILINE)
+_REVIEW = re.compile(
+    r"^[\s>*`#-]*REVIEW[*`]*:[ *`]+(clean|critical)\b[ *`:.-]*(.*)", re.MULTILINE | re.IGNORECASE
+)
 
 
 def at_work(state: PlanState, in_flight: Sequence[Task]) -> bool:
     return any(run and run.by_parent for run in (attempts.latest(state, task.id) for task in in_flight))
 
 
-def may_judge(state: PlanState, scene: Scene) -> bool:
-    """An agent that keeps giving no verdict on one tree leaves it to a person."""
+def tries_in_vain(state: PlanState, scene: Scene) -> list[Delegation]:
+    """The runs that gave no verdict on this tree, through no fault of their account or host."""
 
-    def in_vain(run: Delegation) -> bool:
-        excused = attempts.cause_of(run) in ("limit", "usage_limit")
+    def counts(run: Delegation) -> bool:
+        excused = run.state == "cancelled" and attempts.cause_of(run) != "operator"
+        excused |= attempts.cause_of(run) == "crash"
         return bool(run.end) and run.latest["seq"] > scene.resumed_seq and not excused
 
-    on_tree = [run for run in state.runs_of(NO_TASK) if run.launch.get("tree") == scene.tree and in_vain(run)]
-    return len(on_tree) < JUDGING_TRIES and all(attempts.cause_of(run) != "operator" for run in on_tree)
+    return [run for run in state.runs_of(NO_TASK) if run.launch.get("tree") == scene.tree and counts(run)]
+
+
+def gives_up(tries: Sequence[Delegation]) -> bool:
+    return len(tries) >= JUDGING_TRIES or any(attempts.cause_of(run) == "operator" for run in tries)
 
 
 def unjudged(state: PlanState, settings: Settings, tree: str) -> list[Invariant]:
@@ -76,10 +83,19 @@ def reviewing_instructions(state: PlanState, plan_path: str, *, has_skill: bool)
     )
 
 
-def review_in(answer: str) -> str:
-    """The statement to record. An answer with no verdict is not a clean one."""
-    verdict, finding = (_REVIEW.findall(answer) or [("incomplete", "the reviewer gave no verdict")])[-1]
-    return ": ".join(filter(None, ["REVIEW", verdict, finding]))
+def review_in(answer: str) -> str | None:
+    """The statement to record, if the answer gives a verdict."""
+    for verdict, finding in reversed(_REVIEW.findall(answer)):
+        return ": ".join(filter(None, ["REVIEW", verdict.lower(), finding.strip("*` ")]))
+    return None
+
+
+def why_unreviewed(state: PlanState, run: Delegation, folder: Path) -> str | None:
+    if not (folder / SECURITY_REVIEW).is_file():
+        return f"the review wrote no {SECURITY_REVIEW}"
+    if state.review is None or state.review["seq"] < run.launch["seq"]:
+        return "the review's answer has no line `REVIEW: clean` or `REVIEW: critical: ...`"
+    return None
 
 
 def _changes(state: PlanState) -> str:

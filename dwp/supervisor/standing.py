@@ -16,7 +16,7 @@ from dwp.record.state import PlanState
 from dwp.record.surfaces import covers
 from dwp.supervisor import accounts, attempts, parent
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.holds import launch_hold, unfinished
+from dwp.supervisor.holds import launch_hold, park_in_the_way, unfinished
 from dwp.supervisor.next_attempt import by_a_delegate, by_hand, by_the_parent_agent, parents, persons
 from dwp.supervisor.scene import Hold, Scene, Standing
 
@@ -62,16 +62,13 @@ def is_complete(state: PlanState, scene: Scene, standings: Mapping[str, Standing
 
 def _held(task: Task, held: Hold) -> Standing:
     if held.step == "judge":
-        return Standing(task, "waiting", held.reason, step="judge")
+        return Standing(task, "waiting", held.reason, step="judge", until=held.until)
     return Standing(task, "needs_parent", held.reason, held.next, held.step, held.until)
 
 
 def _parked(standing: Standing, state: PlanState, scene: Scene) -> Standing | None:
-    task, settings = standing.task, scene.settings
-    agent = settings.agent_for(parent=standing.step == "parent")
-    usable = agent.accounts(any_kind=state.contract.grants("model_routing"))
-    pinned = settings.of_task(task.id).host
-    park = accounts.soonest_free(scene.parks, usable, [pinned] if pinned else list(settings.hosts), scene.now)
+    task = standing.task
+    park = park_in_the_way(state, scene, task.id, by_parent=standing.step == "parent")
     if park is None:
         return None
     if park.cause == "login":
@@ -144,6 +141,8 @@ def parents_own(task: Task, state: PlanState, scene: Scene) -> Standing | None:
             return parents(task, own, by_hand(task, state, scene))
     if barrier:
         return persons(task, barrier, by_hand(task, state, scene))
+    if task.is_final_review and scene.settings.parent:
+        return parents(task, "it is the final review", by_hand(task, state, scene))
     return None
 
 

@@ -46,10 +46,7 @@ async def _inspect_tip(
 ) -> Inspection:
     inspection = await plan.inspect(gatehouse, tip, commands, task=task)
     if failed := inspection.failed_setup:
-        said = plan.one_line(failed.stderr[-300:])
-        raise DwpError(
-            f"the set-up `{failed.command}` fails on {plan.branch}: {said}", remedy="see dwpd.setup"
-        )
+        raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(failed.stderr)}")
     return inspection
 
 

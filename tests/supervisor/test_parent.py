@@ -84,6 +84,38 @@ def test_a_task_with_no_gate_is_not_done_because_the_parent_began_it(project):
     assert (len(project.starts("a")), project.starts("b")) == (2, [])
 
 
+def test_a_review_is_the_parents_needs_a_verdict_and_blocks_the_plan_if_critical(project):
+    with_a_parent(project)
+    project.plan(task("review") | {"title": "Final review"})
+    results = ".dwp/plans/PLAN_001_the_work/analysis_results"
+    project.agent(
+        "review",
+        f"mkdir -p {results}; echo Bad > {results}/SECURITY_REVIEW.md; echo right > review.txt\n"
+        "[ $ATTEMPT = 1 ] || echo 'REVIEW: **Critical**: SQL injection'",
+    )
+    assert "blocks the plan: REVIEW: critical: SQL injection" in project.run(expect=3).stdout
+    assert "has no line `REVIEW: clean`" in project.brief("review", 2)
+
+
+def test_a_task_with_no_gate_must_change_something_and_other_records_are_kept(project):
+    with_a_parent(project)
+    project.plan(task("a", check=None), task("b"))
+    project.agent("a", "[ $ATTEMPT = 1 ] || { mkdir .dwp/plans/child; echo kept > .dwp/plans/child/x; }")
+    assert "with no gate" in project.run().stdout
+    assert "nothing was changed" in project.brief("a", 2)
+    kept = project.folder / "analysis_results/written" / project.starts("a")[1] / "plans/child/x"
+    assert kept.read_text() == "kept\n"
+
+
+def test_a_judge_that_cannot_be_prepared_backs_off_and_says_why(project):
+    with_a_parent(project)
+    project.configure(setup=["echo no network; exit 1"])
+    project.plan(task("a"), **PROSE)
+    said = project.run(expect=3).stdout
+    assert "no network" in said and "tries again at" in said
+    assert len(project.marks("launched")) == 1
+
+
 def test_a_repository_has_one_parent_agent_at_a_time_through_a_restart(project):
     with_a_parent(project)
     project.agent("a", "tell a; await go; echo right > a.txt")
@@ -105,11 +137,12 @@ def test_nothing_runs_before_the_operators_go_ahead(project):
     authorization = contracts.contract("x", [])["authorization"] | {
         "consent_checkpoints": ["GO before migrating"]
     }
-    project.plan(task("a"), authorization=authorization)
+    project.configure(invariants={"INV-kind": "true"})
+    project.plan(task("a"), authorization=authorization, **PROSE)
     assert "GO before migrating" in project.run(expect=3).stdout
     project.dwpd("delegate", "1", "--task", "T-a", expect=5)
     assert "no agent signs" in project.dwpd("consent", "1", expect=1).stderr
-    assert not project.starts("a")
+    assert not project.starts("a") and not project.events("observation", statement="INV-kind: pass")
 
     (note := project.signals / "note").write_text("Go.")
     project.dwpd("consent", "1", "--human-note", note)

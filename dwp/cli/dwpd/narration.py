@@ -40,7 +40,8 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
                 return Line(
                     task or "invariants", *((word, doing) if word == "launched" else ("returned", detail))
                 )
-            return Line(
-                task or "invariants", word, f"gates passed on {detail[:12]}" if word == "landed" else detail
-            )
+            if word == "landed":
+                gated = (landed := state.contract.task_by_id.get(task)) and landed.gate_intent
+                detail = f"gates passed on {detail[:12]}" if gated else f"{detail[:12]}, with no gate"
+            return Line(task or "invariants", word, detail)
     return None

@@ -14,6 +14,7 @@ from . import keeper, parcels, sweep
 from .activity import last_activity
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
+from .git import Git
 from .invocation import launcher_argv, launcher_env
 from .panes import Workspace
 from .replicas import Replicas
@@ -183,12 +184,27 @@ class Requests:
                 folder = parcels.inside(Path(request["worktree"]), plan_path)
                 paths = (path for path in parcels.plan_files(folder) if path.isprintable())
                 files = parcels.read(folder, (path for path in paths if _differs(folder, path, lent)))
+                files.update(_other_records(Path(request["worktree"]), plan_path, run.path.name))
         listing, content = parcels.pack(files)
         return Frame({"files": listing, "lent": lent}, content)
 
     def _release(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
         return Frame({"released": not run.path.exists() or keeper.release(run)})
+
+
+def _other_records(worktree: Path, plan_path: str, run_id: str) -> dict[str, parcels.File]:
+    """What else was written under `.dwp`, where no commit may hold it, named as results of the plan."""
+    written = Git(worktree).records("ls-files", "-z", "--others", "--", ".dwp")
+    paths = (
+        path
+        for path in written
+        if path.isprintable()
+        and not (worktree / path).is_symlink()
+        and not (path.startswith(f"{plan_path}/") and parcels.is_plan_file(path[len(plan_path) + 1 :]))
+    )
+    files = parcels.read(worktree, paths).items()
+    return {f"analysis_results/written/{run_id}/{path.removeprefix('.dwp/')}": file for path, file in files}
 
 
 def _differs(folder: Path, path: str, digests: Json) -> bool:
