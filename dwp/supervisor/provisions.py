@@ -37,6 +37,7 @@ def gather(
             paths += [f"{plan_path}/{path}" for path in parcels.plan_files(plan_folder)]
         return Provisions(
             setup=settings.setup,
+            setup_inputs=settings.setup_inputs,
             setup_timeout_s=settings.gate_timeout_s,
             files=parcels.read(repo, paths),
             plan_path=plan_path,

@@ -72,6 +72,7 @@ class Settings(_Section):
     agent: AgentSettings = AgentSettings()
     parent: ParentSettings | None = None
     fan_out: int = Field(default=4, ge=1)
+    gate_slots: int = Field(default=1, ge=1)
     gate_timeout_s: Seconds = 600
     git_timeout_s: Seconds = 600
     stall_s: Seconds = 900
@@ -82,6 +83,7 @@ class Settings(_Section):
     log_cap_mib: int = Field(default=8, ge=1)
     min_free_mib: int = Field(default=256, ge=0)
     setup: list[Command] = []
+    setup_inputs: list[Command] = []
     invariants: dict[str, Command] = {}
     tasks: dict[str, TaskSettings] = {}
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}

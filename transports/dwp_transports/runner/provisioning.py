@@ -22,6 +22,8 @@ class Provisions:
     """What a checkout needs beyond its commit. Paths are relative to its top."""
 
     setup: Sequence[str] = ()
+    setup_inputs: Sequence[str] = ()
+    """The files that alone decide what the set-up makes. With none named, any file may."""
     setup_timeout_s: float = 600
     files: Mapping[str, File] = field(default_factory=dict, repr=False)
     """Copied in, and never committed."""
