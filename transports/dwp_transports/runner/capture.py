@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .git import Git, GitError
-from .submodules import GITLINK, links_in
+from .git import GITLINK, Git, GitError
+from .submodules import links_in
 from .withholding import Withheld, restore
 
 # Files that name commits which only an unfinished merge or rebase still refers to.

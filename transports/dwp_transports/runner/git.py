@@ -11,6 +11,7 @@ from typing import IO
 from .processes import Tree
 
 TIMEOUT_S = 600
+GITLINK = "160000"
 
 HANDS_OFF = (
     "core.hooksPath=/dev/null",

@@ -161,7 +161,7 @@ def _prepare(run: RunDir, request: Json) -> None:
         stop=_StopOrder(run),
         log=Log(run.path, request["log_cap"]).add,
         is_remote="repository" in request,
-    ).save(git_dir)
+    )
     if not request["read_only"]:
         # Not `worktree add -b`, which may write tracking settings to the shared configuration.
         repo("update-ref", ref, request["base"], "")

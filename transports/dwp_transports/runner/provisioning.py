@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import parcels, submodules
+from . import parcels, submodules, worktrees
 from .commands import run_bounded
 from .git import Git, GitError
 from .parcels import File
@@ -76,14 +76,17 @@ def provision(
             else:
                 submodule = submodules.check_out(worktree, path, linked, source)
                 _check_filters(submodule, provisions.filters, is_remote)
-        lent = _lend(worktree, provisions)
+        git_dir = worktrees.git_dir_of(worktree.cwd)
+        lent = _lend(worktree, git_dir, provisions)
         for command in provisions.setup:
             say(f"set-up: {command}")
             _set_up(command, worktree.cwd, provisions.setup_timeout_s, env, stop, log)
         left = _leftovers(worktree, commit, Withheld(lent, {})) if provisions.setup else []
         if left:
             say(f"set-up left files that git does not ignore: {_listed(left)}; add them to .gitignore")
-        return Withheld(lent, {path: signature(worktree.cwd / path) for path in left})
+        withheld = Withheld(lent, {path: signature(worktree.cwd / path) for path in left})
+        withheld.save(git_dir)
+        return withheld
     except (GitError, OSError, ValueError) as error:
         raise Unprepared(str(error)) from error
 
@@ -103,18 +106,20 @@ def _check_filters(git: Git, wanted: Sequence[str], is_remote: bool) -> None:
             raise Unprepared(f"the git filter {name} of {_listed(users)} is missing on this host; {remedy}")
 
 
-def _lend(worktree: Git, provisions: Provisions) -> list[str]:
+def _lend(worktree: Git, git_dir: Path, provisions: Provisions) -> list[str]:
     """Copy the files in, but never over a tracked one outside the plan. Returns the paths to withhold."""
     plan = Withheld([provisions.plan_path] if provisions.plan_path else [], {})
     tracked = set(worktree.records("ls-files", "-z")) if provisions.files else set()
     paths = [path for path in provisions.files if plan.is_lent(path) or path not in tracked]
+    lent = [*plan.lent, *(path for path in paths if not plan.is_lent(path))]
+    Withheld(lent, {}).save(git_dir)  # First, so that they are taken back even if a later step fails.
     for path in paths:
         file, target = provisions.files[path], parcels.inside(worktree.cwd, path)
         target.parent.mkdir(parents=True, exist_ok=True)
         target.unlink(missing_ok=True)
         target.touch(0o700 if file.executable else 0o600)
         target.write_bytes(file.content)
-    return [*plan.lent, *(path for path in paths if not plan.is_lent(path))]
+    return lent
 
 
 def _set_up(

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import worktrees
-from .git import Git, GitError
+from .git import GITLINK, Git, GitError
 from .parcels import inside
-
-GITLINK = "160000"
 
 
 class Submodule(NamedTuple):

@@ -1,9 +1,10 @@
-"""Adding worktrees to a repository that others use too, and removing them."""
+"""Adding worktrees to a repository that others use too, using them again, and removing them."""
 
 from __future__ import annotations
 
 import fcntl
 import os
+import re
 import shutil
 import stat
 import time
@@ -11,9 +12,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .git import Git, GitError, GitTimeout
+from .git import GITLINK, Git, GitError, GitTimeout
+from .parcels import inside
+from .rewrites import Change, told_apart
+from .withholding import Withheld
 
 _RETRY_DELAYS_S = (0.05, 0.2, 0.8)
+# What a worktree's git directory has when nothing is under way or set up in it, and what ordinary use adds.
+_PLAIN = re.compile(r"HEAD|commondir|gitdir|index|refs|reftable|sharedindex\.\w+|dwp-.*")
+_TRACES = {"AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "logs"}
 
 
 def add(repo: Git, path: Path, commit: str) -> Path:
@@ -29,9 +36,70 @@ def add(repo: Git, path: Path, commit: str) -> Path:
             time.sleep(delay_s)
     else:
         _register(repo, path, commit)
-    worktree = repo.within(path)
-    worktree("reset", "--hard", "--quiet")
-    return Path(worktree("rev-parse", "--absolute-git-dir"))
+    repo.within(path)("reset", "--hard", "--quiet")
+    return git_dir_of(path)
+
+
+def git_dir_of(path: Path) -> Path:
+    """The git directory that a worktree's `.git` names."""
+    link = os.fsdecode((path / ".git").read_bytes())
+    return (path / link.removeprefix("gitdir: ").removesuffix("\n")).resolve()
+
+
+def reuse(worktree: Git, git_dir: Path, commit: str) -> None:
+    """Make a used worktree what `add` would give, except that the files which `commit` ignores stay.
+
+    Raises `GitError` on any doubt. The worktree is then fit only for `remove`.
+    """
+    try:
+        vacate(worktree, git_dir)
+        with told_apart(worktree.cwd, git_dir, _changes(worktree, commit)):
+            worktree("checkout", "--quiet", "--force", "--detach", commit)
+        _check_index(worktree)
+        # An untracked `.gitignore` shields files from the pass that removes it.
+        while ".gitignore" in worktree("clean", "-ffd"):
+            pass
+    except (OSError, ValueError) as error:
+        raise GitError(f"{worktree.cwd} cannot be used again: {error}") from error
+
+
+def vacate(worktree: Git, git_dir: Path) -> None:
+    """Remove what a worktree was lent and its last user's traces. Raises if it is in an unusual state."""
+    top, names = worktree.cwd, {entry.name for entry in git_dir.iterdir()}
+    if git_dir_of(top) != git_dir.resolve() or not _registers(git_dir, top):
+        raise GitError(f"{top} is no longer the worktree of {git_dir}")
+    unusual = [name for name in names - _TRACES if not _PLAIN.fullmatch(name)]
+    if unusual := unusual or [ref.name for ref in git_dir.glob("refs/*/*")]:
+        raise GitError(f"{git_dir} has {unusual[0]!r}")
+    for path in Withheld.load(git_dir).lent:
+        delete(inside(top, path))
+    Withheld([], {}).save(git_dir)
+    if os.path.lexists(top / ".dwp"):  # Records are their writer's, though git ignores them.
+        worktree("clean", "-qffdx", "--", ".dwp")
+    for name in names & _TRACES:
+        delete(git_dir / name)
+
+
+def _changes(worktree: Git, commit: str) -> dict[str, Change]:
+    """The files that checking `commit` out will write or remove."""
+    records = worktree.records("diff-index", "-z", "--raw", "--ignore-submodules=dirty", commit, "--")
+    changes = {}
+    for details, path in zip(records[::2], records[1::2]):
+        new_mode, old_mode, new, old, _ = details[1:].split()
+        # Git would neither empty a former submodule, nor convert unchanged files by new attributes.
+        if old_mode == GITLINK != new_mode or path.rpartition("/")[2] == ".gitattributes":
+            raise GitError(f"{path!r} differs in {commit}")
+        changes[path] = Change(old, new)
+    return changes
+
+
+def _check_index(worktree: Git) -> None:
+    entries = worktree.records("ls-files", "-z", "-v")
+    if hidden := [entry[2:] for entry in entries if entry[0] != "H"]:
+        raise GitError(f"git has been told to overlook {hidden[0]!r}")
+    for folder in {entry.rpartition("/")[0][2:] for entry in entries} - {""}:
+        if os.path.lexists(f"{worktree.cwd}/{folder}/.git"):
+            raise GitError(f"{folder!r} has become a repository")
 
 
 def remove(repo: Git, path: Path) -> None:
@@ -77,7 +145,7 @@ def _registers(entry: Path, path: Path) -> bool:
 
 def delete(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
-    if path.is_symlink():
+    if path.is_symlink() or path.is_file():
         path.unlink()
     elif path.exists():
         # Some build tools leave folders that nobody may write to.
