@@ -7,7 +7,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check
 DEV := .venv
 DEMO := .venv/demo
 
-.PHONY: demo test lint soak
+.PHONY: demo test lint bench soak
 
 demo: $(DEMO)/installed
 	@$(DEMO)/bin/dwpd demo
@@ -20,6 +20,9 @@ lint: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+
+bench: $(DEV)/installed
+	$(DEV)/bin/python -m benchmarks.bench $(ARGS)
 
 soak: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks.soak $(ARGS)

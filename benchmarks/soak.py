@@ -23,11 +23,9 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.scratch import make_plan, start_daemon, use_scratch_home, write_settings
 from dwp.control import client
 from dwp.errors import DwpError
-from dwp.record.folder import PlanFolder
-from dwp.record.materialize import materialize
-from tests.support import contracts
 from tests.support.project import task
 from tests.support.sshd import Sshd, has_openssh
 from tests.support.tools import git, make_repo, until
@@ -104,16 +102,6 @@ def parse_options():
     return options
 
 
-def use_scratch_home(home):
-    home.mkdir()
-    (home / ".gitconfig").write_text(
-        "[user]\nname = Soak\nemail = soak@example.invalid\n[init]\ndefaultBranch = main\n"
-    )
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    os.environ.clear()
-    os.environ.update(HOME=str(home), PATH=path, GIT_CONFIG_NOSYSTEM="1", DWPD_HOME=str(home / "state"))
-
-
 def make_lanes(root, options):
     chance, names, runs = random.Random(options.seed), [[] for _ in range(options.lanes)], 0
     shares = [options.limits, options.wrong, 1 - options.limits - options.wrong]
@@ -126,12 +114,8 @@ def make_lanes(root, options):
     lanes = []
     for number, lane in enumerate(names):
         repo = repos[number % len(repos)]
-        folder = repo / ".dwp" / "plans" / f"PLAN_{number + 1:03}_soak_lane"
-        folder.mkdir(parents=True)
-        (folder / "README.md").write_text("# A lane of the soak\n")
         tasks = [task(name, after=[lane[at - WIDTH]] if at >= WIDTH else []) for at, name in enumerate(lane)]
-        draft = contracts.contract(folder.name, tasks)
-        materialize(PlanFolder(folder), draft, authority="developer", mechanism="plan_authorship")
+        folder = make_plan(repo, f"PLAN_{number + 1:03}_soak_lane", tasks)
         lanes.append(Lane(repo, folder, [each["id"] for each in tasks]))
     return lanes
 
@@ -174,15 +158,11 @@ class Soak:
             "backoff_s": 2,
             "keep_days": 0,
         }
-        (config := Path.home() / ".dwp" / "config.json").parent.mkdir()
-        config.write_text(json.dumps({"addons": {"agentkit": {"enabled": True}}, "dwpd": settings}))
+        write_settings(settings)
 
     def start_daemon(self):
         self.daemons += 1
-        log = self.root / f"daemon{self.daemons}.log"
-        with log.open("w") as file:
-            self.daemon = subprocess.Popen(["dwpd", "serve"], cwd=self.root, stdout=file, stderr=file)
-        until(lambda: '"serving"' in log.read_text() or self.daemon.poll() is not None, self.options.patience)
+        self.daemon = start_daemon(self.root / f"daemon{self.daemons}.log", self.options.patience)
 
     def kill_daemon(self):
         if self.daemon:
