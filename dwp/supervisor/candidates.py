@@ -8,7 +8,7 @@ from dwp.record.control_pairs import PairRun
 from dwp.record.gates import GateRun
 from dwp.record.surfaces import covers
 from dwp.supervisor.attempts import listed
-from dwp.supervisor.git import Repository
+from dwp.supervisor.git import GitError, Repository
 
 # How `merge-tree` labels the sides of a conflict, given two commit ids.
 _CONFLICT_MARKER = "^(<{7}|>{7}) [0-9a-f]{40}"
@@ -34,9 +34,12 @@ def build(
     repo: Repository, contract: Contract, task: Task, delegation_id: str, *, tip: str, work: str
 ) -> Candidate | Rejection:
     """Blocks. Nothing that a branch or a checkout can see is changed."""
-    if not repo.git("merge-base", tip, work, allow=[1]):
+    try:
+        merge = repo.merge(tip, work)
+    except GitError:
+        if repo.git("merge-base", tip, work, allow=[1]):
+            raise
         return Rejection("its work shares no history with the branch")
-    merge = repo.merge(tip, work)
     if merge.conflicts:
         return Rejection(
             f"it conflicts with the branch in {listed(merge.conflicts)}",

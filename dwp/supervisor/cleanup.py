@@ -14,8 +14,8 @@ from dwp.errors import DwpError
 from dwp.record.state import Delegation
 from dwp.record.tally import epoch
 from dwp.supervisor import attempts, spent_branches
-from dwp.supervisor.gatehouse import MARKER
 from dwp.supervisor.jobs import describe
+from dwp.supervisor.landing_worktree import MARKER
 from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import TransportError
 from dwp_transports.hosts import sweeping

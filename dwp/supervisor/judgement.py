@@ -13,7 +13,8 @@ from dwp.record.state import Delegation
 from dwp.supervisor import attempts, parent
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.candidates import Candidate, Rejection
-from dwp.supervisor.gatehouse import Gatehouse, Inspection
+from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.landing_worktree import Inspection
 from dwp.supervisor.open_plan import OpenPlan
 
 LOG_TAIL = 6000

@@ -13,6 +13,7 @@ from dwp.supervisor.gatehouse import Gatehouse
 from dwp.supervisor.git import GitError
 from dwp.supervisor.judgement import Judge, LandingRecord, Terms
 from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.train import Car
 
 RECORD_FILE = "landing.json"
 
@@ -28,30 +29,34 @@ class Landing:
 
     async def run(self) -> bool:
         """Return False if a person's local edits are in the way, so that it is worth trying later."""
-        plan, repo = self._plan, self._plan.repo
-        async with self._gatehouse.queue:
-            while self._still_wanted():
-                record = _read_record(plan, self._id)
-                if record and await self._finish_interrupted(record):
-                    break
-                if await self._superseded():
-                    break
-                tip = await run_sync(repo.tip, plan.branch)
-                work = await run_sync(repo.find, attempts.branch_of(plan.state, self._id))
-                terms = self._terms()
-                if record and (record.candidate.tip, record.candidate.work, record.terms) == (
-                    tip,
-                    work,
-                    terms,
-                ):
-                    judgement: LandingRecord | Rejection = record
-                else:
-                    judgement = await self._judge(tip, work, terms)
-                if isinstance(judgement, Rejection):
-                    await self._reject(judgement, terms)
-                elif not await self._advance(judgement):
+        while self._still_wanted():
+            record = _read_record(self._plan, self._id)
+            if (record and await self._finish_interrupted(record)) or await self._superseded():
+                break
+            async with self._gatehouse.train.board(gate_slots=self._plan.settings.gate_slots) as car:
+                if not await self._ride(car, record):
                     return False
         return True
+
+    async def _ride(self, car: Car, record: LandingRecord | None) -> bool:
+        """Nothing is recorded before the front, since until then a result may be another's doing."""
+        plan = self._plan
+        if not self._still_wanted() or self._is_done_without_it():
+            return True
+        terms = self._terms()
+        judgement = await self._judge(car, record, terms)
+        if isinstance(judgement, Rejection):
+            car.uncouple()
+        await car.reach_the_front()
+        if isinstance(judgement, Rejection):
+            await self._reject(judgement, terms)
+            return True
+        if judgement is not record:
+            write_atomic(plan.results(self._id) / RECORD_FILE, pretty(judgement.model_dump(mode="json")))
+        unhindered = await self._advance(judgement)
+        if Fate.LANDED in self._delegation.marks:
+            car.arrive()
+        return unhindered
 
     @property
     def _delegation(self) -> Delegation:
@@ -82,17 +87,24 @@ class Landing:
         intents = attempts.observable(contract, contract.task_by_id[self._task_id])
         return [(intent.criterion, intent.check) for intent in intents]
 
-    async def _superseded(self) -> bool:
+    def _is_done_without_it(self) -> bool:
         """Whether somebody else has passed the task's gates. A sign-off alone is what we asked for."""
-        if not self._checks() or self._plan.state.status(self._task_id) != "completed":
+        return bool(self._checks()) and self._plan.state.status(self._task_id) == "completed"
+
+    async def _superseded(self) -> bool:
+        if not self._is_done_without_it():
             return False
         async with self._plan.writing():
             self._plan.mark(self._id, Fate.SUPERSEDED, "the task was completed without it")
         return True
 
-    async def _judge(self, tip: str, work: str | None, terms: Terms) -> LandingRecord | Rejection:
+    async def _judge(self, car: Car, record: LandingRecord | None, terms: Terms) -> LandingRecord | Rejection:
         plan, contract = self._plan, self._plan.state.contract
-        task = contract.task_by_id[self._task_id]
+        task, branch = contract.task_by_id[self._task_id], attempts.branch_of(plan.state, self._id)
+        tip = car.base or await run_sync(plan.repo.tip, plan.branch)
+        work = await run_sync(plan.repo.find, branch)
+        if record and (record.candidate.tip, record.candidate.work, record.terms) == (tip, work, terms):
+            return record
         if work is None:
             return Rejection("its branch has been deleted")
         candidate = await run_sync(
@@ -100,11 +112,10 @@ class Landing:
         )
         if isinstance(candidate, Rejection):
             return candidate
-
-        judgement = await Judge(plan, self._gatehouse, task, candidate, self._delegation).judge(terms)
-        if isinstance(judgement, LandingRecord):
-            write_atomic(plan.results(self._id) / RECORD_FILE, pretty(judgement.model_dump(mode="json")))
-        return judgement
+        # Nobody builds on work that will probably have to wait for a person.
+        if Fate.BLOCKED not in self._delegation.marks and not attempts.unsigned(plan.state, self._delegation):
+            car.couple(candidate.commit)
+        return await Judge(plan, self._gatehouse, task, candidate, self._delegation).judge(terms)
 
     async def _reject(self, rejection: Rejection, terms: Terms) -> None:
         """Only failures are recorded: a passing gate would complete its criterion for good."""

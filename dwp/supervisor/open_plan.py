@@ -19,8 +19,9 @@ from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 from dwp.supervisor import accounts, attempts, provisions
 from dwp.supervisor.budget import Budget
-from dwp.supervisor.gatehouse import Gatehouse, Inspection
+from dwp.supervisor.gatehouse import Gatehouse
 from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.landing_worktree import Checks, Inspection
 from dwp.supervisor.scene import Scene
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.store import Mode, Store
@@ -128,10 +129,8 @@ class OpenPlan:
         ready = await self.provisions(for_parent=for_parent)
         try:
             found = await gatehouse.inspect(
-                commit,
-                commands,
-                provisions=ready,
-                timeout_s=self.settings.gate_timeout_s,
+                Checks(commit, commands, ready, self.settings.gate_timeout_s),
+                slots=self.settings.gate_slots,
                 on_quiet=partial(self.gates_quiet_s.__setitem__, task),
             )
         finally:

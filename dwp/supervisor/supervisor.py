@@ -92,7 +92,7 @@ class Supervisor:
         elif plan.mode == "driven" and not self.resident:
             plan.mode = "attended"
         plan.forgiven_seq = plan.state.last_seq if plan.mode == "driven" else 0
-        # Lanes that share a branch share one landing queue.
+        # Lanes that share a branch share one merge train.
         key = (plan.repo.common_dir, plan.branch)
         gatehouse = self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
         scene = await run_sync(plan.scene, plan.budget.meters())

@@ -7,20 +7,30 @@ from dwp.record.contract import Task
 from dwp.record.surfaces import covers
 from dwp.supervisor import attempts, invariants
 from dwp.supervisor.attempts import Fate
-from dwp.supervisor.gatehouse import Gatehouse, Inspection
+from dwp.supervisor.gatehouse import Gatehouse
+from dwp.supervisor.landing_worktree import Inspection
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.parent import NO_TASK
 
 
 async def judge_invariants(plan: OpenPlan, gatehouse: Gatehouse) -> None:
-    async with gatehouse.queue:
-        tip = await run_sync(plan.repo.tip, plan.branch)
-        tree = await run_sync(plan.repo.tree, tip)
-        due = invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.forgiven_seq)
+    # A landing of this plan that has just moved the tip brings its own verdicts, and needs no halt.
+    async with plan.writing():
+        if not (await _due(plan))[2]:
+            return
+    async with gatehouse.train.halted():
+        tip, tree, due = await _due(plan)
         for invariant, command in due.items():
             inspection = await _inspect_tip(plan, gatehouse, tip, [command], task=NO_TASK)
             async with plan.writing() as ledger:
                 invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)
+
+
+async def _due(plan: OpenPlan) -> tuple[str, str, dict[str, str]]:
+    """The tip, its tree, and the invariants' commands that have yet to run on it."""
+    tip = await run_sync(plan.repo.tip, plan.branch)
+    tree = await run_sync(plan.repo.tree, tip)
+    return tip, tree, invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.forgiven_seq)
 
 
 async def confirm(plan: OpenPlan, gatehouse: Gatehouse, task: Task) -> None:
@@ -33,8 +43,7 @@ async def confirm(plan: OpenPlan, gatehouse: Gatehouse, task: Task) -> None:
     checks = [intent.check for intent in attempts.observable(plan.state.contract, task)]
     present = not checks or not plan.state.contract.grants("gate_command_exec")
     if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
-        async with gatehouse.queue:
-            inspection = await _inspect_tip(plan, gatehouse, tip, checks, task=task.id)
+        inspection = await _inspect_tip(plan, gatehouse, tip, checks, task=task.id)
         present = all(run.passed for run in inspection.runs.values())
     fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
     async with plan.writing():

@@ -46,7 +46,7 @@ def survive(project, chance, kills, wanted):
         *(task(name, after=NAMES[max(number - 9, 0) : number : 9]) for number, name in enumerate(NAMES)),
         invariants=[{"id": "INV-sane", "statement": "Nothing is wrong."}],
     )
-    project.configure(invariants={"INV-sane": "! git grep wrong"})
+    project.configure(gate_slots=3, invariants={"INV-sane": "! git grep wrong"})
     for name in NAMES:
         project.agent(name, AGENT)
     while True:

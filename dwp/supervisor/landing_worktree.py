@@ -1,0 +1,103 @@
+"""A worktree where gates run and no agent ever does. Everything here blocks."""
+
+import re
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dwp.record.gates import GateRun, run_gate
+from dwp.supervisor.gate_environment import gate_environment
+from dwp.supervisor.git import Checkout, Repository
+from dwp_transports.runner import worktrees
+from dwp_transports.runner.git import Git, GitError
+from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.provisioning import Provisions, Unprepared, provision
+
+MARKER = "DWP_GATEHOUSE"
+
+
+@dataclass(frozen=True)
+class Checks:
+    commit: str
+    commands: Sequence[str]
+    provisions: Provisions
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Inspection:
+    runs: dict[str, GateRun]  # by command
+    altered: list[str]  # tracked files that the commands changed
+    failed_setup: GateRun | None = None  # If there is one, no command ran.
+
+
+class LandingWorktree:
+    def __init__(self, repo: Repository, path: Path) -> None:
+        self.path = path
+        self._repo = repo
+        self._git_dir: Path | None = None
+
+    def inspect(self, checks: Checks, stop: threading.Event, on_output: Callable[[], None]) -> Inspection:
+        """Run each distinct command on a clean checkout of the commit.
+
+        Raises `DwpError` if the daemon's environment would have them test the person's checkout.
+        """
+        path, setup, log = self.path, checks.provisions.setup, bytearray()
+        env = gate_environment(self._repo, path, [*setup, *checks.commands], has_setup=bool(setup))
+        env[MARKER] = str(path)
+        try:
+            self._check_out(checks.commit)
+            withheld = provision(
+                self._git(path), checks.commit, checks.provisions, env=env, stop=stop, log=log.extend
+            )
+        except Unprepared as error:
+            failure = GateRun(
+                command=error.command,
+                cwd=str(path),
+                timeout_seconds=checks.provisions.setup_timeout_s,
+                exit_code=error.exit_code,
+                stdout=log.decode(errors="replace"),
+                stderr=str(error),
+            )
+            return Inspection({}, [], failed_setup=failure)
+        spared = [f"--exclude=/{_escaped(each)}" for each in (*withheld.lent, *withheld.leftovers)]
+        checkout = Checkout(path, self._repo.timeout_s)
+        runs: dict[str, GateRun] = {}
+        # A later command must not see, or undo, what an earlier one changed.
+        for command in dict.fromkeys(checks.commands):
+            if runs:
+                checkout.git("clean", "-qffd", *spared)
+            runs[command] = run_gate(
+                command, cwd=path, timeout_s=checks.timeout_s, env=env, stop=stop, on_output=on_output
+            )
+            altered = [each for each in checkout.changed(checks.commit) if not withheld.is_lent(each)]
+            if altered or stop.is_set():
+                return Inspection(runs, altered)
+        return Inspection(runs, [])
+
+    def clear(self) -> None:
+        """Remove it, and any gate that a killed daemon left running in it."""
+        self._git_dir = None
+        end_marked(MARKER, str(self.path))
+        worktrees.remove(self._git(self._repo.path), self.path)
+
+    def _check_out(self, commit: str) -> None:
+        if self._git_dir:
+            with suppress(GitError):
+                worktrees.reuse(self._git(self.path), self._git_dir, commit)
+                return
+        try:
+            self.clear()
+            self._git_dir = worktrees.add(self._git(self._repo.path), self.path, commit)
+        except GitError as error:  # Such as a filter that fails.
+            raise Unprepared(str(error)) from error
+
+    def _git(self, cwd: Path) -> Git:
+        return Git(cwd, {MARKER: str(self.path)}, timeout_s=self._repo.timeout_s)
+
+
+def _escaped(path: str) -> str:
+    """The ignore pattern that matches just this path."""
+    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)
