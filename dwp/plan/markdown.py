@@ -5,6 +5,7 @@ has its id or its number. A task's number is its place in the contract.
 """
 
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from dwp.errors import DwpError
@@ -13,17 +14,20 @@ from dwp.record.contract import Contract, Task
 MAX_MARKDOWN_BYTES = 4 << 20
 
 _HEADING_OR_FENCE = re.compile(r"^(?:(?P<fence>```|~~~)|(?P<marks>#{1,6}) (?P<title>.*))", re.MULTILINE)
+_NAME = re.compile(r"[\w-]+")
+_NUMBERED = re.compile(r"^Task [0-9]+\b")
 
 
 def task_markdown(folder: Path, contract: Contract, task: Task) -> str:
-    number = 1 + [each.id for each in contract.tasks].index(task.id)
+    number = 1 + contract.position_of[task.id]
     slug = task.id.removeprefix("T-").replace("-", "_")
     for pattern in (f"{task.id}.md", f"*.task_{slug}.md", f"{number}.task_*.md"):
         if files := sorted(folder.glob(pattern)):
             return _read(files[0]).strip()
     readme = folder / "README.md"
     text = _read(readme) if readme.is_file() else ""
-    return _section(text, rf"(?<![\w-]){task.id}(?![\w-])") or _section(text, rf"^Task {number}\b")
+    sections = _sections(text)
+    return text[sections.get(task.id) or sections.get(f"Task {number}") or slice(0)].strip()
 
 
 def _read(path: Path) -> str:
@@ -35,17 +39,20 @@ def _read(path: Path) -> str:
         raise DwpError(f"{path} is not UTF-8 text", remedy="save it as UTF-8") from error
 
 
-def _section(text: str, title: str) -> str:
-    """From the first heading that matches `title` to the next one of the same or a higher level."""
-    opening: re.Match[str] | None = None
+@lru_cache(maxsize=16)
+def _sections(text: str) -> dict[str, slice]:
+    """For each name: from the first heading that has it, to the next one of the same or a higher level."""
+    headings: list[re.Match[str]] = []
     fenced = False
     for line in _HEADING_OR_FENCE.finditer(text):
         if line["fence"]:
             fenced = not fenced
-        elif fenced:
-            continue
-        elif opening and len(line["marks"]) <= len(opening["marks"]):
-            return text[opening.start() : line.start()].strip()
-        elif not opening and re.search(title, line["title"]):
-            opening = line
-    return text[opening.start() :].strip() if opening else ""
+        elif not fenced:
+            headings.append(line)
+    sections, ends = {}, dict.fromkeys(range(1, 7), len(text))
+    for heading in reversed(headings):
+        level, title = len(heading["marks"]), heading["title"]
+        for name in (*_NAME.findall(title), *_NUMBERED.findall(title)):
+            sections[name] = slice(heading.start(), ends[level])
+        ends |= dict.fromkeys(range(level, 7), heading.start())
+    return sections

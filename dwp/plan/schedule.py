@@ -109,8 +109,7 @@ def authorize_selection(state: PlanState, task_id: str, *, meters: Meters = _JOU
         return Refusal("task-in-progress", f"{task_id} started at seq {state.start_seq(task_id)}")
     if unmet := [other for other in task.prerequisites if not state.evidence_complete(other)]:
         return Refusal("prerequisite-open", f"{task_id} needs {', '.join(unmet)} first")
-    started = [other for other in state.contract.tasks if state.status(other.id) == "in_progress"]
-    return serialization(task, started)
+    return serialization(task, state.in_progress())
 
 
 def serialization(task: Task, in_flight: Sequence[Task]) -> Refusal | None:

@@ -249,6 +249,11 @@ class Contract(Closed):
         return {task.id: task for task in self.tasks}
 
     @cached_property
+    def position_of(self) -> dict[str, int]:
+        """Each task's place in the contract, from 0."""
+        return {task.id: position for position, task in enumerate(self.tasks)}
+
+    @cached_property
     def criterion_by_id(self) -> dict[str, Criterion]:
         return {criterion.id: criterion for criterion in self.acceptance.criteria}
 

@@ -3,13 +3,13 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from dwp.record.contract import Contract
+from dwp.record.contract import Contract, Task
 from dwp.record.encoding import JsonObject
 from dwp.record.tally import Tally
 
@@ -93,6 +93,9 @@ class PlanState:
         self.ended_runs: list[Delegation] = []
         self.consents: set[str] = set()
         self.tally = Tally()
+        self.touched: list[str] = []
+        """A task is added whenever its status, start, evidence, runs or marks may have changed."""
+        self._sifted: dict[Hashable, tuple[int, list[str]]] = {}
         self._by_type: dict[str, list[JsonObject]] = defaultdict(list)
         self._approvals: dict[str, JsonObject] = {}
         self._starts: dict[str, JsonObject] = {}
@@ -122,10 +125,12 @@ class PlanState:
                 self._runs[event["task"], event["criterion"]].append(event)
                 if event["exit_code"] == 0:
                     self._passes[event["task"], event["criterion"], event["trust"]] = event
+                self.touched.append(event["task"])
             case "delegation":
                 self._apply_delegation(event)
             case "task_start":
                 self._starts[event["task"]] = event
+                self.touched.append(event["task"])
             case "resource_sample":
                 self.latest_samples[event.get("limit_id", "null")] = event
             case "adaptation":
@@ -160,6 +165,7 @@ class PlanState:
                 run = self.runs.get(subject)
                 (run.marks if run else self._task_marks[subject])[word] = Mark(event["seq"], detail)
                 self._latest_marks[word] = event["seq"]
+                self.touched.append(run.task if run else subject)
         elif statement.startswith(CONSENT) and event["actor"]["kind"] == "human":
             self.consents.add(statement.removeprefix(CONSENT))
         elif _REVIEW.fullmatch(statement):
@@ -180,6 +186,7 @@ class PlanState:
             self.ended_runs.append(run)
         if not run.by_parent:
             self.delegations[run.id] = run
+        self.touched.append(run.task)
 
     def _apply_parent_run(self, event: JsonObject, name: str, word: str, detail: str) -> None:
         known = self.runs.get(name)
@@ -194,16 +201,18 @@ class PlanState:
                     )
 
     def _apply_blocker(self, event: JsonObject) -> None:
-        held = self._blocked(event["task"])
+        held, before = self._blocked(event["task"]), self.blocker or event
         if event["action"] == "raised":
             self.blocker = event
             self.blocked_since = self.blocked_since if held else event["ts"]
         elif held:
             self.blocker = None
+        self.touched += before["task"], event["task"]
 
     def _invalidate(self, amendment: JsonObject) -> None:
         for criterion in amendment["evidence_invalidated"]:
             self._cutoffs[criterion] = max(self.cutoff(criterion), amendment["seq"])
+        self.touched += self._starts
 
     def _blocked(self, task: str) -> bool:
         return self.blocker is not None and self.blocker["task"] == task
@@ -287,6 +296,27 @@ class PlanState:
         if task not in self._starts:
             return "pending"
         return "completed" if self.evidence_complete(task) else "in_progress"
+
+    def tasks_where(self, holds: Callable[..., bool], *arguments: Hashable) -> Sequence[str]:
+        """The touched tasks for which `holds(state, task, *arguments)`, in contract order.
+
+        Only those touched since the last such call are tried, so `holds` may read nothing but the task's
+        own records. It is also asked about names that the contract lacks.
+        """
+        seen, found = self._sifted.get((holds, arguments), (0, []))
+        if news := self.touched[seen:]:
+            stale, position = set(news), self.contract.position_of
+            found = [task for task in found if task not in stale]
+            found += (task for task in stale if holds(self, task, *arguments))
+            found.sort(key=lambda task: (position.get(task, -1), task))
+            self._sifted[holds, arguments] = seen + len(news), found
+        return found
+
+    def in_progress(self) -> list[Task]:
+        return [self.contract.task_by_id[task] for task in self.tasks_where(PlanState._is_in_progress)]
+
+    def _is_in_progress(self, task: str) -> bool:
+        return task in self.contract.task_by_id and self.status(task) == "in_progress"
 
     @property
     def open_delegations(self) -> dict[str, Delegation]:

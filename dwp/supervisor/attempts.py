@@ -86,6 +86,15 @@ def is_stray(delegation: Delegation, identity: str) -> bool:
     return bool(delegation.end["actor"]["identity"] != identity or cause_of(delegation) == "abandoned")
 
 
+def strays(state: PlanState, identity: str) -> list[Delegation]:
+    runs = (run for task in state.tasks_where(_has_a_stray, identity) for run in state.runs_of(task))
+    return [run for run in runs if is_stray(run, identity)]
+
+
+def _has_a_stray(state: PlanState, task: str, identity: str) -> bool:
+    return any(is_stray(run, identity) for run in state.runs_of(task))
+
+
 def awaits_landing(delegation: Delegation) -> bool:
     decided = {Fate.LANDED, Fate.REJECTED, Fate.SUPERSEDED, Fate.CANCELLED, Fate.FETCHED}
     return (
@@ -95,11 +104,22 @@ def awaits_landing(delegation: Delegation) -> bool:
 
 def in_flight(state: PlanState, identity: str) -> list[Task]:
     """The tasks with a writing delegate that is running, or whose work dwpd may yet land."""
+    return [state.contract.task_by_id[task] for task in state.tasks_where(_is_in_flight, identity)]
 
-    def flying(last: Delegation | None) -> bool:
-        return last is not None and (not last.end or (launched_by(last, identity) and awaits_landing(last)))
 
-    return [task for task in state.contract.tasks if flying(latest(state, task.id))]
+def _is_in_flight(state: PlanState, task: str, identity: str) -> bool:
+    last = latest(state, task) if task in state.contract.task_by_id else None
+    return last is not None and (not last.end or (launched_by(last, identity) and awaits_landing(last)))
+
+
+def unconfirmed(state: PlanState) -> Sequence[str]:
+    """The completed tasks whose work is not known to be on the plan's branch."""
+    return state.tasks_where(_is_unconfirmed)
+
+
+def _is_unconfirmed(state: PlanState, task: str) -> bool:
+    completed = task in state.contract.task_by_id and state.status(task) == "completed"
+    return completed and not is_on_branch(state, task)
 
 
 def is_on_branch(state: PlanState, task: str) -> bool:

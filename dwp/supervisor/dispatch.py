@@ -27,14 +27,21 @@ class NotNow(DwpError):
 
 
 async def record_launch(
-    plan: OpenPlan, task: Task, delegation_id: str, errand: Errand, seat: Seat, *, target: str, retry: bool
+    plan: OpenPlan,
+    task: Task,
+    delegation_id: str,
+    errand: Errand,
+    seat: Seat,
+    ready: Provisions,
+    *,
+    target: str,
+    retry: bool,
 ) -> Launch:
     """Journal a launch and return it, for the caller to start.
 
     The journal comes first: if we die before the start, recovery finds the launch and closes it.
     The other order leaves a live agent that nobody knows of.
     """
-    ready = await plan.provisions(for_parent=errand.by_parent, host=seat.host.settings)
     async with plan.writing() as ledger:
         settings = plan.settings
         tip = await run_sync(plan.repo.tip, plan.branch)
@@ -128,7 +135,7 @@ def _obstacle(plan: OpenPlan, task: Task, errand: Errand) -> str | None:
         refusal = schedule.authorize_dispatch(state, meters=meters, launch=True)
     if refusal or errand.read_only:
         return refusal.reason if refusal else None
-    if task in writing:
+    if any(other.id == task.id for other in writing):
         return f"{task.id} has a writing delegate in flight"
     clash = schedule.serialization(task, writing)
     return clash.reason if clash else None

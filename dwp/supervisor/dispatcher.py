@@ -1,7 +1,7 @@
 """Dispatch rounds: one detection, and then as many launches as there is room for."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from dwp.errors import DwpError
@@ -20,7 +20,7 @@ from dwp.supervisor.roster import Roster
 from dwp.supervisor.scene import Standing
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
-from dwp_transports.runs import Launch
+from dwp_transports.runs import Launch, Provisions
 
 PANE_TRIES = 3
 
@@ -63,10 +63,10 @@ class Dispatcher:
         else:
             self._fleet.give_way(self)
 
-    async def launch_ready(self, ready: Callable[[], Sequence[Standing]]) -> bool:
+    async def launch_ready(self, ready: Callable[[], Iterable[Standing]]) -> bool:
         """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
         plan, before = self._plan, self._plan.state.last_seq
-        detection = await self._new_round({self._want(each.task.id, _errand(each)) for each in ready()})
+        detection = await self._new_round(self._wants(ready()))
         self._waits = {}
         for standing in ready():
             if not self.has_room() or plan.mode != "driven":
@@ -120,6 +120,17 @@ class Dispatcher:
     def _want(self, task: str, errand: Errand) -> Want:
         return want_of(self._plan.settings, self._plan.state.contract, task, by_parent=errand.by_parent)
 
+    def _wants(self, ready: Iterable[Standing]) -> set[Want]:
+        """Tasks that the settings do not name all need the same hosts detected, so one speaks for them."""
+        named, wants, spoken_for = self._plan.settings.tasks, set(), False
+        for each in ready:
+            if each.task.id in named or not spoken_for:
+                wants.add(self._want(each.task.id, _errand(each)))
+            spoken_for |= each.task.id not in named
+            if spoken_for and not named:
+                break
+        return wants
+
     async def _new_round(self, wants: set[Want]) -> Round:
         return await new_round(self._fleet, self._plan.settings, self._plan.folder.dwp_root, wants)
 
@@ -133,12 +144,21 @@ class Dispatcher:
                 self._seated(task.id, errand, detection) as (run_id, seat),
                 self._target(seat.host, self._want(task.id, errand), run_id) as target,
             ):
-                launch = await record_launch(plan, task, run_id, errand, seat, target=target, retry=retry)
+                ready = await self._provisions(seat.host, errand, detection)
+                launch = await record_launch(
+                    plan, task, run_id, errand, seat, ready, target=target, retry=retry
+                )
         except (BriefRefused, CannotRun, HostError) as refusal:
             await self.refuse(task.id, str(refusal))
             raise DelegationRefused(str(refusal)) from refusal
         self._roster.attend(plan.state.runs[run_id], launch)
         return launch
+
+    async def _provisions(self, host: Host, errand: Errand, detection: Round) -> Provisions:
+        key, gathered = (host.name, errand.by_parent), detection.provisions
+        if key not in gathered:
+            gathered[key] = await self._plan.provisions(for_parent=errand.by_parent, host=host.settings)
+        return gathered[key]
 
     @asynccontextmanager
     async def _seated(self, task: str, errand: Errand, detection: Round) -> AsyncIterator[tuple[str, Seat]]:

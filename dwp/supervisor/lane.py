@@ -1,6 +1,7 @@
 """A lane: one plan under supervision. It surveys the records, starts the jobs they call for, and repeats."""
 
 import time
+from collections.abc import Iterator
 from functools import partial
 
 import anyio
@@ -8,7 +9,6 @@ import structlog
 from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
-from dwp.plan import schedule
 from dwp.plan.limits import admission
 from dwp.supervisor import attempts, consent, invariants, parent, tip_checks
 from dwp.supervisor.dispatcher import Dispatcher
@@ -20,7 +20,7 @@ from dwp.supervisor.landing import Landing
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.roster import Roster
 from dwp.supervisor.scene import Scene, Standing
-from dwp.supervisor.standing import is_complete, survey
+from dwp.supervisor.standing import Survey, is_complete
 
 JOURNAL_POLL_S = 0.2
 
@@ -31,7 +31,7 @@ class Lane:
     ) -> None:
         self.plan = plan
         self.scene = scene
-        self.standings = survey(plan.state, self.scene)
+        self.standings = Survey(plan.state, self.scene)
         self.surveyed_at = time.time()
         self.idle = False
         """Nothing is under way, and nothing will be until somebody else acts."""
@@ -49,7 +49,9 @@ class Lane:
 
     @property
     def problem(self) -> str | None:
-        stranded = self._fleet.problem if self._ready() or self.roster.ours() else None
+        stranded = self._fleet.problem
+        if stranded and not (any(self._ready()) or self.roster.ours()):
+            stranded = None
         return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
 
     @property
@@ -57,8 +59,8 @@ class Lane:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
         if (needs := self.roster.needs()) or self.roster.ours():
             return next((f"{need.reason}: {need.next}" for need in needs.values()), None)
-        tasks = [parent.NO_TASK] if self._wants_a_judge() else [each.task.id for each in self._ready()]
-        timed = (each.reason for each in self.standings.values() if each.until and each.moves_by_itself)
+        tasks = [parent.NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())
+        timed = (each.reason for each in self.standings.pending() if each.until and each.moves_by_itself)
         return next(filter(None, map(self.dispatcher.why_waiting, tasks)), next(timed, None))
 
     def is_over(self) -> bool:
@@ -107,7 +109,7 @@ class Lane:
 
     async def _until_news(self) -> None:
         """Return when a job ends or the records change, and now and then for what git and the clock hold."""
-        timers = (each.until - time.time() for each in self.standings.values() if each.until)
+        timers = (each.until - time.time() for each in self.standings.pending() if each.until)
         deadline = time.monotonic() + min(REST_S, min(timers, default=REST_S))
         while not self._woken.is_set() and time.monotonic() < deadline and not self.plan.ledger.refresh():
             with anyio.move_on_after(JOURNAL_POLL_S):
@@ -120,34 +122,33 @@ class Lane:
         self.roster.adopt()
         surveyed_seq = plan.state.last_seq
         self.scene = await run_sync(plan.scene, plan.budget.meters())
-        self.standings, self.surveyed_at = survey(plan.state, self.scene), time.time()
+        self.standings.update(plan.state, self.scene)
+        self.surveyed_at, pending = time.time(), self.standings.pending()
         current = plan.state.last_seq == surveyed_seq
 
-        for standing in self.standings.values():
+        for standing in pending:
             task = standing.task
             if standing.step == "land" and (last := attempts.latest(plan.state, task.id)):
                 jobs.ensure(f"land {last.id}", Landing(plan, self._gatehouse, last.id).run)
             elif standing.step == "confirm" and current:
                 jobs.ensure(f"confirm {task.id}", partial(tip_checks.confirm, plan, self._gatehouse, task))
-        ready, wants_a_judge = self._ready(), self._wants_a_judge()
-        self.dispatcher.queue(wants_a_slot=(bool(ready) or wants_a_judge) and not self.problem)
+        ready, wants_a_judge = any(self._ready()), self._wants_a_judge()
+        self.dispatcher.queue(wants_a_slot=(ready or wants_a_judge) and not self.problem)
         # The clock must not exhaust a plan that is finished, or that nobody is running.
-        unfinished = any(standing.state != "completed" for standing in self.standings.values())
+        unfinished = not self.standings.all_completed()
         if (self.roster.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
             jobs.ensure("budget", self._record_budget)
         elif plan.mode == "driven":
-            self._drive(ready, wants_a_judge=wants_a_judge and current)
+            self._drive(ready=ready, wants_a_judge=wants_a_judge and current)
         jobs.forget_unwanted()
 
-        parked = plan.mode == "driven" and any(
-            each.until and each.moves_by_itself for each in self.standings.values()
-        )
+        parked = plan.mode == "driven" and any(each.until and each.moves_by_itself for each in pending)
         stuck = not (ready or wants_a_judge or parked) or bool(self.problem) or self.dispatcher.is_crowded()
         stranded = bool(self._fleet.problem)
         busy = (jobs.running and not stranded) or self.roster.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
 
-    def _drive(self, ready: list[Standing], *, wants_a_judge: bool) -> None:
+    def _drive(self, *, ready: bool, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs
         if consent.awaited(plan.state):
             return
@@ -157,7 +158,7 @@ class Lane:
             jobs.ensure("dispatch", self.dispatcher.launch_judge)
         elif ready and self.dispatcher.has_room():
             jobs.ensure("dispatch", partial(self.dispatcher.launch_ready, self._ready))
-        elif held := next((each for each in self.standings.values() if each.step == "refuse"), None):
+        elif held := next((each for each in self.standings.pending() if each.step == "refuse"), None):
             jobs.ensure("refuse", partial(self.dispatcher.refuse, held.task.id, held.reason))
 
     def _wants_a_judge(self) -> bool:
@@ -170,17 +171,11 @@ class Lane:
             return False
         return not attempts.in_flight(state, scene.identity)
 
-    def _ready(self) -> list[Standing]:
-        if self.plan.mode != "driven":
-            return []
-        state = self.plan.state
-        ready = [each for each in self.standings.values() if each.state == "ready"]
-        # The standings may be older than an amendment.
-        ready = [each for each in ready if state.contract.task_by_id.get(each.task.id) == each.task]
-        # Delegates first: the parent agent works alone.
-        return sorted(
-            ready, key=lambda each: (each.step == "parent", schedule.waiting(state, each.task).since_seq)
-        )
+    def _ready(self) -> Iterator[Standing]:
+        for each in self.standings.ready() if self.plan.mode == "driven" else ():
+            # The standings may be older than an amendment.
+            if self.plan.state.contract.task_by_id.get(each.task.id) == each.task:
+                yield each
 
     async def _record_budget(self) -> None:
         async with self.plan.writing():

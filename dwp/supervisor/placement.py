@@ -22,7 +22,7 @@ from dwp_transports.errors import HostError, HostUnreachable
 from dwp_transports.headless import accounts
 from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
-from dwp_transports.runs import Conditions
+from dwp_transports.runs import Conditions, Provisions
 
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
 LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
@@ -70,6 +70,8 @@ class Round:
     findings: dict[str, Finding]
     faults: dict[str, str]
     free_here: int
+    provisions: dict[tuple[str, bool], Provisions] = field(default_factory=dict)
+    """Gathered once for each host, and once more for the parent agent."""
     _profiles: accounts.Round = field(default_factory=accounts.Round)
 
     async def place(self, want: Want, *, owner: str) -> Seat | NoSeat:

@@ -4,16 +4,18 @@ The supervisor keeps no progress of its own. It acts on these standings and reco
 a restarted daemon and `dwpd status` both arrive at the same ones.
 """
 
-import graphlib
 import shlex
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
 
 from dwp.plan import schedule
 from dwp.record.contract import Task
 from dwp.record.contract_rules import command_class
 from dwp.record.control_pairs import start_fingerprint_of, why_no_old_side
 from dwp.record.state import PlanState
-from dwp.record.surfaces import covers
+from dwp.record.surfaces import covers, neighbours
 from dwp.supervisor import accounts, attempts, parent
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.holds import launch_hold, park_in_the_way, unfinished
@@ -23,41 +25,135 @@ from dwp.supervisor.scene import Hold, Scene, Standing
 GRANTS = ("git_operations", "fs_write_repo_scope", "gate_command_exec")
 
 
-def survey(state: PlanState, scene: Scene) -> dict[str, Standing]:
-    """Every task's standing, in contract order."""
-    tasks = state.contract.task_by_id
-    held = launch_hold(state, scene)
-    found: dict[str, Standing] = {}
-    graph = {task.id: task.prerequisites for task in tasks.values()}
-    for task in map(tasks.__getitem__, graphlib.TopologicalSorter(graph).static_order()):
-        unmet = [other for other in task.prerequisites if not found[other].is_done]
-        standing = (
+class Survey(Mapping[str, Standing]):
+    """Every task's standing, in contract order.
+
+    A task's own standing is kept until its records or a prerequisite's change, unless the clock or git
+    has a say in it. What the plan as a whole does to a ready task is applied when that task is looked up.
+    """
+
+    def __init__(self, state: PlanState, scene: Scene) -> None:
+        self._begin(state, scene)
+        self.update(state, scene)
+
+    def _begin(self, state: PlanState, scene: Scene) -> None:
+        tasks = state.contract.tasks
+        self._state, self._basis, self._seen = state, _basis(state, scene), len(state.touched)
+        order = TopologicalSorter({task.id: task.prerequisites for task in tasks}).static_order()
+        self._rank = {task: rank for rank, task in enumerate(order)}
+        self._dependants: dict[str, list[str]] = defaultdict(list)
+        for task in tasks:
+            for prerequisite in task.prerequisites:
+                self._dependants[prerequisite].append(task.id)
+        self._neighbours = neighbours([task.touched_surface for task in tasks])
+        self._own: dict[str, Standing] = {}
+        self._restless = set(self._rank)
+        self._incomplete = set(self._rank)
+        self._queue: dict[str, tuple[bool, int, int, str]] = {}
+
+    def update(self, state: PlanState, scene: Scene) -> None:
+        """Arrive at what a new survey would, at a cost that follows the news and not the plan's size."""
+        if state is not self._state or _basis(state, scene) != self._basis:
+            self._begin(state, scene)
+        self._scene = scene
+        news = state.touched[self._seen :]
+        touched = {task for task in news if task in self._rank}
+        self._restless |= touched
+        stale = set(self._restless)
+        due = sorted((self._rank[task], task) for task in stale)
+        while due:
+            _, task = heappop(due)
+            was_done = task in self._own and self._own[task].is_done
+            if self._review(state.contract.task_by_id[task]).is_done != was_done or task in touched:
+                for dependant in set(self._dependants[task]) - stale:
+                    stale.add(dependant)
+                    self._restless.add(dependant)  # in case this update fails before it gets there
+                    heappush(due, (self._rank[dependant], dependant))
+        self._seen += len(news)
+
+        self._hold = launch_hold(state, scene)
+        self._in_flight = attempts.in_flight(state, scene.identity)
+        self._started = state.in_progress()
+        self._parent_at_work = parent.at_work(state, self._in_flight)
+        busy = {state.contract.position_of[task.id] for task in (*self._in_flight, *self._started)}
+        self._busy = sum(1 << position for position in busy)
+
+    def __getitem__(self, task: str) -> Standing:
+        own = self._own[task]
+        if own.state != "ready":
+            return own
+        if self._hold:
+            return _held(own.task, self._hold)
+        return _parked(own, self._state, self._scene) or self._crowded_out(own) or own
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._state.contract.task_by_id)
+
+    def __len__(self) -> int:
+        return len(self._own)
+
+    def all_completed(self) -> bool:
+        return not self._incomplete
+
+    def ready(self) -> Iterator[Standing]:
+        """Longest wait first, and delegates before the parent agent, which works alone."""
+        for *_, task in () if self._hold else sorted(self._queue.values()):
+            # The survey may be updated between two of them.
+            if task in self._queue and (standing := self[task]).state == "ready":
+                yield standing
+
+    def pending(self) -> Sequence[Standing]:
+        """In contract order, all that have an `until` or a step other than a launch; and perhaps others."""
+        delayed = self._hold or any(park.until > self._scene.now for park in self._scene.parks)
+        tasks = self._restless.union(self._queue if delayed else ())
+        return [self[task] for task in sorted(tasks, key=self._state.contract.position_of.__getitem__)]
+
+    def _review(self, task: Task) -> Standing:
+        state, scene = self._state, self._scene
+        unmet = [other for other in task.prerequisites if not self._own[other].is_done]
+        own = self._own[task.id] = (
             _under_way(task, state, scene)
             or _finished(task, state, scene)
             or (Standing(task, "waiting", f"after {', '.join(unmet)}") if unmet else None)
             or _next_attempt(task, state, scene)
         )
-        if standing.state == "ready":
-            standing = _held(task, held) if held else _parked(standing, state, scene) or standing
-        found[task.id] = standing
+        untried = not (state.start(task.id) or state.runs_of(task.id) or state.marks_of(task.id))
+        _include(self._restless, task.id, not (untried or own.is_done or own.state in ("running", "waiting")))
+        _include(self._incomplete, task.id, own.state != "completed")
+        if own.state == "ready":
+            since, position = schedule.waiting(state, task).since_seq, state.contract.position_of[task.id]
+            self._queue[task.id] = own.step == "parent", since, position, task.id
+        else:
+            self._queue.pop(task.id, None)
+        return own
 
-    in_flight = attempts.in_flight(state, scene.identity)
-    started = [task for task in tasks.values() if state.status(task.id) == "in_progress"]
-    parent_at_work = parent.at_work(state, in_flight)
-    for standing in found.values():
-        if standing.state != "ready":
-            continue
+    def _crowded_out(self, own: Standing) -> Standing | None:
+        task = own.task
+        if self._in_flight and (self._parent_at_work or own.step == "parent"):
+            return Standing(task, "waiting", parent.WORKS_ALONE)
+        if not self._busy & self._neighbours[self._state.contract.position_of[task.id]]:
+            return None
         # Started tasks yield only to those in flight, or two of them would wait for each other.
-        clash = schedule.serialization(standing.task, in_flight if state.start(standing.task.id) else started)
-        if in_flight and (parent_at_work or standing.step == "parent"):
-            found[standing.task.id] = Standing(standing.task, "waiting", parent.WORKS_ALONE)
-        elif clash:
-            found[standing.task.id] = Standing(standing.task, "waiting", clash.reason)
-    return {task: found[task] for task in tasks}
+        clash = schedule.serialization(task, self._in_flight if self._state.start(task.id) else self._started)
+        return Standing(task, "waiting", clash.reason) if clash else None
+
+
+def survey(state: PlanState, scene: Scene) -> dict[str, Standing]:
+    """The standings at one moment."""
+    return dict(Survey(state, scene))
 
 
 def is_complete(state: PlanState, scene: Scene, standings: Mapping[str, Standing]) -> bool:
     return all(standing.is_done for standing in standings.values()) and not unfinished(state, scene)
+
+
+def _basis(state: PlanState, scene: Scene) -> object:
+    """What a kept standing rests on, beside the records of its task and of its prerequisites."""
+    return state.approval_seq, scene.settings, scene.identity, scene.folder, scene.branch
+
+
+def _include(tasks: set[str], task: str, wanted: bool) -> None:
+    (tasks.add if wanted else tasks.discard)(task)
 
 
 def _held(task: Task, held: Hold) -> Standing:
@@ -67,8 +163,8 @@ def _held(task: Task, held: Hold) -> Standing:
 
 
 def _parked(standing: Standing, state: PlanState, scene: Scene) -> Standing | None:
-    task = standing.task
-    park = park_in_the_way(state, scene, task.id, by_parent=standing.step == "parent")
+    task, by_parent = standing.task, standing.step == "parent"
+    park = park_in_the_way(state, scene, task.id, by_parent=by_parent) if scene.parks else None
     if park is None:
         return None
     if park.cause == "login":

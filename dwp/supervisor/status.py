@@ -119,16 +119,16 @@ def _document(
 
 
 def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as_of: float) -> JsonObject:
-    states = {standing.state for standing in standings.values()}
+    tasks = list(standings.values())
     reason = command = None
-    if states == {"completed"}:
+    if all(each.state == "completed" for each in tasks):
         held = unfinished(plan.state, scene)
         state = "needs_parent" if held else "completed"
         reason, command = (held.reason, held.next) if held else (None, None)
     elif plan.mode == "paused":
         state, reason, command = "paused", "it is paused", scene.dwpd("resume")
     else:
-        moving = any(each.moves_by_itself or each.step == "judge" for each in standings.values())
+        moving = any(each.moves_by_itself or each.step == "judge" for each in tasks)
         state = "running" if moving else "needs_parent"
     # The clock of a finished plan has stopped.
     meters = replace(scene.meters, now=None) if state == "completed" else plan.budget.meters()
@@ -156,13 +156,13 @@ def _plan(plan: OpenPlan, scene: Scene, standings: Mapping[str, Standing], *, as
                 "next": standing.next,
                 "until": standing.until,
             }
-            for standing in standings.values()
+            for standing in tasks
         ],
     }
 
 
 def _strays(plan: OpenPlan, scene: Scene) -> list[str]:
-    strays = (each for each in plan.state.runs.values() if attempts.is_stray(each, scene.identity))
+    strays = attempts.strays(plan.state, scene.identity)
     remedy = f"once that host is back, a daemon or `{scene.dwpd('run')}` ends it and fetches its work"
     return [f"{each.id} may still be running on {attempts.host_of(each)}; {remedy}" for each in strays]
 
