@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import overhead
+from benchmarks import crowd, growth, overhead, remote, train
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -24,6 +24,11 @@ from dwp_transports.runner.processes import end_marked
 TARGETS = {
     1: ("40 instant tasks, 200 files", overhead.small_repository),
     2: ("40 instant tasks, 20,000 files", overhead.large_repository),
+    3: ("the merge train", train.critical_path),
+    4: ("a start on a warm SSH host", remote.warm_start),
+    5: ("500 delegates at once", crowd.supervision),
+    6: ("a long journal and a large plan", growth.journals_and_plans),
+    7: ("status and help", crowd.commands),
 }
 
 
@@ -78,9 +83,8 @@ def main():
         finally:
             end_marked("HOME", str(home))  # Agents outlive a daemon, and only ours have this HOME.
         print(f"{time.monotonic() - began:.0f} s", file=sys.stderr)
-    print(
-        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-    )
+    machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
+    print(f"{machine}, Python {platform.python_version()}")
     print_table(rows)
     if options.scale < 1:
         print(f"Sizes were scaled by {options.scale:g}. The targets are set for full size.")
