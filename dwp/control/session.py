@@ -2,16 +2,18 @@
 
 import os
 import time
-from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from dwp.control import client
 from dwp.control.client import DaemonLost, NoDaemon
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.home import StateDirInUse
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 HANDOVER_PATIENCE_S = 60
 _UNREPEATABLE = ("delegate", "retry")

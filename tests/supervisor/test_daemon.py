@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -277,8 +278,20 @@ def test_fifty_racing_clients_get_four_slots(project, bound):
 
 def test_help_and_a_daemons_status_import_nothing_heavy(project):
     project.serve()
-    # Typer imports pydantic itself once it has an option to convert.
-    for command, heavy in {"--help": ("pydantic", "asyncssh"), "status": ("anyio", "asyncssh")}.items():
-        imported = project.dwpd(command, env={"PYTHONPROFILEIMPORTTIME": "1"}, cold=True).stderr
+    for command in ("--help", "status", "status --json"):
+        heavy = ["anyio", "asyncssh", "pydantic", *([] if command == "status" else ["rich"])]
+        imported = project.dwpd(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}, cold=True).stderr
         assert " typer" in imported
         assert not [name for name in heavy if f" {name}" in imported]
+
+
+def test_status_takes_one_plan_and_wraps_a_long_reason_under_its_column(project):
+    project.plan(task("a"), task("b", parallel_safe=False))
+    assert "Name one plan" in project.dwpd("status", "1", "2", expect=2).stderr
+    assert "No such option" in project.dwpd("status", "--jsno", expect=2).stderr
+    [reason] = [each["reason"] for each in project.status()["plans"][0]["tasks"] if each["id"] == "T-b"]
+    narrow = {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "44"}
+    screen = re.sub(r"\x1b\[[0-9;]*m", "", project.dwpd("status", "1", env=narrow).stdout)
+    row = re.search(r"^(  T-b  needs parent  )(.*\n(?: {21}\S.*\n)+)", screen, re.MULTILINE)
+    assert "".join(row[2].split()) == "".join(reason.split())
+    assert max(map(len, row[0].splitlines())) <= 44

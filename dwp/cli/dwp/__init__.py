@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 
+from dwp.cli.memory import collect_seldom
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 
@@ -30,6 +31,7 @@ def _usage() -> str:
 
 
 def main() -> None:
+    collect_seldom()
     group, *arguments = sys.argv[1:] or [""]
     if group in ("-h", "--help"):
         say(_usage())

@@ -10,12 +10,17 @@ from typing import Annotated
 import typer
 
 from dwp.cli.dwpd import daemon, delegates
-from dwp.cli.dwpd.arguments import AsJson, OptionalPlan, Plan
+from dwp.cli.dwpd.arguments import PLAN_HELP, AsJson, Plan
+from dwp.cli.memory import collect_seldom
 from dwp.cli.terminal import complain
 from dwp.control.client import RequestRefused
 from dwp.errors import DwpError
 
 REFUSED = 5  # as in `dwp ledger delegate`
+
+# Typer imports pydantic, which takes longer than all of `status`, for any value that is not a bool.
+# So `--help` is given a default, and `status` takes its PLAN undeclared.
+_WITHOUT_PYDANTIC = {"default_map": {"help": False}}
 
 app = typer.Typer(
     help="Run a Deep Work Plan on coding agents, and land only the work that passes its gates.",
@@ -23,7 +28,7 @@ app = typer.Typer(
     add_completion=False,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    context_settings={"help_option_names": ["-h", "--help"], **_WITHOUT_PYDANTIC},
 )
 
 
@@ -50,12 +55,18 @@ def run(plan: Plan, as_json: AsJson = False) -> None:
     raise typer.Exit(run_plan(find_plan(plan), as_json=as_json))
 
 
-@app.command()
-def status(plan: OptionalPlan = None, as_json: AsJson = False) -> None:
+@app.command(
+    context_settings={"allow_extra_args": True, **_WITHOUT_PYDANTIC},
+    options_metavar="[OPTIONS] [PLAN]",
+    epilog=f"PLAN: {PLAN_HELP}",
+)
+def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show what needs a person, and where every task stands."""
     from dwp.cli.dwpd.status import show_status
 
-    show_status(plan, as_json=as_json)
+    if len(context.args) > 1:
+        context.fail("Name one plan, or none to see them all.")
+    show_status(context.args[0] if context.args else None, as_json=as_json)
 
 
 @app.command()
@@ -77,6 +88,7 @@ app.add_typer(delegates.app)
 
 
 def main() -> None:
+    collect_seldom()
     try:
         app(prog_name="dwpd")
     except RequestRefused as refusal:

@@ -9,10 +9,9 @@ from dwp.cli.terminal import say
 
 NEEDS_A_PERSON = 3  # an exit status
 
-_PLAN_HELP = "A plan's folder, name or number, or `latest`."
+PLAN_HELP = "A plan's folder, name or number, or `latest`."
 
-Plan = Annotated[str, typer.Argument(metavar="PLAN", help=_PLAN_HELP)]
-OptionalPlan = Annotated[str | None, typer.Argument(metavar="[PLAN]", help=_PLAN_HELP)]
+Plan = Annotated[str, typer.Argument(metavar="PLAN", help=PLAN_HELP)]
 DelegationId = Annotated[str, typer.Argument(metavar="ID", help="A delegation's id, or the start of one.")]
 TaskId = Annotated[str, typer.Option("--task", metavar="T", help="The task's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -4,14 +4,17 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.cells import set_cell_size
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 from rich.text import Text
 
 from dwp.cli.terminal import inert
 
 Json = dict[str, Any]
 
+_GAP = "  "
+_NARROWEST = 10
 _STYLES = {
     "green": ("completed", "landed", "up"),
     "cyan": ("running", "landing", "launched"),
@@ -42,13 +45,25 @@ def progress_line(clock: str, subject: str, verb: str, detail: str) -> Text:
     )
 
 
-def _rows(rows: Iterable[Sequence[Text]]) -> RenderableType:
-    table = Table.grid(padding=(0, 2))
-    for row in rows:
-        table.add_row(Text("  ") + row[0], *row[1:])
-    for column in table.columns:
-        column.overflow, column.no_wrap = "fold", column is not table.columns[-1]
-    return table
+class _Rows:
+    """Indented columns, of which the last wraps. Rich's own table takes a millisecond a row."""
+
+    def __init__(self, rows: Iterable[Sequence[Text]]) -> None:
+        self._rows = list(rows)
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        widths = [max(cell.cell_len for cell in column) for column in zip(*self._rows, strict=True)][:-1]
+        margin = sum(widths) + len(_GAP) * (len(widths) + 1)
+        room = max(options.max_width - margin, _NARROWEST)
+        for *cells, last in self._rows:
+            yield Segment(_GAP)
+            for cell, width in zip(cells, widths, strict=True):
+                yield Segment(set_cell_size(cell.plain, width) + _GAP, console.get_style(cell.style))
+            fits = last.cell_len <= room and last.plain.isprintable()
+            lines = [last] if fits else last.wrap(console, room, overflow="fold")
+            for number, line in enumerate(lines):
+                yield Segment(" " * (margin if number else 0) + line.plain, console.get_style(last.style))
+                yield Segment.line()
 
 
 def headline(plan: Json) -> Text:
@@ -59,7 +74,7 @@ def headline(plan: Json) -> Text:
 
 def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
     shown = (task for task in plan["tasks"] if states is None or task["state"] in states)
-    return _rows([_text(task["id"]), _state(task["state"]), _text(task["reason"])] for task in shown)
+    return _Rows([_text(task["id"]), _state(task["state"]), _text(task["reason"])] for task in shown)
 
 
 def needs(plans: Sequence[Json]) -> list[Text]:
@@ -82,7 +97,7 @@ def needs(plans: Sequence[Json]) -> list[Text]:
 def show(console: Console, parts: Iterable[RenderableType]) -> None:
     for part in parts:
         # A command must stay on one line to be copied.
-        console.print(part, soft_wrap=isinstance(part, Text))
+        console.print(part, soft_wrap=True)
 
 
 def _age(status: Json, moment: float | None) -> str:
@@ -100,7 +115,7 @@ def _limits(plan: Json) -> RenderableType:
         spent = "unknown" if limit["spent"] is None else f"{limit['spent']:,.10g}"
         return f"{spent} of {limit['limit']:,.10g} {limit['unit']}"
 
-    return _rows(
+    return _Rows(
         [
             _text(f"limit {each['limit_id']}"),
             _text(use(each)),
@@ -108,6 +123,10 @@ def _limits(plan: Json) -> RenderableType:
         ]
         for each in plan["limits"]
     )
+
+
+def _section(title: str, rows: Iterable[Sequence[Text]]) -> list[RenderableType]:
+    return [_text(title, "bold"), _Rows(rows), Text()]
 
 
 def _delegates(status: Json) -> Iterator[RenderableType]:
@@ -122,12 +141,12 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
             ]
             for each in running
         )
-        yield from [_text("Delegates", "bold"), _rows([heading, *rows]), Text()]
+        yield from _section("Delegates", [heading, *rows])
     # Only the latest attempt at a task, since it went on from those before it.
     latest = {(each["folder"], each["task"]): each for each in status["delegations"] if each["branch"]}
     if kept := [each for each in latest.values() if each["state"] != "launched" and each["fate"] != "landed"]:
         rows = ([_state(each["fate"] or each["state"]), _text(each["branch"])] for each in kept)
-        yield from [_text("Work that has not landed", "bold"), _rows(rows), Text()]
+        yield from _section("Work that has not landed", rows)
 
 
 def _host(status: Json, host: Json) -> list[Text]:
@@ -162,4 +181,4 @@ def overview(status: Json) -> Iterator[RenderableType]:
         else "no daemon is running"
     )
     yield _text("Hosts", "bold") + _text(f"  {source}", "dim")
-    yield _rows(_host(status, host) for host in status["hosts"])
+    yield _Rows(_host(status, host) for host in status["hosts"])
