@@ -22,7 +22,7 @@ MAX_OUTPUT_BYTES = 4 * MIB
 
 
 class GateRun(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     command: Command
     cwd: str

@@ -7,12 +7,16 @@ else is damage: it is reported, and nothing is cut.
 import json
 import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from io import BytesIO
+from operator import itemgetter
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+
+from pydantic_core import from_json
 
 from dwp.record.contract import Contract
 from dwp.record.encoding import MIB, JsonObject, compact, sha256_hex, sync_folder, write_atomic
@@ -71,6 +75,10 @@ class Journal:
     @property
     def archived_seq(self) -> int:
         return self.archives[-1].last_seq if self.archives else 0
+
+    def unarchived(self, history: Sequence[JsonObject]) -> Sequence[JsonObject]:
+        """The part of `history` that the live file holds."""
+        return history[bisect_right(history, self.archived_seq, key=itemgetter("seq")) :]
 
     def read(self, contract: Contract) -> Reading:
         """The events that are new since the last reading. One that fails leaves the position as it was."""
@@ -228,6 +236,15 @@ def _scan(
 
 def _parse(line: bytes) -> JsonObject | None:
     """None for what an interrupted write can leave; ValueError for what it cannot."""
+    try:
+        event = from_json(line, allow_inf_nan=False)
+    except ValueError:
+        event = None
+    return event if isinstance(event, dict) else _parse_unusual(line)
+
+
+def _parse_unusual(line: bytes) -> JsonObject | None:
+    """The slower parser takes all that the pack's does, such as a lone surrogate, and tells damage apart."""
     try:
         event = json.loads(line.decode("utf-8-sig"))
     except UnicodeDecodeError:

@@ -6,7 +6,7 @@ Nothing slow happens under the lock: a gate runs before it is taken.
 
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -65,11 +65,6 @@ class Ledger:
     @property
     def torn(self) -> bool:
         return self._journal.torn
-
-    @property
-    def live_events(self) -> Sequence[JsonObject]:
-        """The part of the history that is not archived."""
-        return [event for event in self.state.events if event["seq"] > self._journal.archived_seq]
 
     def refresh(self) -> bool:
         """Catch up with appends, rolls and amendments, without the lock. True if anything changed."""
@@ -382,7 +377,7 @@ class Ledger:
         """Archive the live journal and write the snapshot. Run again, it finishes an interrupted roll."""
         with self.locked():
             sweep(self.folder.path)
-            events = self.live_events
+            events = self._journal.unarchived(self.state.events)
             if not events and not self._journal.archives:
                 raise RecordError(f"{self.folder.name} has no events, so there is nothing to archive")
             self._journal.roll(events)

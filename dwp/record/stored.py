@@ -5,15 +5,22 @@ that a long history loads quickly and a damaged one is never misread.
 """
 
 import sys
+from typing import Any
 
 from dwp.record.contract import Contract
 from dwp.record.encoding import JsonObject
 
-_KINDS = {"a string": (str,), "an integer": (int,), "a number": (int, float), "a list": (list,)}
+_Kind = tuple[type, ...]
+_KINDS: dict[_Kind, str] = {
+    (str,): "a string",
+    (int,): "an integer",
+    (int, float): "a number",
+    (list,): "a list",
+}
 _TEXT, _INTEGER, _NUMBER, _LIST = _KINDS
 
 _ENVELOPE = {"seq": _INTEGER, "ts": _TEXT, "contract_id": _TEXT}
-_PAYLOADS: dict[str, dict[str, str]] = {
+_PAYLOADS: dict[str, dict[str, _Kind]] = {
     "adaptation": {"kind": _TEXT, "decision": _TEXT, "affected_tasks": _LIST},
     "amendment": {"evidence_invalidated": _LIST},
     "approval": {},
@@ -31,8 +38,8 @@ _PAYLOADS: dict[str, dict[str, str]] = {
     "task_start": {"task": _TEXT},
     "view_render": {},
 }
-_NEEDS = {name: _ENVELOPE | payload for name, payload in _PAYLOADS.items()}
-_RAISED_BLOCKER = _NEEDS["blocker"] | dict.fromkeys(("class", "needs", "reason"), _TEXT)
+_NEEDS = {name: [*_ENVELOPE.items(), *payload.items()] for name, payload in _PAYLOADS.items()}
+_RAISED_BLOCKER = [*_NEEDS["blocker"], ("class", _TEXT), ("needs", _TEXT), ("reason", _TEXT)]
 _FIRST_GENERATION = {"delegation": 7, "blocker": 8}
 _CHOICES = {
     "blocker": ("action", ("raised", "resolved")),
@@ -53,14 +60,14 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
     if not isinstance(name, str) or name not in _NEEDS or _FIRST_GENERATION.get(name, 0) > generation.number:
         return f"`type` is {name!r:.100}, which is no event of v{generation.number}"
     raised = name == "blocker" and event.get("action") == "raised"
-    for field, kind in (_RAISED_BLOCKER if raised else _NEEDS[name]).items():
-        value = event.get(field)
-        if type(value) not in _KINDS[kind] or (kind == _NUMBER and _is_out_of_range(value)):
-            return f"the {name} event needs `{field}` to be {kind}"
-        if isinstance(value, list) and not all(isinstance(item, str) for item in value):
+    for field, kind in _RAISED_BLOCKER if raised else _NEEDS[name]:
+        value: Any = event.get(field)
+        if type(value) not in kind or (kind is _NUMBER and _is_out_of_range(value)):
+            return f"the {name} event needs `{field}` to be {_KINDS[kind]}"
+        if kind is _LIST and not all(isinstance(item, str) for item in value):
             return f"the {name} event needs `{field}` to hold only strings"
     for field in ("note", "limit_id"):
-        if not isinstance(event.get(field, ""), str):
+        if field in event and not isinstance(event[field], str):
             return f"the {name} event needs `{field}` to be a string"
     impact = event.get("resource_impact")
     if isinstance(impact, dict) and _is_out_of_range(impact.get("declared")):
@@ -79,4 +86,4 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
 
 def _is_out_of_range(value: object) -> bool:
     """NaN, an infinity, or an integer that overflows when limits add it to a float."""
-    return isinstance(value, int | float) and not abs(value) <= sys.float_info.max
+    return isinstance(value, (int, float)) and not abs(value) <= sys.float_info.max

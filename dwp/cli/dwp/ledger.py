@@ -19,6 +19,7 @@ from dwp.record.errors import Collision, CompletionRefused, DelegationRefused, R
 from dwp.record.export import export
 from dwp.record.folder import PlanFolder
 from dwp.record.gates import DEFAULT_TIMEOUT_S
+from dwp.record.journal import Journal
 from dwp.record.materialize import materialize
 from dwp.record.task_rules import criteria_of
 
@@ -182,8 +183,10 @@ def _project(call: Call) -> None:
 
 
 def _inspect(call: Call) -> None:
-    ledger = call.reader()
-    contract, events, torn = ledger.state.contract, ledger.live_events, "; TORN TAIL" if ledger.torn else ""
+    """Every line is read and checked, but a listing needs no state folded from them."""
+    folder = PlanFolder.at(call.plan)
+    contract, journal = folder.live_contract(), Journal(folder.path)
+    events, torn = journal.unarchived(journal.read(contract).events), "; TORN TAIL" if journal.torn else ""
     lines = [
         f"{each['seq']:4} {each['type']} {each.get('task') or each.get('criterion', '')}" for each in events
     ]
