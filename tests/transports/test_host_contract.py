@@ -1,6 +1,7 @@
 """What every host promises, however it is reached."""
 
 import json
+import os
 import random
 from contextlib import suppress
 from pathlib import Path
@@ -182,7 +183,7 @@ async def test_an_agent_sees_only_what_is_allowed(new_host, repo, monkeypatch):
     seen = dict(line.split("=", 1) for line in beside(host, "env").read_text().splitlines())
     assert (outcome.exit_code, outcome.capture_error) == (0, None)
     assert "leaked-value" not in seen.values()
-    marks = {"DWP_TASK": "T-1", "HERDR_PEERS_DEPTH": "1", "PWD": host.worktree_of("d1")}
+    marks = {"DWP_TASK": "T-1", "HERDR_PEERS_DEPTH": "1", "PWD": os.path.realpath(host.worktree_of("d1"))}
     assert {**marks, "WANTED": "passed-value", "AGENTKIT_PERMISSIONS": "ask"}.items() <= seen.items()
     assert seen["PATH"].startswith(f"{seen['HOME']}/tools:")
     stored = b"".join(file.read_bytes() for file in run_folder(host).iterdir() if file.is_file())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,10 @@ _UNFINISHED = (
     "rebase-apply/orig-head",
     "rebase-apply/autostash",
 )
+# In the output of `ls-files -z -v --stage --others`, which is too long to go through entry by entry.
+_LINKS = re.compile(rf"\0[^?] {GITLINK} \w+ \d\t([^\0]+)")
+_HIDDEN = re.compile(rf"\0[hSs] (?!{GITLINK})\d+ \w+ \d\t([^\0]+)")
+_UNTRACKED_REPOSITORIES = re.compile(r"\0\? ([^\0]+)/(?=\0)")
 _FALLBACK_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -44,15 +49,17 @@ def capture(
     cwd = worktree.cwd if has_files else git_dir
     # Named outright, because the agent may have deleted or replaced the worktree's `.git`.
     git = worktree.within(cwd, GIT_DIR=str(git_dir), GIT_WORK_TREE=str(cwd), GIT_INDEX_FILE=str(index))
-    for lock in [*git_dir.glob("*.lock"), git.common_dir() / f"{ref}.lock"]:
+    for lock in [*git_dir.glob("*.lock"), git_dir.parents[1] / f"{ref}.lock"]:
         with suppress(FileNotFoundError, NotADirectoryError):
             lock.unlink()
 
-    tip = git.commit_at(ref)
-    head = git.commit_at("HEAD") or tip or base
-    head_tree = git.tree_of(head)
-    _copy_index(git, git_dir / "index", index, head)
-    staged_tree = git.attempt("write-tree") or head_tree  # An index in conflict has no tree.
+    tip, head, head_tree, base_tree = git.resolve(
+        f"{ref}^{{commit}}", "HEAD^{commit}", "HEAD^{tree}", f"{base}^{{tree}}"
+    )
+    if not (head and head_tree):
+        head = tip or base
+        head_tree = git.tree_of(head)
+    staged_tree = _copy_index(git, git_dir / "index", index, head) or head_tree
     withheld = Withheld.load(git_dir)
     stranded = _stage_everything(git, worktree, base, withheld) if has_files else []
     restore(git, base, withheld.lent)
@@ -69,7 +76,7 @@ def capture(
     if not (read_only and commit == base):
         git("update-ref", "--no-deref", ref, commit)
     index.replace(git_dir / "index")
-    return Captured(commit, tree != git.tree_of(base), stranded)
+    return Captured(commit, tree != base_tree, stranded)
 
 
 def snapshot(
@@ -99,34 +106,34 @@ def snapshot(
     return head if (parents, tree) == ([head], git.tree_of(head)) else _commit(git, tree, parents, message)
 
 
-def _copy_index(git: Git, original: Path, copy: Path, head: str) -> None:
+def _copy_index(git: Git, original: Path, copy: Path, head: str) -> str | None:
+    """Returns the tree that was staged. An index that is in conflict, damaged or gone has none."""
     try:
         # With its time stamp, by which git knows which entries are too fresh to trust.
         shutil.copy2(original, copy)
+        if tree := git.attempt("write-tree"):
+            return tree
         git("ls-files", "--unmerged")
     except (FileNotFoundError, GitError):
         copy.unlink(missing_ok=True)
         git("read-tree", head)
+    return None
 
 
 def _stage_everything(git: Git, worktree: Git, base: str, withheld: Withheld) -> list[str]:
     """Stage every file that is not ignored. Returns the submodules whose work had to be left out."""
     leftovers = withheld.untouched(git)
-    hidden, links = [], []
-    for record in git.records("ls-files", "-z", "-v", "--stage"):
-        details, _, path = record.partition("\t")
-        tag, mode = details.split()[:2]
-        if mode == GITLINK:
-            links.append(path)
-        elif tag in "hSs" and (git.cwd / path).exists():
-            hidden.append(f"{path}\0")
+    listing = "\0" + git("ls-files", "-z", "-v", "--stage", "--others", "--exclude-standard")
+    links = _LINKS.findall(listing)
+    hidden = [f"{path}\0" for path in _HIDDEN.findall(listing) if (git.cwd / path).exists()]
     if hidden:
         for flag in "--no-assume-unchanged", "--no-skip-worktree":
             git("update-index", flag, "-z", "--stdin", stdin="".join(hidden))
 
     inherited = links_in(git, base) if links else {}
     submodules = {*inherited, *_declared_submodules(git)} if links else set()
-    _open_nested_repositories(git, [path for path in links if path not in submodules])
+    nested = [path for path in links if path not in submodules]
+    _open_nested_repositories(git, {*nested, *_UNTRACKED_REPOSITORIES.findall(listing)})
     git("add", "--all")
     restore(git, base, leftovers)
     return [
@@ -136,17 +143,18 @@ def _stage_everything(git: Git, worktree: Git, base: str, withheld: Withheld) ->
     ]
 
 
-def _open_nested_repositories(git: Git, linked: list[str]) -> None:
+def _open_nested_repositories(git: Git, folders: set[str]) -> None:
     """Make `git add` take the files of nested repositories, not just a commit id that would dangle.
 
     Git enters any folder that has an entry in the index, and `add --all` then drops the placeholder.
     """
     opened: set[str] = set()
-    while folders := {*linked, *_untracked_repositories(git)} - opened:
+    while folders:
         empty = git("hash-object", "-w", "--stdin")
         entries = "".join(f"100644 {empty}\t{folder}/.dwp-placeholder\0" for folder in folders)
         git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
         opened |= folders
+        folders = set(_untracked_repositories(git)) - opened
 
 
 def _untracked_repositories(git: Git) -> list[str]:

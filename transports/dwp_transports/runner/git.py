@@ -49,6 +49,7 @@ class Git:
         self.env = dict(env or {})
         self.settings = settings
         self.timeout_s = timeout_s
+        self._common_dir: Path | None = None
 
     def within(self, cwd: Path, **env: str) -> Git:
         return Git(cwd, {**self.env, **env}, self.settings, self.timeout_s)
@@ -108,8 +109,15 @@ class Git:
     def commit_at(self, name: str) -> str | None:
         return self.attempt("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
 
+    def resolve(self, *names: str) -> list[str | None]:
+        """The id of each object, or None where there is none, for the price of one process."""
+        lines = self("cat-file", "--batch-check=%(objectname)", stdin="".join(f"{name}\n" for name in names))
+        return [None if " " in line else line for line in lines.split("\n")]
+
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", "--verify", f"{commit}^{{tree}}")
 
     def common_dir(self) -> Path:
-        return (self.cwd / self("rev-parse", "--git-common-dir")).resolve()
+        if self._common_dir is None:
+            self._common_dir = (self.cwd / self("rev-parse", "--git-common-dir")).resolve()
+        return self._common_dir

@@ -6,13 +6,14 @@ Each step leaves a document in the run's directory, so that a runner can finish 
 from __future__ import annotations
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from . import parcels, worktrees
+from . import parcels, spares, worktrees
 from .agent import Agent
 from .capture import capture
 from .frames import Json
@@ -25,9 +26,12 @@ from .provisioning import Provisions, Unprepared, provision
 from .replicas import drop_branches
 from .replies import Replies
 from .rundir import MARKER, RunDir
+from .sessions import _MTIME_SLACK_S
 from .transcript import Log
 
 _EXEC_WINDOW_S = 0.1
+_TAKEN_OVER = "taken_over"
+_PLAIN_BRANCH = re.compile(r"[\w-]+(/[\w-]+)*")
 
 
 def keep(
@@ -44,8 +48,8 @@ def keep(
         os.chdir(run.path)  # By this, and the lock, a descendant is traced to its run.
         adopt_orphans()
         request = run.request()
-        meter = Meter(run, request)
         tree = Tree(MARKER, request["marker"], root=os.getpid())
+        ending: Json = {}
         try:
             _prepare(run, request)
         except (GitError, OSError, Unprepared) as error:
@@ -53,8 +57,9 @@ def keep(
             if stop := run.read("stop"):
                 ending = {"ending": "stopped", "detail": stop["reason"]}
             tree.end()
-        else:
-            ending = watcher(run, request, meter).see_through(tree)
+        request = _placed(run, request)
+        meter = _meter(run, request)
+        ending = ending or watcher(run, request, meter).see_through(tree)
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         run.write("ending", ending)
         _conclude(run, request, ending, tree, meter)
@@ -71,11 +76,29 @@ def settle(run: RunDir, *, wait: bool) -> Json | None:
             time.sleep(_EXEC_WINDOW_S)
             tree = Tree(MARKER, request["marker"])
             tree.end()
+            (run.path / _TAKEN_OVER).touch()
+            request = _placed(run, request)
             stop = run.read("stop")
             unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
             ending = run.read("ending") or _reply_left(run, request) or unknown
-            _conclude(run, request, ending, tree, Meter(run, request))
+            _conclude(run, request, ending, tree, _meter(run, request))
         return run.read("outcome")
+
+
+def worktree_of(run: RunDir) -> Path:
+    """The real path, which is the run's only until its release."""
+    return Path((run.read("worktree") or {}).get("path") or run.request()["worktree"])
+
+
+def _placed(run: RunDir, request: Json) -> Json:
+    """The request with the real path for the link, so that no tool notes a path that ends with the run."""
+    return {**request, "worktree": str(worktree_of(run))}
+
+
+def _meter(run: RunDir, request: Json) -> Meter:
+    """Sessions are known by their folder and time, so those of a spare's last run must be too old."""
+    vacated_at = (run.read("worktree") or {}).get("vacated_at", 0)
+    return Meter(run, {**request, "started_at": max(request["started_at"], vacated_at + _MTIME_SLACK_S)})
 
 
 def _reply_left(run: RunDir, request: Json) -> Json | None:
@@ -87,21 +110,34 @@ def _reply_left(run: RunDir, request: Json) -> Json | None:
 
 
 def release(run: RunDir) -> bool:
-    """Remove a run's worktree, unless it is in use or holds the only copy of something."""
+    """Give up a run's worktree, unless it is in use or holds the only copy of something."""
     outcome, request = settle(run, wait=False), run.request()
     Workspace(run).close_if_over()
     if outcome is None or outcome.get("capture_error"):
         return False
-    if not outcome.get("commit") or run.read("released"):
+    if not outcome.get("commit"):
         return True
     repo, commit = Git(Path(request["repo"])), outcome["commit"]
-    with run.lock(wait=True):
-        if commit != request["base"] and not _is_with_the_controller(run, request, commit):
-            return False
-        worktrees.remove(repo, Path(request["worktree"]))
+
+    def disown() -> None:
+        if (link := Path(request["worktree"])).is_symlink():
+            link.unlink()
         if "repository" in request:
             drop_branches(repo, base=request["base"], commit=commit, branch=request["branch"])
         run.write("released", {"at": time.time()})
+
+    with run.lock(wait=True):
+        if run.read("released"):
+            return True
+        if commit != request["base"] and not _is_with_the_controller(run, request, commit):
+            return False
+        path, worktree = worktree_of(run), run.read("worktree") or {}
+        # Only a keeper that lived to the end has seen all of the run's processes go.
+        if "path" in worktree and not (run.path / _TAKEN_OVER).exists():
+            spares.offer(run.path.parents[1], repo.within(path), Path(worktree["git_dir"]), disown)
+        if not run.read("released"):
+            worktrees.remove(repo, path)
+            disown()
     return True
 
 
@@ -141,34 +177,56 @@ def _take_provisions(run: RunDir, request: Json) -> Provisions:
 
 
 def _prepare(run: RunDir, request: Json) -> None:
-    repo, path, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
+    repo, link, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
     provisions = _take_provisions(run, request)
-    if os.path.lexists(path):
-        raise FileExistsError(f"{path} is in the way of the worktree")
+    if os.path.lexists(link):
+        raise FileExistsError(f"{link} is in the way of the worktree")
     if repo("for-each-ref", "--count=1", ref):
         raise GitError(f"the branch {request['branch']} exists already")
-    if repo.attempt("check-ref-format", ref) is None:
+    if not _PLAIN_BRANCH.fullmatch(request["branch"]) and repo.attempt("check-ref-format", ref) is None:
         raise GitError(f"{request['branch']!r} is not a valid branch name")
     if repo.commit_at(request["base"]) is None:
         raise GitError(f"{repo.cwd} has no commit {request['base']}")
-    run.write("worktree", {"git_dir": None})
-    git_dir = worktrees.add(repo, path, request["base"])
-    provision(
-        repo.within(path),
-        request["base"],
-        provisions,
-        env=agent_env(request, os.environ),
-        stop=_StopOrder(run),
-        log=Log(run.path, request["log_cap"]).add,
-        is_remote="repository" in request,
-    )
+    spare = spares.claim(run.path.parents[1], repo)
+    path = spare.path if spare else spares.new_path(run.path.parents[1])
+    place = {"path": str(path), "vacated_at": spare.vacated_at if spare else 0}
+    run.write("worktree", {**place, "git_dir": None})
+    link.symlink_to(path.name)
+    git_dir = _make_ready(run, _placed(run, request), repo, provisions, spare)
     if not request["read_only"]:
         # Not `worktree add -b`, which may write tracking settings to the shared configuration.
         repo("update-ref", ref, request["base"], "")
         repo.within(path)("symbolic-ref", "HEAD", ref)
     plan = f"{provisions.plan_path}/"
     digests = {n.removeprefix(plan): f.digest for n, f in provisions.files.items() if n.startswith(plan)}
-    run.write("worktree", {"git_dir": str(git_dir), "plan_digests": digests})
+    run.write("worktree", {**place, "git_dir": str(git_dir), "plan_digests": digests})
+
+
+def _make_ready(
+    run: RunDir, request: Json, repo: Git, provisions: Provisions, spare: spares.Spare | None
+) -> Path:
+    """Returns the worktree's git directory. Whatever fails in a spare is tried again in a fresh one."""
+    path, base, stop = Path(request["worktree"]), request["base"], _StopOrder(run)
+    env, log = agent_env(request, os.environ), Log(run.path, request["log_cap"]).add
+
+    def provide() -> None:
+        is_remote = "repository" in request
+        provision(repo.within(path), base, provisions, env=env, stop=stop, log=log, is_remote=is_remote)
+
+    if spare:
+        try:
+            git_dir = spare.install(repo, base)
+            provide()
+            return git_dir
+        except (GitError, OSError, Unprepared) as error:
+            if stop.is_set():
+                raise
+            log(f"[dwpd] making a fresh worktree, as in a used one: {error}\n".encode(errors="replace"))
+            Tree(MARKER, request["marker"], root=os.getpid()).end()
+            worktrees.remove(repo, path)
+    git_dir = worktrees.add(repo, path, base)
+    provide()
+    return git_dir
 
 
 def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
@@ -192,6 +250,7 @@ def _secure_work(run: RunDir, request: Json) -> Json:
         # Half made, so no agent ever worked in it.
         with suppress(GitError, OSError):
             worktrees.remove(repo, path)
+            worktrees.delete(Path(run.request()["worktree"]))
         return {}
     try:
         captured = capture(

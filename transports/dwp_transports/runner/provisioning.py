@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from pathlib import Path
 from . import parcels, submodules, worktrees
 from .commands import run_bounded
 from .git import Git, GitError
+from .last_setup import LastSetup
 from .parcels import File
 from .withholding import Withheld, signature
 
@@ -58,7 +61,8 @@ def provision(
 ) -> Withheld:
     """Make ready a worktree whose tracked files are those of `commit`. Raises `Unprepared`.
 
-    It may have been provisioned before: submodules are made anew, files replaced, and set-up run again.
+    It may have been provisioned before: submodules are made anew, files replaced, and set-up run again
+    unless `setup_inputs` shows that there is no need.
     """
 
     def say(line: str) -> None:
@@ -72,16 +76,25 @@ def provision(
         found = submodules.recorded(worktree, commit, provisions.submodules) if has_submodules else ()
         for path, linked, source in found:
             if source is None:
+                submodules.empty(worktree, path)
                 say(f"the submodule {path!r} is left empty: it is not initialised in the plan's checkout")
             else:
                 submodule = submodules.check_out(worktree, path, linked, source)
                 _check_filters(submodule, provisions.filters, is_remote)
         git_dir = worktrees.git_dir_of(worktree.cwd)
         lent = _lend(worktree, git_dir, provisions)
+        last, recipe = LastSetup.take(git_dir), _recipe(provisions)
+        if last and last.serves(worktree, recipe):
+            say("set-up: not run again, as its inputs have not changed")
+            last.save(worktree, git_dir, provisions.files)
+            return Withheld(lent, {})
         for command in provisions.setup:
             say(f"set-up: {command}")
             _set_up(command, worktree.cwd, provisions.setup_timeout_s, env, stop, log)
         left = _leftovers(worktree, commit, Withheld(lent, {})) if provisions.setup else []
+        # Leftovers, and whatever it made in a submodule, will be gone by the next time.
+        if provisions.setup and provisions.setup_inputs and not (left or has_submodules):
+            LastSetup.of(worktree, recipe, provisions.setup_inputs).save(worktree, git_dir, provisions.files)
         if left:
             say(f"set-up left files that git does not ignore: {_listed(left)}; add them to .gitignore")
         withheld = Withheld(lent, {path: signature(worktree.cwd / path) for path in left})
@@ -89,6 +102,12 @@ def provision(
         return withheld
     except (GitError, OSError, ValueError) as error:
         raise Unprepared(str(error)) from error
+
+
+def _recipe(provisions: Provisions) -> str:
+    files = {path: (file.digest, file.executable) for path, file in provisions.files.items()}
+    parts = [list(provisions.setup), list(provisions.setup_inputs), files]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def _check_filters(git: Git, wanted: Sequence[str], is_remote: bool) -> None:

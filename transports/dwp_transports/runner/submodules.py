@@ -34,15 +34,20 @@ def recorded(repo: Git, commit: str, sources: Mapping[str, Path], prefix: str = 
             yield from recorded(source, linked, sources, f"{path}/")
 
 
+def empty(worktree: Git, path: str) -> Path:
+    folder = inside(worktree.cwd, path)
+    worktrees.delete(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
 def check_out(worktree: Git, path: str, commit: str, source: Git) -> Git:
     """Make the submodule anew, as a repository that borrows the objects of `source`."""
     if source.commit_at(commit) is None:
         raise GitError(
             f"the submodule {path!r} lacks the commit {commit}; fetch it there, in the plan's checkout"
         )
-    folder, lender = inside(worktree.cwd, path), source.common_dir()
-    worktrees.delete(folder)
-    folder.mkdir(parents=True)
+    folder, lender = empty(worktree, path), source.common_dir()
     submodule = worktree.within(folder)
     object_format = source("rev-parse", "--show-object-format")
     submodule("init", "--quiet", "--template=", f"--object-format={object_format}")

@@ -14,9 +14,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from . import spares
 from .commands import ProbeFailed, probe
 from .frames import Json
 from .git import Git, GitError
+from .keeper import worktree_of
 from .panes import Workspace
 from .rundir import Refusal, RunDir, make_root
 from .worktrees import registry_lock
@@ -55,12 +57,17 @@ class _Broom:
                 reason = "a start of it is still under way" if name in starting else _why_needed(run)
             except (Refusal, OSError) as error:
                 reason = str(error)
+            link = self._root / "worktrees" / name
+            if reason is None and not self._dry_run and link.is_symlink():
+                link.unlink(missing_ok=True)  # A person removed the worktree that it led to.
             self._settle("run", run.path, reason)
 
     def leftovers(self, older_than_s: float) -> None:
         for staged in (self._root / "staging").iterdir():
             if staged.is_dir() and _age_s(staged) > _LATE_S:
                 self._settle("staging", staged, None)
+        if not self._dry_run:
+            spares.discard(self._root, idle_s=min(older_than_s, spares.IDLE_S))
         self._panes()
         self._runners()
         self._repositories(max(older_than_s, _DAY_S))
@@ -123,8 +130,8 @@ def _why_needed(run: RunDir) -> str | None:
         return "it has not ended"
     if outcome["ending"] == "never_started":
         return None if _age_s(run.path) > _LATE_S else "for an hour it bars its id against a late start"
-    if os.path.lexists(request["worktree"]):
-        return f"its worktree {request['worktree']} may hold work that exists nowhere else"
+    if not run.read("released") and os.path.lexists(path := worktree_of(run)):
+        return f"its worktree {path} may hold work that exists nowhere else"
     commit = outcome.get("commit")
     is_home = commit in (None, request["base"]) or run.read("retrieved") == {"commit": commit}
     return None if is_home or "repository" not in request else "its work has not come home"

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .git import GITLINK, Git, GitError, GitTimeout
+from .last_setup import LastSetup
 from .parcels import inside
 from .rewrites import Change, told_apart
 from .withholding import Withheld
@@ -71,6 +72,8 @@ def vacate(worktree: Git, git_dir: Path) -> None:
     unusual = [name for name in names - _TRACES if not _PLAIN.fullmatch(name)]
     if unusual := unusual or [ref.name for ref in git_dir.glob("refs/*/*")]:
         raise GitError(f"{git_dir} has {unusual[0]!r}")
+    if (last := LastSetup.take(git_dir)) and last.is_undisturbed(worktree):
+        last.save(worktree, git_dir)
     for path in Withheld.load(git_dir).lent:
         delete(inside(top, path))
     Withheld([], {}).save(git_dir)
@@ -109,14 +112,20 @@ def remove(repo: Git, path: Path) -> None:
     """
     delete(path)
     common_dir = repo.common_dir()
-    discarded = common_dir / "dwp-discarded-worktree"
     with registry_lock(common_dir):
-        delete(discarded)
         for entry in common_dir.glob("worktrees/*"):
             if _registers(entry, path):
-                # Renamed first, since any git command that lists worktrees dies on half an entry.
-                entry.rename(discarded)
-                delete(discarded)
+                delete(unregister(entry))
+
+
+def unregister(entry: Path) -> Path:
+    """Take a git directory off the list in one step, as any command that lists worktrees dies on half of one.
+
+    Returns where it is until the caller gives up the registry's lock.
+    """
+    aside = entry.parents[1] / "dwp-discarded-worktree"
+    delete(aside)
+    return entry.rename(aside)
 
 
 def _register(repo: Git, path: Path, commit: str) -> None:
