@@ -87,9 +87,8 @@ async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
         return [each for each in ours if each.end is None or attempts.awaits_landing(each)]
 
     # First, because the lock may be long in coming, and the journal may be unreadable.
-    stopped = {each.id for each in cancellable() if each.end is None}
-    for name in stopped:
-        lane.roster.stop(plan.state.runs[name], OPERATOR_STOP)
+    stopped = {each.id: each for each in cancellable() if each.end is None}
+    lane.roster.stop(stopped.values(), OPERATOR_STOP)
     async with plan.writing():
         cancelled = [each.id for each in cancellable() if not await run_sync(has_moved_branch, plan, each.id)]
         for name in cancelled:

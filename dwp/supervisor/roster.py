@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host
+from dwp_transports.hosts.stopping import stop_together
 from dwp_transports.runs import Allowance, Launch, Pulse
 
 METERED_PULSE_S = 0.25
@@ -44,7 +45,9 @@ class Roster:
         self._fleet = fleet
         self._jobs = jobs
         self._wake = wake
-        self._stopped: set[str] = set()
+        self._stopped: set[str] = set()  # or being stopped
+        self._strays: dict[str, Delegation] = {}
+        self._sifted = plan.state, 0  # how many of that state's ended runs have been looked at
         self._checkpointed_at: dict[str, float] = {}
         self._ended: set[str] = set()  # on its host, but not yet in the journal
 
@@ -53,8 +56,13 @@ class Roster:
         return [each for each in open_now if attempts.launched_by(each, self._plan.actor.identity)]
 
     def strays(self) -> list[Delegation]:
-        everyone = self._plan.state.runs.values()
-        return [each for each in everyone if attempts.is_stray(each, self._plan.actor.identity)]
+        """A run can become one only as it ends."""
+        state, (known, count) = self._plan.state, self._sifted
+        suspects = [*self._strays.values(), *state.ended_runs[count:]] if state is known else state.ended_runs
+        identity = self._plan.actor.identity
+        self._strays = {each.id: each for each in suspects if attempts.is_stray(each, identity)}
+        self._sifted = state, len(state.ended_runs)
+        return list(self._strays.values())
 
     def adopt(self) -> None:
         """Attend every run that may live, and stop those that an operator or a limit has ended.
@@ -63,18 +71,21 @@ class Roster:
         """
         ours = self.ours()
         halt = self._plan.budget.halt() if ours else None
+        doomed: dict[str, list[Delegation]] = defaultdict(list)
         for delegation in ours:
             self.attend(delegation, None)
             if Fate.CANCELLED in delegation.marks:
-                self.stop(delegation, OPERATOR_STOP)
+                doomed[OPERATOR_STOP].append(delegation)
             elif delegation.task and delegation.task not in self._plan.state.contract.task_by_id:
-                self.stop(delegation, "amended: its task was removed")
+                doomed["amended: its task was removed"].append(delegation)
             elif halt:
-                self.stop(delegation, halt)
+                doomed[halt].append(delegation)
+        for reason, delegations in doomed.items():
+            self.stop(delegations, reason)
         for stray in self.strays():
             if self._fleet.is_up(attempts.host_of(stray)):
                 self.attend(stray, None)
-                self.stop(stray, "closed: the journal says that it has ended")
+                self.stop([stray], "closed: the journal says that it has ended")
             else:
                 self._let_go(stray)
 
@@ -163,19 +174,26 @@ class Roster:
         """Whether its host has yet to confirm the run's end."""
         return f"attend {delegation_id}" in self._jobs.running and delegation_id not in self._ended
 
-    def stop(self, delegation: Delegation, reason: str) -> None:
-        async def job() -> None:
-            host = self._fleet.host(attempts.host_of(delegation))
-            await persistently(host, partial(host.stop, delegation.id, reason))
-            if self.is_live(delegation.id):
-                self._stopped.add(delegation.id)
+    def stop(self, delegations: Iterable[Delegation], reason: str) -> None:
+        """One job for each host, named after its first run. If that is let go, `adopt` stops the rest."""
+        by_host: dict[str, list[str]] = defaultdict(list)
+        for each in delegations:
+            if each.id not in self._stopped and each.id not in self._ended:
+                by_host[attempts.host_of(each)].append(each.id)
+        for host, names in by_host.items():
+            self._jobs.ensure(f"stop {names[0]}", partial(self._stop_on, host, names, reason))
 
-        if delegation.id not in self._stopped and delegation.id not in self._ended:
-            self._jobs.ensure(f"stop {delegation.id}", job)
+    async def _stop_on(self, host_name: str, names: list[str], reason: str) -> None:
+        host, forgotten = self._fleet.host(host_name), names
+        self._stopped.update(names)
+        try:
+            await persistently(host, partial(stop_together, host, names, reason))
+            forgotten = [name for name in names if not self.is_live(name)]
+        finally:
+            self._stopped.difference_update(forgotten)
 
     def stop_all(self, reason: str) -> None:
-        for delegation in self.ours():
-            self.stop(delegation, reason)
+        self.stop(self.ours(), reason)
 
     async def listen(self, pulses: Jobs) -> None:
         """Keep asking the hosts what the runs have used. A slow host delays no other."""

@@ -63,8 +63,10 @@ class Agent:
             return {"ending": "exited", "exit_code": CANNOT_START, "detail": detail}
         ending = self._await_ending(launcher)
         # Ending the tree can take seconds, and the true outcome must survive our death during them.
-        with suppress(OSError):
-            self._run.write("ending", self._report(ending, launcher))
+        # A stop's own document says as much, so its signal waits for no disk.
+        if ending["ending"] != "stopped":
+            with suppress(OSError):
+                self._run.write("ending", self._report(ending, launcher))
         tree.end(pause=self._pump_for)
         return self._report(ending, launcher)
 

@@ -22,7 +22,8 @@ _LOGIN_NAMES |= {
 def launcher_argv(launcher: Json) -> list[str]:
     """The words that stand for `ak` on this host. Raises `ProbeFailed` if there is no such program."""
     if launcher["ak"] == BUILTIN:
-        return [sys.executable, "-I", "-S", str(Path(__file__).with_name("launcher.py"))]
+        # Imported, since a script would be compiled afresh at each start.
+        return [sys.executable, "-I", "-S", str(Path(__file__).with_name("__main__.py")), "launcher"]
     return [locate(str(Path(launcher["ak"]).expanduser()), os.environ)]
 
 

@@ -7,7 +7,7 @@
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
 The last form becomes the agent's interactive CLI.
-One of these lives beside every agent, so this is a script that imports little, and nothing of its package.
+One of these lives beside every agent, so it imports little, and nothing of its package.
 """
 
 from __future__ import annotations
@@ -399,7 +399,7 @@ def doctor(environ: Mapping[str, str]) -> dict[str, object]:
     }
 
 
-def main(words: list[str]) -> int:
+def obey(words: list[str]) -> int:
     if words[:1] == ["run"]:
         envelope = run(words[1:], os.environ)
         print(json.dumps(envelope))
@@ -420,5 +420,11 @@ def main(words: list[str]) -> int:
     return OK
 
 
+def main(*words: str) -> NoReturn:
+    status = obey(list(words))
+    sys.stdout.flush()
+    os._exit(status)  # Taking the interpreter apart takes milliseconds, and nothing needs it.
+
+
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -2,6 +2,9 @@
 
 A process group is not a tree: agents start their tools in new sessions. So a process belongs to a tree
 if it carries the tree's marker variable, or if its parent or its session's leader belongs.
+
+Describing every process of a host is slow, and hundreds of trees may end at once. So on Linux a tree
+scans only if a glance says that it may have members, and a keeper ends its own descendants before that.
 """
 
 from __future__ import annotations
@@ -42,6 +45,8 @@ class Tree:
 
     def members(self) -> set[int]:
         """The pids that are alive now. Zombies are not."""
+        if sys.platform == "linux" and not self._may_have_members():
+            return set()
         processes = list(_list_processes({self._marker}))
         pending = [each.pid for each in processes if each.marker or (each.pid, each.born) in self._seen]
         if self._root is not None:
@@ -56,22 +61,42 @@ class Tree:
 
         Gives up on a process that is another user's, or that the kernel will not let die.
         """
-        kill_at = time.monotonic() + grace_s
-        asked: set[int] = set()
-        foreign: set[int] = set()
-        pause_s = 0.002
-        while (alive := self.members() - foreign) and time.monotonic() < kill_at + KILL_PATIENCE_S:
-            overdue = time.monotonic() >= kill_at
-            for pid in alive if overdue else alive - asked:
-                try:
-                    os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
-                except PermissionError:
-                    foreign.add(pid)
-                except ProcessLookupError:
-                    pass
-            asked |= alive
-            pause(0.002 if overdue else pause_s)
-            pause_s = min(pause_s * 2, 0.2)
+        if sys.platform == "linux" and self._root == os.getpid():
+            _end(_own_descendants, grace_s, pause)
+            if _has_children():
+                pause(0.002)  # The caller may reap meanwhile, and a zombie would cost a scan.
+        _end(self.members, grace_s, pause)
+
+    def _may_have_members(self) -> bool:
+        if self._root == os.getpid() and _has_children():
+            return True
+        leaders = {self._root, *(pid for pid, _ in self._seen)}
+        for pid in _pids() - {os.getpid()}:
+            with suppress(ProcessLookupError, PermissionError):
+                if pid in leaders or os.getsid(pid) in leaders:
+                    return True
+            if self._marker in _read_proc(pid, "environ"):
+                return True
+        return False
+
+
+def _end(find: Callable[[], set[int]], grace_s: float, pause: Callable[[float], object]) -> None:
+    kill_at = time.monotonic() + grace_s
+    asked: set[int] = set()
+    foreign: set[int] = set()
+    pause_s = 0.002
+    while (alive := find() - foreign) and time.monotonic() < kill_at + KILL_PATIENCE_S:
+        overdue = time.monotonic() >= kill_at
+        for pid in alive if overdue else alive - asked:
+            try:
+                os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+            except PermissionError:
+                foreign.add(pid)
+            except ProcessLookupError:
+                pass
+        asked |= alive
+        pause(0.002 if overdue else pause_s)
+        pause_s = min(pause_s * 2, 0.2)
 
 
 def end_marked(name: str, value: str, *, grace_s: float = GRACE_S) -> None:
@@ -118,22 +143,58 @@ def leave_session() -> None:
         os.setsid()
 
 
+def _has_children() -> bool:
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return False
+
+
+def _own_descendants() -> set[int]:
+    """Those that are alive. The kernel's lists of children may miss one, so a scan has the last word."""
+    pending, found = [os.getpid()], set()
+    while pending:
+        if _stat_if_alive(pid := pending.pop()):
+            found.add(pid)
+            with suppress(OSError):
+                for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
+                    pending += map(int, _read_proc(pid, f"task/{thread}/children").split())
+    return found - {os.getpid()}
+
+
+def _pids() -> set[int]:
+    return set(map(int, filter(str.isdigit, os.listdir("/proc"))))  # noqa: PTH208 - paths cost more than this
+
+
+def _stat_if_alive(pid: int) -> list[bytes]:
+    # The command name, in brackets, may itself hold spaces and brackets.
+    fields = _read_proc(pid, "stat").rpartition(b")")[2].split()
+    # A process whose main thread has left shows as a zombie while its other threads run.
+    return fields if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1) else []
+
+
 def _list_from_proc(markers: set[bytes]) -> Iterator[Process]:
     ticks_per_s = os.sysconf("SC_CLK_TCK")
-    for pid in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208 - paths cost more than the scan
-        # The command name, in brackets, may itself hold spaces and brackets.
-        fields = _read_proc(pid, "stat").rpartition(b")")[2].split()
-        # A process whose main thread has left shows as a zombie while its other threads run.
-        if fields and (fields[0] not in b"ZX" or int(fields[17]) > 1):
+    for pid in _pids():
+        if fields := _stat_if_alive(pid):
             marker = min(markers.intersection(_read_proc(pid, "environ").split(b"\0")), default=None)
             cpu_s = sum(map(int, fields[11:15])) / ticks_per_s
-            yield Process(int(pid), int(fields[1]), int(fields[3]), fields[19], marker, cpu_s)
+            yield Process(pid, int(fields[1]), int(fields[3]), fields[19], marker, cpu_s)
 
 
-def _read_proc(pid: str, name: str) -> bytes:
-    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
-        return file.readall()
-    return b""
+def _read_proc(pid: int, name: str) -> bytes:
+    """Empty if it is gone or another user's. A file object would double the cost."""
+    content = b""
+    try:
+        descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
+        try:
+            while chunk := os.read(descriptor, 1 << 16):
+                content += chunk
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
+    return content
 
 
 def _list_from_ps(markers: set[bytes]) -> Iterator[Process]:

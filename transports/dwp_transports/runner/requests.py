@@ -18,7 +18,7 @@ from .git import Git
 from .invocation import launcher_argv, launcher_env
 from .panes import Workspace
 from .replicas import Replicas
-from .rundir import Refusal, RunDir, make_root, note_controller
+from .rundir import Refusal, RunDir, make_root, note_controller, order_stop
 from .spawner import Spawner
 from .transcript import Log
 
@@ -145,12 +145,14 @@ class Requests:
         return Frame({"outcome": keeper.settle(self._run(header), wait=True)})
 
     def _stop(self, header: Json, _: bytes) -> Frame:
-        run = self._run(header)
-        if not run.path.exists():
-            self._forestall(run, header["reason"])
-        if not run.read("outcome"):
-            run.write("stop", {"reason": header["reason"]}, replace=False)
-            run.ring()
+        runs = [RunDir.of(self._root, name) for name in header.get("runs") or [header["run"]]]
+        for run in runs:
+            if not run.path.exists():
+                with suppress(OSError):  # It fails again below, once the others are stopped.
+                    self._forestall(run, header["reason"])
+        live = [run for run in runs if not run.written_at("outcome")]
+        order_stop(live, header["reason"])
+        for run in live:
             keeper.settle(run, wait=False)
         return Frame({})
 

@@ -14,7 +14,7 @@ import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -136,6 +136,32 @@ class RunDir:
                 os.write(bell, b"!")
             finally:
                 os.close(bell)
+
+
+def order_stop(runs: Sequence[RunDir], reason: str) -> None:
+    """Stop runs durably. A run's first reason stays, and one run's fault is raised after the rest are done.
+
+    All get a link to one file that is on disk already, so no keeper is woken late for another's fsync.
+    """
+    ordered: list[RunDir] = []
+    fault = order = None
+    for run in runs:
+        try:
+            if order:
+                with suppress(FileExistsError):
+                    os.link(order, run.path / "stop.json")
+            elif not run.written_at("stop"):
+                run.write("stop", {"reason": reason}, replace=False)
+                order = run.path / "stop.json"
+            ordered.append(run)
+        except OSError as error:
+            fault = error
+    for run in ordered:
+        run.ring()
+    for run in ordered:
+        _sync_folder(run.path)
+    if fault:
+        raise fault
 
 
 def make_root(root: Path) -> None:
