@@ -21,9 +21,14 @@ _NUMBERED = re.compile(r"^Task [0-9]+\b")
 def task_markdown(folder: Path, contract: Contract, task: Task) -> str:
     number = 1 + contract.position_of[task.id]
     slug = task.id.removeprefix("T-").replace("-", "_")
-    for pattern in (f"{task.id}.md", f"*.task_{slug}.md", f"{number}.task_*.md"):
-        if files := sorted(folder.glob(pattern)):
-            return _read(files[0]).strip()
+    names = [path.name for path in folder.iterdir() if path.name.endswith(".md")]
+    by_slug, by_number = f".task_{slug}.md", f"{number}.task_"
+    if files := (
+        [name for name in names if name == f"{task.id}.md"]
+        or [name for name in names if name.endswith(by_slug)]
+        or [name for name in names if name.startswith(by_number)]
+    ):
+        return _read(folder / min(files)).strip()
     readme = folder / "README.md"
     text = _read(readme) if readme.is_file() else ""
     sections = _sections(text)

@@ -112,6 +112,16 @@ def _is_in_flight(state: PlanState, task: str, identity: str) -> bool:
     return last is not None and (not last.end or (launched_by(last, identity) and awaits_landing(last)))
 
 
+def queued_to_land(state: PlanState, identity: str) -> Sequence[str]:
+    """The tasks whose finished work waits for dwpd alone."""
+    return state.tasks_where(_is_queued_to_land, identity)
+
+
+def _is_queued_to_land(state: PlanState, task: str, identity: str) -> bool:
+    last = latest(state, task) if _is_in_flight(state, task, identity) else None
+    return bool(last and last.end and {Fate.AWAITING, Fate.BLOCKED}.isdisjoint(last.marks))
+
+
 def unconfirmed(state: PlanState) -> Sequence[str]:
     """The completed tasks whose work is not known to be on the plan's branch."""
     return state.tasks_where(_is_unconfirmed)

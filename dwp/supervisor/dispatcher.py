@@ -23,6 +23,8 @@ from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch, Provisions
 
 PANE_TRIES = 3
+# Beyond those being gated. More would land no sooner, and would start from an ever older tip.
+LANDING_BACKLOG = 32
 
 
 class CannotRun(DwpError):
@@ -44,14 +46,23 @@ class Dispatcher:
 
     def why_waiting(self, task: str) -> str | None:
         """Why a ready task has not been launched."""
-        if self.is_crowded():
-            return f"the plan has {self._plan.settings.fan_out} open delegations, which is its fan_out"
+        if crowding := self._crowding():
+            return crowding
         if not self._fleet.has_room():
             return "; ".join(map(self._fleet.why_busy, self._fleet.hosts.values()))
         return self._waits.get(task) if self.has_room() else "other plans have waited longer for a slot"
 
     def is_crowded(self) -> bool:
-        return len(self._plan.state.open_runs) >= self._plan.settings.fan_out
+        return self._crowding() is not None
+
+    def _crowding(self) -> str | None:
+        state, settings = self._plan.state, self._plan.settings
+        if len(state.open_runs) >= settings.fan_out:
+            return f"the plan has {settings.fan_out} open delegations, which is its fan_out"
+        most = settings.gate_slots + LANDING_BACKLOG
+        if len(attempts.queued_to_land(state, self._plan.actor.identity)) >= most:
+            return f"{most} or more finished tasks have yet to land; a higher gate_slots lands them sooner"
+        return None
 
     def has_room(self) -> bool:
         return not self.is_crowded() and self._fleet.has_room(leaving=self._fleet.turns.ahead_of(self))
