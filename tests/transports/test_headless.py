@@ -175,8 +175,10 @@ async def test_pwd_names_the_worktree(open_bench):
         bench.agent("")
         (bench.bin / "codex").write_text("#!/usr/bin/env python3\nimport os\nprint(os.environ['PWD'])\n")
         launch = await bench.start()
+        await bench.host.wait(launch.id)
+        path = Path(bench.host.worktree_of(launch.id)).resolve()
         verdict, _ = await bench.finish(launch)
-        assert verdict.answer == bench.host.worktree_of(launch.id)
+        assert verdict.answer == str(path)
 
 
 async def test_a_prompt_arrives_whole_or_is_refused_with_the_limit(open_bench, tmp_path):

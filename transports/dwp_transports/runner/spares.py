@@ -50,7 +50,7 @@ class Spare(NamedTuple):
                 arriving.rename(git_dir)
         finally:
             worktrees.delete(self.folder)
-        worktrees.reuse(repo.within(self.path), git_dir, commit)
+        worktrees.reuse(repo.within(self.path), git_dir, commit, is_staged=True)
         return git_dir
 
 

@@ -47,14 +47,15 @@ def git_dir_of(path: Path) -> Path:
     return (path / link.removeprefix("gitdir: ").removesuffix("\n")).resolve()
 
 
-def reuse(worktree: Git, git_dir: Path, commit: str) -> None:
+def reuse(worktree: Git, git_dir: Path, commit: str, *, is_staged: bool = False) -> None:
     """Make a used worktree what `add` would give, except that the files which `commit` ignores stay.
 
     Raises `GitError` on any doubt. The worktree is then fit only for `remove`.
+    `is_staged` says that the index has every edit, as after a capture, which saves a look at each file.
     """
     try:
         vacate(worktree, git_dir)
-        with told_apart(worktree.cwd, git_dir, _changes(worktree, commit)):
+        with told_apart(worktree.cwd, git_dir, _changes(worktree, commit, is_staged)):
             worktree("checkout", "--quiet", "--force", "--detach", commit)
         _check_index(worktree)
         # An untracked `.gitignore` shields files from the pass that removes it.
@@ -83,9 +84,10 @@ def vacate(worktree: Git, git_dir: Path) -> None:
         delete(git_dir / name)
 
 
-def _changes(worktree: Git, commit: str) -> dict[str, Change]:
+def _changes(worktree: Git, commit: str, is_staged: bool) -> dict[str, Change]:
     """The files that checking `commit` out will write or remove."""
-    records = worktree.records("diff-index", "-z", "--raw", "--ignore-submodules=dirty", commit, "--")
+    scope = "--cached" if is_staged else "--ignore-submodules=dirty"
+    records = worktree.records("diff-index", "-z", "--raw", scope, commit, "--")
     changes = {}
     for details, path in zip(records[::2], records[1::2]):
         new_mode, old_mode, new, old, _ = details[1:].split()
