@@ -17,6 +17,7 @@ from dwp_transports.headless.meters import meters_of
 from dwp_transports.runs import Allowance, Usage
 
 SAMPLE_EVERY_S = 10
+_NOTHING = Usage()
 _FIGURES = {"tokens": "tokens", "money": "cost_usd"}  # a family of limits, and the field of Usage for it
 
 
@@ -46,7 +47,9 @@ class Budget:
         return usage
 
     def hear(self, delegation_id: str, usage: Usage) -> None:
-        known = self.usage.get(delegation_id, Usage())
+        if usage == _NOTHING:
+            return
+        known = self.usage.get(delegation_id, _NOTHING)
         # Answers can arrive out of order, and a figure that has gone missing was still spent.
         figures = {
             name: max(filter(_known, (getattr(known, name), getattr(usage, name))), default=None)
@@ -138,7 +141,8 @@ class Budget:
                 **{field: (getattr(used, field) or 0) + each / among for field, each in figures.items()}
             )
 
-        return [share(self.usage.get(run, Usage())) for run in runs]
+        of_unused = share(_NOTHING)
+        return [share(self.usage[run]) if run in self.usage else of_unused for run in runs]
 
     def is_metering(self) -> bool:
         """Whether a limit hangs on what the agents report, so that it must be heard promptly."""

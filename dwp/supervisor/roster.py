@@ -200,9 +200,10 @@ class Roster:
         budget, last_pulse = self._plan.budget, 0.0
         while True:
             await anyio.sleep(METERED_PULSE_S)
-            ours = self.ours()
-            if not ours or (time.monotonic() - last_pulse < QUIET_PULSE_S and not budget.is_metering()):
+            is_due = time.monotonic() - last_pulse >= QUIET_PULSE_S
+            if not (self._plan.state.open_runs and (is_due or budget.is_metering())):
                 continue
+            ours = self.ours()
             last_pulse = time.monotonic()
             shares: dict[str, dict[str, Allowance]] = defaultdict(dict)
             for delegation, share in zip(ours, budget.shares([each.id for each in ours]), strict=True):
