@@ -1,6 +1,5 @@
 """Targets 5 and 7: a daemon with many quiet delegates."""
 
-import shlex
 import sys
 import time
 from contextlib import contextmanager
@@ -55,7 +54,7 @@ def supervision(bench):
     with _crowd(size) as (work, daemon, marks):
         launchers = [psutil.Process(int(mark.read_text())) for mark in marks.glob("*.launcher")]
         keepers = {each.parent() for each in launchers}
-        if len(keepers) != size or not all("launcher.py" in shlex.join(each.cmdline()) for each in launchers):
+        if len(keepers) != size or not all("launcher" in each.cmdline() for each in launchers):
             raise Unmeasured("not every agent has a launcher and a keeper of its own")
         runners = {parent for each in keepers for parent in each.parents()} & {*daemon.children(True)}
         shares = _core_shares([[daemon], runners, keepers], QUIET_S * bench.scale)

@@ -2,7 +2,9 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TextIO
 
 import structlog
@@ -17,7 +19,7 @@ def log_to(file: TextIO, *, quiet: bool = False) -> None:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,  # `dict_tracebacks` would show the locals
-            _redact,
+            partial(_redact, dict(os.environ)),
             structlog.processors.JSONRenderer(),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING if quiet else logging.INFO),
@@ -25,10 +27,8 @@ def log_to(file: TextIO, *, quiet: bool = False) -> None:
     )
 
 
-def _redact(_: WrappedLogger, __: str, event: EventDict) -> EventDict:
-    return {
-        key: redact(value, os.environ) if isinstance(value, str) else value for key, value in event.items()
-    }
+def _redact(environ: Mapping[str, str], _: WrappedLogger, __: str, event: EventDict) -> EventDict:
+    return {key: redact(value, environ) if isinstance(value, str) else value for key, value in event.items()}
 
 
 class _Sink:

@@ -84,7 +84,7 @@ def _dead_ends(plan: OpenPlan, task: Task) -> str:
 
 def _writing(task: Task, worktree: str) -> str:
     return (
-        f"Write only in the git worktree {worktree}, and there change only:\n\n"
+        f"Write only in the git worktree {worktree} (your working directory), and there change only:\n\n"
         f"{bullets(task.touched_surface)}\n\n"
         "A change outside those, or outside what the plan may change, to a file that git does not"
         " ignore rejects your work, and ignored files are not kept. You may commit, but need not."

@@ -44,6 +44,14 @@ class LandingWorktree:
 
         Raises `DwpError` if the daemon's environment would have them test the person's checkout.
         """
+        was_used = self._git_dir is not None
+        inspection = self._inspect(checks, stop, on_output)
+        if inspection.failed_setup and was_used and not stop.is_set():
+            self.clear()  # What an earlier set-up left is not this commit's fault.
+            return self._inspect(checks, stop, on_output)
+        return inspection
+
+    def _inspect(self, checks: Checks, stop: threading.Event, on_output: Callable[[], None]) -> Inspection:
         path, setup, log = self.path, checks.provisions.setup, bytearray()
         env = gate_environment(self._repo, path, [*setup, *checks.commands], has_setup=bool(setup))
         env[MARKER] = str(path)

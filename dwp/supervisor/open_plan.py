@@ -90,10 +90,7 @@ class OpenPlan:
     def scene(self, meters: Meters) -> Scene:
         """Asks git only what this plan's standings depend on. Blocks."""
         state = self.state
-        by_parent = any(
-            state.status(task.id) == "completed" and not attempts.is_on_branch(state, task.id)
-            for task in state.contract.tasks
-        )
+        by_parent = bool(attempts.unconfirmed(state))
         return Scene(
             self.folder.path,
             self.branch,

@@ -46,8 +46,6 @@ class Roster:
         self._jobs = jobs
         self._wake = wake
         self._stopped: set[str] = set()  # or being stopped
-        self._strays: dict[str, Delegation] = {}
-        self._sifted = plan.state, 0  # how many of that state's ended runs have been looked at
         self._checkpointed_at: dict[str, float] = {}
         self._ended: set[str] = set()  # on its host, but not yet in the journal
 
@@ -56,13 +54,7 @@ class Roster:
         return [each for each in open_now if attempts.launched_by(each, self._plan.actor.identity)]
 
     def strays(self) -> list[Delegation]:
-        """A run can become one only as it ends."""
-        state, (known, count) = self._plan.state, self._sifted
-        suspects = [*self._strays.values(), *state.ended_runs[count:]] if state is known else state.ended_runs
-        identity = self._plan.actor.identity
-        self._strays = {each.id: each for each in suspects if attempts.is_stray(each, identity)}
-        self._sifted = state, len(state.ended_runs)
-        return list(self._strays.values())
+        return attempts.strays(self._plan.state, self._plan.actor.identity)
 
     def adopt(self) -> None:
         """Attend every run that may live, and stop those that an operator or a limit has ended.

@@ -107,9 +107,9 @@ def test_f35_all_is_ready_for_agents_and_gates_and_the_env_file_is_never_committ
     assert project.git("log", "--all", "--full-history", "--", ".env", "built", "stray") == ""
     assert project.git("status", "--porcelain") == ""
     assert (project.repo / ".env").read_text() == SECRET
+    project.assert_sound()
     kept = [path for top in (project.state, project.folder) for path in top.rglob("*") if path.is_file()]
     assert [path for path in kept if SECRET.strip().encode() in path.read_bytes()] == []
-    project.assert_sound()
 
 
 @pytest.mark.parametrize(

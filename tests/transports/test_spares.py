@@ -10,7 +10,7 @@ import pytest
 from dwp_transports.hosts import sweeping
 from dwp_transports.runner.parcels import File
 from dwp_transports.runs import Provisions
-from tests.support.hosts import eventually, finish, launch, own_keepers
+from tests.support.hosts import eventually, finish, launch, own_keepers, serving
 from tests.support.tools import git, make_repo
 
 pytestmark = pytest.mark.anyio
@@ -138,3 +138,10 @@ async def test_set_up_runs_again_when_it_must(repo, turn, tmp_path):
 async def test_a_set_up_that_fails_in_a_used_worktree_gets_a_fresh_one(turn):
     await turn("touch cache/old", setup=["mkdir cache"])
     await turn("test ! -e cache/old", setup=["mkdir cache"])
+
+
+async def test_spares_go_with_the_runner(new_host, repo):
+    async with serving(new_host()) as host:
+        await finish(host, repo, "true")
+        assert await host.release("d1") and spares(host)
+    await eventually(lambda: not spares(host))

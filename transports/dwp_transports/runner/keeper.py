@@ -26,7 +26,7 @@ from .provisioning import Provisions, Unprepared, provision
 from .replicas import drop_branches
 from .replies import Replies
 from .rundir import MARKER, RunDir
-from .sessions import _MTIME_SLACK_S
+from .sessions import MTIME_SLACK_S
 from .transcript import Log
 
 _EXEC_WINDOW_S = 0.1
@@ -98,7 +98,7 @@ def _placed(run: RunDir, request: Json) -> Json:
 def _meter(run: RunDir, request: Json) -> Meter:
     """Sessions are known by their folder and time, so those of a spare's last run must be too old."""
     vacated_at = (run.read("worktree") or {}).get("vacated_at", 0)
-    return Meter(run, {**request, "started_at": max(request["started_at"], vacated_at + _MTIME_SLACK_S)})
+    return Meter(run, {**request, "started_at": max(request["started_at"], vacated_at + MTIME_SLACK_S)})
 
 
 def _reply_left(run: RunDir, request: Json) -> Json | None:

@@ -18,7 +18,7 @@ from .usage import MAY_MATTER, Count, dig
 
 _CHUNK = 1 << 16
 _DAY_S = 24 * 3600
-_MTIME_SLACK_S = 2
+MTIME_SLACK_S = 2
 _LONGEST_PROJECT_NAME = 200  # Claude cuts a longer one here, and adds a hash.
 _THREAD_ID_SIZE = 36
 _BUSY_S = 0.2
@@ -195,5 +195,5 @@ def _matches(folder: Path, pattern: str) -> list[Path]:
 
 def _written_since(path: Path, moment: float) -> bool:
     with suppress(OSError):
-        return path.stat().st_mtime >= moment - _MTIME_SLACK_S
+        return path.stat().st_mtime >= moment - MTIME_SLACK_S
     return False

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from . import spares
 from .keeper import keep
 from .processes import end_marked
 from .rundir import RunDir
@@ -40,6 +41,7 @@ class Spawner:
                 _fork_keepers(theirs, root)
             # The runner is gone, however it went, and its probes and git commands have no deadline now.
             end_marked(_MARKER, token)
+            spares.discard(root)  # Here, where nobody waits for it.
 
         self._pid = _fork(serve)
         theirs.close()
