@@ -140,7 +140,10 @@ class Repository(Checkout):
         for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
             if any(file.read_bytes().strip() == os.fsencode(ref) for file in self.common_dir.glob(pattern)):
                 raise GitError(f"{branch} is being rebased", remedy="finish or abort the rebase")
-        if path := self.git("for-each-ref", "--format=%(worktreepath)", ref):
+        tip, _, path = self.git("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
+        if tip != old:
+            raise GitError(f"{branch} has moved")
+        if path:
             Checkout(Path(path), self.timeout_s).git(
                 *("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", new),
                 config=["maintenance.auto=false"],

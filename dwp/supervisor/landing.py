@@ -138,11 +138,12 @@ class Landing:
         """Move the branch and record the evidence, unless anything has moved since the gates ran."""
         plan, candidate = self._plan, record.candidate
         async with plan.writing():
-            if not self._stands(record.terms) or await run_sync(plan.repo.tip, plan.branch) != candidate.tip:
+            if not self._stands(record.terms):
                 return True
             if attempts.unsigned(plan.state, self._delegation):
-                await run_sync(self._write_diff, candidate)
-                plan.mark(self._id, Fate.AWAITING, f"candidate {candidate.commit}")
+                if await run_sync(plan.repo.tip, plan.branch) == candidate.tip:
+                    await run_sync(self._write_diff, candidate)
+                    plan.mark(self._id, Fate.AWAITING, f"candidate {candidate.commit}")
                 return True
             try:
                 await run_sync(

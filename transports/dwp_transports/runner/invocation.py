@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .commands import locate
+from .commands import Finished, locate, probe
 from .frames import Json
 from .rundir import MARKER
 
@@ -29,6 +29,16 @@ def launcher_argv(launcher: Json) -> list[str]:
 
 def launcher_env(launcher: Json) -> dict[str, str]:
     return {"DWP_COMMANDS": json.dumps(launcher["commands"])} if launcher["ak"] == BUILTIN else {}
+
+
+def probe_launcher(launcher: Json, words: list[str], *, timeout_s: float, cap: int) -> Finished:
+    env = {**os.environ, **launcher_env(launcher)}
+    if launcher["ak"] == BUILTIN and words == ["doctor", "--json"]:
+        # It is asked in every dispatch round, and runs nothing, so it needs no process of its own.
+        from .launcher import doctor  # Not before the keepers' parent has been forked.
+
+        return Finished(0, json.dumps(doctor(env)).encode(), b"", timed_out=False, truncated=False)
+    return probe([*launcher_argv(launcher), *words], env=env, timeout_s=timeout_s, cap=cap)
 
 
 def run_arguments(request: Json) -> list[str]:

@@ -15,7 +15,7 @@ from .activity import last_activity
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
 from .git import Git
-from .invocation import launcher_argv, launcher_env
+from .invocation import probe_launcher
 from .panes import Workspace
 from .replicas import Replicas
 from .rundir import Refusal, RunDir, make_root, note_controller, order_stop
@@ -65,12 +65,12 @@ class Requests:
         return RunDir.of(self._root, header["run"])
 
     def _probe(self, header: Json, _: bytes) -> Frame:
-        argv, env = header["argv"], dict(os.environ)
+        argv = header["argv"]
         try:
             if argv[0] == "ak":
-                argv = [*launcher_argv(self._launcher), *argv[1:]]
-                env.update(launcher_env(self._launcher))
-            done = probe(argv, env=env, timeout_s=header["timeout_s"], cap=PROBE_CAP)
+                done = probe_launcher(self._launcher, argv[1:], timeout_s=header["timeout_s"], cap=PROBE_CAP)
+            else:
+                done = probe(argv, timeout_s=header["timeout_s"], cap=PROBE_CAP)
         except ProbeFailed as error:
             return Frame({"not_run": error.reason})
         facts = {"exit_code": done.exit_code, "timed_out": done.timed_out, "truncated": done.truncated}
