@@ -90,7 +90,8 @@ async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
     stopped = {each.id: each for each in cancellable() if each.end is None}
     lane.roster.stop(stopped.values(), OPERATOR_STOP)
     async with plan.writing():
-        cancelled = [each.id for each in cancellable() if not await run_sync(has_moved_branch, plan, each.id)]
+        names = [each.id for each in cancellable()]
+        cancelled = await run_sync(lambda: [name for name in names if not has_moved_branch(plan, name)])
         for name in cancelled:
             if Fate.CANCELLED not in plan.state.runs[name].marks:
                 plan.mark(name, Fate.CANCELLED, "by an operator")

@@ -156,9 +156,10 @@ class Roster:
 
     async def _end_lease(self, host: Host, ended: Delegation) -> None:
         account = attempts.account_of(ended)
-        if all(
-            (attempts.host_of(each), attempts.account_of(each)) != (host.name, account)
-            for each in self.ours()
+        if not any(
+            (attempts.host_of(each), attempts.account_of(each)) == (host.name, account)
+            and attempts.launched_by(each, self._plan.actor.identity)
+            for each in self._plan.state.open_runs.values()
         ):
             await release_lease(host, *account, owner=self._plan.lease_owner)
 

@@ -157,8 +157,9 @@ class Agent:
         self._meter.add(chunk)
 
     def _take_orders(self) -> None:
-        self._share = self._run.share()
         self._stop = self._run.read("stop")
+        if not self._stop:
+            self._share = self._run.share()
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

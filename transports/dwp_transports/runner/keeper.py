@@ -6,32 +6,23 @@ Each step leaves a document in the run's directory, so that a runner can finish 
 from __future__ import annotations
 
 import os
-import re
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
 
-from . import parcels, spares, worktrees
 from .agent import Agent
-from .capture import capture
 from .frames import Json
-from .git import TIMEOUT_S, Git, GitError
-from .invocation import agent_env
+from .git import GitError
 from .meter import Meter
 from .panes import Workspace
 from .processes import Tree, adopt_orphans, leave_session
-from .provisioning import Provisions, Unprepared, provision
-from .replicas import drop_branches
+from .provisioning import Unprepared
 from .replies import Replies
 from .rundir import MARKER, RunDir
 from .sessions import MTIME_SLACK_S
+from .tenancy import TAKEN_OVER, give_up, placed, prepare, secure_work
 from .transcript import Log
 
 _EXEC_WINDOW_S = 0.1
-_TAKEN_OVER = "taken_over"
-_PLAIN_BRANCH = re.compile(r"[\w-]+(/[\w-]+)*")
 
 
 def keep(
@@ -51,17 +42,18 @@ def keep(
         tree = Tree(MARKER, request["marker"], root=os.getpid())
         ending: Json = {}
         try:
-            _prepare(run, request)
+            prepare(run, request)
         except (GitError, OSError, Unprepared) as error:
             ending = {"ending": "unprepared", "detail": str(error)}
             if stop := run.read("stop"):
                 ending = {"ending": "stopped", "detail": stop["reason"]}
             tree.end()
-        request = _placed(run, request)
+        request = placed(run, request)
         meter = _meter(run, request)
         ending = ending or watcher(run, request, meter).see_through(tree)
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         run.write("ending", ending)
+        _await_turn(run)
         _conclude(run, request, ending, tree, meter)
 
 
@@ -76,8 +68,8 @@ def settle(run: RunDir, *, wait: bool) -> Json | None:
             time.sleep(_EXEC_WINDOW_S)
             tree = Tree(MARKER, request["marker"])
             tree.end()
-            (run.path / _TAKEN_OVER).touch()
-            request = _placed(run, request)
+            (run.path / TAKEN_OVER).touch()
+            request = placed(run, request)
             stop = run.read("stop")
             unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
             ending = run.read("ending") or _reply_left(run, request) or unknown
@@ -85,14 +77,16 @@ def settle(run: RunDir, *, wait: bool) -> Json | None:
         return run.read("outcome")
 
 
-def worktree_of(run: RunDir) -> Path:
-    """The real path, which is the run's only until its release."""
-    return Path((run.read("worktree") or {}).get("path") or run.request()["worktree"])
+def release(run: RunDir) -> bool:
+    """Give up a run's worktree, unless it is in use or holds the only copy of something."""
+    outcome = settle(run, wait=False)
+    Workspace(run).close_if_over()
+    return outcome is not None and give_up(run, outcome)
 
 
-def _placed(run: RunDir, request: Json) -> Json:
-    """The request with the real path for the link, so that no tool notes a path that ends with the run."""
-    return {**request, "worktree": str(worktree_of(run))}
+def _await_turn(run: RunDir) -> None:
+    """Keepers that were stopped together each pick a moment of their own to capture."""
+    time.sleep((run.read("stop") or {}).get("spread_s", 0) * os.urandom(1)[0] / 256)
 
 
 def _meter(run: RunDir, request: Json) -> Meter:
@@ -109,162 +103,13 @@ def _reply_left(run: RunDir, request: Json) -> Json | None:
     return replies.ending()
 
 
-def release(run: RunDir) -> bool:
-    """Give up a run's worktree, unless it is in use or holds the only copy of something."""
-    outcome, request = settle(run, wait=False), run.request()
-    Workspace(run).close_if_over()
-    if outcome is None or outcome.get("capture_error"):
-        return False
-    if not outcome.get("commit"):
-        return True
-    repo, commit = Git(Path(request["repo"])), outcome["commit"]
-
-    def disown() -> None:
-        if (link := Path(request["worktree"])).is_symlink():
-            link.unlink()
-        if "repository" in request:
-            drop_branches(repo, base=request["base"], commit=commit, branch=request["branch"])
-        run.write("released", {"at": time.time()})
-
-    with run.lock(wait=True):
-        if run.read("released"):
-            return True
-        if commit != request["base"] and not _is_with_the_controller(run, request, commit):
-            return False
-        path, worktree = worktree_of(run), run.read("worktree") or {}
-        # Only a keeper that lived to the end has seen all of the run's processes go.
-        if "path" in worktree and not (run.path / _TAKEN_OVER).exists():
-            spares.offer(run.path.parents[1], repo.within(path), Path(worktree["git_dir"]), disown)
-        if not run.read("released"):
-            worktrees.remove(repo, path)
-            disown()
-    return True
-
-
-def _is_with_the_controller(run: RunDir, request: Json, commit: str) -> bool:
-    if "repository" in request:
-        return run.read("retrieved") == {"commit": commit}
-    repo = Git(Path(request["repo"]))
-    if repo.commit_at(f"refs/heads/{request['branch']}") == commit:
-        return True
-    return bool(repo("for-each-ref", "--count=1", "--contains", commit, "refs/heads"))
-
-
-def _repo(request: Json) -> Git:
-    # With the run's marker, so that a dead keeper's git commands are found like its agent.
-    env = {MARKER: request["marker"]}
-    if "repository" in request:
-        env["GIT_LFS_SKIP_SMUDGE"] = "1"  # There are no objects here, and provisioning says so plainly.
-    return Git(Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S))
-
-
-class _StopOrder(threading.Event):
-    def __init__(self, run: RunDir) -> None:
-        super().__init__()
-        self._run = run
-
-    def is_set(self) -> bool:
-        return self._run.read("stop") is not None
-
-
-def _take_provisions(run: RunDir, request: Json) -> Provisions:
-    """The lent files may be secrets, so they leave the run's directory at once."""
-    described = request["provisions"]
-    files = parcels.unpack(described["files"], run.parcel.read_bytes() if run.parcel.exists() else b"")
-    run.parcel.unlink(missing_ok=True)
-    sources = {path: Path(source) for path, source in described["submodules"].items()}
-    return Provisions(**{**described, "files": files, "submodules": sources})
-
-
-def _prepare(run: RunDir, request: Json) -> None:
-    repo, link, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
-    provisions = _take_provisions(run, request)
-    if os.path.lexists(link):
-        raise FileExistsError(f"{link} is in the way of the worktree")
-    if repo("for-each-ref", "--count=1", ref):
-        raise GitError(f"the branch {request['branch']} exists already")
-    if not _PLAIN_BRANCH.fullmatch(request["branch"]) and repo.attempt("check-ref-format", ref) is None:
-        raise GitError(f"{request['branch']!r} is not a valid branch name")
-    if repo.commit_at(request["base"]) is None:
-        raise GitError(f"{repo.cwd} has no commit {request['base']}")
-    spare = spares.claim(run.path.parents[1], repo)
-    path = spare.path if spare else spares.new_path(run.path.parents[1])
-    place = {"path": str(path), "vacated_at": spare.vacated_at if spare else 0}
-    run.write("worktree", {**place, "git_dir": None})
-    link.symlink_to(path.name)
-    git_dir = _make_ready(run, _placed(run, request), repo, provisions, spare)
-    if not request["read_only"]:
-        # Not `worktree add -b`, which may write tracking settings to the shared configuration.
-        repo("update-ref", ref, request["base"], "")
-        repo.within(path)("symbolic-ref", "HEAD", ref)
-    plan = f"{provisions.plan_path}/"
-    digests = {n.removeprefix(plan): f.digest for n, f in provisions.files.items() if n.startswith(plan)}
-    run.write("worktree", {**place, "git_dir": str(git_dir), "plan_digests": digests})
-
-
-def _make_ready(
-    run: RunDir, request: Json, repo: Git, provisions: Provisions, spare: spares.Spare | None
-) -> Path:
-    """Returns the worktree's git directory. Whatever fails in a spare is tried again in a fresh one."""
-    path, base, stop = Path(request["worktree"]), request["base"], _StopOrder(run)
-    env, log = agent_env(request, os.environ), Log(run.path, request["log_cap"]).add
-
-    def provide() -> None:
-        is_remote = "repository" in request
-        provision(repo.within(path), base, provisions, env=env, stop=stop, log=log, is_remote=is_remote)
-
-    if spare:
-        try:
-            git_dir = spare.install(repo, base)
-            provide()
-            return git_dir
-        except (GitError, OSError, Unprepared) as error:
-            if stop.is_set():
-                raise
-            log(f"[dwpd] making a fresh worktree, as in a used one: {error}\n".encode(errors="replace"))
-            Tree(MARKER, request["marker"], root=os.getpid()).end()
-            worktrees.remove(repo, path)
-    git_dir = worktrees.add(repo, path, base)
-    provide()
-    return git_dir
-
-
 def _conclude(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
     run.parcel.unlink(missing_ok=True)
     ending = {**ending, "usage": meter.close(), "utc_offset_s": time.localtime().tm_gmtoff}
-    work = _secure_work(run, request)
+    work = secure_work(run, request)
     tree.end()  # A git filter may have left a process too.
     Workspace(run).close()
     log = Log(run.path, request["log_cap"])
     log.join_tail()
     run.write("outcome", {**ending, **work, "started_at": request["started_at"], "ended_at": time.time()})
     log.drop_tail()
-
-
-def _secure_work(run: RunDir, request: Json) -> Json:
-    repo, path = _repo(request), Path(request["worktree"])
-    worktree = run.read("worktree")
-    if worktree is None:
-        return {}
-    if worktree["git_dir"] is None:
-        # Half made, so no agent ever worked in it.
-        with suppress(GitError, OSError):
-            worktrees.remove(repo, path)
-            worktrees.delete(Path(run.request()["worktree"]))
-        return {}
-    try:
-        captured = capture(
-            repo.within(path),
-            Path(worktree["git_dir"]),
-            base=request["base"],
-            branch=request["branch"],
-            message=request["message"],
-            read_only=request["read_only"],
-        )
-    except (GitError, OSError, ValueError) as error:
-        return {"capture_error": f"{error}; the work is kept in {path}"}
-    work: Json = {"commit": captured.commit, "changed": captured.changed}
-    if captured.stranded:
-        names = ", ".join(map(repr, captured.stranded))
-        work["capture_error"] = f"work in the submodule {names} exists nowhere else; it is kept in {path}"
-    return work

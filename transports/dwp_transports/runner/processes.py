@@ -22,7 +22,10 @@ from typing import NamedTuple
 
 GRACE_S = 2.0
 KILL_PATIENCE_S = 30.0
+_CHUNK = 1 << 16
 _PR_SET_CHILD_SUBREAPER = 36
+if sys.platform == "linux":
+    _prctl = ctypes.CDLL(None).prctl  # Looked up once, not in each keeper's own memory.
 
 
 class Process(NamedTuple):
@@ -134,7 +137,7 @@ def _reach(roots: Iterable[int], offspring: dict[int, list[int]]) -> set[int]:
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own. macOS has no way to."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def leave_session() -> None:
@@ -188,8 +191,10 @@ def _read_proc(pid: int, name: str) -> bytes:
     try:
         descriptor = os.open(f"/proc/{pid}/{name}", os.O_RDONLY)
         try:
-            while chunk := os.read(descriptor, 1 << 16):
+            while chunk := os.read(descriptor, _CHUNK):
                 content += chunk
+                if name == "environ" and len(chunk) < _CHUNK:
+                    break  # Unlike the others, it fills every read but the last.
         finally:
             os.close(descriptor)
     except OSError:

@@ -83,7 +83,7 @@ def offer(root: Path, worktree: Git, git_dir: Path, disown: Callable[[], None]) 
         worktrees.vacate(worktree, git_dir)
         draft.mkdir()
         with worktrees.registry_lock(common_dir):
-            shutil.move(worktrees.unregister(git_dir), draft / "git")
+            shutil.move(worktrees.unregister(git_dir, worktree.cwd), draft / "git")
         worktree.cwd.rename(draft / "files")
         disown()
         shelf.mkdir(mode=0o700, parents=True, exist_ok=True)

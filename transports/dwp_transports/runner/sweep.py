@@ -18,9 +18,9 @@ from . import spares
 from .commands import ProbeFailed, probe
 from .frames import Json
 from .git import Git, GitError
-from .keeper import worktree_of
 from .panes import Workspace
 from .rundir import Refusal, RunDir, make_root
+from .tenancy import worktree_of
 from .worktrees import registry_lock
 
 PAGE = 200

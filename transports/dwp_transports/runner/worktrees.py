@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import hashlib
 import os
 import re
 import shutil
@@ -58,8 +59,8 @@ def reuse(worktree: Git, git_dir: Path, commit: str, *, is_staged: bool = False)
         with told_apart(worktree.cwd, git_dir, _changes(worktree, commit, is_staged)):
             worktree("checkout", "--quiet", "--force", "--detach", commit)
         _check_index(worktree)
-        # An untracked `.gitignore` shields files from the pass that removes it.
-        while ".gitignore" in worktree("clean", "-ffd"):
+        # An untracked `.gitignore` would hide the next user's work. What it shields goes in the next pass.
+        while ".gitignore" in worktree("clean", "-ffd", "--exclude=!.gitignore"):
             pass
     except (OSError, ValueError) as error:
         raise GitError(f"{worktree.cwd} cannot be used again: {error}") from error
@@ -115,19 +116,31 @@ def remove(repo: Git, path: Path) -> None:
     delete(path)
     common_dir = repo.common_dir()
     with registry_lock(common_dir):
-        for entry in common_dir.glob("worktrees/*"):
-            if _registers(entry, path):
-                delete(unregister(entry))
+        for entry in _entries_of(path, common_dir / "worktrees"):
+            unregister(entry, path)
+    delete(_aside(common_dir, path))  # Freeing blocks can be slow, so nobody waits for it.
 
 
-def unregister(entry: Path) -> Path:
+def _entries_of(path: Path, registry: Path) -> list[Path]:
+    """Git names an entry after its folder where it can, with a number if need be. That saves reading all."""
+    names = os.listdir(registry) if registry.is_dir() else []  # noqa: PTH208 - paths cost more than this
+    namesakes = (registry / name for name in names if name.startswith(path.name))
+    found = [entry for entry in namesakes if _registers(entry, path)]
+    return found or [registry / name for name in names if _registers(registry / name, path)]
+
+
+def unregister(entry: Path, path: Path) -> Path:
     """Take a git directory off the list in one step, as any command that lists worktrees dies on half of one.
 
-    Returns where it is until the caller gives up the registry's lock.
+    Returns where it is now. After a crash, `remove` finds it there by the worktree's `path`.
     """
-    aside = entry.parents[1] / "dwp-discarded-worktree"
+    aside = _aside(entry.parents[1], path)
     delete(aside)
     return entry.rename(aside)
+
+
+def _aside(common_dir: Path, path: Path) -> Path:
+    return common_dir / f"dwp-discarded-{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
 
 
 def _register(repo: Git, path: Path, commit: str) -> None:
