@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dwp.record.gates import GateRun, run_gate
+from dwp.record.gates import TIMED_OUT, GateRun, run_gate
 from dwp.supervisor.gate_environment import gate_environment
 from dwp.supervisor.git import Checkout, Repository
 from dwp_transports.runner import worktrees
@@ -38,6 +38,7 @@ class LandingWorktree:
         self.path = path
         self._repo = repo
         self._git_dir: Path | None = None
+        self._built: str | None = None  # the commit whose checks, run to their end, made the ignored files
 
     def inspect(self, checks: Checks, stop: threading.Event, on_output: Callable[[], None]) -> Inspection:
         """Run each distinct command on a clean checkout of the commit.
@@ -48,7 +49,9 @@ class LandingWorktree:
         inspection = self._inspect(checks, stop, on_output)
         if inspection.failed_setup and was_used and not stop.is_set():
             self.clear()  # What an earlier set-up left is not this commit's fault.
-            return self._inspect(checks, stop, on_output)
+            inspection = self._inspect(checks, stop, on_output)
+        finished = all(run.exit_code != TIMED_OUT for run in inspection.runs.values()) and not stop.is_set()
+        self._built = checks.commit if finished and not inspection.failed_setup else None
         return inspection
 
     def _inspect(self, checks: Checks, stop: threading.Event, on_output: Callable[[], None]) -> Inspection:
@@ -92,9 +95,13 @@ class LandingWorktree:
         worktrees.remove(self._git(self._repo.path), self.path)
 
     def _check_out(self, commit: str) -> None:
+        built, self._built = self._built, None
         if self._git_dir:
             with suppress(GitError):
-                worktrees.reuse(self._git(self.path), self._git_dir, commit)
+                worktrees.reuse(worktree := self._git(self.path), self._git_dir, commit)
+                # What was built from work that this commit lacks must not decide its checks.
+                if not built or worktree.attempt("merge-base", "--is-ancestor", built, commit) is None:
+                    worktree("clean", "-qffdx")
                 return
         try:
             self.clear()

@@ -23,6 +23,8 @@ from dwp.supervisor.scene import Scene, Standing
 from dwp.supervisor.standing import Survey, is_complete
 
 JOURNAL_POLL_S = 0.2
+CROWD = 16
+GAP_PER_OPEN_RUN_S = 0.001
 
 
 class Lane:
@@ -97,6 +99,8 @@ class Lane:
         try:
             await self._step()
             self._unreadable = None
+            # A step looks at every open run, so a crowd's news is taken in batches.
+            await anyio.sleep(GAP_PER_OPEN_RUN_S * max(len(self.plan.state.open_runs) - CROWD, 0))
             await self._until_news()
         except Exception as error:  # One plan's failure never stops another.
             if self._unreadable != (problem := describe(error)):
@@ -126,6 +130,7 @@ class Lane:
         self.surveyed_at, pending = time.time(), self.standings.pending()
         current = plan.state.last_seq == surveyed_seq
 
+        self._stop_landing_removed_tasks()
         for standing in pending:
             task = standing.task
             if standing.step == "land" and (last := attempts.latest(plan.state, task.id)):
@@ -147,6 +152,13 @@ class Lane:
         stranded = bool(self._fleet.problem)
         busy = (jobs.running and not stranded) or self.roster.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
+
+    def _stop_landing_removed_tasks(self) -> None:
+        """Their gates would hold up the train for nothing."""
+        state = self.plan.state
+        for job, _, name in (key.partition(" ") for key in self._jobs.running):
+            if job == "land" and state.runs[name].task not in state.contract.task_by_id:
+                self.stop_landing(name)
 
     def _drive(self, *, ready: bool, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs

@@ -139,6 +139,19 @@ def test_a_conflict_with_one_ahead_counts_only_if_that_lands(project, ahead_pass
     assert len(project.marks("rejected")) == ahead_passes
 
 
+def test_the_gate_of_a_task_that_an_amendment_removed_holds_up_nobody(project):
+    signals = shlex.quote(str(project.signals))
+    project.plan(task("a", check=f"true > {signals}/gating && sleep 600"), task("b"))
+    project.agent("b", "await gating; echo right > b.txt")
+    daemon = project.spawn("run", "1")
+    project.wait_for("gating")
+    project.amend(task("b"))
+
+    assert daemon.wait() == 0
+    assert project.landed() == ["b"]
+    project.assert_sound()
+
+
 def test_ignored_files_carry_over_between_gates_but_never_from_an_agent(project):
     project.commit(".gitignore", ".dwp/\ncache-*\n")
     project.plan(
@@ -149,3 +162,25 @@ def test_ignored_files_carry_over_between_gates_but_never_from_an_agent(project)
     project.agent("b", "test ! -e cache-gate && touch b.txt")
     project.run()
     assert project.landed() == ["a", "b"]
+
+
+def test_what_a_gate_built_from_rejected_work_decides_no_other(project):
+    project.commit(".gitignore", ".dwp/\nbuild/\n")
+    build = "mkdir -p build && cp ?.txt build/ && ! grep wrong build/*"
+    project.configure(fan_out=1)
+    project.plan(
+        task("a", check=f"true && {build}"),
+        task("b", check=f"true && {build}"),
+        scheduling={"max_retries_per_gate": 0},
+    )
+    project.agent("a", "echo wrong > a.txt")
+    project.run(expect=3)
+    assert project.landed() == ["b"]
+
+
+def test_an_agents_own_ignore_file_never_hides_the_next_agents_work(project):
+    project.plan(task("a"), task("b", after=["a"], surface="out", check="test -e out/new"))
+    project.agent("a", "echo right > a.txt; mkdir out; echo '*' > out/.gitignore")
+    project.agent("b", "mkdir -p out; touch out/new")
+    project.run()
+    assert project.git("ls-files", "out") == "out/new"

@@ -64,6 +64,13 @@ class Project:
         materialize(PlanFolder(self.folder), draft, authority="developer", mechanism="plan_authorship")
         return self.folder
 
+    def amend(self, *tasks, **overrides):
+        draft, marker = self.signals / "draft.json", self.folder / "README.md"
+        draft.write_text(json.dumps(contracts.contract(self.folder.name, tasks, **overrides)))
+        self.ledger(
+            "amend", "--contract", draft, "--authority", "developer", "--note", "Why", "--human-note", marker
+        )
+
     def agent(self, name, script):
         """What the agent does for `T-<name>`. It has $NAME, $ATTEMPT, `tell SIGNAL` and `await SIGNAL`."""
         (self.signals / f"T-{name}.sh").write_text(script + "\n")
