@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import crowd, growth, overhead, remote, train
+from benchmarks import crowd, growth, overhead, pool, remote, train
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -29,6 +29,7 @@ TARGETS = {
     5: ("500 delegates at once", crowd.supervision),
     6: ("a long journal and a large plan", growth.journals_and_plans),
     7: ("status and help", crowd.commands),
+    8: ("a pool of 80 workers", pool.scale),
 }
 
 

@@ -35,12 +35,12 @@ def _crowd(size):
     work.plan()
     with work.daemon() as daemon:
         work.dwpd("submit", work.folder)
-        _await_count(size, "agents started", lambda: len(list(marks.glob("*.launcher"))))
+        await_count(size, "agents started", lambda: len(list(marks.glob("*.launcher"))))
         time.sleep(SETTLE_S)
         yield work, psutil.Process(daemon.pid), marks
 
 
-def _await_count(wanted, what, count):
+def await_count(wanted, what, count):
     try:
         until(lambda: count() == wanted or time.sleep(0.2), PATIENCE_S)
     except AssertionError:
@@ -57,10 +57,10 @@ def supervision(bench):
         if len(keepers) != size or not all("launcher" in each.cmdline() for each in launchers):
             raise Unmeasured("not every agent has a launcher and a keeper of its own")
         runners = {parent for each in keepers for parent in each.parents()} & {*daemon.children(True)}
-        shares = _core_shares([[daemon], runners, keepers], QUIET_S * bench.scale)
-        yield Figure(f"PSS of a keeper, {size} alive", _pss(keepers) / size, "MB", "limit", 3, most=1)
-        yield Figure("PSS of a built-in launcher", _pss(launchers) / size, "MB")
-        yield Figure("PSS of the runner", _pss(runners), "MB")
+        shares = core_shares([[daemon], runners, keepers], QUIET_S * bench.scale)
+        yield Figure(f"PSS of a keeper, {size} alive", pss(keepers) / size, "MB", "limit", 3, most=1)
+        yield Figure("PSS of a built-in launcher", pss(launchers) / size, "MB")
+        yield Figure("PSS of the runner", pss(runners), "MB")
         yield Figure("RSS of the daemon", daemon.memory_info().rss / MB, "MB", "limit", 150, most=1)
         yield Figure("CPU of the quiet daemon", shares[0], "% of a core", "limit", 2, most=1)
         yield Figure("CPU of the quiet runner", shares[1], "% of a core")
@@ -68,11 +68,11 @@ def supervision(bench):
         yield from _cancel(work, marks, size)
 
 
-def _pss(processes):
+def pss(processes):
     return sum(each.memory_full_info().pss for each in processes) / MB
 
 
-def _core_shares(groups, seconds):
+def core_shares(groups, seconds):
     def used():
         return [sum(sum(each.cpu_times()[:4]) for each in group) for group in groups]
 
@@ -88,7 +88,7 @@ def _cancel(work, marks, size):
 
     (asked := marks / "asked").touch()  # By the same clock as the agents' files.
     client.ask(work.state, "cancel", plan=str(work.folder), id=None)
-    _await_count(size, "ends were recorded", recorded)
+    await_count(size, "ends were recorded", recorded)
     began = asked.stat().st_mtime
     recorded_s = time.time() - began
     signalled = [mark.stat().st_mtime for mark in marks.glob("*.signalled")]

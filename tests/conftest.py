@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import warm
+from tests.support.nomad import cluster
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -36,6 +37,19 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     return scratch
+
+
+@pytest.fixture(scope="session")
+def nomad_cluster():
+    with cluster() as running:
+        yield running
+
+
+@pytest.fixture
+def nomad(nomad_cluster, home, monkeypatch):
+    nomad_cluster.enter(monkeypatch)
+    yield nomad_cluster
+    nomad_cluster.clear()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from dwp.control import messages
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
-from dwp.supervisor import attempts, operations, status
+from dwp.supervisor import attempts, kept_logs, operations, status
 from dwp.supervisor.briefs import Errand
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.store import Mode
@@ -20,7 +20,6 @@ from dwp_transports.lineage import enclosing_run
 
 LONG_POLL_S = 0.2
 CANCEL_PATIENCE_S = 45
-LOG_CHUNK = 1 << 20
 
 
 class Handlers:
@@ -143,10 +142,13 @@ class Handlers:
         folder = Path(request.plan)
         lane = self._supervisor.lanes.get(folder)
         plan = lane.plan if lane else await self._supervisor.open(folder)
-        host = self._supervisor.fleet.host(attempts.host_of(operations.own_delegation(plan, request.id)))
-        await self._supervisor.fleet.settled(host.name)
+        fleet, name = self._supervisor.fleet, attempts.host_of(operations.own_delegation(plan, request.id))
+        if (kept := kept_logs.read(self._supervisor.home, request.id, request.offset)) is not None:
+            return {"data": base64.b64encode(kept).decode(), "ended": True}
+        await fleet.settled(name)
+        host = fleet.host(name)
         run = await host.status(request.id)
-        data = await host.read_log(request.id, request.offset, LOG_CHUNK) if run else b""
+        data = await host.read_log(request.id, request.offset, kept_logs.CHUNK) if run else b""
         if run is None and request.id not in plan.state.open_runs:
             raise DwpError(
                 f"the log of {request.id} was cleaned up on {host.name}",

@@ -116,15 +116,11 @@ class _Watch:
             {"folder": str(folder), "state": "error", "reason": why, "next": None, "tasks": []}
             for folder, why in supervisor.unopened.items()
         ]
-        hosts = [
-            {"name": name, "state": host.state, "reason": host.problem}
-            for name, host in supervisor.fleet.hosts.items()
-        ]
         return {
             "now": time.monotonic(),
             "daemon": status.of_daemon(supervisor),
             "plans": plans,
-            "hosts": hosts,
+            "hosts": status.of_hosts(supervisor.fleet),
         }
 
     async def _send(self, name: str, alert: Alert) -> None:

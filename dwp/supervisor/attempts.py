@@ -9,7 +9,7 @@ from dwp.record.state import Delegation, PlanState
 from dwp.supervisor.settings import Account
 
 # Causes of a cancellation that another launch may well not meet.
-PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned", "herdr"})
+PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned", "herdr", "worker"})
 
 
 class Fate(StrEnum):
@@ -23,6 +23,7 @@ class Fate(StrEnum):
     CANCELLED = "cancelled"  # by an operator: it never lands
     RELEASED = "released"  # by an operator, for another attempt
     FETCHED = "fetched"  # after it was closed in the journal while its run went on
+    GONE = "gone"  # its host, for good, so that nothing more will be fetched
     BROUGHT = "brought"  # the files that a parent agent wrote under .dwp
     USED = "used"  # its final tokens and cost
     REFUSED = "refused"  # a task's launch
@@ -31,7 +32,7 @@ class Fate(StrEnum):
     MISSING = "missing"  # from the branch, though the parent has passed its gates
 
 
-ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED, Fate.BROUGHT})
+ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED, Fate.GONE, Fate.BROUGHT})
 """Marks that do not change what became of a delegation."""
 
 
@@ -81,7 +82,8 @@ def cause_of(delegation: Delegation) -> str:
 
 def is_stray(delegation: Delegation, identity: str) -> bool:
     """Whether one of ours was closed in the journal without its host's word, so that its run may live."""
-    if delegation.end is None or not launched_by(delegation, identity) or Fate.FETCHED in delegation.marks:
+    is_over = Fate.FETCHED in delegation.marks or Fate.GONE in delegation.marks
+    if delegation.end is None or not launched_by(delegation, identity) or is_over:
         return False
     return bool(delegation.end["actor"]["identity"] != identity or cause_of(delegation) == "abandoned")
 

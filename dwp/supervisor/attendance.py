@@ -9,12 +9,12 @@ import anyio
 from dwp.record.encoding import pretty, write_atomic
 from dwp.record.events import Actor
 from dwp.record.state import Delegation
-from dwp.supervisor import accounts, attempts, invariants, parent, provisions
+from dwp.supervisor import accounts, attempts, invariants, kept_logs, parent, provisions
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.headless.verdict import Verdict, judge
-from dwp_transports.hosts.host import Host
+from dwp_transports.hosts.host import Host, entry_of
 from dwp_transports.runs import Launch, Outcome
 
 T = TypeVar("T")
@@ -49,6 +49,8 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
         )
     outcome = await host.wait(delegation_id)
     plan.budget.hear(delegation_id, outcome.usage)
+    if host.settings.is_pool:
+        await kept_logs.keep(plan.store.home, host, delegation_id, cap_mib=plan.settings.log_cap_mib)
     try:
         if outcome.commit:
             await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
@@ -98,7 +100,7 @@ def close(plan: OpenPlan, run: Delegation, state: str, note: str, *, result_path
 
 def _mind_the_account(plan: OpenPlan, run: Delegation, verdict: Verdict) -> None:
     """Before the terminal event, or a crash could leave the task ready and the account in use."""
-    account, host = attempts.account_of(run), attempts.host_of(run)
+    account, host = attempts.account_of(run), entry_of(attempts.host_of(run))
     if verdict.cause in accounts.PARKING_CAUSES:
         accounts.park(
             plan.store,

@@ -13,7 +13,7 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.state import Delegation
 from dwp.record.tally import epoch
-from dwp.supervisor import attempts, spent_branches
+from dwp.supervisor import attempts, kept_logs, spent_branches
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.landing_worktree import MARKER
 from dwp.supervisor.open_plan import OpenPlan
@@ -100,6 +100,14 @@ class Cleanup:
                 self.findings.append(Finding("landing", path.name, str(self._home), None))
             except (DwpError, GitError, OSError) as error:
                 self.skip("landing", path.name, describe(error))
+
+    def kept_logs(self, *, keep_days: float) -> None:
+        oldest = time.time() - (keep_days if self._days is None else self._days) * DAY_S
+        for log in kept_logs.folder_of(self._home).glob("[!.]*"):
+            if log.stat().st_mtime <= oldest:
+                if not self._dry_run:
+                    log.unlink()
+                self.findings.append(Finding("log", log.name, str(self._home), None))
 
     def errors_log(self) -> None:
         """Keep the newest lines. It is cut in place, since this process may be appending to it."""

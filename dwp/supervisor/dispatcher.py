@@ -1,8 +1,10 @@
 """Dispatch rounds: one detection, and then as many launches as there is room for."""
 
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from itertools import islice
 
 from dwp.errors import DwpError
 from dwp.record.contract import Task
@@ -49,7 +51,7 @@ class Dispatcher:
         if crowding := self._crowding():
             return crowding
         if not self._fleet.has_room():
-            return "; ".join(map(self._fleet.why_busy, self._fleet.hosts.values()))
+            return self._fleet.why_full()
         return self._waits.get(task) if self.has_room() else "other plans have waited longer for a slot"
 
     def is_crowded(self) -> bool:
@@ -73,6 +75,21 @@ class Dispatcher:
             self._fleet.turns.claim(self, running=len(self._plan.state.open_runs))
         else:
             self._fleet.give_way(self)
+
+    def demand(self, ready: Iterable[str]) -> None:
+        """Tell the pools of the ready tasks that the present hosts do not take."""
+        fleet, settings = self._fleet, self._plan.settings
+        if fleet.pools:
+            room, has_room = (
+                0 if self.is_crowded() else settings.fan_out - len(self._plan.state.open_runs),
+                self.has_room(),
+            )
+            unmet = (task for task in islice(ready, room) if not has_room or task in self._waits)
+            fleet.demand(self, Counter(settings.of_task(task).host for task in unmet))
+
+    def withdraw(self) -> None:
+        self.queue(wants_a_slot=False)
+        self.demand(())
 
     async def launch_ready(self, ready: Callable[[], Iterable[Standing]]) -> bool:
         """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
@@ -103,7 +120,7 @@ class Dispatcher:
 
     async def launch_one(self, task: Task, errand: Errand) -> str:
         want = self._want(task.id, errand)
-        await self._fleet.settled(want.host)
+        await self._fleet.muster(want.host)
         launch = await self._launch(task, errand, await self._new_round({want}))
         # The caller may be about to take the daemon down with it, so it waits for the start.
         host = self._fleet.host(attempts.host_of(self._plan.state.runs[launch.id]))

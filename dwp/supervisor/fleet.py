@@ -1,9 +1,11 @@
-"""The hosts that all lanes share: their links, and who holds their slots."""
+"""The hosts that all lanes share: their links, who holds their slots, and who waits for one."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +15,7 @@ from dwp.errors import DwpError
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.store import Store
 from dwp.supervisor.turns import Turns
-from dwp_transports.hosts import open_host
-from dwp_transports.hosts.host import Host
+from dwp_transports.hosts import Host, Pool, entry_of, open_host, open_pool
 
 FIRST_TRIES = 3
 
@@ -27,10 +28,18 @@ class Detected(NamedTuple):
 class Fleet:
     def __init__(self, store: Store, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
         """`on_change` is called whenever there may be room that there was not before."""
-        self.hosts = {
-            name: open_host(name, host, home=home, commands=settings.commands)
-            for name, host in settings.hosts.items()
+        entries, commands, owner = settings.hosts.items(), settings.commands, str(store.identity())
+        self._fixed = {
+            name: open_host(name, host, home=home, commands=commands)
+            for name, host in entries
+            if not host.is_pool
         }
+        self.pools = {
+            name: open_pool(name, host, home=home, commands=commands, owner=owner)
+            for name, host in entries
+            if host.is_pool
+        }
+        self._demands: dict[Hashable, Counter[str | None]] = {}
         self._occupants: dict[str, set[str]] = defaultdict(set)
         self._on_change = on_change
         self._closed = False
@@ -40,26 +49,74 @@ class Fleet:
         """The run of the one parent agent that each repository may have."""
         self.last_detected: dict[str, Detected] = {}
         """For status alone: no launch ever relies on it."""
-        for host in self.hosts.values():
+        for host in self._fixed.values():
             host.on_change = on_change
+        for pool in self.pools.values():
+            pool.on_change, pool.running, pool.waiting = (
+                on_change,
+                self.running,
+                partial(self._waiting_for, pool),
+            )
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        """Those of the settings, and the workers that the pools have now."""
+        return self._fixed | {name: host for pool in self.pools.values() for name, host in pool.hosts.items()}
+
+    def hosts_of(self, entry: str | None) -> list[Host]:
+        """The hosts of that name or pool, or with None all."""
+        return [host for host in self.hosts.values() if entry in (None, host.name, host.entry)]
+
+    def pools_of(self, entry: str | None) -> list[Pool]:
+        return [pool for pool in self.pools.values() if entry in (None, pool.name)]
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as group:
-            for host in self.hosts.values():
+            for host in self._fixed.values():
                 group.start_soon(host.serve)
+            for pool in self.pools.values():
+                group.start_soon(pool.serve)
+
+    async def wind_down(self) -> None:
+        async with anyio.create_task_group() as group:
+            for pool in self.pools.values():
+                group.start_soon(pool.wind_down)
 
     def host(self, name: str) -> Host:
-        if name not in self.hosts:
+        if pool := self._pool_of(name):
+            return pool.host(name)
+        if name not in self._fixed:
             raise DwpError(f"there is no host {name} in the settings", remedy="add it to dwpd.hosts")
-        return self.hosts[name]
+        return self._fixed[name]
+
+    def _pool_of(self, worker: str) -> Pool | None:
+        return None if worker == entry_of(worker) else self.pools.get(entry_of(worker))
 
     @property
     def problem(self) -> str | None:
         """Why no host has ever come up. One that has is worth waiting for."""
-        hosts = self.hosts.values()
-        if all(host.links_lost >= FIRST_TRIES and not host.has_been_up for host in hosts):
-            return "; ".join(f"host {host.name} cannot be reached: {host.problem}" for host in hosts)
-        return None
+        hosts, pools = self.hosts.values(), [pool for pool in self.pools.values() if not pool.hosts]
+        if any(host.has_been_up or host.links_lost < FIRST_TRIES for host in hosts) or any(
+            pool.has_been_up or pool.failures < FIRST_TRIES for pool in pools
+        ):
+            return None
+        failing: list[Host | Pool] = [*hosts, *pools]
+        return "; ".join(f"host {each.name} cannot be reached: {each.problem}" for each in failing)
+
+    def demand(self, who: Hashable, runs: Counter[str | None]) -> None:
+        """Say how many runs wait for a slot, by the host that they are pinned to. Pools grow to meet that."""
+        self._demands.pop(who, None)
+        if runs:
+            self._demands[who] = runs
+
+    def _waiting_for(self, wanted: Pool) -> int:
+        """A run that may go anywhere is for the fixed hosts first, and then for the pools in their order."""
+        runs = sum(self._demands.values(), Counter[str | None]())
+        if any(host.state == "connecting" for host in self._fixed.values()):
+            return runs[wanted.name]
+        earlier = takewhile(lambda pool: pool is not wanted, self.pools.values())
+        taken = sum(max(pool.capacity() - runs[pool.name], 0) for pool in earlier)
+        return runs[wanted.name] + max(runs[None] - taken, 0)
 
     def occupy(self, host: str, run_id: str, *, parent_of: Path | None = None) -> None:
         self._occupants[host].add(run_id)
@@ -76,7 +133,8 @@ class Fleet:
         return len(self._occupants[host])
 
     def free_slots(self, host: Host) -> int:
-        return host.settings.slots - self.running(host.name) if host.state == "up" and not self._closed else 0
+        is_open = host.state == "up" and host.takes_runs and not self._closed
+        return host.settings.slots - self.running(host.name) if is_open else 0
 
     @contextmanager
     def closed(self) -> Iterator[None]:
@@ -90,18 +148,40 @@ class Fleet:
 
     async def settled(self, name: str | None) -> None:
         """Wait until this host, or with None any host, has had its first connection made or refused."""
-        hosts = [host for host in self.hosts.values() if name in (None, host.name)]
-        while (states := {host.state for host in hosts}) >= {"connecting"} and "up" not in states:
+        while self.is_connecting(name):
             await anyio.sleep(0.01)
 
+    def is_connecting(self, name: str | None) -> bool:
+        states = {host.state for host in self.hosts_of(name)}
+        unheard = any(not (pool.is_known or pool.fault) for pool in self.pools_of(name and entry_of(name)))
+        return (unheard or "connecting" in states) and "up" not in states
+
+    async def muster(self, entry: str | None) -> None:
+        """As `settled`; and if only a pool's growth can bring a free slot, wait for that."""
+        await self.settled(entry)
+        me = object()
+        try:
+            while not any(self.free_slots(host) > 0 for host in self.hosts_of(entry)) and any(
+                pool.capacity() > 0 and all(host.links_lost < FIRST_TRIES for host in pool.hosts.values())
+                for pool in self.pools_of(entry)
+            ):
+                self.demand(me, Counter([entry]))
+                await anyio.sleep(0.05)
+        finally:
+            self.demand(me, Counter())
+
     def is_up(self, name: str) -> bool:
-        return name in self.hosts and self.hosts[name].state == "up"
+        return (host := self.hosts.get(name)) is not None and host.state == "up"
+
+    def why_gone(self, name: str) -> str | None:
+        """Only a cluster can say that a host will never return."""
+        return pool.why_gone(name) if (pool := self._pool_of(name)) else None
 
     def why_away(self, name: str) -> str | None:
         """None also while the first connection is being made."""
         host = self.hosts.get(name)
         if host is None:
-            return f"{name} is no longer among the hosts"
+            return self.why_gone(name) if self._pool_of(name) else f"{name} is no longer among the hosts"
         if host.state != "unreachable":
             return None
         since = time.strftime("%b %d %H:%M:%S", time.localtime(host.since))
@@ -115,5 +195,17 @@ class Fleet:
             self._on_change()
 
     def why_busy(self, host: Host) -> str:
-        is_full = self.running(host.name) >= host.settings.slots
+        is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs
         return self.why_away(host.name) or f"{host.name} has {'no free slot' if is_full else 'yet to answer'}"
+
+    def why_short(self, pool: Pool) -> str:
+        if pool.problem:
+            return f"{pool.name} cannot grow: {pool.problem}"
+        if away := next(filter(None, map(self.why_away, pool.hosts)), None):
+            return away
+        return f"{pool.name} {'is adding a worker' if pool.capacity() > 0 else 'has no free slot'}"
+
+    def why_full(self) -> str:
+        return "; ".join(
+            [*map(self.why_busy, self._fixed.values()), *map(self.why_short, self.pools.values())]
+        )

@@ -1,7 +1,7 @@
 """A lane: one plan under supervision. It surveys the records, starts the jobs they call for, and repeats."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import anyio
@@ -61,9 +61,8 @@ class Lane:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
         if (needs := self.roster.needs()) or self.roster.ours():
             return next((f"{need.reason}: {need.next}" for need in needs.values()), None)
-        tasks = [parent.NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())
         timed = (each.reason for each in self.standings.pending() if each.until and each.moves_by_itself)
-        return next(filter(None, map(self.dispatcher.why_waiting, tasks)), next(timed, None))
+        return next(filter(None, map(self.dispatcher.why_waiting, self._to_launch())), next(timed, None))
 
     def is_over(self) -> bool:
         return is_complete(self.plan.state, self.scene, self.standings) and not self.roster.strays()
@@ -79,7 +78,7 @@ class Lane:
         self._woken.set()
 
     def close(self) -> None:
-        self.dispatcher.queue(wants_a_slot=False)
+        self.dispatcher.withdraw()
         self._closing.cancel()
 
     async def judge_invariants(self) -> None:
@@ -105,7 +104,7 @@ class Lane:
         except Exception as error:  # One plan's failure never stops another.
             if self._unreadable != (problem := describe(error)):
                 self._log.error("survey_failed", problem=problem)
-            self.dispatcher.queue(wants_a_slot=False)
+            self.dispatcher.withdraw()
             if not self.plan.folder.path.exists():
                 self.roster.stop_all("operator: its plan was removed")
             self._unreadable, self.idle = problem, not self._jobs.running
@@ -139,6 +138,7 @@ class Lane:
                 jobs.ensure(f"confirm {task.id}", partial(tip_checks.confirm, plan, self._gatehouse, task))
         ready, wants_a_judge = any(self._ready()), self._wants_a_judge()
         self.dispatcher.queue(wants_a_slot=(ready or wants_a_judge) and not self.problem)
+        self.dispatcher.demand(self._to_launch())
         # The clock must not exhaust a plan that is finished, or that nobody is running.
         unfinished = not self.standings.all_completed()
         if (self.roster.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
@@ -182,6 +182,9 @@ class Lane:
         if held is None or held.step != "judge" or admission(state, scene.meters, launch=True):
             return False
         return not attempts.in_flight(state, scene.identity)
+
+    def _to_launch(self) -> Iterable[str]:
+        return [parent.NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())
 
     def _ready(self) -> Iterator[Standing]:
         for each in self.standings.ready() if self.plan.mode == "driven" else ():

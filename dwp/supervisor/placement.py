@@ -76,8 +76,8 @@ class Round:
 
     async def place(self, want: Want, *, owner: str) -> Seat | NoSeat:
         """The emptiest host that can run it, and the first account that is not parked there."""
-        eligible = [host for host in self.fleet.hosts.values() if want.host in (None, host.name)]
-        if not eligible:
+        eligible, pools = self.fleet.hosts_of(want.host), self.fleet.pools_of(want.host)
+        if not (eligible or pools):
             return NoSeat(f"it is set to run on {want.host}, which is not in dwpd.hosts", lasting=True)
         if short := self._shortage("the plan's disk", self.free_here):
             return short
@@ -86,6 +86,8 @@ class Round:
         able = [host for host in eligible if obstacles[host.name] is None]
         if not able:
             found = list(filter(None, obstacles.values()))
+            # A pool's workers are alike, so those that it has speak for it.
+            found += [NoSeat(self.fleet.why_short(pool)) for pool in pools if pool.problem or not pool.hosts]
             reasons = dict.fromkeys(each.reason for each in found)
             return NoSeat("; ".join(reasons), lasting=all(each.lasting for each in found))
         # Spread out, so that no one host's silence holds all of a plan's fan_out.
@@ -100,13 +102,13 @@ class Round:
 
     def _usable(self, host: Host, want: Want, parks: Sequence[Park]) -> list[Account]:
         runnable = runnable_accounts(self.findings[host.name], want)
-        return [each for each in runnable if not park_on(parks, each, host.name, time.time())]
+        return [each for each in runnable if not park_on(parks, each, host.entry, time.time())]
 
     def _obstacle(self, host: Host, want: Want, parks: Sequence[Park]) -> NoSeat | None:
         if fault := self.faults.get(host.name):
             return NoSeat(f"{host.name} is at fault: {fault}")
         finding = self.findings.get(host.name)
-        if finding and (inability := inability_of(host.name, finding, want)):
+        if finding and (inability := inability_of(host.entry, finding, want)):
             return NoSeat(inability, lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
@@ -144,14 +146,14 @@ async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, wants: Col
             return
         able = [name for name, present in finding.abilities.abilities.items() if present]
         fleet.last_detected[host.name] = Detected(able, time.time())
-        if not any(inability_of(host.name, finding, want) for want in wants):
+        if not any(inability_of(host.entry, finding, want) for want in wants):
             scope = group.cancel_scope
             scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
 
     wanted = {want.host for want in wants}
     async with anyio.create_task_group() as group:
         for host in fleet.hosts.values():
-            if not wanted.isdisjoint({None, host.name}) and fleet.free_slots(host) > 0:
+            if not wanted.isdisjoint({None, host.entry}) and fleet.free_slots(host) > 0:
                 group.start_soon(detect, host)
     return Round(fleet, settings, findings, faults, shutil.disk_usage(dwp_root).free)
 

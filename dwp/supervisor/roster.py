@@ -65,6 +65,8 @@ class Roster:
         halt = self._plan.budget.halt() if ours else None
         doomed: dict[str, list[Delegation]] = defaultdict(list)
         for delegation in ours:
+            if delegation.id not in self._ended and self._write_off_if_gone(delegation):
+                continue
             self.attend(delegation, None)
             if Fate.CANCELLED in delegation.marks:
                 doomed[OPERATOR_STOP].append(delegation)
@@ -78,8 +80,19 @@ class Roster:
             if self._fleet.is_up(attempts.host_of(stray)):
                 self.attend(stray, None)
                 self.stop([stray], "closed: the journal says that it has ended")
-            else:
+            elif not self._write_off_if_gone(stray):
                 self._let_go(stray)
+
+    def _write_off_if_gone(self, delegation: Delegation) -> bool:
+        async def write_off(why: str) -> None:
+            await self.abandon(delegation, why)
+            async with self._plan.writing():
+                self._plan.mark(delegation.id, Fate.GONE, why)
+
+        if why := self._fleet.why_gone(attempts.host_of(delegation)):
+            self._let_go(delegation)
+            self._jobs.ensure(f"write off {delegation.id}", partial(write_off, why))
+        return why is not None
 
     def _let_go(self, delegation: Delegation) -> None:
         """Its host may never return, so nothing waits for it."""
@@ -118,8 +131,7 @@ class Roster:
 
     def expects_a_host(self) -> bool:
         """Whether the host of a stray has yet to show if it is back."""
-        hosts = (self._fleet.hosts.get(attempts.host_of(stray)) for stray in self.strays())
-        return any(host and host.state == "connecting" for host in hosts)
+        return any(self._fleet.is_connecting(attempts.host_of(stray)) for stray in self.strays())
 
     async def abandon(self, delegation: Delegation, why: str) -> None:
         """Record an end that the host has not confirmed. If it returns, `adopt` sees to the run."""

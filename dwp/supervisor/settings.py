@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, StringConstraints, Validation
 
 from dwp.errors import DwpError
 from dwp_addons.config import ConfigFile, read_config
-from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.hosts.settings import HostSettings, PoolSettings
 
 # A cloned repository must not be able to point dwpd at a machine, a program or a secret.
 USER_ONLY = (("hosts",), ("commands",), ("notify",), ("agent", "env"), ("agent", "trust_cwd"))
@@ -99,12 +99,14 @@ class Settings(_Section):
         return self.tasks.get(task) or TaskSettings()
 
 
-_KNOWN_KEYS = {
-    "": Settings.model_fields,
-    "agent": AgentSettings.model_fields,
-    "parent": ParentSettings.model_fields,
-    "tasks": TaskSettings.model_fields,
-    "hosts": HostSettings.model_fields,
+# By a section's path, less the names that the user chose.
+_KNOWN_KEYS: dict[tuple[str | int, ...], Iterable[str]] = {
+    (): Settings.model_fields,
+    ("agent",): AgentSettings.model_fields,
+    ("parent",): ParentSettings.model_fields,
+    ("tasks",): TaskSettings.model_fields,
+    ("hosts",): HostSettings.model_fields,
+    ("hosts", "nomad"): PoolSettings.model_fields,
 }
 
 
@@ -136,7 +138,7 @@ def _checked(file: ConfigFile, warnings: list[str], *, forbidden: Iterable[tuple
             if error["type"] != "extra_forbidden":
                 problem = f"{file.path}: {_field(at)}: {error['msg']}"
                 raise DwpError(problem, remedy="correct that setting, or remove it") from invalid
-            known = _KNOWN_KEYS[str(at[0]) if len(at) > 1 else ""]
+            known = _KNOWN_KEYS[at[0:-1:2]]
             (nearest,) = difflib.get_close_matches(str(at[-1]), known, n=1, cutoff=0)
             warnings.append(f"{file.path}: {_field(at)} is not a setting; the nearest is {nearest}")
             _drop(section, at)

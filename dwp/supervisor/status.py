@@ -24,10 +24,11 @@ from dwp.supervisor.scene import Scene, Standing
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.standing import survey
 from dwp.supervisor.store import Store
-from dwp_transports.hosts import HostSettings
+from dwp_transports.hosts import HostSettings, entry_of
 from dwp_transports.runs import Usage
 
 if TYPE_CHECKING:  # Reading the records does not need them, and they are slow to import.
+    from dwp.supervisor.fleet import Fleet
     from dwp.supervisor.lane import Lane
     from dwp.supervisor.roster import Heard
     from dwp.supervisor.supervisor import Supervisor
@@ -55,21 +56,32 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
 
 
 def from_memory(supervisor: Supervisor) -> JsonObject:
-    lanes, fleet = supervisor.lanes.values(), supervisor.fleet
+    lanes = supervisor.lanes.values()
     plans = [*map(of_lane, lanes), *(_unreadable(*each) for each in supervisor.unopened.items())]
     delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.runs]
-    hosts = []
+    return _document(of_daemon(supervisor), plans, delegations, of_hosts(supervisor.fleet))
+
+
+def of_hosts(fleet: Fleet) -> list[JsonObject]:
+    """A pool has an entry, and so has each of its workers."""
+    entries = []
+    for name, pool in fleet.pools.items():
+        facts = {"state": pool.state, "since": pool.since, "reason": pool.problem}
+        running = sum(map(fleet.running, pool.hosts))
+        size = {"workers": pool.size, "max_workers": pool.max_workers, "running": running}
+        entries.append(_host(name, pool.settings) | facts | size)
     for name, host in fleet.hosts.items():
+        kept = fleet.pools[host.entry].why_kept(name) if host.settings.is_pool else None
         link: JsonObject = {
             "state": host.state,
             "since": host.since,
-            "reason": host.problem,
+            "reason": host.problem or kept,
             "running": fleet.running(name),
         }
         if detection := fleet.last_detected.get(name):
             link |= {"abilities": detection.abilities, "detected_at": detection.at}
-        hosts.append(_host(name, host.settings) | link)
-    return _document(of_daemon(supervisor), plans, delegations, hosts)
+        entries.append(_host(name, host.settings) | link)
+    return sorted(entries, key=lambda entry: entry["name"] if entry_of(entry["name"]) in fleet.pools else "")
 
 
 def of_daemon(supervisor: Supervisor) -> JsonObject:
@@ -209,5 +221,7 @@ def _delegation(plan: OpenPlan, delegation: Delegation, heard: Heard | None) -> 
 
 
 def _host(name: str, settings: HostSettings) -> JsonObject:
-    unknown = dict.fromkeys(("since", "reason", "running", "abilities", "detected_at"))
+    unknown = dict.fromkeys(
+        ("since", "reason", "running", "abilities", "detected_at", "workers", "max_workers")
+    )
     return {"name": name, "state": "unknown", "slots": settings.slots, "launcher": settings.ak, **unknown}

@@ -50,6 +50,7 @@ class Store:
     """The SQLite file of a state directory. Reading one that does not exist creates nothing."""
 
     def __init__(self, home: Path) -> None:
+        self.home = home
         self._path = home / "dwpd.sqlite"
 
     def create(self) -> None:

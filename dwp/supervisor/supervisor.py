@@ -28,6 +28,7 @@ from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.settings import Settings, load_settings
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.errors import HostError
+from dwp_transports.hosts import Host
 from dwp_transports.runner.git import GitError
 
 UPKEEP_S = 5
@@ -186,9 +187,9 @@ class Supervisor:
         """Remove what is spent. No lane is opened for it, so nothing is set going."""
         cleanup = Cleanup(self.home, older_than_days=older_than_days, dry_run=dry_run)
 
-        async def clean_host(name: str) -> None:
-            await self.fleet.settled(name)
-            await cleanup.host(self.fleet.host(name), keep_days=self._keep_days)
+        async def clean_host(host: Host) -> None:
+            await self.fleet.settled(host.name)
+            await cleanup.host(host, keep_days=self._keep_days)
 
         async with self._cleaning:
             for folder in list(self.lanes if lanes_only else self.store.plans()):
@@ -200,10 +201,11 @@ class Supervisor:
                 except Exception as error:  # One plan's failure never stops another.
                     cleanup.skip("plan", folder.name, describe(error))
             async with anyio.create_task_group() as group:
-                for name in self.fleet.hosts:
-                    group.start_soon(clean_host, name)
+                for host in self.fleet.hosts.values():
+                    group.start_soon(clean_host, host)
             async with self._opening:
                 await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._gatehouses})
+            cleanup.kept_logs(keep_days=self._keep_days)
             cleanup.errors_log()
         return cleanup.findings
 
@@ -237,4 +239,5 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
             yield supervisor
             if not resident:
                 await supervisor.tidy(completed_for_s=0)
+            await supervisor.fleet.wind_down()
             group.cancel_scope.cancel()

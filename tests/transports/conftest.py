@@ -8,16 +8,18 @@ import pytest
 from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.runner.processes import end_marked
 from tests.support.hosts import oldest_python
+from tests.support.nomad import Cluster
 from tests.support.sshd import Sshd
 from tests.support.tools import make_repo
 
 
 class Machine(NamedTuple):
-    """Where a test's host is: its user's HOME, the settings that reach it, and its SSH server if any."""
+    """Where a test's host is: its user's HOME, the settings that reach it, and its server if any."""
 
     home: Path
     settings: dict
     sshd: Sshd | None = None
+    nomad: Cluster | None = None
 
 
 @pytest.fixture
@@ -44,6 +46,8 @@ def machine(link, home, tmp_path, request):
     if link == "ssh":
         sshd = request.getfixturevalue("sshd")
         return Machine(sshd.home, sshd.entry(dir="~/stäte dir"), sshd)
+    if link == "nomad":
+        return Machine(home, {"dir": str(tmp_path / "stäte dir")}, nomad=request.getfixturevalue("nomad"))
     # Like kubectl, `env` passes its arguments on without a shell. This host has the oldest Python.
     path = os.environ["PATH"]
     if python := oldest_python():
@@ -63,6 +67,8 @@ def new_host(machine, tmp_path, monkeypatch):
         if machine.sshd:  # Its user gets the variables that a runner started from here would inherit.
             own = {"HOME", "PATH", "TMPDIR"}
             machine.sshd.on_login(**{name: os.environ[name] for name in os.environ.keys() - own})
+        if machine.nomad and "connect" not in machine.settings:  # So does a worker, through its job.
+            machine.settings["connect"] = machine.nomad.hire(machine.nomad.job(tmp_path / "worker.nomad.hcl"))
         settings = HostSettings(**{"ak": "builtin", **machine.settings, **settings})
         return open_host(
             "here", settings, home=tmp_path / "stäte dir", commands={"sh": ["sh", "-c", "{prompt}"]}

@@ -29,7 +29,7 @@ pytestmark = pytest.mark.anyio
 BRANCH = "dwp/plan/d1"
 
 
-@pytest.fixture(params=["local", "ssh", "connect"])
+@pytest.fixture(params=["local", "ssh", "connect", "nomad"])
 def link(request):
     return request.param
 

@@ -153,8 +153,10 @@ def _host(status: Json, host: Json) -> list[Text]:
     use = (
         f"{host['slots']} slots" if host["running"] is None else f"{host['running']} of {host['slots']} slots"
     )
+    if host["workers"] is not None:
+        use = f"{host['workers']} of {host['max_workers']} workers"
     facts = [use, f"launcher {host['launcher']}"]
-    if host["state"] == "unreachable":
+    if host["reason"]:
         facts.insert(0, f"for {_age(status, host['since'])}: {host['reason']}")
     elif host["abilities"] is not None:
         facts.append(

@@ -5,11 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from dwp_transports.hosts.command import command_link
-from dwp_transports.hosts.host import Host, Link
+from dwp_transports.hosts.host import Host, Link, entry_of
 from dwp_transports.hosts.local import local_link
+from dwp_transports.hosts.nomad import Nomad
+from dwp_transports.hosts.pool import Pool
 from dwp_transports.hosts.settings import HostSettings
 
-__all__ = ["Host", "HostSettings", "open_host"]
+__all__ = ["Host", "HostSettings", "Pool", "entry_of", "open_host", "open_pool"]
 
 _REMOTE_HOME = "~/.local/state/dwpd"
 
@@ -19,10 +21,21 @@ def open_host(
 ) -> Host:
     """The host that `settings` describe. Nothing is started until its `serve` runs."""
     directory = settings.dir or f"{home.absolute() if settings.is_local else _REMOTE_HOME}/hosts/{name}"
-    link = _link_to(name, settings, directory)
+    link = _link_to(entry_of(name), settings, directory)
     return Host(
         name, settings, link=link, directory=directory, commands=commands, shares_repository=settings.is_local
     )
+
+
+def open_pool(
+    name: str, settings: HostSettings, *, home: Path, commands: Mapping[str, Sequence[str]], owner: str
+) -> Pool:
+    """The same for a pool. `owner` tells this controller's workers from those of another."""
+
+    def open_worker(reached_by: HostSettings, worker: str) -> Host:
+        return open_host(f"{name}/{worker}", reached_by, home=home, commands=commands)
+
+    return Pool(name, settings, Nomad(name, settings, owner=owner), open_worker)
 
 
 def _link_to(name: str, settings: HostSettings, directory: str) -> Link:

@@ -55,8 +55,7 @@ async def start_runner(shell: Pipes, name: str, settings: HostSettings, director
     """Check the host's programs, send it this runner if it lacks it, and have the shell become the runner."""
     ours = package(Path(runner.__file__).parent)
     survey = [f"folder={_far_path(directory)}/runner/{ours.digest}"]
-    survey += [f"ahead={_far_path(entry)}; PATH=$ahead:$PATH" for entry in reversed(settings.path)]
-    survey += ["export PATH"]
+    survey += _path_setting(settings)
     facts = [f'"$({program} --version 2>/dev/null </dev/null)"' for program in OLDEST]
     facts += ['"$PATH"', '"$(test -f "$folder/__main__.py" && echo yes)"']
     *versions, path, installed = await _ask(shell, settings, "; ".join(survey), facts)
@@ -67,11 +66,33 @@ async def start_runner(shell: Pipes, name: str, settings: HostSettings, director
     install = ":"
     if not installed:
         installer = shlex.quote(Path(__file__).with_name("installer.py").read_text(encoding="utf-8"))
-        install = f'printf %s {ours.packed} | python3 -I -S -c {installer} "$folder" || exit'
+        install = f'printf %s {ours.packed} | python3 -I -S -c {installer} "$folder"'
+    become = 'test -f "$folder/__main__.py" || exit; exec python3 -I -S "$folder/__main__.py"'
     try:
-        await _ask(shell, settings, install, ["ready"], then='exec python3 -I -S "$folder/__main__.py"')
+        # A failure is told in words, since Nomad notices a shell's exit only at the next input.
+        if await _ask(shell, settings, install, ["$?"], then=become) != ["0"]:
+            raise HostUnreachable("the installer failed")
     except HostUnreachable as error:
         raise HostUnreachable(f"cannot put the runner in {directory} (hosts.{name}.dir): {error}") from error
+
+
+def worker_script(settings: HostSettings, folder: str, name: str, orphan_s: float) -> str:
+    """The main process of a pool's worker, whose `name` is a word for its shell to expand.
+
+    It waits for a controller to send the runner, and then becomes the runner's program `worker`.
+    """
+    become = f'exec python3 -I -S "$main" worker "$root" {orphan_s} $evicted'
+    look = f'for main in "$root"/runner/*/__main__.py; do test -f "$main" && {become}; done'
+    pause = 'test -z "$evicted" || exit 0; sleep 1; waited=$((waited + 1))'
+    # A run can begin during the pause, so a signal gets one more look.
+    begin = [f"root={_far_path(folder)}/{name}", "waited=0", "evicted=", "trap evicted=yes INT TERM"]
+    wait = f"while [ $waited -le {orphan_s:.0f} ]; do {look}; {pause}; done"
+    return "; ".join([*begin, *_path_setting(settings), wait])
+
+
+def _path_setting(settings: HostSettings) -> list[str]:
+    ahead = (f"ahead={_far_path(entry)}; PATH=$ahead:$PATH" for entry in reversed(settings.path))
+    return [*ahead, "export PATH"]
 
 
 async def _ask(

@@ -78,6 +78,11 @@ class _PlanChanges(BaseModel):
     lent: dict[str, str]
 
 
+def entry_of(name: str) -> str:
+    """The key in the setting `hosts`. A pool's workers are named POOL/WORKER."""
+    return name.partition("/")[0]
+
+
 class Host:
     """Runs agents on one machine.
 
@@ -96,7 +101,10 @@ class Host:
         shares_repository: bool = True,
     ) -> None:
         self.name = name
+        self.entry = entry_of(name)
         self.settings = settings
+        self.takes_runs = True
+        """False for a pool's worker that is about to go."""
         self.state: HostState = "connecting"
         self.since = time.time()
         self.problem: str | None = None

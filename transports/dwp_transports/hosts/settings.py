@@ -9,9 +9,20 @@ from dwp_transports.hosts.address import Address
 _Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
-class HostSettings(BaseModel):
+class _Section(BaseModel):
     model_config = ConfigDict(frozen=True, strict=True, extra="forbid")
 
+
+class PoolSettings(_Section):
+    max_workers: int = Field(default=4, ge=1, le=1000)
+    job: _Word | None = Field(default=None, pattern=r"^[~/]", description="The job template of a worker.")
+    idle_s: float = Field(default=120, ge=0, le=86400, description="How long an unused worker is kept.")
+    orphan_s: float = Field(
+        default=900, ge=1, le=30 * 86400, description="How long an empty worker waits for its controller."
+    )
+
+
+class HostSettings(_Section):
     slots: int = Field(default=4, ge=1, description="How many agents may run on the host at once.")
     ak: str = Field(default="ak", min_length=1, description='The launcher: a program, or "builtin".')
     path: list[_Word] = Field(default_factory=list, description="Folders to put in front of the host's PATH.")
@@ -21,6 +32,7 @@ class HostSettings(BaseModel):
     connect: list[_Word] | None = Field(
         default=None, min_length=1, description="A command that runs its further arguments on the host."
     )
+    nomad: PoolSettings | None = Field(default=None, description="Makes this a pool of hosts on Nomad.")
     silence_s: float = Field(
         default=30, ge=0.1, le=86400, description="How long the link may be silent before it counts as lost."
     )
@@ -30,12 +42,16 @@ class HostSettings(BaseModel):
 
     @property
     def is_local(self) -> bool:
-        return self.ssh is None and self.connect is None
+        return self.ssh is None and self.connect is None and not self.is_pool
+
+    @property
+    def is_pool(self) -> bool:
+        return self.nomad is not None
 
     @model_validator(mode="after")
     def _check_link(self) -> Self:
-        if self.ssh is not None and self.connect is not None:
-            raise ValueError("a host is reached by `ssh` or by `connect`; remove one of them")
+        if len(ways := [way for way in ("ssh", "connect", "nomad") if getattr(self, way) is not None]) > 1:
+            raise ValueError(f"a host is reached by `{ways[0]}` or by `{ways[1]}`; remove one of them")
         if self.ssh is not None:
             Address.parse(self.ssh)
         elif self.ssh_config is not None:

@@ -1,6 +1,6 @@
 """Starts the runner from a folder of any name and place: `python3 -I -S FOLDER/__main__.py`.
 
-With arguments it starts `launcher`, or one of the programs that live in a pane: `inbox` or `pane_keeper`.
+With arguments it starts `launcher`, a pool's `worker`, or a pane's `inbox` or `pane_keeper`.
 """
 
 import importlib

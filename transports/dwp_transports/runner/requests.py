@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from . import keeper, parcels, sweep
+from . import keeper, parcels, sweep, worker
 from .activity import last_activity
 from .commands import ProbeFailed, probe
 from .frames import MAX_PAYLOAD, Frame, Json
@@ -35,6 +35,7 @@ class Requests:
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
             "sweep": lambda header, _: Frame(sweep.sweep(root, header)),
+            "holdings": lambda *_: Frame({"held": len(worker.held_runs(root))}),
             "survey": self._survey,
             "reserve_pane": self._reserve_pane,
             "focus_pane": self._focus_pane,

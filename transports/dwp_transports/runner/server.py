@@ -16,6 +16,7 @@ from .heartbeat import Heartbeat
 from .requests import Requests
 from .rundir import Refusal, make_root
 from .spawner import Spawner
+from .worker import attend
 
 _OPEN_FILES = 10240  # Each awaited run takes one, and macOS starts a process with 256.
 _output_lock = threading.Lock()
@@ -42,6 +43,7 @@ def _set_up(hello: Json) -> Requests:
     # On a remote host, the shell that found python3 has put the same folders in front already.
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
     spawner = Spawner(root)
+    attend(root)  # After the fork, or keepers would seem to be controllers.
     threading.Thread(target=_leave_with, args=(spawner,), daemon=True).start()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

@@ -1,0 +1,1 @@
+../transports/dwp_transports/hosts/worker.nomad.hcl

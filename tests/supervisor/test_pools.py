@@ -1,0 +1,182 @@
+"""Pools of workers on a real Nomad."""
+
+import json
+
+import pytest
+
+from tests.support.project import task
+from tests.support.tools import until
+
+HALF_DONE = "[ $ATTEMPT = 1 ] && { echo begun > half.txt; tell half; await never; }; cp half.txt a.txt"
+
+
+@pytest.fixture
+def pool(project, nomad):
+    """Configures the pool `farm` as the project's one host."""
+
+    def pool(*, slots=1, job=None, host=None, **settings):
+        template = nomad.job(project.signals / "worker.nomad.hcl", **job or {})
+        farm = {"ak": "builtin", "slots": slots, "nomad": {"job": template, "idle_s": 1, **settings}}
+        project.configure(hosts={**(host or {}), "farm": farm})
+
+    return pool
+
+
+def farm(project):
+    return next(each for each in project.ask("status")["hosts"] if each["name"] == "farm")
+
+
+def half_done_task(project):
+    project.plan(task("a", surface="*.txt", check="grep begun a.txt"))
+    project.agent("a", HALF_DONE)
+
+
+def test_forty_tasks_grow_a_pool_from_none_and_back_through_a_stopped_allocation_and_a_kill(
+    project, nomad, pool
+):
+    names = [f"n{number}" for number in range(40)]
+    pool(slots=2, max_workers=3)
+    project.configure(fan_out=10)
+    project.plan(*map(task, names))
+    for number, name in enumerate(names):
+        project.agent(name, f"tell {name}; await go{number // 20}; echo right > {name}.txt")
+    daemon = project.serve()
+    assert not nomad.workers()
+
+    project.dwpd("submit", "1")
+    project.wait_for(*names[:6])
+    workers = nomad.workers()
+    assert len(workers) == farm(project)["workers"] == 3
+
+    nomad.nomad("alloc", "stop", "-detach", workers[0])
+    until(lambda: len(project.events("delegation", state="cancelled")) == 2)
+    project.tell("go0")
+    until(lambda: len(project.marks("landed")) == 20 and farm(project)["running"] == 6)
+
+    workers = nomad.workers()
+    daemon.kill()
+    daemon.wait()
+    project.serve()
+    until(lambda: len([each for each in project.ask("status")["hosts"] if each["state"] == "up"]) == 4)
+    assert nomad.workers() == workers
+    project.tell("go1")
+    project.reaches("completed")
+    until(lambda: not nomad.workers())
+
+    assert sorted(project.landed()) == sorted(names)
+    assert sum(len(project.starts(name)) for name in names) == 42
+    assert farm(project)["workers"] == 0
+    project.assert_sound()
+
+
+def test_a_stopped_allocation_sends_its_work_and_its_log_home(project, nomad, pool):
+    pool()
+    half_done_task(project)
+    project.agent("a", f"echo thinking aloud; {HALF_DONE}")
+    running = project.spawn("run", "1")
+    project.wait_for("half")
+    nomad.nomad("job", "stop", "-detach", nomad.get("jobs")[0]["ID"])
+
+    assert running.wait() == 0, running.output.read_text()
+    [stopped] = project.events("delegation", state="cancelled")
+    assert stopped["note"] == "worker: the cluster stopped its worker"
+    until(lambda: not nomad.workers())
+    assert "thinking aloud" in project.dwpd("logs", stopped["delegation_id"]).stdout
+    removed = json.loads(project.dwpd("gc", "--older-than", "0", "--json").stdout)["removed"]
+    assert [each["kind"] for each in removed].count("log") == 2
+    project.assert_sound()
+
+
+def test_the_task_of_a_lost_node_goes_on_elsewhere_from_its_checkpoint(project, nomad, pool):
+    nomad.add_node("doomed")
+    pool(job={"group": 'affinity {\n attribute = "${node.unique.name}"\n value = "doomed"\n weight = 100\n}'})
+    project.configure(checkpoint_s=0.5)
+    half_done_task(project)
+    running = project.spawn("run", "1")
+    until(
+        lambda: (
+            project.git("branch", "--list", "dwp/*") and "half.txt" in project.git("log", "--all", "--stat")
+        )
+    )
+    nomad.kill_node("doomed")
+
+    assert running.wait() == 0, running.output.read_text()
+    [lost] = project.events("delegation", state="cancelled")
+    assert lost["note"].startswith("abandoned: outcome unknown") and lost["note"].endswith("on doomed lost")
+    assert not project.status()["plans"][0]["warnings"]
+    project.assert_sound()
+
+
+def test_a_worker_without_a_daemon_ends_by_itself_unless_it_holds_work(project, nomad, pool):
+    pool(orphan_s=3, idle_s=600)
+    project.plan(task("a"), task("b"))
+    project.agent("a", "tell a; await b; echo right > a.txt")
+    project.agent("b", "tell b; await go; echo right > b.txt; tell done")
+    daemon = project.serve()
+    project.dwpd("submit", "1")
+    until(lambda: project.marks("landed"))
+    daemon.kill()
+    daemon.wait()
+    project.tell("go")
+    project.wait_for("done")
+
+    until(lambda: len(nomad.workers()) == 1)
+    project.run()
+    assert project.landed() == ["a", "b"] and len(project.starts("b")) == 1
+    until(lambda: not nomad.workers())
+    project.assert_sound()
+
+
+def test_a_worker_with_the_only_copy_of_some_work_is_never_dismissed(project, nomad, pool):
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{project.git('rev-parse', 'HEAD')},lib")
+    project.git("commit", "-qm", "Add a submodule")
+    pool(idle_s=0)
+    project.plan(task("a"))
+    project.agent("a", "echo x > lib/a")
+    project.serve()
+    project.dwpd("wait", project.dwpd("delegate", "1", "--task", "T-a").stdout.strip(), expect=3)
+
+    until(lambda: "holds work that has not been collected" in project.dwpd("status").stdout)
+    project.dwpd("stop")
+    assert [job["Stop"] for job in nomad.get("jobs")] == [False]
+
+
+def test_a_worker_that_cannot_be_placed_shows_nomads_reason_and_delays_no_other_host(project, nomad, pool):
+    pool(job={"memory": 9_000_000}, host={"local": {"ak": "builtin", "slots": 1}})
+    project.plan(task("a"), task("b"))
+    project.agent("a", "await go; echo right > a.txt")
+    project.serve()
+    project.dwpd("submit", "1")
+
+    reason = "Nomad cannot place a worker: memory is exhausted on 1 of 1 nodes"
+    until(lambda: farm(project)["reason"] == reason)
+    assert reason in project.tasks()["b"]["reason"]
+    project.tell("go")
+    project.reaches("completed")
+    until(lambda: all(job["Stop"] for job in nomad.get("jobs")))
+
+
+@pytest.mark.parametrize(
+    ("variables", "template", "problem"),
+    [
+        ({"NOMAD_TOKEN": ""}, None, "Permission denied"),
+        ({"NOMAD_ADDR": "http://127.0.0.1:9"}, None, "connection refused"),
+        ({}, 'job "x" {', "hosts.farm.nomad.job"),
+        ({}, 'job "x" {\n group "x" {}\n}', 'a task named "worker"'),
+    ],
+)
+def test_a_pool_that_cannot_start_says_why(project, nomad, pool, variables, template, problem):
+    pool()
+    if template:
+        (project.signals / "worker.nomad.hcl").write_text(template)
+    project.plan(task("a"))
+    assert problem in project.run(expect=1, env=variables).stderr
+    assert not project.events("delegation")
+
+
+def test_the_default_job_runs_and_its_workers_end_with_the_command(project, nomad):
+    project.configure(hosts={"farm": {"ak": "builtin", "nomad": {}}})
+    project.plan(task("a"))
+    project.run()
+    assert project.landed() == ["a"]
+    until(lambda: not nomad.workers())

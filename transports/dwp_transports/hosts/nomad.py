@@ -1,0 +1,211 @@
+"""Nomad, as a pool needs it: one batch job for each worker.
+
+Everything goes through the `nomad` command, which a link needs anyway, so the address, token, namespace and
+certificates are whatever its usual variables say.
+"""
+
+import json
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+import anyio
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.alias_generators import to_pascal
+
+from dwp_transports.errors import HostError, HostUnreachable
+from dwp_transports.hosts.bootstrap import worker_script
+from dwp_transports.hosts.settings import HostSettings
+
+DEFAULT_JOB = Path(__file__).with_name("worker.nomad.hcl")
+TASK = "worker"
+PATIENCE_S = 30
+_SHORT_ID = 8
+_LIVE = ("pending", "running", "unknown")  # `unknown` is a node that may yet come back.
+
+T = TypeVar("T")
+
+
+class Post(NamedTuple):
+    """A place for one worker."""
+
+    job: str
+    state: Literal["unplaced", "starting", "running", "leaving", "ended"]
+    worker: str | None = None
+    reason: str = ""
+
+
+class _Document(BaseModel):
+    model_config = ConfigDict(alias_generator=lambda name: to_pascal(name).replace("Id", "ID"))
+
+
+class _Job(_Document):
+    id: str
+    status: str
+    stop: bool
+
+
+class _TaskEvent(_Document):
+    display_message: str
+    fails_task: bool
+
+
+class _TaskState(_Document):
+    events: list[_TaskEvent] | None
+
+
+class _Allocation(_Document):
+    id: str
+    job_id: str
+    node_name: str
+    client_status: str
+    desired_status: str
+    task_states: dict[str, _TaskState] | None
+
+    def post(self) -> Post:
+        worker = self.id[:_SHORT_ID]
+        if self.client_status not in _LIVE:
+            return Post(self.job_id, "ended", worker, self._fate())
+        if self.desired_status != "run":
+            return Post(self.job_id, "leaving", worker)
+        return Post(self.job_id, "starting" if self.client_status == "pending" else "running", worker)
+
+    def _fate(self) -> str:
+        fate = f"Nomad reports its allocation on {self.node_name} {self.client_status}"
+        events = [event for task in (self.task_states or {}).values() for event in task.events or ()]
+        failure = next((place for place, event in enumerate(events) if event.fails_task), None)
+        # The event that fails a task says only that it is not restarted.
+        causes = [] if failure is None else events[max(failure - 1, 0) : failure + 1]
+        return ": ".join([fate, *(event.display_message for event in causes)])
+
+
+class _Metrics(_Document):
+    nodes_evaluated: int
+    constraint_filtered: dict[str, int] | None
+    dimension_exhausted: dict[str, int] | None
+    quota_exhausted: list[str] | None
+
+    def reasons(self) -> Iterator[str]:
+        if not self.nodes_evaluated:
+            yield "no node is eligible"
+        for constraint, nodes in (self.constraint_filtered or {}).items():
+            yield f"{constraint} rules out {nodes} of {self.nodes_evaluated} nodes"
+        for dimension, nodes in (self.dimension_exhausted or {}).items():
+            yield f"{dimension} is exhausted on {nodes} of {self.nodes_evaluated} nodes"
+        yield from (f"the quota is exhausted: {each}" for each in self.quota_exhausted or ())
+
+
+class _Evaluation(_Document):
+    modify_index: int
+    failed: dict[str, _Metrics] | None = Field(alias="FailedTGAllocs")
+
+
+class _Accepted(_Document):
+    eval_id: str
+
+
+class Nomad:
+    """Any method may raise `HostUnreachable`: outcome unknown. `HostError` is a definite no."""
+
+    def __init__(self, name: str, settings: HostSettings, *, owner: str) -> None:
+        """`owner` tells this controller's jobs from those of another."""
+        assert settings.nomad
+        self._name = name
+        self._settings = settings
+        self._pool = settings.nomad
+        self._prefix = f"dwpd-{owner}-{name}+"  # No host's name has a plus.
+        self._allocation_ids: dict[str, str] = {}
+
+    def settings_of(self, worker: str) -> HostSettings:
+        """A worker is a host behind a command."""
+        allocation = self._allocation_ids.get(worker, worker)
+        connect = ["nomad", "alloc", "exec", "-i", "-t=false", f"-task={TASK}", allocation]
+        return self._settings.model_copy(update={"connect": connect, "dir": f"{self._folder}/{worker}"})
+
+    @property
+    def _folder(self) -> str:
+        return self._settings.dir or "local/dwpd"
+
+    async def posts(self) -> list[Post]:
+        """A worker that is not among them is gone for good."""
+        jobs = await self._api(list[_Job], f"jobs?{urlencode({'prefix': self._prefix})}")
+        if not jobs:
+            return []
+        ours = urlencode({"filter": f'JobID contains "{self._prefix}"'})
+        allocations = await self._api(list[_Allocation], f"allocations?{ours}")
+        self._allocation_ids = {each.id[:_SHORT_ID]: each.id for each in allocations}
+        posts = [each.post() for each in allocations]
+        filled = {post.job for post in posts if post.state in ("starting", "running")}
+        wanted = (job.id for job in jobs if job.status == "pending" and not job.stop)
+        unplaced = [job for job in wanted if job not in filled]
+        # The jobs are alike, so one speaks for all.
+        reason = await self._why_unplaced(unplaced[0]) if unplaced else ""
+        return posts + [Post(job, "unplaced", reason=reason) for job in unplaced]
+
+    async def hire(self, count: int) -> AsyncIterator[str]:
+        """Ask for more workers, and yield each one's job."""
+        job = await self._job()
+        for _ in range(count):
+            name = self._prefix + secrets.token_hex(4)
+            await self._api(_Accepted, "jobs", "POST", {"Job": job | {"ID": name, "Name": name}})
+            yield name
+
+    async def dismiss(self, job: str) -> None:
+        await self._api(_Accepted, f"job/{job}", "DELETE")
+
+    async def _job(self) -> dict[str, Any]:
+        template = Path(self._pool.job).expanduser() if self._pool.job else DEFAULT_JOB
+        setting = f"hosts.{self._name}.nomad.job"
+        try:
+            job: dict[str, Any] = json.loads(await _nomad("job", "run", "-output", str(template)))["Job"]
+        except HostUnreachable as error:
+            raise HostError(f"cannot use {template} ({setting}): {error}") from error
+        groups = job["TaskGroups"] or []
+        task = next((task for group in groups for task in group["Tasks"] or () if task["Name"] == TASK), None)
+        if len(groups) != 1 or task is None:
+            raise HostError(f'{template} ({setting}) must have one group, with a task named "{TASK}"')
+        script = worker_script(self._settings, self._folder, "$NOMAD_SHORT_ALLOC_ID", self._pool.orphan_s)
+        task["Config"] = (task["Config"] or {}) | {"command": "sh", "args": ["-c", script]}
+        task["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
+        groups[0] |= {"Count": 1, "ReschedulePolicy": {"Attempts": 0, "Unlimited": False}}
+        return job | {"Type": "batch"}
+
+    async def _why_unplaced(self, job: str) -> str:
+        evaluations = await self._api(list[_Evaluation], f"job/{job}/evaluations")
+        failed = [each for each in evaluations if each.failed]
+        latest = max(failed, key=lambda each: each.modify_index, default=None)
+        reasons = [
+            reason for group in ((latest and latest.failed) or {}).values() for reason in group.reasons()
+        ]
+        return f"Nomad cannot place a worker: {'; '.join(reasons)}" if reasons else ""
+
+    async def _api(self, shape: type[T], path: str, method: str = "GET", body: object = None) -> T:
+        answer = await _nomad("operator", "api", "-X", method, f"/v1/{path}", body=body)
+        try:
+            return TypeAdapter(shape).validate_json(answer)
+        except ValidationError as error:  # The command prints a refusal as it would an answer.
+            raise HostError(
+                f"Nomad answered: {_one_line(answer)}",
+                remedy="check NOMAD_TOKEN, NOMAD_NAMESPACE and the job",
+            ) from error
+
+
+async def _nomad(*arguments: str, body: object = None) -> bytes:
+    if not (program := shutil.which("nomad")):
+        raise HostUnreachable("this machine has no program 'nomad'", remedy="install it")
+    stdin = json.dumps(body).encode()  # Never our own input, which the command would take for a body.
+    with anyio.move_on_after(PATIENCE_S):
+        done = await anyio.run_process(
+            [program, *arguments], input=stdin, check=False, start_new_session=True
+        )
+        if done.returncode:
+            raise HostUnreachable(_one_line(done.stderr))
+        return done.stdout
+    raise HostUnreachable(f"Nomad did not answer within {PATIENCE_S} s", remedy="check NOMAD_ADDR")
+
+
+def _one_line(output: bytes) -> str:
+    return " ".join(output[:500].decode(errors="replace").split())

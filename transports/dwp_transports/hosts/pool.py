@@ -1,0 +1,273 @@
+"""A pool: hosts that a cluster provides while there is work for them.
+
+The cluster alone knows which workers exist, so there is nothing to store and nothing to recover.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import anyio
+from anyio.abc import TaskGroup
+from pydantic import BaseModel
+
+from dwp_transports.errors import HostError, HostUnreachable, TransportError
+from dwp_transports.hosts.host import Host
+from dwp_transports.hosts.nomad import Nomad, Post
+from dwp_transports.hosts.settings import HostSettings
+
+TICK_S = 0.1
+SHORTEST_PAUSE_S = 0.5
+LONGEST_PAUSE_S = 15
+LONGEST_BACKOFF_S = 600
+PARTING_S = 20
+
+
+class _Holdings(BaseModel):
+    held: int
+
+
+@dataclass
+class _Worker:
+    host: Host
+    job: str = ""
+    link: anyio.CancelScope | None = None
+    busy_at: float = field(default_factory=time.monotonic)
+    is_kept: bool = False  # for work that nobody has collected
+
+
+class Pool:
+    def __init__(
+        self,
+        name: str,
+        settings: HostSettings,
+        cluster: Nomad,
+        open_worker: Callable[[HostSettings, str], Host],
+    ) -> None:
+        assert settings.nomad
+        self.name = name
+        self.settings = settings
+        self.max_workers = settings.nomad.max_workers
+        self.since = time.time()
+        self.failures = 0
+        """In a row: refusals and silences of the cluster, or workers that ended unused."""
+        self.has_been_up = False
+        self.on_change: Callable[[], None] = lambda: None
+        self.waiting: Callable[[], int] = lambda: 0
+        """How many runs wait for a slot here."""
+        self.running: Callable[[str], int] = lambda _: 0
+        """How many runs the host of that name has."""
+        self._idle_s = settings.nomad.idle_s
+        self._cluster = cluster
+        self._open_worker = open_worker
+        self._workers: dict[str, _Worker] = {}
+        self._posts: list[Post] | None = None
+        self._untried: set[str] = set()  # Jobs whose worker nobody has reached, so that it holds nothing.
+        self._refusal: str | None = None
+        self._stillbirth: str | None = None
+        self._wanted_at = time.monotonic()
+        self._hire_at = 0.0
+        self._turn = anyio.Lock()
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        return {each.host.name: each.host for each in self._workers.values()}
+
+    @property
+    def size(self) -> int:
+        """Its workers, with those on their way."""
+        return len(self._staff())
+
+    @property
+    def is_known(self) -> bool:
+        return self._posts is not None
+
+    @property
+    def fault(self) -> str | None:
+        return self._refusal or self._stillbirth
+
+    @property
+    def problem(self) -> str | None:
+        """A fault, or why the cluster has no place for a worker."""
+        return self.fault or next((post.reason for post in self._staff() if post.reason), None)
+
+    @property
+    def state(self) -> str:
+        if self.problem:
+            return "unreachable" if self.fault else "waiting"
+        return "up" if self.is_known else "connecting"
+
+    def host(self, name: str) -> Host:
+        """Until the cluster has answered, any worker that a journal names is taken to exist."""
+        if why := self.why_gone(name):
+            raise HostError(why)
+        return self._worker(name.partition("/")[2]).host
+
+    def why_gone(self, name: str) -> str | None:
+        """None unless the cluster has said that this worker will never return."""
+        worker = name.partition("/")[2]
+        if self._posts is None or worker in self._workers:
+            return None
+        fate = next((post.reason for post in self._posts if post.worker == worker), None)
+        return f"{name} is gone: {fate or 'the cluster no longer lists it'}"
+
+    def why_kept(self, name: str) -> str | None:
+        is_kept = self._workers[name.partition("/")[2]].is_kept
+        return "it stays, as it holds work that has not been collected" if is_kept else None
+
+    def capacity(self) -> int:
+        """How many more runs it could soon take."""
+        return 0 if self.problem else self._spare() + (self.max_workers - self.size) * self.settings.slots
+
+    async def serve(self) -> NoReturn:
+        """Follow the cluster and the demand until cancelled. While nothing changes, it asks ever less."""
+        pause_s, looked_at, seen = SHORTEST_PAUSE_S, -math.inf, None
+        async with anyio.create_task_group() as links:
+            while True:
+                self._connect(links)
+                self._note_use()
+                if (outlook := self._outlook()) != seen:
+                    pause_s, seen = SHORTEST_PAUSE_S, outlook
+                is_dormant = self.is_known and not (
+                    self._workers or self.size or self.waiting() or self._refusal
+                )
+                if not is_dormant and time.monotonic() - looked_at >= pause_s:
+                    await self._adjust(idle_s=self._idle_s)
+                    pause_s, looked_at = min(pause_s * 1.5, LONGEST_PAUSE_S), time.monotonic()
+                await anyio.sleep(TICK_S)
+        raise AssertionError("unreachable")
+
+    async def wind_down(self) -> None:
+        """Dismiss every worker that holds nothing. One that cannot be asked ends by itself."""
+        self.waiting = lambda: 0
+        with anyio.move_on_after(PARTING_S):
+            if self.size or self._turn.locked():
+                await self._adjust(idle_s=0)
+
+    def _staff(self) -> list[Post]:
+        return [post for post in self._posts or () if post.state not in ("leaving", "ended")]
+
+    def _spare(self) -> int:
+        """Free slots, with those on their way, but not those of a worker that has fallen silent."""
+        spare = 0
+        for post in self._staff():
+            host = self._workers[post.worker].host if post.worker in self._workers else None
+            if not (host and host.has_been_up and host.state != "up"):
+                spare += self.settings.slots - (self.running(host.name) if host else 0)
+        return spare
+
+    def _shortfall(self) -> int:
+        wanted = math.ceil((self.waiting() - self._spare()) / self.settings.slots)
+        return max(min(wanted, self.max_workers - self.size), 0)
+
+    def _surplus(self, idle_s: float) -> list[Post]:
+        """The posts that nobody has had a use for since `idle_s` ago."""
+
+        def is_idle(post: Post) -> bool:
+            worker = self._workers.get(post.worker or "")
+            if worker and self.running(worker.host.name):
+                return False
+            return time.monotonic() - max(self._wanted_at, worker.busy_at if worker else 0) >= idle_s
+
+        return [] if self.waiting() else list(filter(is_idle, self._staff()))
+
+    def _outlook(self) -> object:
+        links = [each.host.state for each in self._workers.values()]
+        return self._posts, links, self._shortfall() > 0, self._surplus(self._idle_s)
+
+    def _worker(self, name: str) -> _Worker:
+        if name not in self._workers:
+            host = self._open_worker(self._cluster.settings_of(name), name)
+            host.on_change, host.takes_runs = self.on_change, False
+            self._workers[name] = _Worker(host)
+        return self._workers[name]
+
+    def _connect(self, links: TaskGroup) -> None:
+        async def serve(host: Host, link: anyio.CancelScope) -> None:
+            with link:
+                await host.serve()
+
+        for each in self._workers.values():
+            if each.link is None:
+                each.link = anyio.CancelScope()
+                links.start_soon(serve, each.host, each.link)
+
+    def _note_use(self) -> None:
+        now = time.monotonic()
+        if self.waiting():
+            self._wanted_at = now
+        elif self._stillbirth and now >= self._hire_at:
+            self._stillbirth = None
+        for each in self._workers.values():
+            if self.running(each.host.name):
+                each.busy_at, each.is_kept = now, False
+            if each.host.has_been_up:
+                self.has_been_up = True
+                if each.job in self._untried:
+                    self._untried.remove(each.job)
+                    self._stillbirth, self.failures, self._hire_at = None, 0, 0
+
+    async def _adjust(self, *, idle_s: float) -> None:
+        async with self._turn:
+            problem = self.problem
+            try:
+                self._follow(await self._cluster.posts())
+                await self._grow()
+                for post in self._surplus(idle_s):
+                    await self._dismiss(post)
+                if self._refusal:
+                    self._refusal, self.failures = None, 0
+            except TransportError as error:
+                self._refusal, self.failures = str(error), self.failures + 1
+            if self.problem != problem:
+                self.since = time.time()
+            self.on_change()
+
+    def _follow(self, posts: list[Post]) -> None:
+        self._note_use()
+        self._posts = posts
+        present = {
+            post.worker: post for post in posts if post.worker and post.state in ("running", "leaving")
+        }
+        for name, post in present.items():
+            worker = self._worker(name)
+            worker.job, worker.host.takes_runs = post.job, post.state == "running"
+        for name in self._workers.keys() - present:
+            if link := self._workers.pop(name).link:
+                link.cancel()
+        if stillborn := self._untried - {post.job for post in posts if post.state != "ended"}:
+            fate = next((post.reason for post in posts if post.job in stillborn), "its job was stopped")
+            self._untried -= stillborn
+            self._stillbirth, self.failures = (
+                f"a worker ended before it could be used: {fate}",
+                self.failures + 1,
+            )
+            self._hire_at = time.monotonic() + min(2**self.failures, LONGEST_BACKOFF_S)
+
+    async def _grow(self) -> None:
+        if self._shortfall() and time.monotonic() >= self._hire_at:
+            async for job in self._cluster.hire(self._shortfall()):
+                self._untried.add(job)
+                self._posts = [*(self._posts or ()), Post(job, "unplaced")]
+
+    async def _dismiss(self, post: Post) -> None:
+        """The worker has the last word, since it may hold the work of a plan that is not open here."""
+        worker = self._workers.get(post.worker or "")
+        if worker:
+            worker.host.takes_runs = False
+            if self.running(worker.host.name) or not await self._holds_nothing(worker):
+                worker.host.takes_runs = True
+                return
+        await self._cluster.dismiss(post.job)
+        self._untried.discard(post.job)
+        self._posts = [each._replace(state="leaving") if each == post else each for each in self._posts or ()]
+
+    async def _holds_nothing(self, worker: _Worker) -> bool:
+        with suppress(HostUnreachable):
+            reply = await worker.host.ask("holdings").get()
+            worker.is_kept = worker.host.parse(_Holdings, reply.header).held > 0
+            return not worker.is_kept
+        return worker.job in self._untried

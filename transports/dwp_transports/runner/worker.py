@@ -1,0 +1,55 @@
+"""The main process of a pool's worker: the worker lasts as long as this does."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .rundir import RunDir, make_root, order_stop
+
+EVICTED = "worker: the cluster stopped its worker"
+_ATTENDED = "attended"
+_LAST_REPLY_S = 1.0
+
+
+def main(directory: str, orphan_s: str, was_evicted: str = "") -> None:
+    """Leave once no controller has come for `orphan_s`, or on a signal, but never with uncollected work."""
+    root, patience_s, evicted = Path(directory).resolve(), float(orphan_s), threading.Event()
+    for each in signal.SIGINT, signal.SIGTERM:
+        signal.signal(each, lambda *_: evicted.set())
+    make_root(root)
+    needed_at = time.monotonic()
+    while not (was_evicted or evicted.wait(min(patience_s / 10, 10))):
+        if held_runs(root) or _is_attended(root):
+            needed_at = time.monotonic()
+        elif time.monotonic() - needed_at >= patience_s:
+            return
+    # The cluster allows a little time before it kills, in which the controller can fetch the work.
+    while held := held_runs(root):
+        order_stop([run for run in held if not run.written_at("outcome")], EVICTED)
+        time.sleep(_LAST_REPLY_S)
+
+
+def held_runs(root: Path) -> list[RunDir]:
+    """The runs that have not ended, or whose worktree no controller has released."""
+    runs = map(RunDir, root.glob("runs/*"))
+    return [
+        run for run in runs if not run.written_at("outcome") or (root / "worktrees" / run.path.name).exists()
+    ]
+
+
+def attend(root: Path) -> None:
+    """Show that a controller is connected, until this process ends."""
+    fcntl.flock(os.open(root / _ATTENDED, os.O_RDONLY | os.O_CREAT, 0o600), fcntl.LOCK_SH)
+
+
+def _is_attended(root: Path) -> bool:
+    with (root / _ATTENDED).open("ab") as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return False
+    return True
