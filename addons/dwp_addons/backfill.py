@@ -17,7 +17,7 @@ class Backfill:
 
 
 async def propose_backfill(dwp_root: Path, probe: Probe) -> Backfill:
-    named = editable_document(dwp_root, "addons")["addons"]
+    named = editable_document(dwp_root.absolute() / "config.json", ["addons"])["addons"]
     verdicts = await detect_all([key for key in ADDON_KEYS if key not in named], probe, dwp_root)
     backfill = Backfill({}, [])
     for key, verdict in verdicts.items():

@@ -22,16 +22,16 @@ class ConfigFile:
 
 
 def read_repository_file(dwp_root: Path | None) -> ConfigFile:
-    return _read(dwp_root.absolute() / "config.json" if dwp_root else None, ".dwp/config.json")
+    return read_file(dwp_root.absolute() / "config.json" if dwp_root else None, ".dwp/config.json")
 
 
 def read_user_file() -> ConfigFile:
     if named := os.environ.get("DWPD_CONFIG"):
-        return _read(Path(named).absolute(), named)
-    return _read(Path.home() / ".dwp" / "config.json", "~/.dwp/config.json")
+        return read_file(Path(named).absolute(), named)
+    return read_file(Path.home() / ".dwp" / "config.json", "~/.dwp/config.json")
 
 
-def _read(path: Path | None, label: str) -> ConfigFile:
+def read_file(path: Path | None, label: str) -> ConfigFile:
     try:
         data = _parse(path) if path and path.is_file() else {}
     except OSError as error:

@@ -1,18 +1,18 @@
-"""Changes to the repository's configuration file: one at a time, whole or not at all, and durable."""
+"""Changes to a configuration file: one at a time, whole or not at all, and durable."""
 
 import fcntl
 import json
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from dwp_addons.abilities import checked_caps
 from dwp_addons.config import entry_problem
-from dwp_addons.config_file import read_repository_file
+from dwp_addons.config_file import read_file
 from dwp_addons.errors import AddonError
 from dwp_addons.vocabulary import ADDON_KEYS
 
@@ -56,21 +56,31 @@ def set_debate(dwp_root: Path, debate: str) -> Section:
     return decisions
 
 
-def editable_document(dwp_root: Path, section: str) -> dict[str, Any]:
-    """The file's content with `section` present. Refuses a file that a rewrite would damage."""
-    path = dwp_root / "config.json"
-    for place in (dwp_root, path):
+def set_values(path: Path, values: Mapping[tuple[str, ...], object]) -> None:
+    """Set each value at its path of keys. Whatever is on the way must be an object, or absent."""
+    with _editing_file(path, {keys[0] for keys in values}) as document:
+        for (*sections, key), value in values.items():
+            place = document
+            for section in sections:
+                place = place.setdefault(section, {})
+            place[key] = value
+
+
+def editable_document(path: Path, sections: Iterable[str]) -> dict[str, Any]:
+    """The file's content with `sections` present. Refuses a file that a rewrite would damage."""
+    for place in (path.parent, path):
         if place.is_symlink():
             raise AddonError(f"{place} is a symbolic link; edit its target by hand, or replace the link")
     if path.exists() and not path.is_file():
         raise AddonError(f"{path} is not a regular file; move it away")
-    file = read_repository_file(dwp_root)
+    file = read_file(path, path.name)
     if file.problem:
         raise AddonError(f"{file.path} {file.problem}; fix or remove it")
-    if section == "addons" and file.data.get(section) is None:
-        file.data[section] = {}
-    if not isinstance(file.data.setdefault(section, {}), dict):
-        raise AddonError(f'"{section}" in {file.path} is not an object; fix or remove it')
+    for section in sections:
+        if section == "addons" and file.data.get(section) is None:
+            file.data[section] = {}
+        if not isinstance(file.data.setdefault(section, {}), dict):
+            raise AddonError(f'"{section}" in {file.path} is not an object; fix or remove it')
     return file.data
 
 
@@ -83,24 +93,28 @@ def _check_entry(key: str, entry: Section) -> None:
 
 @contextmanager
 def _editing(dwp_root: Path, section: str) -> Iterator[Section]:
+    with _editing_file(dwp_root.absolute() / "config.json", [section]) as document:
+        yield document[section]
+
+
+@contextmanager
+def _editing_file(path: Path, sections: Iterable[str]) -> Iterator[dict[str, Any]]:
     try:
-        with _locked(dwp_root) as folder:
-            document = editable_document(dwp_root, section)
-            yield document[section]
-            _replace(dwp_root / "config.json", json.dumps(document, indent=2, sort_keys=True) + "\n")
+        with _locked(path.parent) as folder:
+            yield (document := editable_document(path, sections))
+            _replace(path, json.dumps(document, indent=2, sort_keys=True) + "\n")
             os.fsync(folder)
     except OSError as error:
         raise AddonError(
-            f"cannot write {dwp_root / 'config.json'} ({error.strerror}); "
-            "check that the repository exists and can be written"
+            f"cannot write {path} ({error.strerror}); check that its folder can be made and written"
         ) from error
 
 
 @contextmanager
-def _locked(dwp_root: Path) -> Iterator[int]:
+def _locked(path: Path) -> Iterator[int]:
     # The lock is on the folder: the file is replaced by each write, and a lock file would be litter.
-    dwp_root.mkdir(exist_ok=True)
-    folder = os.open(dwp_root, os.O_RDONLY | os.O_DIRECTORY)
+    path.mkdir(exist_ok=True)
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield folder

@@ -14,6 +14,7 @@ from dwp.record.errors import DelegationRefused
 from dwp.supervisor import attempts, kept_logs, operations, status
 from dwp.supervisor.briefs import Errand
 from dwp.supervisor.lane import Lane
+from dwp.supervisor.rehearsal import rehearse
 from dwp.supervisor.store import Mode
 from dwp.supervisor.supervisor import Supervisor
 from dwp_transports.lineage import enclosing_run
@@ -41,6 +42,8 @@ class Handlers:
                 return await self._logs(request)
             case messages.Gc():
                 return await self._gc(request)
+            case messages.Doctor():
+                return await self._doctor(request)
             case messages.Steer():
                 mode: Mode = "paused" if request.op == "pause" else "driven"
                 remember = request.op != "run" or supervisor.resident
@@ -136,6 +139,19 @@ class Handlers:
             "removed": [asdict(each) for each in found if each.reason is None],
             "kept": [asdict(each) for each in found if each.reason is not None],
         }
+
+    async def _doctor(self, request: messages.Doctor) -> Json:
+        async def end_at_a_stop() -> None:
+            await self._stopping.wait()
+            group.cancel_scope.cancel()
+
+        plan = Path(request.plan) if request.plan else None
+        async with anyio.create_task_group() as group:
+            group.start_soon(end_at_a_stop)
+            found = await rehearse(self._supervisor, request.part, Path(request.repo), plan)
+            group.cancel_scope.cancel()
+            return {"checks": [{"where": where, **asdict(each)} for where in found for each in found[where]]}
+        raise DwpError("the daemon was stopped in mid-rehearsal")
 
     async def _logs(self, request: messages.Logs) -> Json:
         # No lane is opened for this: reading a log must not set a landing going.

@@ -1,4 +1,4 @@
-"""The requests that the daemon takes. None of them waits for long: a client that wants to wait asks again."""
+"""The requests that the daemon takes. None waits for an agent's task: a client that wants to asks again."""
 
 import json
 from typing import Annotated, Literal
@@ -101,7 +101,16 @@ class Gc(_Request):
     dry_run: bool = False
 
 
-Request = Attach | Gc | Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
+class Doctor(_Request):
+    """One part of a rehearsal, answered once it is over. `plan` must be in `repo`."""
+
+    op: Literal["doctor"]
+    part: Literal["repository", "hosts", "plan"]
+    repo: Folder
+    plan: Folder | None = None
+
+
+Request = Attach | Doctor | Gc | Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

@@ -261,6 +261,12 @@ class Contract(Closed):
         return capability in self.permissions.granted
 
 
+def in_dependency_order(tasks: Sequence[Task]) -> list[Task]:
+    """Each comes after all its prerequisites."""
+    by_id = {task.id: task for task in tasks}
+    return [by_id[name] for name in TopologicalSorter({t.id: t.prerequisites for t in tasks}).static_order()]
+
+
 def canonical(document: JsonObject) -> bytes:
     """The bytes whose hash is a contract's id."""
     return compact({key: value for key, value in document.items() if key != "contract_id"})

@@ -1,11 +1,10 @@
 """Rules for a contract that is about to be approved. One that is already stored loads without them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from graphlib import TopologicalSorter
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from dwp.record.contract import MAX_TITLE_LENGTH, Contract, Task
+from dwp.record.contract import MAX_TITLE_LENGTH, Contract, Task, in_dependency_order
 from dwp.record.surfaces import neighbours, overlap
 
 MAX_PAIR_WARNINGS = 100
@@ -84,40 +83,43 @@ def warnings(contract: Contract) -> list[str]:
         for index, criterion in enumerate(contract.acceptance.criteria)
         if criterion.id not in gated and not criterion.controlled
     ]
-    collisions = _collisions(contract)
-    found.extend(islice(collisions, MAX_PAIR_WARNINGS))
-    if next(collisions, None):
+    pairs = (
+        f"tasks: {one.id} and {other.id} may run at once, but {clash}; "
+        "make one a prerequisite of the other, or drop parallel_safe"
+        for one, other, clash in collisions(contract.tasks, among=lambda task: task.parallel_safe)
+    )
+    found.extend(islice(pairs, MAX_PAIR_WARNINGS))
+    if next(pairs, None):
         found.append(
             f"tasks: more pairs collide than the {MAX_PAIR_WARNINGS} shown; fix those and check again"
         )
     return found
 
 
-def _collisions(contract: Contract) -> Iterator[str]:
+def collisions(
+    tasks: Sequence[Task], *, among: Callable[[Task], bool] = lambda _: True
+) -> Iterator[tuple[Task, Task, str]]:
+    """Each pair of tasks that no prerequisite orders and that may write the same file, with the reason."""
     # Sets of tasks are bit sets over `tasks`, which keeps plans of thousands of tasks quick.
-    graph = {task.id: task.prerequisites for task in contract.tasks}
-    tasks = [contract.task_by_id[name] for name in TopologicalSorter(graph).static_order()]
+    tasks = in_dependency_order(tasks)
     near = neighbours([task.touched_surface for task in tasks])
     ancestry: dict[str, int] = {}
     touching = dict.fromkeys(_SHARED_KINDS, 0)
-    earlier_parallel = 0
+    earlier = 0
     for position, task in enumerate(tasks):
         bit = ancestry[task.id] = 1 << position
         for name in task.prerequisites:
             ancestry[task.id] |= ancestry[name]
-        if not task.parallel_safe:
+        if not among(task):
             continue
         suspects = near[position]
         for kind in _shared_kinds(task):
             suspects |= touching[kind]
             touching[kind] |= bit
-        for other in _positions(suspects & earlier_parallel & ~ancestry[task.id]):
+        for other in _positions(suspects & earlier & ~ancestry[task.id]):
             if clash := _clash(tasks[other], task):
-                yield (
-                    f"tasks: {tasks[other].id} and {task.id} may run at once, but {clash}; "
-                    "make one a prerequisite of the other, or drop parallel_safe"
-                )
-        earlier_parallel |= bit
+                yield tasks[other], task, clash
+        earlier |= bit
 
 
 def _positions(bits: int) -> Iterator[int]:

@@ -115,12 +115,12 @@ _TYPES = {
 def problems_in(error: ValidationError) -> list[str]:
     """One line for each violation: the field, what is wrong, and what to write instead."""
     return [
-        ": ".join(filter(None, [field_path(detail["loc"]), _explain(detail)]))
+        ": ".join(filter(None, [field_path(detail["loc"]), explain(detail)]))
         for detail in error.errors(include_url=False)
     ]
 
 
-def _explain(detail: ErrorDetails) -> str:
+def explain(detail: ErrorDetails) -> str:
     context, found = detail.get("ctx", {}), detail["input"]
     match detail["type"]:
         case "missing":

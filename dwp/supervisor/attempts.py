@@ -10,6 +10,8 @@ from dwp.supervisor.settings import Account
 
 # Causes of a cancellation that another launch may well not meet.
 PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned", "herdr", "worker"})
+# How the id of a run of `dwpd doctor` begins. No delegation's has a dot.
+REHEARSAL = "rehearsal."
 
 
 class Fate(StrEnum):
@@ -52,6 +54,10 @@ def branch_of(state: PlanState, delegation_id: str) -> str:
 def results_of(delegation_id: str) -> str:
     """The delegation's folder, relative to the plan's."""
     return f"analysis_results/delegations/{delegation_id}"
+
+
+def brief_file(delegation_id: str) -> str:
+    return f"{results_of(delegation_id)}/brief.md"
 
 
 def candidate_diff(delegation_id: str) -> str:

@@ -1,6 +1,7 @@
 """Seeing a recorded launch through to its terminal event. Recovery is the same walk, begun again."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
@@ -33,6 +34,9 @@ async def persistently(host: Host, request: Callable[[], Awaitable[T]]) -> T:
 
 
 async def begin(plan: OpenPlan, host: Host, launch: Launch) -> None:
+    with suppress(OSError):  # The copy is for people and reports. The journal has its digest.
+        plan.results(launch.id).mkdir(parents=True, exist_ok=True)
+        (plan.folder.path / attempts.brief_file(launch.id)).write_bytes(launch.prompt.encode())
     try:
         if launch.id in plan.state.open_runs:
             await host.start(launch)

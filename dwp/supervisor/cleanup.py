@@ -70,7 +70,7 @@ class Cleanup:
         try:
             with anyio.fail_after(HOST_PATIENCE_S):
                 present = await sweeping.list_runs(host)
-                reasons = {run: self._runs.get((host.name, run), _UNCLAIMED) for run in present}
+                reasons = {run: self._why_stays(host, run) for run in present}
                 self.findings += [Finding("run", run, host.name, why) for run, why in reasons.items() if why]
                 spent = [run for run, why in reasons.items() if why is None]
                 self._add(host, await sweeping.sweep_runs(host, spent, dry_run=self._dry_run))
@@ -80,6 +80,9 @@ class Cleanup:
             self.skip("host", host.name, f"it did not finish within {HOST_PATIENCE_S} s")
         except TransportError as error:
             self.skip("host", host.name, str(error))
+
+    def _why_stays(self, host: Host, run: str) -> str | None:
+        return None if run.startswith(attempts.REHEARSAL) else self._runs.get((host.name, run), _UNCLAIMED)
 
     def _add(self, host: Host, swept: Iterable[sweeping.Swept]) -> None:
         self.findings += [Finding(each.kind, each.name, host.name, each.kept) for each in swept]

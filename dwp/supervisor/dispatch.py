@@ -1,6 +1,6 @@
 """From a ready task to a recorded launch: select, start, brief, and ask the gated writer."""
 
-import os
+from dataclasses import replace
 
 from anyio.to_thread import run_sync
 
@@ -9,11 +9,12 @@ from dwp.plan import schedule
 from dwp.plan.limits import admission
 from dwp.plan.refusal import Refusal
 from dwp.record.contract import Task
-from dwp.record.encoding import MIB, JsonObject, sha256_hex
+from dwp.record.encoding import JsonObject, sha256_hex
 from dwp.record.state import Delegation, Evaluation
 from dwp.supervisor import attempts, candidates, consent, invariants, parent
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.briefs import Errand, checked, write_brief
+from dwp.supervisor.launches import new_launch
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.placement import ADDON_OF, Seat
 from dwp_transports.runs import Launch, Provisions
@@ -214,26 +215,22 @@ def _launch(
     base: str,
     brief: str,
 ) -> Launch:
-    agent = plan.settings.agent_for(parent=errand.by_parent)
-    return Launch(
-        id=delegation_id,
+    launch = new_launch(
+        delegation_id,
+        plan.settings,
+        seat.account,
         repo=plan.repo.path,
         base=base,
         branch=attempts.branch_of(plan.state, delegation_id),
+        task=task,
         prompt=brief,
         provisions=ready,
-        kind=seat.account.kind,
-        profile=seat.account.profile,
-        git_timeout_s=plan.settings.git_timeout_s,
-        ask=agent.ask or errand.read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
+        by_parent=errand.by_parent,
         read_only=errand.read_only,
+    )
+    return replace(
+        launch,
         interactive=_in_a_pane(plan, task, errand),
-        trust_cwd=agent.trust_cwd,
-        timeout_s=agent.timeout_s,
-        log_cap=plan.settings.log_cap_mib * MIB,
         allowance=plan.budget.allowance(),
         share=plan.budget.shares([delegation_id], among=plan.settings.fan_out)[0],
-        env_names=agent.env,
-        env={"DWP_DELEGATION": delegation_id, "DWP_TASK": task, "HERDR_PEERS_DEPTH": "1"},
-        message=f"What {delegation_id} left uncommitted",
     )

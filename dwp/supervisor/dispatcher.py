@@ -17,7 +17,7 @@ from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.jobs import REST_S
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.parent import NO_TASK
-from dwp.supervisor.placement import NoSeat, Round, Seat, Want, new_round, want_of
+from dwp.supervisor.placement import NO_GRANT, NoSeat, Round, Seat, Want, new_round, want_of
 from dwp.supervisor.roster import Roster
 from dwp.supervisor.scene import Standing
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
@@ -167,7 +167,7 @@ class Dispatcher:
         try:
             # The writer would refuse this too, but only once the task had been started for nothing.
             if not errand.by_parent and not plan.state.contract.grants("agent_delegation"):
-                raise CannotRun("the contract does not grant agent_delegation")
+                raise CannotRun(NO_GRANT)
             async with (
                 self._seated(task.id, errand, detection) as (run_id, seat),
                 self._target(seat.host, self._want(task.id, errand), run_id) as target,

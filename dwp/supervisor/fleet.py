@@ -44,6 +44,8 @@ class Fleet:
         self._on_change = on_change
         self._closed = False
         self.store = store
+        self.settings = settings
+        """As they were when the daemon started."""
         self.turns = Turns()
         self.parents: dict[Path, str] = {}
         """The run of the one parent agent that each repository may have."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from dwp.errors import DwpError
 from dwp_transports.runner import git as plumbing
@@ -61,8 +62,20 @@ class Checkout:
         entries = self.paths("status", "--porcelain", "--no-renames", "-uall" if untracked else "-uno")
         return [entry[3:] for entry in entries]
 
+    def ignores(self, path: str) -> bool:
+        return bool(self.git("check-ignore", "--", path, allow=[1]))
+
 
 class Repository(Checkout):
+    @classmethod
+    def around(cls, path: Path) -> Self:
+        """The repository that a folder is in."""
+        if top := Checkout(path).git("rev-parse", "--show-toplevel", allow=[128]):
+            return cls(Path(top))
+        raise GitError(
+            f"{path} is not in a git repository", remedy="go to your repository, or `git init` one"
+        )
+
     @cached_property
     def common_dir(self) -> Path:
         return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
@@ -79,6 +92,11 @@ class Repository(Checkout):
 
     def current_branch(self) -> str | None:
         return self.git("symbolic-ref", "-q", "HEAD", allow=[1]).removeprefix("refs/heads/") or None
+
+    def head(self) -> str:
+        if commit := self.git("rev-parse", "-q", "--verify", "HEAD", allow=[1]):
+            return commit
+        raise GitError(f"{self.path} has no commit yet", remedy="make one, for agents to start from")
 
     def find(self, branch: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None

@@ -75,4 +75,6 @@ def describe(error: BaseException) -> str:
 
 
 def is_expected(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_expected, error.exceptions))
     return isinstance(error, DwpError | TransportError | GitError | OSError)

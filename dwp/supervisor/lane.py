@@ -61,6 +61,8 @@ class Lane:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
         if (needs := self.roster.needs()) or self.roster.ours():
             return next((f"{need.reason}: {need.next}" for need in needs.values()), None)
+        if self._fleet.is_connecting(None):
+            return None
         timed = (each.reason for each in self.standings.pending() if each.until and each.moves_by_itself)
         return next(filter(None, map(self.dispatcher.why_waiting, self._to_launch())), next(timed, None))
 

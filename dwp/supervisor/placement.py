@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import anyio
 
@@ -27,6 +28,7 @@ from dwp_transports.runs import Conditions, Provisions
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
 LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
 SLOW_HOST_GRACE_S = 1
+NO_GRANT = "the contract does not grant agent_delegation"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,14 @@ class NoSeat:
     lasting: bool = False  # Waiting will not help.
 
 
+class Inability(NamedTuple):
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}"
+
+
 @dataclass(frozen=True)
 class Finding:
     abilities: Abilities
@@ -77,8 +87,8 @@ class Round:
     async def place(self, want: Want, *, owner: str) -> Seat | NoSeat:
         """The emptiest host that can run it, and the first account that is not parked there."""
         eligible, pools = self.fleet.hosts_of(want.host), self.fleet.pools_of(want.host)
-        if not (eligible or pools):
-            return NoSeat(f"it is set to run on {want.host}, which is not in dwpd.hosts", lasting=True)
+        if nowhere := why_nowhere(want, self.fleet.settings.hosts):
+            return NoSeat(nowhere, lasting=True)
         if short := self._shortage("the plan's disk", self.free_here):
             return short
         parks = self.fleet.store.parks()
@@ -109,7 +119,7 @@ class Round:
             return NoSeat(f"{host.name} is at fault: {fault}")
         finding = self.findings.get(host.name)
         if finding and (inability := inability_of(host.entry, finding, want)):
-            return NoSeat(inability, lasting=True)
+            return NoSeat(str(inability), lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
         if not self._usable(host, want, parks):
@@ -123,9 +133,9 @@ class Round:
         return NoSeat(f"{where} has less than {floor} MiB free: free some, or lower dwpd.min_free_mib")
 
 
-def want_of(settings: Settings, contract: Contract, task: str, *, by_parent: bool) -> Want:
+def want_of(settings: Settings, contract: Contract | None, task: str, *, by_parent: bool) -> Want:
     agent, chosen = settings.agent_for(parent=by_parent), settings.of_task(task)
-    listed = tuple(agent.accounts(any_kind=contract.grants("model_routing")))
+    listed = tuple(agent.accounts(any_kind=contract is None or contract.grants("model_routing")))
     return Want(chosen.host, "headless" if by_parent else chosen.transport, listed, agent.kind)
 
 
@@ -181,18 +191,53 @@ def runnable_accounts(finding: Finding, want: Want) -> list[Account]:
     ]
 
 
-def inability_of(host: str, finding: Finding, want: Want) -> str | None:
-    abilities, setting, addon = finding.abilities, f"dwpd.hosts.{host}", ADDON_OF[want.transport]
-    if off := next((each for each in (LAUNCHER_ADDON, addon) if each not in abilities.addons), None):
-        return f"the {off} addon is not enabled: run `dwp config enable {off} --repo .`"
-    where = f"with the PATH {finding.conditions.path}; add a folder to {setting}.path in ~/.dwp/config.json"
+def why_nowhere(want: Want, hosts: Collection[str]) -> str | None:
+    is_known = want.host is None or want.host in hosts
+    return None if is_known else f"it is set to run on {want.host}, which is not in dwpd.hosts"
+
+
+def why_never(want: Want, enabled_addons: Collection[str]) -> Inability | None:
+    """What no host could make up for."""
+    for addon in LAUNCHER_ADDON, ADDON_OF[want.transport]:
+        if addon not in enabled_addons:
+            return _not_enabled(addon)
+    if not want.accounts:
+        problem = f"no listed profile is of {want.kind}, and the contract does not grant model_routing"
+        return Inability(problem, "add one to dwpd.agent.profiles")
+    return None
+
+
+def launcher_inability(host: str, finding: Finding) -> Inability | None:
+    abilities = finding.abilities
+    if LAUNCHER_ADDON not in abilities.addons:
+        return _not_enabled(LAUNCHER_ADDON)
     if LAUNCHER_ADDON not in abilities.transports:
         problem = f"on {host}, ak cannot be used ({abilities.addons[LAUNCHER_ADDON].reason})"
-        return f'{problem}: set {setting}.ak to "builtin", or make it and its interpreter run {where}'
-    if addon not in abilities.transports:
-        return f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason}) {where}"
-    if not want.accounts:
-        return f"no listed profile is of {want.kind}, and the contract does not grant model_routing"
-    if not runnable_accounts(finding, want):
-        return f"on {host}, the agent {want.kind} is not installed, or not found {where}"
+        return _not_found(
+            host, finding, problem, f'set dwpd.hosts.{host}.ak to "builtin", install it and its interpreter'
+        )
     return None
+
+
+def inability_of(host: str, finding: Finding, want: Want) -> Inability | None:
+    abilities, addon = finding.abilities, ADDON_OF[want.transport]
+    if inability := why_never(want, abilities.addons) or launcher_inability(host, finding):
+        return inability
+    if addon not in abilities.transports:
+        problem = f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason})"
+        return _not_found(host, finding, problem)
+    if not runnable_accounts(finding, want):
+        return _not_found(host, finding, f"on {host}, the agent {want.kind} is not installed, or not found")
+    return None
+
+
+def _not_enabled(addon: str) -> Inability:
+    command = "dwpd init" if addon == LAUNCHER_ADDON else f"dwp config enable {addon} --repo ."
+    return Inability(f"the {addon} addon is not enabled", f"run `{command}`")
+
+
+def _not_found(host: str, finding: Finding, problem: str, remedy: str = "install it") -> Inability:
+    return Inability(
+        f"{problem} with the PATH {finding.conditions.path}",
+        f"{remedy}, or add its folder to dwpd.hosts.{host}.path in ~/.dwp/config.json",
+    )

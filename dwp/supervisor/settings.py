@@ -12,7 +12,14 @@ from dwp_addons.config import ConfigFile, read_config
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
 
 # A cloned repository must not be able to point dwpd at a machine, a program or a secret.
-USER_ONLY = (("hosts",), ("commands",), ("notify",), ("agent", "env"), ("agent", "trust_cwd"))
+USER_ONLY = (
+    ("hosts",),
+    ("commands",),
+    ("notify",),
+    ("metrics_port",),
+    ("agent", "env"),
+    ("agent", "trust_cwd"),
+)
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Profile = Annotated[
@@ -79,6 +86,7 @@ class Settings(_Section):
     backoff_s: Seconds = 30
     keep_days: float = Field(default=7, ge=0)
     notify: list[Command | Annotated[list[str], Field(min_length=1)]] = []
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)
     checkpoint_s: Seconds = 120
     log_cap_mib: int = Field(default=8, ge=1)
     min_free_mib: int = Field(default=256, ge=0)

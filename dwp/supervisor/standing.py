@@ -7,11 +7,10 @@ a restarted daemon and `dwpd status` both arrive at the same ones.
 import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
 from dwp.plan import schedule
-from dwp.record.contract import Task
+from dwp.record.contract import Task, in_dependency_order
 from dwp.record.contract_rules import command_class
 from dwp.record.control_pairs import start_fingerprint_of, why_no_old_side
 from dwp.record.state import PlanState
@@ -39,8 +38,7 @@ class Survey(Mapping[str, Standing]):
     def _begin(self, state: PlanState, scene: Scene) -> None:
         tasks = state.contract.tasks
         self._state, self._basis, self._seen = state, _basis(state, scene), len(state.touched)
-        order = TopologicalSorter({task.id: task.prerequisites for task in tasks}).static_order()
-        self._rank = {task: rank for rank, task in enumerate(order)}
+        self._rank = {task.id: rank for rank, task in enumerate(in_dependency_order(tasks))}
         self._dependants: dict[str, list[str]] = defaultdict(list)
         for task in tasks:
             for prerequisite in task.prerequisites:
@@ -92,6 +90,10 @@ class Survey(Mapping[str, Standing]):
     def __len__(self) -> int:
         return len(self._own)
 
+    def own(self, task: str) -> Standing:
+        """Its standing if nothing about the plan as a whole held it back."""
+        return self._own[task]
+
     def all_completed(self) -> bool:
         return not self._incomplete
 
@@ -115,7 +117,7 @@ class Survey(Mapping[str, Standing]):
             _under_way(task, state, scene)
             or _finished(task, state, scene)
             or (Standing(task, "waiting", f"after {', '.join(unmet)}") if unmet else None)
-            or _next_attempt(task, state, scene)
+            or next_attempt(task, state, scene)
         )
         untried = not (state.start(task.id) or state.runs_of(task.id) or state.marks_of(task.id))
         _include(self._restless, task.id, not (untried or own.is_done or own.state in ("running", "waiting")))
@@ -172,7 +174,7 @@ def _parked(standing: Standing, state: PlanState, scene: Scene) -> Standing | No
     return Standing(task, "waiting", accounts.describe(park), until=park.until)
 
 
-def _next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:
+def next_attempt(task: Task, state: PlanState, scene: Scene) -> Standing:
     own, last = parents_own(task, state, scene), attempts.latest(state, task.id)
     if own and not own.parents_work:
         return own

@@ -80,6 +80,11 @@ class Supervisor:
         log.info("steered", plan=folder.name, mode=mode)
         return lane
 
+    def gatehouse(self, plan: OpenPlan) -> Gatehouse:
+        """Lanes that share a branch share one merge train."""
+        key = (plan.repo.common_dir, plan.branch)
+        return self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
+
     def stop_dispatching(self) -> None:
         for lane in self.lanes.values():
             lane.plan.mode = "attended"
@@ -93,11 +98,8 @@ class Supervisor:
         elif plan.mode == "driven" and not self.resident:
             plan.mode = "attended"
         plan.forgiven_seq = plan.state.last_seq if plan.mode == "driven" else 0
-        # Lanes that share a branch share one merge train.
-        key = (plan.repo.common_dir, plan.branch)
-        gatehouse = self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
         scene = await run_sync(plan.scene, plan.budget.meters())
-        lane = self.lanes[folder] = Lane(plan, scene, self.fleet, gatehouse, self._group)
+        lane = self.lanes[folder] = Lane(plan, scene, self.fleet, self.gatehouse(plan), self._group)
         self.unopened.pop(folder, None)
         lane.roster.adopt()
         self._group.start_soon(lane.serve)

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ from dwp.cli.dwpd.arguments import AsJson, Plan, report
 from dwp.cli.terminal import complain, ending_signals, say
 from dwp.control import client
 from dwp.control.session import Session, refuse_delegates
+from dwp.errors import DwpError
 from dwp.home import state_directory
 
 app = typer.Typer()
@@ -25,7 +27,9 @@ def serve() -> None:
 
     from dwp.control import server
     from dwp.control.logs import log_to
+    from dwp.control.service import readiness
 
+    announce = readiness()
     refuse_delegates()
     log_to(sys.stderr)
 
@@ -33,9 +37,47 @@ def serve() -> None:
         stopping = anyio.Event()
         for each in ending_signals():
             asyncio.get_running_loop().add_signal_handler(each, stopping.set)
-        await server.serve(state_directory(), resident=True, stopping=stopping, on_ready=lambda: None)
+        await server.serve(state_directory(), resident=True, stopping=stopping, on_ready=announce)
 
-    anyio.run(until_signalled)
+    with _metrics():
+        anyio.run(until_signalled)
+
+
+def _metrics() -> AbstractContextManager[None]:
+    from dwp.supervisor.settings import load_settings
+
+    if (port := load_settings(None)[0].metrics_port) is None:
+        return nullcontext()
+    if not find_spec("prometheus_client"):
+        raise DwpError(
+            "dwpd.metrics_port is set, but prometheus-client is missing", remedy="install dwpd[metrics]"
+        )
+    from dwp.control.metrics import serving_metrics
+
+    return serving_metrics(state_directory(), port)
+
+
+@app.command()
+def herdr(
+    host: Annotated[str, typer.Argument(metavar="[HOST]", help="A host that is this machine.")] = "local",
+) -> None:
+    """Be the Herdr server of dwpd's panes, for a service manager."""
+    from dwp.supervisor.settings import load_settings
+    from dwp_transports.hosts import directory_of
+    from dwp_transports.runner import herdr, server
+    from dwp_transports.runner.commands import ProbeFailed
+
+    settings = load_settings(None)[0].hosts.get(host)
+    if settings is None or not settings.is_local:
+        raise DwpError(f"{host} is not this machine in dwpd.hosts", remedy="name a host that is")
+    try:
+        herdr.Session(
+            server.move_in(directory_of(host, settings, state_directory()), settings.path)
+        ).become_server()
+    except ProbeFailed as error:
+        raise DwpError(
+            error.reason, remedy=f"install Herdr, or add its folder to dwpd.hosts.{host}.path"
+        ) from error
 
 
 @app.command()

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, AsJson, DelegationId, Plan, TaskId, report
+from dwp.cli.dwpd.completion import delegation_ids, plan_names
 from dwp.cli.terminal import complain, inert, say
 from dwp.control.session import Session
 from dwp.control.wire import MAX_REQUEST_BYTES, Json
@@ -46,8 +47,8 @@ def delegate(
 @app.command()
 def wait(delegation: DelegationId, as_json: AsJson = False) -> None:
     """Wait for a delegation and print its answer. Exits 0 if it completed and any work landed, else 3."""
-    from dwp.cli.dwpd.results import answer_of
     from dwp.cli.dwpd.selection import find_delegation
+    from dwp.supervisor.history import answer_of
 
     folder, name = find_delegation(delegation)
     with Session(state_directory()) as session:
@@ -62,9 +63,12 @@ def wait(delegation: DelegationId, as_json: AsJson = False) -> None:
 
 @app.command()
 def cancel(
-    delegation: Annotated[str | None, typer.Argument(metavar="[ID]", help="A delegation's id.")] = None,
+    delegation: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A delegation's id.", autocompletion=delegation_ids)
+    ] = None,
     plan: Annotated[
-        str | None, typer.Option(metavar="PLAN", help="Cancel all of a plan's, and pause it.")
+        str | None,
+        typer.Option(metavar="PLAN", help="Cancel all of a plan's, and pause it.", autocompletion=plan_names),
     ] = None,
     abandon: Annotated[
         bool, typer.Option("--abandon", help="Give up a run whose host is away, and launch its task again.")
@@ -148,7 +152,7 @@ def diff(
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their sizes.")] = False,
 ) -> None:
     """Show what a delegate has committed; once it has ended, that is all its work."""
-    from dwp.cli.dwpd.results import diff_of
+    from dwp.cli.dwpd.diff import diff_of
     from dwp.cli.dwpd.selection import find_delegation
 
     patch = diff_of(*find_delegation(delegation), stat=stat)

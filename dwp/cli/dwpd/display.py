@@ -1,4 +1,4 @@
-"""Drawing the status document. Everything in it may come from an agent, so all of it passes `_text`."""
+"""Drawing the status document. Everything in it may come from an agent, so all of it passes `text`."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,9 +16,18 @@ Json = dict[str, Any]
 _GAP = "  "
 _NARROWEST = 10
 _STYLES = {
-    "green": ("completed", "landed", "up"),
+    "green": ("completed", "landed", "up", "ok"),
     "cyan": ("running", "landing", "launched"),
-    "yellow": ("needs_parent", "retrying", "blocked", "awaiting", "stopped", "cancelled", "paused"),
+    "yellow": (
+        "needs_parent",
+        "retrying",
+        "blocked",
+        "awaiting",
+        "stopped",
+        "cancelled",
+        "paused",
+        "warning",
+    ),
     "red": ("error", "failed", "rejected", "refused", "unreachable", "exhausted"),
 }
 STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
@@ -31,17 +40,17 @@ def new_console() -> Console:
     return console
 
 
-def _text(value: object, style: str = "") -> Text:
+def text(value: object, style: str = "") -> Text:
     return Text(inert("" if value is None else str(value)), style=style)
 
 
-def _state(word: str) -> Text:
-    return _text(word.replace("_", " "), STYLE_OF.get(word, ""))
+def state(word: str) -> Text:
+    return text(word.replace("_", " "), STYLE_OF.get(word, ""))
 
 
 def progress_line(clock: str, subject: str, verb: str, detail: str) -> Text:
     return Text("  ").join(
-        [_text(clock, "dim"), _text(subject), _text(f"{verb:<9}", STYLE_OF.get(verb, "")), _text(detail)]
+        [text(clock, "dim"), text(subject), text(f"{verb:<9}", STYLE_OF.get(verb, "")), text(detail)]
     )
 
 
@@ -69,12 +78,12 @@ class _Rows:
 def headline(plan: Json) -> Text:
     counts = Counter(task["state"] for task in plan["tasks"])
     done = f"{counts['completed']} of {len(plan['tasks'])} tasks on {plan['branch']}" if plan["tasks"] else ""
-    return Text("  ").join([_text(plan["plan"], "bold"), _state(plan["state"]), _text(done)])
+    return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(done)])
 
 
 def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
     shown = (task for task in plan["tasks"] if states is None or task["state"] in states)
-    return _Rows([_text(task["id"]), _state(task["state"]), _text(task["reason"])] for task in shown)
+    return _Rows([text(task["id"]), state(task["state"]), text(task["reason"])] for task in shown)
 
 
 def needs(plans: Sequence[Json]) -> list[Text]:
@@ -86,11 +95,11 @@ def needs(plans: Sequence[Json]) -> list[Text]:
         for task in plan["tasks"]:
             if task["state"] == "needs_parent" or task["next"]:
                 waiting.setdefault((plan["plan"], task["reason"], task["next"]), []).append(task["id"])
-    lines = [_text("Needs a person", "bold yellow")] if waiting else []
+    lines = [text("Needs a person", "bold yellow")] if waiting else []
     for (name, reason, command), ids in waiting.items():
-        lines.append(_text(f"  {' '.join([name, *ids])}: {reason}"))
+        lines.append(text(f"  {' '.join([name, *ids])}: {reason}"))
         if command:
-            lines.append(_text(f"    next: {command}", "bold"))
+            lines.append(text(f"    next: {command}", "bold"))
     return lines
 
 
@@ -100,7 +109,7 @@ def show(console: Console, parts: Iterable[RenderableType]) -> None:
         console.print(part, soft_wrap=True)
 
 
-def _age(status: Json, moment: float | None) -> str:
+def age(status: Json, moment: float | None) -> str:
     if moment is None:
         return "-"
     seconds = max(int(status["now"] - moment), 0)
@@ -117,36 +126,36 @@ def _limits(plan: Json) -> RenderableType:
 
     return _Rows(
         [
-            _text(f"limit {each['limit_id']}"),
-            _text(use(each)),
-            _state("exhausted") if each["held"] else _text(each["effective_mode"]),
+            text(f"limit {each['limit_id']}"),
+            text(use(each)),
+            state("exhausted") if each["held"] else text(each["effective_mode"]),
         ]
         for each in plan["limits"]
     )
 
 
-def _section(title: str, rows: Iterable[Sequence[Text]]) -> list[RenderableType]:
-    return [_text(title, "bold"), _Rows(rows), Text()]
+def section(title: str, rows: Iterable[Sequence[Text]]) -> list[RenderableType]:
+    return [text(title, "bold"), _Rows(rows), Text()]
 
 
 def _delegates(status: Json) -> Iterator[RenderableType]:
     if running := [each for each in status["delegations"] if each["state"] == "launched"]:
-        heading = [_text(word, "dim") for word in ("id", "host", "agent", "age", "quiet", "tokens", "heard")]
+        heading = [text(word, "dim") for word in ("id", "host", "agent", "age", "quiet", "tokens", "heard")]
         rows = (
             [
-                *map(_text, (each["id"], each["host"], each["agent"])),
-                *(_text(_age(status, each[moment])) for moment in ("launched_at", "last_activity")),
-                _text("-" if each["tokens"] is None else f"{each['tokens']:,}"),
-                _text(_age(status, each["heard_at"]) + (", cancel pending" if each["fate"] else "")),
+                *map(text, (each["id"], each["host"], each["agent"])),
+                *(text(age(status, each[moment])) for moment in ("launched_at", "last_activity")),
+                text("-" if each["tokens"] is None else f"{each['tokens']:,}"),
+                text(age(status, each["heard_at"]) + (", cancel pending" if each["fate"] else "")),
             ]
             for each in running
         )
-        yield from _section("Delegates", [heading, *rows])
+        yield from section("Delegates", [heading, *rows])
     # Only the latest attempt at a task, since it went on from those before it.
     latest = {(each["folder"], each["task"]): each for each in status["delegations"] if each["branch"]}
     if kept := [each for each in latest.values() if each["state"] != "launched" and each["fate"] != "landed"]:
-        rows = ([_state(each["fate"] or each["state"]), _text(each["branch"])] for each in kept)
-        yield from _section("Work that has not landed", rows)
+        rows = ([state(each["fate"] or each["state"]), text(each["branch"])] for each in kept)
+        yield from section("Work that has not landed", rows)
 
 
 def _host(status: Json, host: Json) -> list[Text]:
@@ -157,30 +166,33 @@ def _host(status: Json, host: Json) -> list[Text]:
         use = f"{host['workers']} of {host['max_workers']} workers"
     facts = [use, f"launcher {host['launcher']}"]
     if host["reason"]:
-        facts.insert(0, f"for {_age(status, host['since'])}: {host['reason']}")
+        facts.insert(0, f"for {age(status, host['since'])}: {host['reason']}")
     elif host["abilities"] is not None:
         facts.append(
-            f"{' '.join(host['abilities']) or 'no abilities'} ({_age(status, host['detected_at'])} ago)"
+            f"{' '.join(host['abilities']) or 'no abilities'} ({age(status, host['detected_at'])} ago)"
         )
-    return [_text(host["name"]), _state(host["state"]), _text(", ".join(facts))]
+    return [text(host["name"]), state(host["state"]), text(", ".join(facts))]
+
+
+def source(status: Json) -> str:
+    daemon = status["daemon"]
+    return (
+        f"daemon {daemon['pid']}, up {age(status, daemon['started_at'])}"
+        if daemon
+        else "no daemon is running"
+    )
 
 
 def overview(status: Json) -> Iterator[RenderableType]:
     if lines := needs(status["plans"]):
         yield from [*lines, Text()]
     if not status["plans"]:
-        yield Text("No plans. `dwpd demo` shows one at work.\n")
+        yield Text("No plans. `dwpd create` makes one, and `dwpd demo` shows one at work.\n")
     for plan in status["plans"]:
-        yield headline(plan) + _text(
-            f", as of {_age(status, plan['as_of'])} ago" if status["daemon"] else "", "dim"
+        yield headline(plan) + text(
+            f", as of {age(status, plan['as_of'])} ago" if status["daemon"] else "", "dim"
         )
         yield from [tasks(plan), _limits(plan), Text()]
     yield from _delegates(status)
-    daemon = status["daemon"]
-    source = (
-        f"daemon {daemon['pid']}, up {_age(status, daemon['started_at'])}"
-        if daemon
-        else "no daemon is running"
-    )
-    yield _text("Hosts", "bold") + _text(f"  {source}", "dim")
+    yield text("Hosts", "bold") + text(f"  {source(status)}", "dim")
     yield _Rows(_host(status, host) for host in status["hosts"])

@@ -33,7 +33,7 @@ def all_plans() -> list[Path]:
 
 def find_delegation(wanted: str) -> tuple[Path, str]:
     """The plan and the full id of the one delegation whose id is, or starts with, `wanted`."""
-    found = list({each for each in _delegations() if each[1].startswith(wanted)})
+    found = list({each for each in all_delegations() if each[1].startswith(wanted)})
     found = [each for each in found if each[1] == wanted] or found
     if len(found) != 1:
         raise DwpError(
@@ -42,7 +42,7 @@ def find_delegation(wanted: str) -> tuple[Path, str]:
     return found[0]
 
 
-def _delegations() -> Iterator[tuple[Path, str]]:
+def all_delegations() -> Iterator[tuple[Path, str]]:
     """A daemon still knows those of a plan whose journal has been damaged or removed."""
     supervised = set()
     with suppress(client.NoDaemon, client.DaemonLost):

@@ -11,11 +11,15 @@ from dwp.errors import DwpError
 from dwp.home import state_directory
 
 
-def show_status(selector: str | None, *, as_json: bool) -> None:
+def show_status(selector: str | None, *, live: bool, as_json: bool) -> None:
     status = gather(selector)
     for warning in dict.fromkeys(warning for plan in status["plans"] for warning in plan["warnings"]):
         complain(f"warning: {warning}")
-    if as_json:
+    if live:
+        from dwp.cli.dwpd.watch import watch
+
+        watch(lambda: gather(selector), as_json=as_json)
+    elif as_json:
         print(json.dumps(status, indent=2))
     else:
         from dwp.cli.dwpd import display

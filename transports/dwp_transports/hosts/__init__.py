@@ -11,16 +11,20 @@ from dwp_transports.hosts.nomad import Nomad
 from dwp_transports.hosts.pool import Pool
 from dwp_transports.hosts.settings import HostSettings
 
-__all__ = ["Host", "HostSettings", "Pool", "entry_of", "open_host", "open_pool"]
+__all__ = ["Host", "HostSettings", "Pool", "directory_of", "entry_of", "open_host", "open_pool"]
 
 _REMOTE_HOME = "~/.local/state/dwpd"
+
+
+def directory_of(name: str, settings: HostSettings, home: Path) -> str:
+    return settings.dir or f"{home.absolute() if settings.is_local else _REMOTE_HOME}/hosts/{name}"
 
 
 def open_host(
     name: str, settings: HostSettings, *, home: Path, commands: Mapping[str, Sequence[str]]
 ) -> Host:
     """The host that `settings` describe. Nothing is started until its `serve` runs."""
-    directory = settings.dir or f"{home.absolute() if settings.is_local else _REMOTE_HOME}/hosts/{name}"
+    directory = directory_of(name, settings, home)
     link = _link_to(entry_of(name), settings, directory)
     return Host(
         name, settings, link=link, directory=directory, commands=commands, shares_repository=settings.is_local

@@ -11,6 +11,7 @@ import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 from .commands import ProbeFailed, locate, probe
 from .frames import Json
@@ -107,6 +108,12 @@ class Session:
             )
         return Herdr(status["socket"])
 
+    def become_server(self) -> NoReturn:
+        """For a service manager: the server that `open` would start, in the foreground."""
+        argv = self._ready_server()
+        os.chdir(self._folder)
+        os.execve(argv[0], argv, self._env())
+
     def attach_argv(self) -> list[str]:
         places = [f"{name}={value}" for name, value in self._env().items() if name.endswith("_CONFIG_HOME")]
         program = locate("herdr", os.environ)
@@ -135,13 +142,16 @@ class Session:
             " (dwpd needs Herdr 0.8.2 or 0.9, and a HOME short enough for a socket's path)"
         )
 
-    def _start(self, herdr: Herdr) -> None:
+    def _ready_server(self) -> list[str]:
         self._config.write_text(_CONFIG, encoding="ascii")
+        return [locate("herdr", os.environ), "--session", self.name, "server"]
+
+    def _start(self, herdr: Herdr) -> None:
         log = self._folder / "server.log"
         with log.open("wb") as output:
             # Through a shell that leaves at once, so that the server is in no process tree of ours.
             subprocess.run(
-                ["sh", "-c", '"$@" &', "sh", locate("herdr", os.environ), "--session", self.name, "server"],
+                ["sh", "-c", '"$@" &', "sh", *self._ready_server()],
                 cwd=self._folder,
                 env=self._env(),
                 stdin=subprocess.DEVNULL,

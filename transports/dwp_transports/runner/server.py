@@ -36,12 +36,18 @@ def main() -> None:
     os._exit(0)
 
 
-def _set_up(hello: Json) -> Requests:
-    root = Path(hello["dir"]).expanduser().resolve()
+def move_in(directory: str, path: list[str]) -> Path:
+    """Take on a host's settings `dir` and `path`, and return the first, laid out."""
+    root = Path(directory).expanduser().resolve()
     make_root(root)
-    ahead = [str(Path(entry).expanduser()) for entry in hello["path"]]
+    ahead = [str(Path(entry).expanduser()) for entry in path]
     # On a remote host, the shell that found python3 has put the same folders in front already.
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
+    return root
+
+
+def _set_up(hello: Json) -> Requests:
+    root = move_in(hello["dir"], hello["path"])
     spawner = Spawner(root)
     attend(root)  # After the fork, or keepers would seem to be controllers.
     threading.Thread(target=_leave_with, args=(spawner,), daemon=True).start()

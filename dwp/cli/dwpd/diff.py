@@ -1,0 +1,21 @@
+"""`dwpd diff`."""
+
+from pathlib import Path
+
+from dwp.errors import DwpError
+from dwp.home import state_directory
+from dwp.supervisor.attempts import branch_of
+from dwp.supervisor.history import revisions_of
+from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.store import Store
+
+
+def diff_of(folder: Path, delegation_id: str, *, stat: bool) -> str:
+    plan = OpenPlan(folder, Store(state_directory()))
+    revisions = revisions_of(plan, plan.state.runs[delegation_id])
+    if revisions is None:
+        branch = branch_of(plan.state, delegation_id)
+        raise DwpError(f"{delegation_id} has left no work here: there is no branch {branch}")
+    return plan.repo.git(
+        "diff", "--no-ext-diff", "--no-color", "--stat" if stat else "--binary", *revisions, "--"
+    )

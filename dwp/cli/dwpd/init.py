@@ -1,0 +1,217 @@
+"""`dwpd init`: find what is installed, ask, show the changes, and make them once they are agreed."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import typer
+from pydantic import ValidationError
+
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, is_agreed
+from dwp.cli.terminal import complain, inert, say
+from dwp.errors import DwpError
+from dwp.supervisor.git import Repository
+from dwp.supervisor.settings import Settings, load_settings
+from dwp_addons.config import Config, read_config
+from dwp_addons.config_writer import editable_document, set_values
+from dwp_addons.errors import AddonError
+
+# For each agent that the built-in launcher starts, the variables that it can sign in with.
+KEYS = {
+    "codex": ("CODEX_API_KEY", "OPENAI_API_KEY"),
+    "claude": ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"),
+    "opencode": ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
+}
+IGNORE_RULES = [".dwp/*", "!.dwp/config.json"]
+BUILTIN = "builtin"
+
+Values = dict[tuple[str, ...], Any]
+
+
+@dataclass(frozen=True)
+class Choices:
+    """From the flags. None is not chosen."""
+
+    agent: str | None
+    launcher: str | None
+    env: list[str] | None
+    setup: list[str] | None
+    parent: bool | None
+
+
+def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
+    repo = Repository.around(Path.cwd())
+    repo.check()
+    config, (settings, warnings) = read_config(repo.path / ".dwp"), load_settings(repo.path / ".dwp")
+    for warning in warnings:
+        complain(f"warning: {warning}")
+    found = {name: path for name in (*KEYS, "ak") if (path := shutil.which(name))}
+    if not as_json:
+        say("\n".join([*(f"Found {name}: {path}" for name, path in found.items()), ""] if found else []))
+    chosen = _ask(flags, config, settings, found, asking=can_ask() and not (yes or as_json))
+    edits = _edits(chosen, config, settings)
+    rules = [] if repo.ignores(".dwp/plans/") else IGNORE_RULES
+
+    changes = {
+        str(path): [f"{'.'.join(keys)} = {json.dumps(value)}" for keys, value in values.items()]
+        for path, values in edits.items()
+    }
+    changes |= {str(repo.path / ".gitignore"): rules} if rules else {}
+    if not as_json:
+        say(_account(changes))
+    agreed = not changes or is_agreed("Make these changes?", yes=yes, as_json=as_json)
+    if agreed:
+        _write(edits, repo.path / ".gitignore", rules)
+    if as_json:
+        say(json.dumps({"version": 1, "found": found, "changes": changes, "written": agreed}, indent=2))
+    elif agreed:
+        say("\n".join(_what_next(chosen, settings)))
+    return 0 if agreed else NEEDS_A_PERSON
+
+
+def _ask(
+    flags: Choices, config: Config, settings: Settings, found: dict[str, str], *, asking: bool
+) -> Choices:
+    """What no flag says is asked for, or else stays as the settings have it."""
+    agent = flags.agent or _agent(settings, found, asking=asking)
+    launcher, env, setup, parent = flags.launcher, flags.env, flags.setup, flags.parent
+    is_new = "dwpd" not in config.repository.data
+    if launcher is None and (host := _local_host(settings)) and settings.hosts[host].ak == "ak":
+        has_ak = shutil.which("ak", path=_path_of(settings, host))
+        use_ak = has_ak and (not asking or typer.confirm("Start agents through ak?", default=True))
+        launcher = None if use_ak else BUILTIN
+    if env is None and asking:
+        env = [
+            key
+            for key in _withheld_keys(agent, settings)
+            if typer.confirm(f"Give agents your {key}?", default=True)
+        ]
+    if setup is None and asking and is_new:
+        question = "A command that readies a fresh clone, such as `npm ci` (or none)"
+        setup = (
+            [answer] if (answer := typer.prompt(question, default="", show_default=False).strip()) else None
+        )
+    if parent is None and is_new and settings.parent is None:
+        question = "Have an agent also do the final review, and the tasks that cannot be delegated?"
+        parent = not asking or typer.confirm(question, default=True)
+    return Choices(agent, launcher, env, setup, parent)
+
+
+def _agent(settings: Settings, found: dict[str, str], *, asking: bool) -> str:
+    kinds = [
+        *(kind for kind in KEYS if kind in found),
+        *(kind for kind in settings.commands if kind not in found),
+    ]
+    if "kind" in settings.agent.model_fields_set:
+        kinds = list(dict.fromkeys([settings.agent.kind, *kinds]))
+    if not kinds:
+        raise DwpError(
+            f"found none of {', '.join(KEYS)} on PATH",
+            remedy="install one and sign in to it, or name one that your hosts have with --agent KIND",
+        )
+    while asking and len(kinds) > 1:
+        if (
+            answer := typer.prompt(inert(f"Which agent: {', '.join(kinds)}?"), default=kinds[0]).strip()
+        ) in kinds:
+            return str(answer)
+    return kinds[0]
+
+
+def _local_host(settings: Settings) -> str | None:
+    return next((name for name, host in settings.hosts.items() if host.is_local), None)
+
+
+def _path_of(settings: Settings, host: str) -> str:
+    return os.pathsep.join(
+        [*(str(Path(each).expanduser()) for each in settings.hosts[host].path), *os.get_exec_path()]
+    )
+
+
+def _withheld_keys(agent: str | None, settings: Settings) -> list[str]:
+    return [key for key in KEYS.get(agent or "", ()) if os.environ.get(key) and key not in settings.agent.env]
+
+
+def _edits(chosen: Choices, config: Config, settings: Settings) -> dict[Path, Values]:
+    """By file, the values that differ from those in force."""
+    _check(chosen)
+    shared: Values = {}
+    own: Values = {}
+    if not config.addons["agentkit"].enabled:
+        shared["addons", "agentkit"] = {"enabled": True}
+    if chosen.agent != settings.agent.kind or "kind" not in settings.agent.model_fields_set:
+        shared["dwpd", "agent", "kind"] = chosen.agent
+    if chosen.parent not in (None, settings.parent is not None):
+        shared["dwpd", "parent"] = {} if chosen.parent else None
+    if chosen.setup not in (None, settings.setup):
+        shared["dwpd", "setup"] = chosen.setup
+    if (names := list(dict.fromkeys([*settings.agent.env, *(chosen.env or ())]))) != settings.agent.env:
+        own["dwpd", "agent", "env"] = names
+    if chosen.launcher:
+        host = _local_host(settings)
+        if host is None:
+            raise DwpError(
+                "--launcher is for this machine, which is not in dwpd.hosts", remedy="leave it out"
+            )
+        if chosen.launcher != settings.hosts[host].ak:
+            own["dwpd", "hosts", host, "ak"] = chosen.launcher
+    assert config.repository.path and config.user.path
+    edits = {config.repository.path: shared}
+    # The user's file may well be a link into their dotfiles.
+    edits.setdefault(config.user.path.resolve(), {}).update(own)
+    return {path: values for path, values in edits.items() if values}
+
+
+def _check(chosen: Choices) -> None:
+    """The message never repeats a value, which may be a key given in place of its name."""
+    trials: dict[str, tuple[dict[str, object], str]] = {
+        "--agent": ({"agent": {"kind": chosen.agent}}, "give a kind, such as codex"),
+        "--env": (
+            {"agent": {"env": chosen.env or []}},
+            "give only the variable's name, such as OPENAI_API_KEY",
+        ),
+        "--setup": ({"setup": chosen.setup or []}, "give a shell command"),
+    }
+    for flag, (section, remedy) in trials.items():
+        try:
+            Settings.model_validate(section)
+        except ValidationError:
+            raise typer.BadParameter(remedy, param_hint=flag) from None
+
+
+def _account(changes: dict[str, list[str]]) -> str:
+    if not changes:
+        return "This repository is set up already."
+    files = (f"{path}\n" + "".join(f"  + {line}\n" for line in lines) for path, lines in changes.items())
+    return (
+        "".join(files)
+        + "\nAgents will run unattended, with your account's rights and their permission prompts off."
+    )
+
+
+def _write(edits: dict[Path, Values], gitignore: Path, rules: list[str]) -> None:
+    try:
+        for path in edits:  # Neither is written if one would be refused.
+            editable_document(path, [])
+        for path, values in edits.items():
+            set_values(path, values)
+    except AddonError as error:
+        raise DwpError(str(error)) from error
+    if rules:
+        before = gitignore.read_bytes() if gitignore.exists() else b""
+        lines = rules if before[-1:] in (b"", b"\n") else ["", *rules]
+        with gitignore.open("a", newline="\r\n" if b"\r\n" in before else "\n") as file:
+            file.write("".join(f"{line}\n" for line in lines))
+
+
+def _what_next(chosen: Choices, settings: Settings) -> list[str]:
+    withheld = _withheld_keys(chosen.agent, settings) if chosen.env is None else []
+    return [
+        *(
+            f"Agents do not get your {key}. If {chosen.agent} signs in with it: dwpd init --env {key}"
+            for key in withheld
+        ),
+        "\nNext: `dwpd create --example > tasks.toml`, put your tasks in it, and `dwpd create tasks.toml`.",
+    ]

@@ -1,0 +1,83 @@
+"""The commands that lead up to a first run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dwp.cli.dwpd.arguments import PLAN_HELP, AsJson, Yes
+from dwp.cli.dwpd.completion import plan_names
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    directory: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="An empty or new folder.")] = None,
+) -> None:
+    """Run a small plan with a scripted agent, in a new repository."""
+    from dwp.cli.dwpd.demo import run_demo
+
+    raise typer.Exit(run_demo(directory))
+
+
+@app.command()
+def init(
+    agent: Annotated[str | None, typer.Option(metavar="KIND", help="codex, claude, opencode, ...")] = None,
+    launcher: Annotated[str | None, typer.Option(metavar="AK", help="builtin, ak, or a path to ak.")] = None,
+    env: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A variable that agents get, such as a key. Repeatable."),
+    ] = None,
+    setup: Annotated[
+        list[str] | None, typer.Option(metavar="COMMAND", help="Readies a fresh worktree. Repeatable.")
+    ] = None,
+    parent: Annotated[
+        bool | None, typer.Option(help="Have an agent do the final review, and what delegates cannot.")
+    ] = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Set up this repository: its agent, settings and .gitignore.
+
+    It shows each change, and makes none without your consent. Exits 3 if that is not given.
+    """
+    from dwp.cli.dwpd.init import Choices, initialise
+
+    raise typer.Exit(initialise(Choices(agent, launcher, env, setup, parent), yes=yes, as_json=as_json))
+
+
+@app.command()
+def create(
+    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The tasks, in TOML.")] = Path("tasks.toml"),
+    example: Annotated[bool, typer.Option("--example", help="Only print a file to start from.")] = False,
+    review: Annotated[bool, typer.Option(help="End the plan with a final review.")] = True,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a plan from a short file of tasks.
+
+    It shows the plan, and writes nothing without your approval. Exits 3 if that is not given.
+    """
+    from dwp.cli.dwpd.create import create_from, print_example
+
+    raise typer.Exit(
+        print_example() if example else create_from(file, review=review, yes=yes, as_json=as_json)
+    )
+
+
+@app.command()
+def doctor(
+    plan: Annotated[
+        str | None, typer.Argument(metavar="[PLAN]", help=PLAN_HELP, autocompletion=plan_names)
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rehearse on every host, and give each failure's remedy.
+
+    Each account does one task of one line, which costs a few tokens. With PLAN, its checks also run on
+    its branch. Exits 1 if anything failed.
+    """
+    from dwp.cli.dwpd.doctor import rehearse
+
+    raise typer.Exit(rehearse(plan, as_json=as_json))

@@ -1,0 +1,146 @@
+"""`dwpd status --watch`: the status document on one screen, however much of it there is."""
+
+import json
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
+from math import ceil
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.text import Text
+
+from dwp.cli.dwpd import display
+from dwp.cli.dwpd.display import age, state, text
+from dwp.cli.terminal import ending_signals
+from dwp.control.wire import Json
+
+REFRESH_S = 1
+BAR = 12
+NARROWEST_CELL = 25
+_GAP = Text("  ")
+
+
+def watch(gather: Callable[[], Json], *, as_json: bool) -> None:
+    """Until it is interrupted. Without a terminal, each refresh follows the last."""
+    for each in ending_signals():  # So that the terminal is always given back as it was.
+        signal.signal(each, signal.default_int_handler)
+    console = Console(highlight=False)
+    is_live = console.is_terminal and not (console.is_dumb_terminal or as_json)
+    with (
+        suppress(KeyboardInterrupt),
+        Live(console=console, screen=True, auto_refresh=False) if is_live else nullcontext() as live,
+    ):
+        while True:
+            status = gather()
+            if as_json:
+                print(json.dumps(status), flush=True)
+            elif live:
+                live.update(Group(*screen(status, console.width, console.height)), refresh=True)
+            else:
+                console.print(*screen(status, console.width, console.height), "", sep="\n")
+            time.sleep(REFRESH_S)
+
+
+def screen(status: Json, width: int, height: int) -> list[Text]:
+    """At most `height` lines of `width`. Delegates get the room that the rest leaves."""
+    plans = sorted(status["plans"], key=lambda plan: plan["state"] == "completed")
+    needs = display.needs(plans)[1:]
+    share = max(height // 6, 2)
+    top = [
+        _summary(status),
+        *_first(share, [_plan(plan) for plan in plans]),
+        *_first(
+            share, [text("!", "bold yellow") + line[1:] if line.plain[2] != " " else line for line in needs]
+        ),
+        *_first(share // 2, _hosts(status, width)),
+    ]
+    lines = [*top, *_delegates(status, width, height - len(top))][:height]
+    for line in lines:
+        line.plain = line.plain.replace("\n", " ").replace("\t", " ")
+        line.truncate(width, overflow="ellipsis")
+    return lines
+
+
+def _first(most: int, lines: list[Text]) -> list[Text]:
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], text(f"… {len(lines) - most + 1} more lines in `dwpd status`", "dim")]
+
+
+def _summary(status: Json) -> Text:
+    running = sum(each["state"] == "launched" for each in status["delegations"])
+    clock = time.strftime("%H:%M:%S", time.localtime(status["now"]))
+    return _GAP.join([text(clock, "bold"), text(f"{running} at work"), text(display.source(status), "dim")])
+
+
+def _plan(plan: Json) -> Text:
+    counts, total = Counter(task["state"] for task in plan["tasks"]), len(plan["tasks"])
+    done = BAR * counts["completed"] // max(total, 1)
+    bar = (
+        text("█" * done, "green") + text("·" * (BAR - done), "dim") + text(f" {counts['completed']}/{total}")
+    )
+    name = text(plan["plan"], "bold")
+    name.truncate(28, overflow="ellipsis")
+    facts = [f"{counts['landing']} landing"] if counts["landing"] else []
+    facts += [f"{each['spent'] / each['limit']:.0%} of {each['unit']}" for each in _fullest_limit(plan)]
+    return _GAP.join([name, bar, state(plan["state"]), text(", ".join(facts))])
+
+
+def _fullest_limit(plan: Json) -> list[Json]:
+    metered = (each for each in plan["limits"] if each["spent"] and each["limit"])
+    return sorted(metered, key=lambda each: each["spent"] / each["limit"])[-1:]
+
+
+def _hosts(status: Json, width: int) -> list[Text]:
+    """Those in trouble first, and as many to a line as fit. A pool speaks for its workers."""
+    lines: list[Text] = []
+    for host in sorted(status["hosts"], key=lambda host: host["state"] == "up"):
+        if "/" in host["name"] and host["state"] == "up":
+            continue
+        use = f"{host['running'] or 0}/{host['slots'] * (host['max_workers'] or 1)}"
+        entry = Text(" ").join([text(host["name"]), state(host["state"]), text(use)])
+        if lines and lines[-1].cell_len + _GAP.cell_len + entry.cell_len <= width:
+            lines[-1] += _GAP + entry
+        else:
+            lines.append(entry)
+    return lines
+
+
+def _delegates(status: Json, width: int, room: int) -> Iterator[Text]:
+    """A line each while they fit, and then a grid. Those that need a person come first, with a `!`."""
+    flagged = {
+        (plan["folder"], task["id"]) for plan in status["plans"] for task in plan["tasks"] if task["next"]
+    }
+    runs = [each for each in status["delegations"] if each["state"] == "launched"]
+    runs.sort(key=lambda run: (run["folder"], run["task"]) not in flagged)
+    if not runs or room < 2:
+        return
+    columns = min(ceil(len(runs) / (room - 1)), max(width // NARROWEST_CELL, 1))
+    cell_width = min(width // columns, 80)
+
+    def cell(run: Json) -> Text:
+        tokens = "-" if run["tokens"] is None else f"{run['tokens']:,}"
+        lasted, quiet = age(status, run["launched_at"]), age(status, run["last_activity"])
+        mark = "!" if (run["folder"], run["task"]) in flagged else " "
+        name = run["id"] if columns == 1 else run["id"].rsplit("-", 2)[0]
+        return _cell(cell_width, mark, name, run["host"] or "-", lasted, quiet, tokens)
+
+    cells = _first(columns * (room - 1), [cell(run) for run in runs])
+    if len(cells) < len(runs):
+        cells[-1] = text(f" … {len(runs) - len(cells) + 1} more", "dim")
+    heading = _cell(cell_width, " ", "delegate", "host", "age", "quiet", "tokens")
+    yield text(heading.plain * columns, "dim")
+    rows = ceil(len(cells) / columns)
+    yield from (Text().join(cells[row::rows]) for row in range(rows))
+
+
+def _cell(width: int, mark: str, name: str, host: str, lasted: str, quiet: str, tokens: str) -> Text:
+    figures = f" {lasted:>4} {quiet:>5} {tokens:>11} " if width >= 60 else f" {lasted:>4} "
+    host_width = (width - len(figures)) // 3
+    cut = [text(part) for part in (name, host)]
+    for part, room in zip(cut, (width - len(figures) - host_width - 2, host_width), strict=True):
+        part.truncate(room, overflow="ellipsis", pad=True)
+    return text(f"{mark}{cut[0].plain} {cut[1].plain}{figures}", "yellow" if mark == "!" else "")

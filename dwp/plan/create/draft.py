@@ -1,0 +1,223 @@
+"""What a task file becomes: tasks, limits, a contract and markdown. Nothing here touches the disk."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from dwp.errors import DwpError
+from dwp.plan.context_markdown import document
+from dwp.plan.create.task_file import Budget, Entry, TaskFile, task_id
+from dwp.plan.verify import SECURITY_REVIEW
+from dwp.record.contract import GateIntent, Task
+from dwp.record.contract_rules import collisions, command_class
+from dwp.record.encoding import JsonObject, timestamp
+from dwp.record.generations import GENERATIONS
+
+REVIEW = "final-review"
+LAUNCHES_PER_TASK = 10
+GRANTED = (
+    "agent_delegation",
+    "fs_write_plan_scope",
+    "fs_write_repo_scope",
+    "gate_command_exec",
+    "git_operations",
+    "host_adapter_metering",
+)
+
+# A key of the budget, with the id and the unit of its limit.
+_LIMITS = {
+    "tokens": ("tokens", "tokens"),
+    "usd": ("spend_usd", "USD"),
+    "hours": ("wall_clock_h", "hours"),
+    "launches": ("launches", "dispatches"),
+}
+_EVERYTHING = re.compile(r"\.|\*+(/\*+)*")
+_REVIEW_INSTRUCTIONS = (
+    "Read all that the plan has changed, and put right any fault or security risk in it."
+    f" Write the findings to {SECURITY_REVIEW} in the plan's folder."
+)
+
+
+@dataclass(frozen=True)
+class Draft:
+    title: str
+    goal: str
+    tasks: Sequence[Task]
+    instructions: Mapping[str, str]  # by task
+    why_sequential: Mapping[str, str]  # by task, for each that is not `parallel_safe`
+    limits: Sequence[JsonObject]
+
+    @property
+    def slug(self) -> str:
+        plain = unicodedata.normalize("NFKD", self.title).encode("ascii", "ignore").decode().lower()
+        words = [word[:20] for word in re.findall("[a-z0-9]+", plain.replace("'", ""))[:5]] or ["new"]
+        return "_".join(words if len(words) > 1 else [*words, "plan"])
+
+    @property
+    def budget(self) -> str:
+        return " or ".join(f"{limit['limit']:,.15g} {limit['unit']}" for limit in self.limits)
+
+    def contract(self, plan: str, *, authority: str) -> JsonObject:
+        gates = [(task, intent) for task in self.tasks for intent in task.gate_intent]
+        criteria = [
+            {
+                "id": intent.criterion,
+                "statement": task.title,
+                "observable_check": "Its check exits 0.",
+                "accepted_evidence": ["observed"],
+            }
+            for task, intent in gates
+        ]
+        return {
+            "schema": GENERATIONS[7].contract_url,
+            "spec_version": "7.0.0",
+            "plan": plan,
+            "title": self.title,
+            "revision": 1,
+            "created_at": timestamp(),
+            "outcome": {
+                "statement": self.goal,
+                "success_definition": "Every task has landed, with its checks passing.",
+                "out_of_scope": [],
+            },
+            "acceptance": {"criteria": criteria},
+            "invariants": [],
+            "scope": {
+                "allowed_paths": _distinct(path for task in self.tasks for path in task.touched_surface),
+                "allowed_command_classes": _distinct(_program(intent.check) for _, intent in gates),
+                "forbidden_operations": ["push"],
+            },
+            "authorization": {
+                "mechanism": "plan_authorship",
+                "authority": authority,
+                "boundaries": "The files that the tasks name, in this repository.",
+                "timestamp": timestamp(),
+                "consent_checkpoints": [],
+            },
+            "permissions": {"granted": list(GRANTED), "not_granted": ["model_routing"]},
+            "dependencies": [],
+            "resource_envelope": {"limits": list(self.limits)},
+            "tasks": [task.model_dump() for task in self.tasks],
+        }
+
+    def markdown(self) -> dict[str, str]:
+        """By file name. A task's instructions have their own file, so no heading in them can mislead."""
+        sections = {
+            "Goal": self.goal,
+            "Tasks": "\n".join(map(self._listing, self.tasks)),
+            "Budget": f"The plan stops at {self.budget}.",
+        }
+        pages = {f"{task}.md": f"{text}\n" for task, text in self.instructions.items()}
+        return {"README.md": document(self.title, sections) + "\n", **pages}
+
+    def _listing(self, task: Task) -> str:
+        facts = {
+            "Files": ", ".join(task.touched_surface),
+            "Checks": "; ".join(f"`{intent.check}`" for intent in task.gate_intent),
+            "After": ", ".join(task.prerequisites),
+            "Not parallel_safe": self.why_sequential.get(task.id),
+        }
+        lines = (f"\n  - {name}: {fact}" for name, fact in facts.items() if fact)
+        return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
+
+
+def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draft:
+    """`can_delegate` says whether a delegation addon is enabled."""
+    entries = {task_id(name): entry for name, entry in file.tasks.items()}
+    tasks = [_task(name, entry) for name, entry in entries.items()]
+    instructions = {name: entry.instructions.strip() or entry.title for name, entry in entries.items()}
+    if review and not any(task.is_final_review for task in tasks):
+        tasks.append(_final_review(tasks))
+        instructions[tasks[-1].id] = _REVIEW_INSTRUCTIONS
+    why_sequential = _why_sequential(tasks, can_delegate=can_delegate)
+    title = file.title or tasks[0].title
+    return Draft(
+        title=title,
+        goal=(file.goal or title).strip(),
+        tasks=[task.model_copy(update={"parallel_safe": task.id not in why_sequential}) for task in tasks],
+        instructions=instructions,
+        why_sequential=why_sequential,
+        limits=_limits(file.budget, tasks=len(tasks)),
+    )
+
+
+def _task(name: str, entry: Entry) -> Task:
+    return Task(
+        id=name,
+        title=entry.title,
+        prerequisites=_distinct(map(task_id, entry.after)),
+        touched_surface=_distinct(entry.files),
+        gate_intent=_gates(name, entry.check),
+    )
+
+
+def _gates(task: str, checks: Iterable[str]) -> list[GateIntent]:
+    """Each check has a criterion of its own, since any one pass closes a criterion."""
+    checks, stem = _distinct(checks), f"AC-{task.removeprefix('T-')}"
+    if len(checks) == 1:
+        return [GateIntent(criterion=stem, check=checks[0])]
+    return [GateIntent(criterion=f"{stem}-check{n}", check=check) for n, check in enumerate(checks, start=1)]
+
+
+def _final_review(tasks: Sequence[Task]) -> Task:
+    """It may change what any task could, and so must pass what each did."""
+    name, followed = task_id(REVIEW), {each for task in tasks for each in task.prerequisites}
+    if any(task.id == name for task in tasks):
+        raise DwpError(
+            f"tasks.{REVIEW}: dwpd adds a task of that name",
+            remedy='rename yours, or put "final review" in its title to have it be the one',
+        )
+    return Task(
+        id=name,
+        title="Final review",
+        prerequisites=[task.id for task in tasks if task.id not in followed],
+        touched_surface=_distinct(path for task in tasks for path in task.touched_surface),
+        gate_intent=_gates(name, (intent.check for task in tasks for intent in task.gate_intent)),
+    )
+
+
+def _why_sequential(tasks: Sequence[Task], *, can_delegate: bool) -> dict[str, str]:
+    """The standard's rule for `parallel_safe`: all four of its conditions, and the first that fails."""
+    reasons = {}
+    for task in tasks:
+        if task.is_final_review:
+            reasons[task.id] = "the final review is the parent's"
+        elif not can_delegate:
+            reasons[task.id] = "no delegation addon is enabled; `dwpd init` enables one"
+        elif not task.gate_intent:
+            reasons[task.id] = "it has no check"
+        elif any(map(_EVERYTHING.fullmatch, task.touched_surface)):
+            reasons[task.id] = "it may change any file; name its files or folders"
+    for one, other, clash in collisions(tasks):
+        for task, sibling in (one, other), (other, one):
+            reasons.setdefault(
+                task.id, f"it could run with {sibling.id}, and {clash}; put one after the other"
+            )
+    return reasons
+
+
+def _limits(budget: Budget, *, tasks: int) -> list[JsonObject]:
+    # Launches can always be counted, so no plan is without a bound.
+    amounts = budget.model_dump() | {"launches": budget.launches or LAUNCHES_PER_TASK * tasks}
+    return [
+        {
+            "id": name,
+            "limit": amounts[key],
+            "unit": unit,
+            "enforcement": "enforced",
+            "metering_source": "dwpd",
+        }
+        for key, (name, unit) in _LIMITS.items()
+        if amounts[key]
+    ]
+
+
+def _program(check: str) -> str:
+    if program := command_class(check):
+        return program
+    raise DwpError(f"the check {check!r:.80} starts with a folder", remedy="start it with a program")
+
+
+def _distinct(values: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(values))

@@ -1,0 +1,185 @@
+"""The task file: what a person writes, and how a mistake in it is put to them."""
+
+import difflib
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+
+from dwp.errors import DwpError
+from dwp.record.contract import MAX_TITLE_LENGTH
+from dwp.record.encoding import MIB, field_path
+from dwp.record.events import MAX_COMMAND_LENGTH
+from dwp.record.fields import Closed, NonEmpty, Text, explain, listed
+
+VERSION = 1
+MAX_BYTES = MIB
+MAX_TASKS = 200  # The brief of the final review names every check, and has a size limit.
+MAX_INSTRUCTION_CHARACTERS = 30_000
+
+_NAME = re.compile(r"(?=.{1,60}$)[A-Za-z0-9]+([-_ ][A-Za-z0-9]+)*")
+
+
+class InvalidTaskFile(DwpError):
+    def __init__(self, source: Path, problems: list[str]) -> None:
+        super().__init__(f"{source}:{listed(problems)}")
+
+
+def task_id(name: str) -> str:
+    return "T-" + re.sub("[_ ]", "-", name.strip().removeprefix("T-").lower())
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _path(text: str) -> str:
+    path = posixpath.normpath(text.strip())
+    top = path.partition("/")[0]
+    if "\\" in path or not path.isprintable():
+        raise ValueError(f"is {text!r:.80}; write one path, with / between its folders")
+    if re.search(r",\s|\{.*,.*\}|\.\w+[,;]", path):
+        raise ValueError(f'is {text!r:.80}, which reads as several paths; write a list, as ["a.py", "b.py"]')
+    if top in ("", "..", "~"):
+        raise ValueError(f"is {text!r:.80}; write a path from the top of the repository")
+    if top.lower() in (".dwp", ".git"):
+        raise ValueError(f"is {text!r:.80}, and no change under {top} can land; remove it")
+    return path
+
+
+def _command(text: str) -> str:
+    command = text.strip()
+    if "\n" in command:
+        raise ValueError("has several lines, of which only the last would decide; write a list of commands")
+    if "\0" in command or command[0] in "#“”":
+        raise ValueError(f"is {text!r:.80}; write a shell command")
+    return command
+
+
+_Title = Annotated[Text, AfterValidator(_one_line), Field(max_length=MAX_TITLE_LENGTH)]
+_Path = Annotated[Text, AfterValidator(_path)]
+_Command = Annotated[Text, Field(max_length=MAX_COMMAND_LENGTH), AfterValidator(_command)]
+_Whole = Annotated[int, Field(gt=0, le=10**15)]
+_Amount = Annotated[float, Field(gt=0, le=10**15)]
+
+
+class Entry(Closed):
+    title: _Title
+    instructions: Annotated[str, Field(max_length=MAX_INSTRUCTION_CHARACTERS)] = ""
+    files: Annotated[NonEmpty[_Path], BeforeValidator(_one_or_more)]
+    check: Annotated[list[_Command], BeforeValidator(_one_or_more)] = Field(default_factory=list)
+    after: Annotated[list[Text], BeforeValidator(_one_or_more)] = Field(default_factory=list)
+
+
+class Budget(Closed):
+    tokens: _Whole | None = None
+    usd: _Amount | None = None
+    hours: _Amount | None = None
+    launches: _Whole | None = None
+
+
+class TaskFile(Closed):
+    version: int = VERSION
+    title: _Title | None = None
+    goal: Text | None = None
+    budget: Budget = Field(default_factory=Budget)
+    tasks: Annotated[dict[str, Entry], Field(min_length=1)]
+
+
+def read_task_file(path: Path) -> TaskFile:
+    document = _document(path)
+    if problem := _wrong_shape(document):
+        raise InvalidTaskFile(path, [problem])
+    try:
+        file = TaskFile.model_validate(document)
+    except ValidationError as error:
+        raise InvalidTaskFile(path, list(_field_problems(error))) from error
+    if problems := [*_name_problems(file), *_order_problems(file)]:
+        raise InvalidTaskFile(path, problems)
+    if not any(entry.check for entry in file.tasks.values()):
+        raise InvalidTaskFile(
+            path, ["tasks: none has a check; give each a command that passes once it is done"]
+        )
+    return file
+
+
+def _document(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise DwpError(f"{path} is over the limit of {MAX_BYTES // MIB} MiB", remedy="split the plan")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        remedy = "`dwpd create --example` prints a task file to start from"
+        raise DwpError(f"cannot read {path}: {error.strerror}", remedy=remedy) from error
+    except UnicodeDecodeError as error:
+        raise DwpError(f"{path} is not UTF-8 text", remedy="save it as UTF-8") from error
+    except (ValueError, RecursionError) as error:
+        remedy = (
+            'text goes in straight quotes: "…", or \'…\' if it has a backslash, or """…""" for several lines'
+        )
+        raise DwpError(f"{path} is not valid TOML: {error}", remedy=remedy) from error
+
+
+def _wrong_shape(document: dict[str, Any]) -> str | None:
+    """What would make every other complaint beside the point."""
+    tasks = document.get("tasks", document.get("task"))
+    if document.get("version", VERSION) != VERSION:
+        return f"version: this dwpd reads only version {VERSION}; write that, or upgrade dwpd"
+    if not isinstance(tasks, dict) or not all(isinstance(each, dict) for each in tasks.values()):
+        return "tasks: start each task with a line of its own, such as [tasks.add-search]"
+    if len(tasks) > MAX_TASKS:
+        return f"tasks: there are {len(tasks)}, and the limit is {MAX_TASKS}; split the plan"
+    return None
+
+
+def _field_problems(error: ValidationError) -> Iterator[str]:
+    for detail in error.errors(include_url=False):
+        *section, key = detail["loc"]
+        problem = explain(detail).replace("an object", "a table")
+        if detail["type"] == "extra_forbidden":
+            keys = list(
+                (TaskFile if not section else Budget if section == ["budget"] else Entry).model_fields
+            )
+            near = difflib.get_close_matches(str(key).lower(), keys, n=1)
+            problem = f"is not a key here; write {near[0] if near else 'one of ' + ', '.join(keys)}"
+        yield f"{_place(*detail['loc'])}: {problem}"
+
+
+def _name_problems(file: TaskFile) -> Iterator[str]:
+    first_named: dict[str, str] = {}
+    for name in file.tasks:
+        if not _NAME.fullmatch(name):
+            yield f"{_place('tasks', name)}: name it with up to 60 of a-z, 0-9 and -, such as add-search"
+        elif (first := first_named.setdefault(task_id(name), name)) != name:
+            yield f"{_place('tasks', name)}: is {task_id(name)}, and so is {first}; rename one"
+
+
+def _order_problems(file: TaskFile) -> Iterator[str]:
+    names = {task_id(name): name for name in file.tasks}
+    for name, entry in file.tasks.items():
+        for other in entry.after:
+            if task_id(other) not in names:
+                (near,) = difflib.get_close_matches(other[:100], list(file.tasks), n=1, cutoff=0)
+                yield f"{_place('tasks', name, 'after')}: {other!r:.80} is no task; the nearest is {near}"
+    graph = {task_id(name): map(task_id, entry.after) for name, entry in file.tasks.items()}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        cycle = [names[each] for each in reversed(error.args[1])]
+        yield f"{_place('tasks', cycle[0], 'after')}: goes in a circle ({' after '.join(cycle)}); remove one"
+
+
+def _place(*steps: int | str) -> str:
+    """As TOML spells it, where a key may have hyphens."""
+    return re.sub(r"\['([\w-]+)'\]", r".\1", field_path(steps)).removeprefix(".")

@@ -1,0 +1,49 @@
+"""The controller's side: the settings, and a repository that work can land in. Everything here blocks."""
+
+import shutil
+from collections.abc import Iterator
+
+from dwp.errors import DwpError
+from dwp.supervisor.alerts_delivery import why_unusable
+from dwp.supervisor.attempts import listed
+from dwp.supervisor.git import Repository
+from dwp.supervisor.rehearsal.checks import Check, failed, failed_with, of_disk, ok, warning
+from dwp.supervisor.settings import Settings, load_settings
+
+COMMIT_PATIENCE_S = 30
+
+
+def rehearse_repository(repo: Repository, started_with: Settings) -> list[Check]:
+    """`started_with` is what the daemon read when it started."""
+    settings, ignored = load_settings(repo.path / ".dwp")
+    checks = list(_settings(settings, ignored, started_with)) or [ok("settings", "nothing is ignored")]
+    try:
+        checks.extend(_git(Repository(repo.path, COMMIT_PATIENCE_S)))
+    except DwpError as error:
+        checks.append(failed_with("git", error, "see that `git commit` works here with no prompt"))
+    return [*checks, of_disk(shutil.disk_usage(repo.path).free, settings.min_free_mib)]
+
+
+def _settings(settings: Settings, ignored: list[str], started_with: Settings) -> Iterator[Check]:
+    yield from (warning("settings", each, "correct it, or remove it") for each in ignored)
+    if stale := [
+        key for key in ("hosts", "commands") if getattr(settings, key) != getattr(started_with, key)
+    ]:
+        detail = f"the daemon still has the {' and '.join(stale)} that it started with"
+        yield warning("settings", detail, "restart it; agents go on meanwhile")
+    if problem := next(filter(None, map(why_unusable, settings.notify)), None):
+        yield failed("alerts", *f"an entry of dwpd.notify {problem}".split("; "))
+
+
+def _git(repo: Repository) -> Iterator[Check]:
+    repo.check()
+    if repo.current_branch() is None:
+        yield warning("git", "HEAD is detached", "check out the branch that a new plan should land on")
+    head = repo.head()
+    repo.commit(repo.tree(head), [head], "A rehearsal, on no branch", signed=True)
+    yield ok("git", f"{repo.git('version').split()[2]}, and it can make a landing's commit")
+    if not repo.ignores(".dwp/plans/"):
+        yield warning("git", "the plans in .dwp are not ignored", "run `dwpd init`, which adds the rules")
+    # The settings are read from this checkout, and not from a worktree.
+    if loose := [path for path in repo.uncommitted(untracked=False) if not path.startswith(".dwp/")]:
+        yield warning("git", f"agents will not see your changes to {listed(loose, 3)}", "commit them first")
