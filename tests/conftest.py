@@ -6,7 +6,9 @@ import pytest
 from hypothesis import settings
 
 from tests.support import warm
+from tests.support.herdr import herdr as herdr
 from tests.support.nomad import cluster
+from tests.support.project import Project
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -37,6 +39,13 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     return scratch
+
+
+@pytest.fixture
+def project(tmp_path, home):
+    project = Project(tmp_path, home)
+    yield project
+    project.close()
 
 
 @pytest.fixture(scope="session")

@@ -35,7 +35,6 @@ def history(plan: OpenPlan, status: JsonObject) -> JsonObject:
         each
         | {
             "after": state.contract.task_by_id[each["id"]].prerequisites,
-            "started_at": times.get(state.start_seq(each["id"])),
             "gates": gates[each["id"]],
         }
         for each in entry["tasks"]

@@ -1,7 +1,6 @@
 """Herdr for tests: the stand-in, and the real one where `herdr` is on PATH. Its peers are always stand-ins.
 
 The fixture `herdr` puts `herdr`, `herdr-peers` and `interactive-agent` on PATH, and starts no server.
-A module gets it with `from tests.support.herdr import herdr as herdr`.
 """
 
 import json

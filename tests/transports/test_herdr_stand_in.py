@@ -8,7 +8,6 @@ import psutil
 import pytest
 
 from dwp_transports.runner import peer_messages
-from tests.support.herdr import herdr as herdr
 from tests.support.tools import run, until
 
 SESSION = ["herdr", "--session", "test"]

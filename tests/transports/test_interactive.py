@@ -14,7 +14,6 @@ from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.runner.inbox import Pastes
 from dwp_transports.runs import Allowance
 from tests.support.codex import KEY, real_codex
-from tests.support.herdr import herdr as herdr
 from tests.support.hosts import STRAY, alive, eventually, launch, pid_in, serving
 from tests.support.scripted_model import Answer, Shell
 from tests.support.tools import git

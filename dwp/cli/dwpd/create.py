@@ -59,7 +59,7 @@ def _advice(draft: Draft, settings: Settings) -> Iterator[str]:
     for kind in dict.fromkeys(settings.agent_for(parent=parent).kind for parent in (False, True)):
         for unit, key, meter in ("USD", "usd", "meter_spend"), ("tokens", "tokens", "meter_tokens"):
             if unit in limited and meter not in meters_of(kind):
-                yield f"budget.{key} cannot be enforced, as {kind} does not report it; set another limit too"
+                yield f"budget.{key} cannot be enforced, as {kind} does not report it"
 
 
 def _preview(draft: Draft, settings: Settings) -> Iterator[str]:

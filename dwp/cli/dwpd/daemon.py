@@ -110,7 +110,7 @@ def consent(
         str | None, typer.Option(metavar="FILE", help="Your decision in writing, where there is no terminal.")
     ] = None,
 ) -> None:
-    """Show the contract's consent checkpoints, and record your go-ahead."""
+    """Record your go-ahead for a contract's checkpoints."""
     from dwp.cli.dwp.ledger_call import human_marker
     from dwp.cli.dwpd.selection import find_plan
     from dwp.record.folder import PlanFolder

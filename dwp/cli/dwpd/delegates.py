@@ -102,7 +102,7 @@ def cancel(
 
 @app.command()
 def retry(plan: Plan, task: TaskId, as_json: AsJson = False) -> None:
-    """Give a failed or cancelled task to a delegate again, within the contract's caps."""
+    """Delegate a failed or cancelled task again. The contract's caps hold."""
     from dwp.cli.dwpd.selection import find_plan
 
     folder = find_plan(plan)
@@ -151,7 +151,7 @@ def diff(
     delegation: DelegationId,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their sizes.")] = False,
 ) -> None:
-    """Show what a delegate has committed; once it has ended, that is all its work."""
+    """Show what a delegate has committed. Once it has ended, that is all its work."""
     from dwp.cli.dwpd.diff import diff_of
     from dwp.cli.dwpd.selection import find_delegation
 

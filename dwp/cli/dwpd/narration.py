@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from dwp.record.encoding import JsonObject
-from dwp.record.state import PlanState, read_mark
+from dwp.record.state import Delegation, PlanState, read_mark
+from dwp.supervisor.attempts import Fate
+from dwp_transports.runs import Usage
 
 
 @dataclass(frozen=True)
@@ -15,12 +17,10 @@ class Line:
 
 def narrate(event: JsonObject, state: PlanState) -> Line | None:
     match event:
-        case {"type": "delegation", "state": "launched", "task": task, "delegation_id": name}:
-            return Line(
-                task, "launched", f"{name}: {event.get('kind', 'agent')} on {event.get('target', '?')}"
-            )
+        case {"type": "delegation", "state": "launched", "task": task}:
+            return Line(task, "launched", _launched(event))
         case {"type": "delegation", "state": "completed", "task": task}:
-            return Line(task, "returned", "claims success")
+            return Line(task, "returned", _claim(state.runs[event["delegation_id"]]))
         case {"type": "delegation", "state": ended, "task": task}:
             return Line(task, ended, event.get("note", ""))
         case {"type": "adaptation", "kind": "retry", "decision": "authorized", "affected_tasks": [task]}:
@@ -34,14 +34,24 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
         case {"type": "observation", "statement": statement} if found := read_mark(statement):
             subject, word, detail = found
             task = state.runs[subject].task if subject in state.runs else subject
-            if statement.startswith("PARENT: ") and word in ("launched", "completed"):
-                run = state.runs[subject].launch if subject in state.runs else {}
-                doing = f"{subject}: {run.get('kind')} on {run.get('target')}, as the parent"
-                return Line(
-                    task or "invariants", *((word, doing) if word == "launched" else ("returned", detail))
-                )
+            if word == Fate.USED:  # It is told with the run's return.
+                return None
+            if (run := state.runs.get(subject)) and run.by_parent and word == "launched":
+                detail = f"{_launched(run.launch)}, as the parent"
+            elif run and run.by_parent and word == "completed":
+                word, detail = "returned", _claim(run)
             if word == "landed":
                 gated = (landed := state.contract.task_by_id.get(task)) and landed.gate_intent
                 detail = f"gates passed on {detail[:12]}" if gated else f"{detail[:12]}, with no gate"
             return Line(task or "invariants", word, detail)
     return None
+
+
+def _launched(launch: JsonObject) -> str:
+    return f"{launch['delegation_id']}: {launch.get('kind', 'agent')} on {launch.get('target', '?')}"
+
+
+def _claim(run: Delegation) -> str:
+    used = run.marks.get(Fate.USED)
+    tokens = used and Usage.model_validate_json(used.detail).tokens
+    return f"claims success, after {tokens:,} tokens" if tokens else "claims success"

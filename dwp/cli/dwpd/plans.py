@@ -18,10 +18,10 @@ def run(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a plan and show its progress: through the daemon if one is up, else as one.
+    """Run a plan, and show its progress.
 
-    Exits 0 when the plan is complete, 3 when it needs a person, and 1 on an error. Ctrl-C leaves agents
-    running, and running the plan again picks them up.
+    It needs no daemon, and uses one that is up. Exits 0 when the plan is complete, 3 when it needs a
+    person, and 1 on an error. Ctrl-C leaves agents running, and running the plan again picks them up.
     """
     from dwp.cli.dwpd.selection import find_plan
 

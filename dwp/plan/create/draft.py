@@ -56,7 +56,8 @@ class Draft:
 
     @property
     def budget(self) -> str:
-        return " or ".join(f"{limit['limit']:,.15g} {limit['unit']}" for limit in self.limits)
+        amounts = (f"{limit['limit']:,.15g} {limit['unit']}" for limit in self.limits)
+        return " or ".join(amounts).replace("dispatches", "launches")
 
     def contract(self, plan: str, *, authority: str) -> JsonObject:
         gates = [(task, intent) for task in self.tasks for intent in task.gate_intent]

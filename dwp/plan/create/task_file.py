@@ -15,7 +15,7 @@ from dwp.errors import DwpError
 from dwp.record.contract import MAX_TITLE_LENGTH
 from dwp.record.encoding import MIB, field_path
 from dwp.record.events import MAX_COMMAND_LENGTH
-from dwp.record.fields import Closed, NonEmpty, Text, explain, listed
+from dwp.record.fields import Closed, NonEmpty, NotBlank, Text, explain, listed
 
 VERSION = 1
 MAX_BYTES = MIB
@@ -47,7 +47,7 @@ def _path(text: str) -> str:
     top = path.partition("/")[0]
     if "\\" in path or not path.isprintable():
         raise ValueError(f"is {text!r:.80}; write one path, with / between its folders")
-    if re.search(r",\s|\{.*,.*\}|\.\w+[,;]", path):
+    if re.search(r",\s|\{.*,.*\}|\.\w+([,;]| \S+\.\w+$)", path):
         raise ValueError(f'is {text!r:.80}, which reads as several paths; write a list, as ["a.py", "b.py"]')
     if top in ("", "..", "~"):
         raise ValueError(f"is {text!r:.80}; write a path from the top of the repository")
@@ -65,9 +65,9 @@ def _command(text: str) -> str:
     return command
 
 
-_Title = Annotated[Text, AfterValidator(_one_line), Field(max_length=MAX_TITLE_LENGTH)]
+_Title = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_TITLE_LENGTH)]], AfterValidator(_one_line)]
 _Path = Annotated[Text, AfterValidator(_path)]
-_Command = Annotated[Text, Field(max_length=MAX_COMMAND_LENGTH), AfterValidator(_command)]
+_Command = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_COMMAND_LENGTH)]], AfterValidator(_command)]
 _Whole = Annotated[int, Field(gt=0, le=10**15)]
 _Amount = Annotated[float, Field(gt=0, le=10**15)]
 

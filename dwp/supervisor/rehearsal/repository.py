@@ -41,9 +41,10 @@ def _git(repo: Repository) -> Iterator[Check]:
         yield warning("git", "HEAD is detached", "check out the branch that a new plan should land on")
     head = repo.head()
     repo.commit(repo.tree(head), [head], "A rehearsal, on no branch", signed=True)
-    yield ok("git", f"{repo.git('version').split()[2]}, and it can make a landing's commit")
+    yield ok("git", f"{repo.git('version')}, which can make a landing's commit")
     if not repo.ignores(".dwp/plans/"):
         yield warning("git", "the plans in .dwp are not ignored", "run `dwpd init`, which adds the rules")
-    # The settings are read from this checkout, and not from a worktree.
-    if loose := [path for path in repo.uncommitted(untracked=False) if not path.startswith(".dwp/")]:
+    # What `dwpd init` has just changed is no news.
+    changed = repo.uncommitted(untracked=False)
+    if loose := [path for path in changed if path not in (".gitignore", ".dwp/config.json")]:
         yield warning("git", f"agents will not see your changes to {listed(loose, 3)}", "commit them first")
