@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from dwp_transports.errors import HostError
+from dwp_transports.hosts.nomad import Nomad
+from dwp_transports.hosts.settings import HostSettings, PoolSettings
 from tests.support.project import task
 from tests.support.tools import until
 
@@ -24,6 +27,10 @@ def pool(project, nomad):
 
 def farm(project):
     return next(each for each in project.ask("status")["hosts"] if each["name"] == "farm")
+
+
+async def hire(template):
+    return await anext(Nomad("farm", HostSettings(nomad=PoolSettings(job=template)), owner="test").hire(1))
 
 
 def half_done_task(project):
@@ -172,6 +179,17 @@ def test_a_pool_that_cannot_start_says_why(project, nomad, pool, variables, temp
     project.plan(task("a"))
     assert problem in project.run(expect=1, env=variables).stderr
     assert not project.events("delegation")
+
+
+@pytest.mark.anyio
+async def test_a_broken_path_or_command_is_a_refusal_and_not_a_crash(nomad, tmp_path, monkeypatch):
+    with pytest.raises(HostError, match=r"cannot use ~worker\.hcl"):
+        await hire("~worker.hcl")
+    (tmp_path / "nomad").write_text("not a program")
+    (tmp_path / "nomad").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    with pytest.raises(HostError, match="Exec format error"):
+        await hire(None)
 
 
 def test_the_default_job_runs_and_its_workers_end_with_the_command(project, nomad):

@@ -8,7 +8,9 @@ import json
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Iterator
+from os.path import expanduser
 from pathlib import Path
+from subprocess import DEVNULL
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
@@ -157,10 +159,10 @@ class Nomad:
         await self._api(_Accepted, f"job/{job}", "DELETE")
 
     async def _job(self) -> dict[str, Any]:
-        template = Path(self._pool.job).expanduser() if self._pool.job else DEFAULT_JOB
+        template = expanduser(self._pool.job or DEFAULT_JOB)  # noqa: PTH111  (A Path raises for ~nobody)
         setting = f"hosts.{self._name}.nomad.job"
         try:
-            job: dict[str, Any] = json.loads(await _nomad("job", "run", "-output", str(template)))["Job"]
+            job: dict[str, Any] = json.loads(await _nomad("job", "run", "-output", template))["Job"]
         except HostUnreachable as error:
             raise HostError(f"cannot use {template} ({setting}): {error}") from error
         groups = job["TaskGroups"] or []
@@ -196,11 +198,15 @@ class Nomad:
 async def _nomad(*arguments: str, body: object = None) -> bytes:
     if not (program := shutil.which("nomad")):
         raise HostUnreachable("this machine has no program 'nomad'", remedy="install it")
-    stdin = json.dumps(body).encode()  # Never our own input, which the command would take for a body.
+    # Not our own input, which the command would take for a body; nor a pipe, which it may close unread.
+    sent, stdin = (json.dumps(body).encode(), None) if body else (None, DEVNULL)
     with anyio.move_on_after(PATIENCE_S):
-        done = await anyio.run_process(
-            [program, *arguments], input=stdin, check=False, start_new_session=True
-        )
+        try:
+            done = await anyio.run_process(
+                [program, *arguments], input=sent, stdin=stdin, check=False, start_new_session=True
+            )
+        except* (OSError, anyio.BrokenResourceError) as errors:
+            raise HostUnreachable(f"cannot run {program}: {errors.exceptions[0]!r}") from errors
         if done.returncode:
             raise HostUnreachable(_one_line(done.stderr))
         return done.stdout
