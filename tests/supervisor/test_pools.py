@@ -192,6 +192,14 @@ async def test_a_broken_path_or_command_is_a_refusal_and_not_a_crash(nomad, tmp_
         await hire(None)
 
 
+@pytest.mark.anyio
+async def test_no_job_goes_to_a_namespace_that_the_pool_does_not_search(nomad, tmp_path, monkeypatch):
+    monkeypatch.delenv("NOMAD_NAMESPACE")
+    (tmp_path / "job.hcl").write_text('job "x" {\n namespace = "agents"\n task "worker" {}\n}')
+    with pytest.raises(HostError, match="give that in NOMAD_NAMESPACE"):
+        await hire(str(tmp_path / "job.hcl"))
+
+
 def test_the_default_job_runs_and_its_workers_end_with_the_command(project, nomad):
     project.configure(hosts={"farm": {"ak": "builtin", "nomad": {}}})
     project.plan(task("a"))

@@ -5,6 +5,7 @@ certificates are whatever its usual variables say.
 """
 
 import json
+import os
 import secrets
 import shutil
 from collections.abc import AsyncIterator, Iterator
@@ -169,6 +170,11 @@ class Nomad:
         task = next((task for group in groups for task in group["Tasks"] or () if task["Name"] == TASK), None)
         if len(groups) != 1 or task is None:
             raise HostError(f'{template} ({setting}) must have one group, with a task named "{TASK}"')
+        for field in "Namespace", "Region":  # The job would go where we do not look for it.
+            if job[field] and not os.environ.get(variable := f"NOMAD_{field.upper()}"):
+                raise HostError(
+                    f"{template} ({setting}) names a {field.lower()}", remedy=f"give that in {variable}"
+                )
         script = worker_script(self._settings, self._folder, "$NOMAD_SHORT_ALLOC_ID", self._pool.orphan_s)
         task["Config"] = (task["Config"] or {}) | {"command": "sh", "args": ["-c", script]}
         task["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
