@@ -12,6 +12,16 @@ from tests.support.tools import until
 
 HALF_DONE = "[ $ATTEMPT = 1 ] && { echo begun > half.txt; tell half; await never; }; cp half.txt a.txt"
 
+OTHER_TASK = """
+task "beside" {
+  driver = "raw_exec"
+  config {
+    command = "sleep"
+    args = ["600"]
+  }
+}
+"""
+
 
 @pytest.fixture
 def pool(project, nomad):
@@ -115,7 +125,7 @@ def test_the_task_of_a_lost_node_goes_on_elsewhere_from_its_checkpoint(project, 
 
 
 def test_a_worker_without_a_daemon_ends_by_itself_unless_it_holds_work(project, nomad, pool):
-    pool(orphan_s=3, idle_s=600)
+    pool(orphan_s=3, idle_s=600, job={"group": OTHER_TASK})
     project.plan(task("a"), task("b"))
     project.agent("a", "tell a; await b; echo right > a.txt")
     project.agent("b", "tell b; await go; echo right > b.txt; tell done")

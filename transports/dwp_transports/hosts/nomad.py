@@ -57,6 +57,7 @@ class _TaskEvent(_Document):
 
 
 class _TaskState(_Document):
+    state: str
     events: list[_TaskEvent] | None
 
 
@@ -74,7 +75,10 @@ class _Allocation(_Document):
             return Post(self.job_id, "ended", worker, self._fate())
         if self.desired_status != "run":
             return Post(self.job_id, "leaving", worker)
-        return Post(self.job_id, "starting" if self.client_status == "pending" else "running", worker)
+        # An allocation runs as soon as any of its tasks does, such as one that prepares for the worker.
+        task = (self.task_states or {}).get(TASK)
+        is_starting = self.client_status == "pending" or (task and task.state == "pending")
+        return Post(self.job_id, "starting" if is_starting else "running", worker)
 
     def _fate(self) -> str:
         fate = f"Nomad reports its allocation on {self.node_name} {self.client_status}"
@@ -178,6 +182,8 @@ class Nomad:
         script = worker_script(self._settings, self._folder, "$NOMAD_SHORT_ALLOC_ID", self._pool.orphan_s)
         task["Config"] = (task["Config"] or {}) | {"command": "sh", "args": ["-c", script]}
         task["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
+        for each in groups[0]["Tasks"]:  # Or another task would keep the allocation after the worker's end.
+            each["Leader"] = each is task
         groups[0] |= {"Count": 1, "ReschedulePolicy": {"Attempts": 0, "Unlimited": False}}
         return job | {"Type": "batch"}
 
