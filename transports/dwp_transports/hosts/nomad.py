@@ -69,11 +69,12 @@ class _Allocation(_Document):
     desired_status: str
     task_states: dict[str, _TaskState] | None
 
-    def post(self) -> Post:
+    def post(self, *, is_dismissed: bool) -> Post:
         worker = self.id[:_SHORT_ID]
         if self.client_status not in _LIVE:
             return Post(self.job_id, "ended", worker, self._fate())
-        if self.desired_status != "run":
+        # An allocation learns of its job's stop only once a scheduler has got round to it.
+        if is_dismissed or self.desired_status != "run":
             return Post(self.job_id, "leaving", worker)
         # An allocation runs as soon as any of its tasks does, such as one that prepares for the worker.
         task = (self.task_states or {}).get(TASK)
@@ -144,7 +145,8 @@ class Nomad:
         ours = urlencode({"filter": f'JobID contains "{self._prefix}"'})
         allocations = await self._api(list[_Allocation], f"allocations?{ours}")
         self._allocation_ids = {each.id[:_SHORT_ID]: each.id for each in allocations}
-        posts = [each.post() for each in allocations]
+        dismissed = {job.id for job in jobs if job.stop}
+        posts = [each.post(is_dismissed=each.job_id in dismissed) for each in allocations]
         filled = {post.job for post in posts if post.state in ("starting", "running")}
         wanted = (job.id for job in jobs if job.status == "pending" and not job.stop)
         unplaced = [job for job in wanted if job not in filled]
