@@ -108,8 +108,10 @@ class Fleet:
     def demand(self, who: Hashable, runs: Counter[str | None]) -> None:
         """Say how many runs wait for a slot, by the host that they are pinned to. Pools grow to meet that."""
         self._demands.pop(who, None)
+        # A run pinned to an unknown host is refused by a dispatch round, and a round needs a free slot.
+        known = self._fixed.keys() | self.pools.keys()
         if runs:
-            self._demands[who] = runs
+            self._demands[who] = Counter(host if host in known else None for host in runs.elements())
 
     def _waiting_for(self, wanted: Pool) -> int:
         """A run that may go anywhere is for the fixed hosts first, and then for the pools in their order."""

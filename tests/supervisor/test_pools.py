@@ -1,9 +1,13 @@
 """Pools of workers on a real Nomad."""
 
 import json
+from collections import Counter
 
 import pytest
 
+from dwp.supervisor.fleet import Fleet
+from dwp.supervisor.settings import Settings
+from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
@@ -208,6 +212,14 @@ async def test_no_job_goes_to_a_namespace_that_the_pool_does_not_search(nomad, t
     (tmp_path / "job.hcl").write_text('job "x" {\n namespace = "agents"\n task "worker" {}\n}')
     with pytest.raises(HostError, match="give that in NOMAD_NAMESPACE"):
         await hire(str(tmp_path / "job.hcl"))
+
+
+def test_a_pool_grows_so_that_a_task_pinned_to_an_unknown_host_can_be_refused(home):
+    fleet = Fleet(
+        Store(home), Settings(hosts={"farm": HostSettings(nomad=PoolSettings())}), home, lambda: None
+    )
+    fleet.demand("a lane", Counter(["frm"]))
+    assert fleet.pools["farm"].waiting() == 1
 
 
 def test_the_default_job_runs_and_its_workers_end_with_the_command(project, nomad):
