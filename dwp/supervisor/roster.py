@@ -20,7 +20,7 @@ from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.stopping import stop_together
-from dwp_transports.runs import Allowance, Launch, Pulse
+from dwp_transports.runs import Allowance, Launch, Outcome, Pulse
 
 METERED_PULSE_S = 0.25
 QUIET_PULSE_S = 3.0
@@ -47,7 +47,7 @@ class Roster:
         self._wake = wake
         self._stopped: set[str] = set()  # or being stopped
         self._checkpointed_at: dict[str, float] = {}
-        self._ended: set[str] = set()  # on its host, but not yet in the journal
+        self._ended: dict[str, Outcome] = {}  # on its host, but not yet in the journal
 
     def ours(self) -> list[Delegation]:
         open_now = self._plan.state.open_runs.values()
@@ -146,19 +146,21 @@ class Roster:
         name, host_name = delegation.id, attempts.host_of(delegation)
 
         async def job() -> None:
-            host = self._fleet.host(host_name)
-            if launch:
-                await persistently(host, partial(begin, self._plan, host, launch))
-            outcome = await persistently(host, partial(see_through, self._plan, host, name))
+            # The host is not asked twice: a worker that has handed its work over may have been dismissed.
+            if name not in self._ended:
+                host = self._fleet.host(host_name)
+                if launch:
+                    await persistently(host, partial(begin, self._plan, host, launch))
+                self._ended[name] = await persistently(host, partial(see_through, self._plan, host, name))
             # The slot is free even if the journal cannot be written.
-            self._ended.add(name)
             self._fleet.vacate(host_name, name)
-            await record_end(self._plan, name, outcome)
-            await self._end_lease(host, delegation)
+            await record_end(self._plan, name, self._ended[name])
+            if not self._fleet.why_gone(host_name):
+                await self._end_lease(self._fleet.host(host_name), delegation)
             self.heard.pop(name, None)
             self._checkpointed_at.pop(name, None)
             self._stopped.discard(name)
-            self._ended.discard(name)
+            del self._ended[name]
 
         if name not in self._ended:
             self._fleet.occupy(

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from dwp.supervisor import attempts
 from dwp.supervisor.fleet import Fleet
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.store import Store
@@ -146,6 +147,22 @@ def test_a_worker_without_a_daemon_ends_by_itself_unless_it_holds_work(project, 
     assert project.landed() == ["a", "b"] and len(project.starts("b")) == 1
     until(lambda: not nomad.workers())
     project.assert_sound()
+
+
+def test_an_end_that_could_not_be_recorded_at_first_outlasts_its_worker(project, nomad, pool):
+    pool(idle_s=0)
+    project.plan(task("a"))
+    project.agent("a", "tell a; await go; echo right > a.txt")
+    project.serve()
+    project.dwpd("submit", "1")
+    project.wait_for("a")
+    obstacle = project.folder / attempts.results_of(project.starts("a")[0]) / "outcome.json"
+    obstacle.mkdir(parents=True)
+    project.tell("go")
+
+    until(lambda: len(project.ask("status")["hosts"]) == 1)
+    obstacle.rmdir()
+    until(lambda: project.events("delegation", state="completed"))
 
 
 def test_a_worker_with_the_only_copy_of_some_work_is_never_dismissed(project, nomad, pool):
