@@ -30,9 +30,11 @@ def main(directory: str, orphan_s: str, was_evicted: str = "") -> None:
         elif time.monotonic() - needed_at >= patience_s:
             return
     # The cluster allows a little time before it kills, in which the controller can fetch the work.
-    while held := held_runs(root):
+    held = held_runs(root)
+    while held:
         order_stop([run for run in held if not run.written_at("outcome")], EVICTED)
-        time.sleep(_LAST_REPLY_S)
+        held = held_runs(root)
+        time.sleep(_LAST_REPLY_S)  # After the look, as a worktree is gone before its release is answered.
 
 
 def held_runs(root: Path) -> list[RunDir]:
