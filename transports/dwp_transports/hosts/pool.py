@@ -104,7 +104,10 @@ class Pool:
         """Until the cluster has answered, any worker that a journal names is taken to exist."""
         if why := self.why_gone(name):
             raise HostError(why)
-        return self._worker(name.partition("/")[2]).host
+        host = self._worker(name.partition("/")[2]).host
+        if host.state == "connecting":  # The link is about to meet the same refusal.
+            host.problem = self._refusal
+        return host
 
     def why_gone(self, name: str) -> str | None:
         """None unless the cluster has said that this worker will never return."""
