@@ -53,8 +53,6 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
         )
     outcome = await host.wait(delegation_id)
     plan.budget.hear(delegation_id, outcome.usage)
-    if host.settings.is_pool:
-        await kept_logs.keep(plan.store.home, host, delegation_id, cap_mib=plan.settings.log_cap_mib)
     try:
         if outcome.commit:
             await host.retrieve(delegation_id, plan.repo.path, attempts.branch_of(plan.state, delegation_id))
@@ -68,6 +66,8 @@ async def see_through(plan: OpenPlan, host: Host, delegation_id: str) -> Outcome
         if files and Fate.BROUGHT not in run.marks:
             async with plan.writing():
                 plan.mark(delegation_id, Fate.BROUGHT, attempts.listed(files))
+    if host.settings.is_pool:  # After the work, since a worker that is being stopped has little time.
+        await kept_logs.keep(plan.store.home, host, delegation_id, cap_mib=plan.settings.log_cap_mib)
     # Before the terminal event, after which nobody would come back for the worktree.
     await host.release(delegation_id)
     return outcome

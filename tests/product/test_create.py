@@ -26,7 +26,7 @@ def create(project, text, *flags, expect=0):
 def test_a_file_as_windows_saves_it_becomes_a_plan_that_runs_within_its_budget(project):
     instructions = "Write it.\n\n# T-b\n\nNot for b: «a» alone."
     text = (
-        '\ufefftitle = "Don\'t break Zoë\'s café, ever again please"\n[budget]\nlaunches = 2\nusd = 1\n'
+        "\ufefftitle = \"Don't break Zoë's café, ever again please\"\n[budget]\nlaunches = 2\nusd = 1\n"
         + entry("a", instructions=instructions, files="./a.txt", check=["test -s a.txt", "grep right a.txt"])
         + entry("b", after="T-a")
         + entry("c", after=["A", "b"])

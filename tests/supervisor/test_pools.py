@@ -12,6 +12,7 @@ from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
+from tests.support.nomad import TOKEN
 from tests.support.project import task
 from tests.support.tools import until
 
@@ -89,6 +90,29 @@ def test_forty_tasks_grow_a_pool_from_none_and_back_through_a_stopped_allocation
     assert sum(len(project.starts(name)) for name in names) == 42
     assert farm(project)["workers"] == 0
     project.assert_sound()
+
+
+def test_a_daemon_that_looks_in_another_namespace_gives_up_no_run(project, nomad, pool, monkeypatch):
+    pool()
+    project.plan(task("a"))
+    project.agent("a", "tell begun; await go; echo right > a.txt")
+    (project.signals / "rehearsal.sh").write_text("echo ready > ready.txt")
+    project.dwpd("delegate", "1", "--task", "T-a")
+    project.wait_for("begun")
+
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("NOMAD_TOKEN", TOKEN)
+        elsewhere.delenv("NOMAD_NAMESPACE")
+        project.serve()
+        until(lambda: "hired with another NOMAD_NAMESPACE" in (farm(project)["reason"] or ""))
+        project.dwpd("stop")
+    project.tell("go")
+    project.run()
+
+    assert project.landed() == ["a"] and len(project.starts("a")) == 1
+    assert "came home" in project.dwpd("doctor").stdout
+    until(lambda: not nomad.workers())
+    assert not (project.state / "pools/farm.json").exists()
 
 
 def test_a_stopped_allocation_sends_its_work_and_its_log_home(project, nomad, pool):

@@ -1,9 +1,10 @@
 """The commands that run a plan, show it, and tidy up after it."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from dwp.cli.dwpd.arguments import PLAN_HELP, WITHOUT_PYDANTIC, AsJson, Plan
 
@@ -35,7 +36,16 @@ def run(
         raise typer.Exit(run_plan(find_plan(plan), as_json=as_json))
 
 
+class _CompletedLikeRun(TyperCommand):
+    """For a command whose PLAN is not declared."""
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
+        plan = ctx.parent.command.commands["run"].params[0]
+        return [*super().shell_complete(ctx, incomplete), *plan.shell_complete(ctx, incomplete)]
+
+
 @app.command(
+    cls=_CompletedLikeRun,
     context_settings={"allow_extra_args": True, **WITHOUT_PYDANTIC},
     options_metavar="[OPTIONS] [PLAN]",
     epilog=f"PLAN: {PLAN_HELP}",

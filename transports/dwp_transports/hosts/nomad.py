@@ -25,6 +25,7 @@ from dwp_transports.hosts.settings import HostSettings
 
 DEFAULT_JOB = Path(__file__).with_name("worker.nomad.hcl")
 TASK = "worker"
+LOCATING_VARIABLES = ("NOMAD_ADDR", "NOMAD_NAMESPACE", "NOMAD_REGION")
 PATIENCE_S = 30
 _SHORT_ID = 8
 _LIVE = ("pending", "running", "unknown")  # `unknown` is a node that may yet come back.

@@ -18,6 +18,7 @@ from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.nomad import Nomad, Post
 from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.hosts.whereabouts import Whereabouts
 
 TICK_S = 0.1
 SHORTEST_PAUSE_S = 0.5
@@ -45,6 +46,7 @@ class Pool:
         name: str,
         settings: HostSettings,
         cluster: Nomad,
+        whereabouts: Whereabouts,
         open_worker: Callable[[HostSettings, str], Host],
     ) -> None:
         assert settings.nomad
@@ -62,6 +64,7 @@ class Pool:
         """How many runs the host of that name has."""
         self._idle_s = settings.nomad.idle_s
         self._cluster = cluster
+        self._whereabouts = whereabouts
         self._open_worker = open_worker
         self._workers: dict[str, _Worker] = {}
         self._posts: list[Post] | None = None
@@ -149,6 +152,9 @@ class Pool:
         with anyio.move_on_after(PARTING_S):
             if self.size or self._turn.locked():
                 await self._adjust(idle_s=0)
+                if not (self.size or self.fault or any(map(self.running, self.hosts))):
+                    with suppress(OSError):
+                        self._whereabouts.note_none()
 
     def _staff(self) -> list[Post]:
         return [post for post in self._posts or () if post.state not in ("leaving", "ended")]
@@ -217,13 +223,18 @@ class Pool:
         async with self._turn:
             problem = self.problem
             try:
-                self._follow(await self._cluster.posts())
+                posts = await self._cluster.posts()
+                if any(post.state != "ended" for post in posts):
+                    self._whereabouts.note_workers()
+                else:
+                    self._whereabouts.note_none()
+                self._follow(posts)
                 await self._grow()
                 for post in self._surplus(idle_s):
                     await self._dismiss(post)
                 if self._refusal:
                     self._refusal, self.failures = None, 0
-            except TransportError as error:
+            except (TransportError, OSError) as error:
                 self._refusal, self.failures = str(error), self.failures + 1
             if self.problem != problem:
                 self.since = time.time()
@@ -252,6 +263,7 @@ class Pool:
 
     async def _grow(self) -> None:
         if self._shortfall() and time.monotonic() >= self._hire_at:
+            self._whereabouts.note_workers()
             async for job in self._cluster.hire(self._shortfall()):
                 self._untried.add(job)
                 self._posts = [*(self._posts or ()), Post(job, "unplaced")]
