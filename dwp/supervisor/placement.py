@@ -232,8 +232,8 @@ def inability_of(host: str, finding: Finding, want: Want) -> Inability | None:
 
 
 def _not_enabled(addon: str) -> Inability:
-    command = "dwpd init" if addon == LAUNCHER_ADDON else f"dwp config enable {addon} --repo ."
-    return Inability(f"the {addon} addon is not enabled", f"run `{command}`")
+    commands = "`dwpd init`, or " * (addon == LAUNCHER_ADDON) + f"`dwp config enable {addon} --repo .`"
+    return Inability(f"the {addon} addon is not enabled", f"run {commands}")
 
 
 def _not_found(host: str, finding: Finding, problem: str, remedy: str = "install it") -> Inability:

@@ -32,11 +32,13 @@ def assert_no_trace(project):
     until(lambda: not project.processes())
 
 
-def test_every_host_is_taken_through_a_real_launch_and_each_fault_has_its_remedy(project):
+def test_every_host_is_taken_through_a_real_launch_and_each_fault_has_its_remedy(project, monkeypatch):
+    monkeypatch.setenv("KEY", "dummy-value")
+    project.configure(agent={"kind": "script", "env": ["KEY"]})
     _, dead, *_ = far_hosts(project, far={}, dead={}, no_ak={"ak": "no-such-ak"}, unready={}, locked={})
     dead.keep_down()
     project.configure(setup=["case $PWD in *unready*) echo no compiler; exit 4;; esac"], fan_ot=2)
-    rehearsal(project, f"case $PWD in *locked*) echo 'Please log in' >&2; exit 1;; esac; {WRITE}")
+    rehearsal(project, f"case $PWD in *locked*) echo Bad key $KEY >&2; exit 1;; esac; {WRITE}")
 
     checks = doctor(project, expect=1)
 
@@ -48,7 +50,7 @@ def test_every_host_is_taken_through_a_real_launch_and_each_fault_has_its_remedy
         ("dead", "link", "no route"),
         ("no_ak", "launcher", "no-such-ak"),
         ("unready", "set-up", "no compiler"),
-        ("locked", "agent", "Please log in"),
+        ("locked", "agent", "Bad key [redacted: KEY]"),
     ):
         failure = failures.pop(f"host {host}")
         assert failure["name"] == name and fact in failure["detail"], failure

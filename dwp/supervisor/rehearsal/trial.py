@@ -1,5 +1,6 @@
 """One real run of one account on one host, with a task of one line. No journal hears of it."""
 
+import os
 import secrets
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from dwp_transports.errors import TransportError
 from dwp_transports.headless.meters import meters_of
 from dwp_transports.headless.verdict import Verdict, judge
 from dwp_transports.hosts import Host, sweeping
+from dwp_transports.runner.secrets import redact
 from dwp_transports.runs import Launch, Outcome, Usage
 
 FILE = "dwpd-rehearsal.txt"
@@ -54,10 +56,16 @@ class Trial:
             outcome = await host.wait(self._id)
             work = await host.retrieve(self._id, repo.path, self._branch)
             log = (await host.read_log(self._id, 0, LOG_BYTES)).decode(errors="replace")
-            return self._checks(outcome, last_line(log), has_work=bool(work and outcome.changed))
+            checks = self._checks(
+                outcome, last_line(self._redacted(log)), has_work=bool(work and outcome.changed)
+            )
+            return [replace(each, detail=self._redacted(each.detail)) for each in checks]
         finally:
             with anyio.move_on_after(PARTING_S, shield=True), suppress(TransportError, GitError):
                 await self._clear_away()
+
+    def _redacted(self, text: str) -> str:
+        return redact(text, os.environ, self._stage.settings.agent.env)
 
     async def _launch(self) -> Launch:
         repo, settings = self._stage.repo, self._stage.settings
