@@ -4,16 +4,28 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 NEW_VENV = $(or $(PYTHON),$(error found no Python 3.11 or newer; install one, or set PYTHON)) -m venv
 INSTALL = -m pip install --quiet --disable-pip-version-check
 
+PREFIX ?= $(HOME)/.local
+INSTALLED := $(PREFIX)/share/dwpd
 DEV := .venv
 DEMO := .venv/demo
 
-.PHONY: demo test lint bench soak
+.PHONY: install demo test test-long lint bench soak
+
+install:
+	test -x "$(INSTALLED)/bin/pip" || $(NEW_VENV) "$(INSTALLED)"
+	"$(INSTALLED)/bin/python" $(INSTALL) '.[metrics,notify]'
+	mkdir -p "$(PREFIX)/bin"
+	ln -sf "$(INSTALLED)/bin/dwpd" "$(INSTALLED)/bin/dwp" "$(PREFIX)/bin/"
+	@command -v dwpd >/dev/null || echo 'Now add it to your PATH: export PATH="$(PREFIX)/bin:$$PATH"'
 
 demo: $(DEMO)/installed
 	@$(DEMO)/bin/dwpd demo
 
 test: $(DEV)/installed
-	$(DEV)/bin/pytest --numprocesses 4 $(ARGS)
+	$(DEV)/bin/pytest --numprocesses 4 -m 'not long' $(ARGS)
+
+test-long: $(DEV)/installed
+	$(DEV)/bin/pytest --numprocesses 4 -m long $(ARGS)
 
 lint: $(DEV)/installed
 	$(DEV)/bin/ruff check .

@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -14,6 +15,20 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
+# What `make test-long` runs, so that `make test` takes under five minutes on two slow cores.
+LONG = {
+    "other machines": r"test_(pools|hosts|three_hosts|links)\.py|test_host_contract\.py.*\[(ssh|connect|nomad)",
+    "panes": r"test_(panes|interactive)\.py",
+    "crashes and crowds": r"test_(chaos|daemon|backlog|train|beside_the_pack)\.py|killed_after_any|test_thirty_",
+    "real pauses": r"test_(nights|alerts|deadlines)\.py",
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if re.search("|".join(LONG.values()), item.nodeid):
+            item.add_marker(pytest.mark.long)
 
 
 def pytest_addoption(parser):
