@@ -17,9 +17,10 @@ settings.load_profile("seeded")
 KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
 # What `make test-long` runs, so that `make test` takes under five minutes on two slow cores.
 LONG = {
-    "other machines": r"test_(pools|hosts|three_hosts|links)\.py|test_host_contract\.py.*\[(ssh|connect|nomad)",
+    "other machines": r"test_(pools|hosts|three_hosts|links)\.py|test_host_contract.*\[(ssh|connect|nomad)",
     "panes": r"test_(panes|interactive)\.py",
-    "crashes and crowds": r"test_(chaos|daemon|backlog|train|beside_the_pack)\.py|killed_after_any|test_thirty_",
+    "crashes": r"test_(chaos|daemon|beside_the_pack)\.py|killed_after_any_write",
+    "crowds": r"test_(backlog|train)\.py|test_thirty_",
     "real pauses": r"test_(nights|alerts|deadlines)\.py",
 }
 

@@ -75,12 +75,9 @@ def _preview(draft: Draft, settings: Settings) -> Iterator[str]:
 
 
 def _facts(task: Task, draft: Draft, settings: Settings) -> Iterator[tuple[str, str]]:
-    earlier = draft.tasks[: draft.tasks.index(task)]
-    known = {intent.check for each in earlier for intent in each.gate_intent}
-    checks = [intent.check for intent in task.gate_intent]
-    is_recap = task.is_final_review and known == set(checks)
+    checks, is_recap = (intent.check for intent in task.gate_intent), task.id == draft.added_review
     yield "after", ", ".join(task.prerequisites)
-    yield "files", ", ".join(task.touched_surface)
+    yield "files", "all of those above" if is_recap else ", ".join(task.touched_surface)
     yield "check", "all of those above" if is_recap else "\n".join(checks)
     if reason := draft.why_sequential.get(task.id):
         yield "by", f"{'the parent agent' if settings.parent else 'you'}, alone: {reason}"

@@ -95,7 +95,7 @@ def _ask(
             [answer] if (answer := typer.prompt(question, default="", show_default=False).strip()) else None
         )
     if parent is None and is_new and settings.parent is None:
-        question = "Have an agent also do the final review, and the tasks that cannot be delegated?"
+        question = "Have an agent also do the final review, and what delegates cannot?"
         parent = not asking or typer.confirm(question, default=True)
     return Choices(agent, launcher, env, setup, parent)
 
@@ -185,10 +185,7 @@ def _account(changes: dict[str, list[str]]) -> str:
     if not changes:
         return "This repository is set up already."
     files = (f"{path}\n" + "".join(f"  + {line}\n" for line in lines) for path, lines in changes.items())
-    return (
-        "".join(files)
-        + "\nAgents will run unattended, with your account's rights and their permission prompts off."
-    )
+    return "".join(files) + "\nAgents will run with your account's rights, and their permission prompts off."
 
 
 def _write(edits: dict[Path, Values], gitignore: Path, rules: list[str]) -> None:
@@ -213,5 +210,5 @@ def _what_next(chosen: Choices, settings: Settings) -> list[str]:
             f"Agents do not get your {key}. If {chosen.agent} signs in with it: dwpd init --env {key}"
             for key in withheld
         ),
-        "\nNext: `dwpd create --example > tasks.toml`, put your tasks in it, and `dwpd create tasks.toml`.",
+        "\nNext: `dwpd create --example > tasks.toml`, edit that, and `dwpd create`.",
     ]

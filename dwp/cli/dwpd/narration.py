@@ -24,7 +24,7 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
         case {"type": "delegation", "state": ended, "task": task}:
             return Line(task, ended, event.get("note", ""))
         case {"type": "adaptation", "kind": "retry", "decision": "authorized", "affected_tasks": [task]}:
-            return Line(task, "retrying", "from its earlier work, with the failure in its brief")
+            return Line(task, "retrying", "from its work, told of the failure")
         case {"type": "journal_repair", "cause": cause}:
             return Line("journal", "repaired", cause)
         case {"type": "observation", "statement": statement} if statement.startswith("LIMIT: "):

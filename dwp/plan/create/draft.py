@@ -47,6 +47,7 @@ class Draft:
     instructions: Mapping[str, str]  # by task
     why_sequential: Mapping[str, str]  # by task, for each that is not `parallel_safe`
     limits: Sequence[JsonObject]
+    added_review: str | None  # the id of the final review, unless that is the file's own
 
     @property
     def slug(self) -> str:
@@ -140,6 +141,7 @@ def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draf
         instructions=instructions,
         why_sequential=why_sequential,
         limits=_limits(file.budget, tasks=len(tasks)),
+        added_review=None if tasks[-1].id in entries else tasks[-1].id,
     )
 
 
