@@ -1,5 +1,6 @@
 """Printing text that users, agents and hosts wrote."""
 
+import io
 import re
 import signal
 import sys
@@ -11,6 +12,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 def inert(text: str) -> str:
     """Spell out whatever a terminal would obey rather than show."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def spell_what_cannot_be_encoded() -> None:
+    """As standard error does already. In an ASCII locale, any accent would be the end of a command."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(text: str) -> None:

@@ -242,6 +242,11 @@ def test_the_demo_rejects_wrong_work_and_lands_it_once_it_is_right(tmp_path, hom
     assert "not empty" in run("dwpd", "demo", tmp_path, expect=1).stderr
 
 
+def test_an_ascii_terminal_gets_accents_spelt_out(project):
+    project.plan(task("a", parallel_safe=False))
+    assert "the r\\xe9po" in project.dwpd("status", env={"PYTHONIOENCODING": "ascii"}, cold=True).stdout
+
+
 def test_the_real_codex_takes_a_plan_to_completion(project, monkeypatch):
     def script(prompt, step):
         commands = {"a": "echo right > a.txt", "b": "echo right > b.txt", "c": "cat a.txt b.txt > c.txt"}

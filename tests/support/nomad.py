@@ -18,8 +18,9 @@ from tests.support.network import network
 from tests.support.tools import PROJECT, missing_peer, run, until
 
 CLOUDS = "env_aws,env_azure,env_digitalocean,env_gce"
-# As root, Nomad would make cgroups on the machine.
-NOT_ROOT = ["unshare", "--map-user=1000", "--map-group=1000"]
+# As root, Nomad would make cgroups; as any user, it leaves folders among them if it can.
+CONFINED = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"', "sh"]
+CONFINED += ["unshare", "--map-user=1000", "--map-group=1000"]
 CLIENT = {
     "enabled": True,
     "servers": ["127.0.0.1:4647"],
@@ -99,7 +100,7 @@ class Cluster:
         folder.mkdir()
         own = {"data_dir": str(folder / "data"), "ports": {"http": port, "rpc": port + 1}}
         (config := folder / "agent.json").write_text(json.dumps(AGENT | own | role))
-        argv = [*self._prefix, *NOT_ROOT, self._program, "agent", f"-node={name}", f"-config={config}"]
+        argv = [*self._prefix, *CONFINED, self._program, "agent", f"-node={name}", f"-config={config}"]
         environ = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         with (folder / "log").open("w") as log:
             self._agents[name] = psutil.Popen(argv, stdout=log, stderr=log, env=environ)

@@ -10,7 +10,7 @@ import typer
 from dwp.cli.dwpd import daemon, delegates, plans, starting
 from dwp.cli.dwpd.arguments import WITHOUT_PYDANTIC
 from dwp.cli.memory import collect_seldom
-from dwp.cli.terminal import complain
+from dwp.cli.terminal import complain, spell_what_cannot_be_encoded
 from dwp.control.client import RequestRefused
 from dwp.errors import DwpError
 
@@ -31,6 +31,7 @@ for commands in starting, plans, daemon, delegates:
 
 def main() -> None:
     collect_seldom()
+    spell_what_cannot_be_encoded()
     try:
         app(prog_name="dwpd")
     except RequestRefused as refusal:

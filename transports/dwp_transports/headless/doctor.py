@@ -8,7 +8,6 @@ DOCTOR = ("ak", "doctor", "--json")
 class Kind(BaseModel):
     installed: bool
     cli: str | None = None  # the program behind a provider's kind, whose profiles it shares
-    logged_in: bool | None = None  # of the default profile; None if the launcher cannot tell
 
 
 class Inventory(BaseModel):
