@@ -162,14 +162,14 @@ class Handlers:
         if (kept := kept_logs.read(self._supervisor.home, request.id, request.offset)) is not None:
             return {"data": base64.b64encode(kept).decode(), "ended": True}
         await fleet.settled(name)
-        host = fleet.host(name)
-        run = await host.status(request.id)
-        data = await host.read_log(request.id, request.offset, kept_logs.CHUNK) if run else b""
-        if run is None and request.id not in plan.state.open_runs:
+        is_over = request.id not in plan.state.open_runs
+        run = None if is_over and fleet.why_gone(name) else await fleet.host(name).status(request.id)
+        if run is None and is_over:
             raise DwpError(
-                f"the log of {request.id} was cleaned up on {host.name}",
+                f"the log of {request.id} was cleaned up on {name}",
                 remedy=f"its result is in {plan.results(request.id)}; `keep_days` sets how long logs stay",
             )
+        data = await fleet.host(name).read_log(request.id, request.offset, kept_logs.CHUNK) if run else b""
         ended = run is not None and run.state == "ended"
         return {"data": base64.b64encode(data).decode(), "ended": ended}
 

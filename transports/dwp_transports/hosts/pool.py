@@ -121,8 +121,11 @@ class Pool:
         return f"{name} is gone: {fate or 'the cluster no longer lists it'}"
 
     def why_kept(self, name: str) -> str | None:
-        is_kept = self._workers[name.partition("/")[2]].is_kept
-        return "it stays, as it holds work that has not been collected" if is_kept else None
+        worker = self._workers[name.partition("/")[2]]
+        way_out = f"`dwpd gc --dry-run` says where, and `nomad job stop {worker.job}` gives it up"
+        return (
+            f"it stays, as it holds work that has not been collected: {way_out}" if worker.is_kept else None
+        )
 
     def capacity(self) -> int:
         """How many more runs it could soon take."""
