@@ -120,6 +120,5 @@ def duplicate_of(state: PlanState, event: JsonObject) -> JsonObject | None:
 
 
 def _substance(event: JsonObject) -> bytes:
-    actor = event.get("actor")
     payload = {key: value for key, value in event.items() if key not in _ENVELOPE}
-    return compact([event["contract_id"], isinstance(actor, dict) and actor.get("identity"), payload])
+    return compact([event["contract_id"], event["actor"]["identity"], payload])

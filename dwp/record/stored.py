@@ -22,16 +22,21 @@ _TEXT, _INTEGER, _NUMBER, _LIST = _KINDS
 _ENVELOPE = {"seq": _INTEGER, "ts": _TEXT, "contract_id": _TEXT}
 _PAYLOADS: dict[str, dict[str, _Kind]] = {
     "adaptation": {"kind": _TEXT, "decision": _TEXT, "affected_tasks": _LIST},
-    "amendment": {"evidence_invalidated": _LIST},
+    "amendment": {
+        "evidence_invalidated": _LIST,
+        "original_criterion": _TEXT,
+        "revised_criterion": _TEXT,
+        "authority": _TEXT,
+    },
     "approval": {},
     "blocker": {"task": _TEXT, "action": _TEXT},
     "control_pair": {"criterion": _TEXT, "verdict": _TEXT, "trust": _TEXT},
     "delegation": dict.fromkeys(("task", "delegation_id", "state", "transport", "via"), _TEXT),
-    "gate_run": {"task": _TEXT, "criterion": _TEXT, "exit_code": _INTEGER, "trust": _TEXT},
+    "gate_run": {"task": _TEXT, "criterion": _TEXT, "exit_code": _INTEGER, "trust": _TEXT, "command": _TEXT},
     "intervention": {"category": _TEXT, "question": _TEXT},
     "journal_repair": {},
     "observation": {"statement": _TEXT},
-    "reconciliation": {},
+    "reconciliation": dict.fromkeys(("trigger", "editor", "authority"), _TEXT),
     "refusal": {},
     "resource_sample": {"value": _NUMBER, "trust": _TEXT},
     "selection": {"task": _TEXT},
@@ -66,6 +71,8 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
             return f"the {name} event needs `{field}` to be {_KINDS[kind]}"
         if kind is _LIST and not all(isinstance(item, str) for item in value):
             return f"the {name} event needs `{field}` to hold only strings"
+    if not _is_actor(event.get("actor")):
+        return f"the {name} event needs `actor` to be an object with the strings `kind` and `identity`"
     for field in ("note", "limit_id"):
         if field in event and not isinstance(event[field], str):
             return f"the {name} event needs `{field}` to be a string"
@@ -82,6 +89,10 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
             f"copied (if it is an event of its own, renumber it {after_seq + 1})"
         )
     return None
+
+
+def _is_actor(value: object) -> bool:
+    return isinstance(value, dict) and type(value.get("kind")) is str and type(value.get("identity")) is str
 
 
 def _is_out_of_range(value: object) -> bool:

@@ -31,9 +31,7 @@ class Reservation(NamedTuple):
 
 def is_dwpds(sample: JsonObject) -> bool:
     """Whether one of dwpd's own meters observed this sample."""
-    actor = sample.get("actor")
-    identity = actor.get("identity") if isinstance(actor, dict) else None
-    return sample["trust"] == "observed" and isinstance(identity, str) and identity.startswith("dwpd:")
+    return bool(sample["trust"] == "observed" and sample["actor"]["identity"].startswith("dwpd:"))
 
 
 class Tally:

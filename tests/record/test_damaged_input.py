@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from dwp.errors import DwpError
 from dwp.plan import limits
+from dwp.plan.outcomes import closure_report
 from dwp.record.contract import load_contract
 from dwp.record.contract_rules import draft_problems, warnings
 from dwp.record.encoding import compact, pretty
@@ -160,19 +161,30 @@ def test_a_garbled_journal_loses_no_byte_and_gains_no_event(plan, data):
     assert read == [as_written(line) for line in whole.split(b"\n") if line.strip()]
 
 
-@pytest.mark.parametrize("name", PAYLOADS)
-def test_junk_in_any_field_of_an_event_is_refused_or_harmless(plan, name):
+# Values with which more of an event's fields are read.
+READ_FURTHER = [
+    ("adaptation", {"resource_impact": {"declared": 1.5, "unit": "USD"}}),
+    ("amendment", {"original_criterion": "AC-b"}),
+    ("gate_run", {"exit_code": 0}),
+    ("observation", {"statement": "CONSENT: publishing"}),
+    ("reconciliation", {"trigger": "AC-a"}),
+]
+
+
+@pytest.mark.parametrize(("name", "changes"), [*((name, {}) for name in PAYLOADS), *READ_FURTHER])
+def test_junk_in_any_field_of_an_event_is_refused_or_harmless(plan, name, changes):
     contract = plan.ledger().state.contract
-    before = b"".join(compact(each | {"contract_id": contract.id}) + b"\n" for each in HISTORY[:2])
-    impact = {"resource_impact": {"declared": 1.5, "unit": "USD"}} if name == "adaptation" else {}
-    for damaged in with_junk(event(name, seq=3, plan=NAME, contract_id=contract.id, **impact)):
+    earlier = [*HISTORY[:2], event("reconciliation", seq=3, plan=NAME, trigger="AC-b")]
+    before = b"".join(compact(each | {"contract_id": contract.id}) + b"\n" for each in earlier)
+    for damaged in with_junk(event(name, seq=4, plan=NAME, contract_id=contract.id, **changes)):
         plan.journal.write_bytes(before + compact(damaged) + b"\n")
         try:
             state = plan.ledger().state
         except JournalDamaged as error:
-            assert "journal.ndjson, line 3: " in str(error)
+            assert "journal.ndjson, line 4: " in str(error)
             assert journal_problems([damaged], contract), damaged
         else:
             assert state.events[-1] == damaged
+            assert compact(closure_report(state))
             assert compact(snapshot(state))
             assert all(compact(row.as_json()) for row in limits.report(state, limits.Meters(["meter_spend"])))

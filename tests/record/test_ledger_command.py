@@ -13,6 +13,7 @@ from dwp.record.events import journal_problems
 from dwp.record.generations import GENERATIONS
 from dwp.record.snapshot import snapshot
 from dwp.record.state import PlanState
+from tests.support.events import PAYLOADS
 from tests.support.ledgers import AGENT, HEADLESS, LAUNCH, NAME, Plan, draft
 from tests.support.tools import PROJECT, run, sample
 
@@ -206,7 +207,7 @@ def test_an_amendment_voids_evidence_only_once_it_is_approved(plan):
     plan.dwp(GATE, data="test 1")
     ledger = plan.ledger()
     revised = parse_contract(draft(revision=2, parent_contract_id=ledger.state.contract.id), source=NAME)
-    amendment = {"type": "amendment", "seq": 4, "evidence_invalidated": ["AC-a"]}
+    amendment = PAYLOADS["amendment"] | {"type": "amendment", "seq": 4, "evidence_invalidated": ["AC-a"]}
     amendment["note"] = f"amendment to revision 2 contract {revised.id}"
     for fields, status in ((amendment, "completed"), ({"seq": 5, "contract_id": revised.id}, "in_progress")):
         plan.journal.write_bytes(plan.journal.read_bytes() + compact(plan.events()[0] | fields) + b"\n")
