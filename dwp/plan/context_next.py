@@ -10,7 +10,13 @@ from dwp.plan.limits import holds
 from dwp.record.contract import Task
 from dwp.record.encoding import JsonObject
 from dwp.record.state import PlanState
-from dwp.record.task_rules import criteria_of, declared_task
+from dwp.record.task_rules import (
+    criteria_of,
+    declared_task,
+    open_prerequisites,
+    running_delegations,
+    unverified_invariants,
+)
 
 
 @dataclass(frozen=True)
@@ -41,14 +47,14 @@ def next_action(
         return NextAction("blocker", f"the task needs: {state.blocker['needs']}; then `{command}`")
     if not state.start(task.id):
         return _begin(state, task, where)
-    if running := [each.id for each in state.delegations_of(task.id) if each.end is None]:
+    if running := running_delegations(state, task.id):
         command = f"dwp ledger {where} delegate observe --task {task.id}"
         return NextAction("delegation", f"wait for {', '.join(running)}, then collect or cancel: `{command}`")
     return _prove(state, task, closures or closures_by_id(state), where) or _finish(state, task, where)
 
 
 def _begin(state: PlanState, task: Task, where: str) -> NextAction:
-    if waiting := [each for each in task.prerequisites if not state.evidence_complete(each)]:
+    if waiting := open_prerequisites(state, task):
         command = f"dwp context {where} manifest --task {waiting[0]}"
         return NextAction("prerequisite", f"complete {', '.join(waiting)} first: `{command}`")
     if held := holds(state):
@@ -59,7 +65,7 @@ def _begin(state: PlanState, task: Task, where: str) -> NextAction:
 
 def _prove(state: PlanState, task: Task, closures: Mapping[str, Closure], where: str) -> NextAction | None:
     unclosed = [closures[each] for each in criteria_of(task) if not closures[each].satisfied]
-    if blocked := [each for each in unclosed if each.mechanism.startswith("blocked")]:
+    if blocked := [each for each in unclosed if each.blocked]:
         reason = f"{blocked[0].criterion.id} is {blocked[0].mechanism}"
         return NextAction("authority", f"{reason}; a person must decide: `dwp ledger {where} amend`")
     if controlled := tuple(each.criterion.id for each in unclosed if each.criterion.controlled):
@@ -82,9 +88,7 @@ def _prove(state: PlanState, task: Task, closures: Mapping[str, Closure], where:
 
 
 def _finish(state: PlanState, task: Task, where: str) -> NextAction:
-    start = state.start_seq(task.id)
-    passed = {name for name, verdict in state.evaluations.items() if verdict.passed and verdict.seq >= start}
-    if unverified := [each.id for each in state.contract.invariants if each.id not in passed]:
+    if unverified := unverified_invariants(state, task.id):
         verdict = shlex.quote(json.dumps({"statement": f"{unverified[0]}: pass"}))
         command = f"dwp ledger {where} append --type observation --trust asserted --json {verdict}"
         return NextAction("invariant", f"check {', '.join(unverified)}, and record what holds: `{command}`")

@@ -14,6 +14,7 @@ from dwp.record.contract import Contract, Task
 from dwp.record.encoding import JsonObject
 from dwp.record.state import PlanState
 from dwp.record.surfaces import overlap
+from dwp.record.task_rules import open_prerequisites
 
 _JOURNAL_ONLY = Meters()
 # The events that report something. The others are decisions or bookkeeping, and teach nothing new.
@@ -107,7 +108,7 @@ def authorize_selection(state: PlanState, task_id: str, *, meters: Meters = _JOU
         return Refusal("task-blocked", f"{task_id} is blocked until `dwp ledger unblock`")
     if state.status(task_id) == "in_progress":
         return Refusal("task-in-progress", f"{task_id} started at seq {state.start_seq(task_id)}")
-    if unmet := [other for other in task.prerequisites if not state.evidence_complete(other)]:
+    if unmet := open_prerequisites(state, task):
         return Refusal("prerequisite-open", f"{task_id} needs {', '.join(unmet)} first")
     return serialization(task, state.in_progress())
 

@@ -8,6 +8,7 @@ from dwp.record.export import Sources, citations, landings
 from dwp.record.fingerprints import file_digest
 from dwp.record.signoff_rules import SIGNOFF_COMMAND
 from dwp.record.state import PlanState
+from dwp.record.task_rules import criteria_of
 
 _SIGNED = re.compile(r"evidence sha256:([0-9a-f]{16})")
 
@@ -59,7 +60,7 @@ def unproven_landings(state: PlanState, sources: Sources, revisions: Mapping[str
         if (task := contract.task_by_id.get(delegation.task)) is None:
             yield f"{landed} under a contract that has no such task; restore the journal from a copy"
             continue
-        for criterion in dict.fromkeys(intent.criterion for intent in task.gate_intent):
+        for criterion in criteria_of(task):
             proven = any(
                 (run.get("note"), run["exit_code"], run["trust"]) == (note, 0, "observed")
                 and run["seq"] < seq

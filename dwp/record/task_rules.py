@@ -27,10 +27,24 @@ def criteria_of(task: Task) -> list[str]:
     return list(dict.fromkeys(intent.criterion for intent in task.gate_intent))
 
 
+def open_prerequisites(state: PlanState, task: Task) -> list[str]:
+    return [each for each in task.prerequisites if not state.evidence_complete(each)]
+
+
+def running_delegations(state: PlanState, task: str) -> list[str]:
+    return [each.id for each in state.delegations_of(task) if each.end is None]
+
+
+def unverified_invariants(state: PlanState, task: str) -> list[str]:
+    """Those with no pass since the task started."""
+    start = state.start_seq(task)
+    passed = {name for name, latest in state.evaluations.items() if latest.passed and latest.seq >= start}
+    return [each.id for each in state.contract.invariants if each.id not in passed]
+
+
 def start_refusal(state: PlanState, task: str) -> tuple[str, str] | None:
     """The subject and the reason."""
-    prerequisites = declared_task(state.contract, task).prerequisites
-    if waiting := [each for each in prerequisites if not state.evidence_complete(each)]:
+    if waiting := open_prerequisites(state, declared_task(state.contract, task)):
         return task, f"{task} has open prerequisites: {', '.join(waiting)}; pass their gates first"
     if not state.approved:
         return "task_start", (
@@ -66,9 +80,9 @@ def completion_refusal(state: PlanState, task: str) -> str | None:
     criteria = criteria_of(declared_task(state.contract, task))
     if state.blocker and state.blocker["task"] == task:
         return f"{task} is blocked, and needs: {state.blocker['needs']}"
-    if running := [each.id for each in state.delegations_of(task) if each.end is None]:
+    if running := running_delegations(state, task):
         return f"{task} has open delegations: {', '.join(running)}; collect or cancel them first"
-    if unverified := [each.id for each in state.contract.invariants if not _verified(state, each.id, task)]:
+    if unverified := unverified_invariants(state, task):
         return (
             f"invariants without a pass since {task} started: {', '.join(unverified)}; "
             f"check each, and record an observation such as `{unverified[0]}: pass`"
@@ -91,8 +105,3 @@ def control_advisories(state: PlanState, task: str) -> list[str]:
         if "observed" in each.accepted_evidence and each.control is None
     ]
     return [statement for statement in statements if statement not in made]
-
-
-def _verified(state: PlanState, invariant: str, task: str) -> bool:
-    evaluation = state.evaluations.get(invariant)
-    return evaluation is not None and evaluation.passed and evaluation.seq >= state.start_seq(task)
