@@ -1,16 +1,13 @@
 """Checking the journal against what lies outside it: cited files, results, commits, an export's digests."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from dwp.record.contract import Contract
 from dwp.record.export import Sources, citations, landings
 from dwp.record.fingerprints import file_digest
-from dwp.record.signoff_rules import SIGNOFF_COMMAND
+from dwp.record.signoff_rules import signed_digest
 from dwp.record.state import PlanState
 from dwp.record.task_rules import criteria_of
-
-_SIGNED = re.compile(r"evidence sha256:([0-9a-f]{16})")
 
 
 def missing_files(state: PlanState, sources: Sources, *, vouched: bool) -> Iterator[str]:
@@ -26,9 +23,9 @@ def altered_results(state: PlanState, sources: Sources) -> Iterator[str]:
         digest = event.get("result_digest") if path == event.get("result_path") else None
         if digest and (file := sources.file(path)) and digest != f"sha256:{file_digest(file)}":
             yield f"{path} has changed since seq {event['seq']} recorded its digest; restore it from a copy"
-        signed = event.get("command") == SIGNOFF_COMMAND and _SIGNED.search(event.get("note", ""))
+        signed = signed_digest(event)
         counts = signed and state.satisfying(event["task"], event["criterion"]) is event
-        if signed and counts and (file := sources.file(path)) and not file_digest(file).startswith(signed[1]):
+        if signed and counts and (file := sources.file(path)) and not file_digest(file).startswith(signed):
             yield f"{path} has changed since it was signed off at seq {event['seq']}; sign it off again"
 
 

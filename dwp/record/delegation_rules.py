@@ -9,6 +9,7 @@ from dwp.record.encoding import JsonObject
 from dwp.record.errors import RecordError
 from dwp.record.events import MAX_NOTE_LENGTH
 from dwp.record.fingerprints import NO_TREE, file_digest, inside
+from dwp.record.generations import EVENTS_SINCE
 from dwp.record.state import Delegation, PlanState, is_read_only
 
 _TREE_NOTE = "read-only tree "
@@ -36,7 +37,7 @@ def launch_refusal(
     state: PlanState, launch: JsonObject, transports: Mapping[str, str], mark: str | None
 ) -> str | None:
     contract, task, via = state.contract, launch["task"], launch.get("via")
-    if contract.generation.number < 7:
+    if contract.generation.number < EVENTS_SINCE["delegation"]:
         return f"a v{contract.generation.number} plan has no delegation; do the task yourself"
     if not contract.grants("agent_delegation"):
         return "the contract does not grant agent_delegation"

@@ -30,7 +30,7 @@ from dwp.record.gates import DEFAULT_TIMEOUT_S, Command, GateRun, command_text, 
 from dwp.record.journal import Journal
 from dwp.record.leftovers import sweep
 from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
-from dwp.record.signoff_rules import signoff_fields
+from dwp.record.signoff_rules import signoff_fields, signoff_note
 from dwp.record.snapshot import snapshot
 from dwp.record.state import PlanState, is_read_only
 
@@ -276,8 +276,7 @@ class Ledger:
     ) -> JsonObject:
         """Record a person's word that a criterion holds, with the hash of the file that they judged."""
         person = append_rules.person(authority)
-        digest = file_digest(append_rules.evidence_file(self.folder, evidence_path))
-        note = f"human sign-off: asserted, never executed; evidence sha256:{digest[:16]}"
+        note = signoff_note(file_digest(append_rules.evidence_file(self.folder, evidence_path)))
         with self.locked():
             fields = signoff_fields(self.state, criterion, task, evidence_path)
             return self._record("gate_run", fields, person, append_rules.marked(note, marker))

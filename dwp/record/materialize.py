@@ -53,13 +53,17 @@ def materialize(
         return Materialized(contract, ledger.approve(approval, note=note), resumed)
 
 
-def _write_identity(folder: PlanFolder, contract: Contract) -> None:
-    manifest_path, contract_path = folder.path / "manifest.json", folder.path / "contract.json"
-    manifest = {
+def manifest_of(contract: Contract) -> JsonObject:
+    """What `manifest.json` holds in a plan that begins with this contract."""
+    return {
         "schema": contract.generation.manifest_url,
-        "plan": folder.name,
+        "plan": contract.plan,
         "contract": {"id": contract.id, "path": "contract.json"},
     }
+
+
+def _write_identity(folder: PlanFolder, contract: Contract) -> None:
+    manifest_path, contract_path = folder.path / "manifest.json", folder.path / "contract.json"
     if manifest_path.exists() and not _points_to(
         read_json(manifest_path, limit=MAX_MANIFEST_BYTES), contract
     ):
@@ -71,7 +75,7 @@ def _write_identity(folder: PlanFolder, contract: Contract) -> None:
         )
     if contract_path.exists() and load_contract(contract_path).id != contract.id:
         raise RecordError(f"{contract_path} is another contract, and is never replaced", remedy=_USE_ANOTHER)
-    for path, document in ((manifest_path, manifest), (contract_path, contract.stamped())):
+    for path, document in ((manifest_path, manifest_of(contract)), (contract_path, contract.stamped())):
         if not path.exists():
             write_atomic(path, pretty(document))
 

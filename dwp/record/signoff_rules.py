@@ -1,5 +1,7 @@
 """What a person may sign off, and the `gate_run` that records it."""
 
+import re
+
 from dwp.record.contract import Contract
 from dwp.record.encoding import JsonObject
 from dwp.record.errors import RecordError
@@ -8,6 +10,8 @@ from dwp.record.task_rules import criteria_of, require_start
 
 # Receipts, the pack's too, know a sign-off by this text.
 SIGNOFF_COMMAND = "signoff (asserted, not executed)"
+
+_SIGNED = re.compile(r"evidence sha256:([0-9a-f]{16})")
 
 
 def signoff_fields(state: PlanState, criterion: str, task: str | None, evidence_path: str) -> JsonObject:
@@ -24,6 +28,17 @@ def signoff_fields(state: PlanState, criterion: str, task: str | None, evidence_
         "trust": "asserted",
         "evidence_path": evidence_path,
     }
+
+
+def signoff_note(digest: str) -> str:
+    """`digest` is that of the file which the person judged."""
+    return f"human sign-off: asserted, never executed; evidence sha256:{digest[:16]}"
+
+
+def signed_digest(event: JsonObject) -> str | None:
+    """The start of that digest, if the event is a sign-off whose note has one."""
+    found = _SIGNED.search(event.get("note", "")) if event.get("command") == SIGNOFF_COMMAND else None
+    return found[1] if found else None
 
 
 def _signed_task(contract: Contract, criterion: str, task: str | None) -> str:

@@ -16,9 +16,10 @@ from dwp.record.tally import Tally
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 
 CONSENT = "CONSENT: "
+REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
 
 _EVALUATION = re.compile(r"(INV-[a-z0-9-]+): (pass|fail|fail:.*)", re.DOTALL)
-_REVIEW = re.compile(r"REVIEW: (clean|critical|missing|error|incomplete)(:.*)?", re.DOTALL)
+_REVIEW = re.compile(f"REVIEW: ({'|'.join(REVIEW_STATES)})(:.*)?", re.DOTALL)
 _MARK = re.compile(r"(?:DELEGATION|PARENT|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
 _RUN_STATES = ("launched", "completed", "failed", "cancelled")
 _AMENDMENT_TAG = re.compile(r"amendment to revision [0-9]+ contract ([0-9a-f]{64})")

@@ -9,6 +9,7 @@ from typing import Any
 
 from dwp.record.contract import Contract
 from dwp.record.encoding import JsonObject
+from dwp.record.generations import EVENTS_SINCE
 
 _Kind = tuple[type, ...]
 _KINDS: dict[_Kind, str] = {
@@ -45,7 +46,6 @@ _PAYLOADS: dict[str, dict[str, _Kind]] = {
 }
 _NEEDS = {name: [*_ENVELOPE.items(), *payload.items()] for name, payload in _PAYLOADS.items()}
 _RAISED_BLOCKER = [*_NEEDS["blocker"], ("class", _TEXT), ("needs", _TEXT), ("reason", _TEXT)]
-_FIRST_GENERATION = {"delegation": 7, "blocker": 8}
 _CHOICES = {
     "blocker": ("action", ("raised", "resolved")),
     "delegation": ("state", ("launched", "completed", "failed", "cancelled")),
@@ -62,7 +62,7 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
         )
     if event.get("plan") != contract.plan:
         return f"`plan` is {event.get('plan')!r:.100}, not {contract.plan}"
-    if not isinstance(name, str) or name not in _NEEDS or _FIRST_GENERATION.get(name, 0) > generation.number:
+    if not isinstance(name, str) or name not in _NEEDS or EVENTS_SINCE.get(name, 0) > generation.number:
         return f"`type` is {name!r:.100}, which is no event of v{generation.number}"
     raised = name == "blocker" and event.get("action") == "raised"
     for field, kind in _RAISED_BLOCKER if raised else _NEEDS[name]:

@@ -15,9 +15,8 @@ from dwp.record.events import Actor
 from dwp.record.folder import PlanFolder
 from dwp.record.gates import DEFAULT_TIMEOUT_S
 from dwp.record.ledger import Ledger
+from dwp.record.state import REVIEW_STATES
 from dwp.record.task_rules import declared_task
-
-REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
 
 T = TypeVar("T")
 

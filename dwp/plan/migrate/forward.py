@@ -10,6 +10,7 @@ from dwp.record.events import Actor
 from dwp.record.folder import PlanFolder
 from dwp.record.ledger import Ledger
 from dwp.record.lock import PlanLock
+from dwp.record.materialize import manifest_of
 
 _START_OVER = "run `dwp migrate rollback`, then preview and migrate again"
 
@@ -119,12 +120,7 @@ def _write_identity(progress: Progress, marker: Marker, contract: Contract) -> N
     path = progress.plan / "contract.json"
     if path.exists() and load_contract(path).id != contract.id:
         raise MigrationRefused(f"{path} is another contract, and is never replaced", remedy=_START_OVER)
-    manifest = {
-        "schema": contract.generation.manifest_url,
-        "plan": contract.plan,
-        "contract": {"id": contract.id, "path": path.name},
-    }
-    for phase, document in (("contract", contract.stamped()), ("manifest", manifest)):
+    for phase, document in (("contract", contract.stamped()), ("manifest", manifest_of(contract))):
         if phase not in marker.completed:
             write_atomic(progress.plan / f"{phase}.json", pretty(document))
             progress.save(marker, phase=phase)
