@@ -97,9 +97,8 @@ def check_imported(event_type: str, fields: JsonObject) -> None:
 
 
 def evidence_file(folder: PlanFolder, evidence_path: str) -> Path:
-    for base in (folder.path, folder.repo_root):
-        if (base / evidence_path).is_file():
-            return base / evidence_path
+    if file := folder.cited_file(evidence_path):
+        return file
     raise RecordError(
         f"the evidence file {evidence_path} does not exist",
         remedy="give a path that is absolute, or relative to the plan folder or the repository",

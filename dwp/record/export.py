@@ -51,8 +51,7 @@ class Sources:
     def file(self, cited: str) -> Path | None:
         if self.export:
             return self.member(self.export.evidence.get(cited, ""))
-        places = (base / cited for base in (self._folder.path, self._folder.repo_root))
-        return next(filter(_is_file, places), None)
+        return self._folder.cited_file(cited)
 
     def member(self, name: str) -> Path | None:
         """A file that is really inside the folder."""

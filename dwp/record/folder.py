@@ -62,6 +62,11 @@ class PlanFolder:
     def repo_root(self) -> Path:
         return self.dwp_root.parent if self.dwp_root.name == ".dwp" else self.path.parent
 
+    def cited_file(self, cited: str) -> Path | None:
+        """The file that an event's path names: absolute, or else in this folder or in the repository."""
+        # Evidence may be prose, and `Path.is_file` raises for a name that is too long.
+        return next(filter(os.path.isfile, (self.path / cited, self.repo_root / cited)), None)
+
     def revision_files(self) -> list[Path]:
         """The chain in `contracts/`, by name. It is empty until the first amendment."""
         chain = self.path / "contracts"

@@ -1,6 +1,5 @@
 """What a v5 plan becomes: its tasks, its contract and its history. Nothing here writes."""
 
-import os
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -170,9 +169,7 @@ def _criterion(row: JsonObject) -> JsonObject:
 
 
 def _resolves(folder: PlanFolder, gate: Gate) -> bool:
-    # Evidence is often prose, and `Path.is_file` raises for a name that is too long.
-    places = (base / (gate.evidence or "") for base in (folder.path, folder.repo_root))
-    return any(map(os.path.isfile, places))
+    return folder.cited_file(gate.evidence or "") is not None
 
 
 def _trust(folder: PlanFolder, gate: Gate) -> str:
