@@ -11,6 +11,7 @@ import anyio
 import typer
 
 from dwp.abilities import local_probe
+from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
 from dwp.record.folder import PlanFolder
 from dwp_addons import config_writer
@@ -38,7 +39,7 @@ def show(repo: ReadRepo = Path(), plan: Plan = None) -> None:
     """Print what the repository's and the user's file say together."""
     config = _read(repo, plan)
     _warn(config.warnings)
-    say(json.dumps(config.as_json(), indent=2, sort_keys=True))
+    say_json(config.as_json())
 
 
 @app.command()

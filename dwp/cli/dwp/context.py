@@ -5,13 +5,14 @@ from typing import Annotated, Literal
 
 import typer
 
+from dwp.cli.dwp.output import json_text, say_json
 from dwp.cli.terminal import complain, inert, say
 from dwp.errors import DwpError
 from dwp.plan.accounting import accounting
 from dwp.plan.context import SECTIONS, manifest
 from dwp.plan.context_markdown import manifest_markdown
 from dwp.plan.context_surface import freshness, inputs_fingerprint, surface_files
-from dwp.record.encoding import MIB, pretty, read_json, write_atomic
+from dwp.record.encoding import MIB, read_json, write_atomic
 from dwp.record.fingerprints import inside
 from dwp.record.folder import PlanFolder
 from dwp.record.ledger import Ledger
@@ -55,16 +56,16 @@ def context(
     if verb == "manifest":
         names = SECTIONS if sections is None else sections.replace(",", " ").split()
         document = manifest(folder, state, chosen.id, names)
-        text = inert(manifest_markdown(document)) if md else _json(document)
+        text = inert(manifest_markdown(document)) if md else json_text(document)
         if out:
             _save(folder, out, text)
         say(text)
     elif verb == "accounting":
-        say(_json(accounting(state, manifest(folder, state, chosen.id), bundle or ())))
+        say_json(accounting(state, manifest(folder, state, chosen.id), bundle or ()))
     elif summary:
         current = inputs_fingerprint(contract, surface_files(folder.repo_root, chosen))
         verdict = freshness(read_json(summary, limit=MAX_SUMMARY_BYTES), current)
-        say(_json(verdict))
+        say_json(verdict)
         raise typer.Exit(0 if verdict["verdict"] == "fresh" else 1)
 
 
@@ -77,7 +78,3 @@ def _save(folder: PlanFolder, out: Path, text: str) -> None:
         raise DwpError(f"{out} is not a regular file", remedy="give --out a file's path")
     out.parent.mkdir(parents=True, exist_ok=True)
     write_atomic(out, f"{text}\n".encode())
-
-
-def _json(document: object) -> str:
-    return pretty(document).decode().removesuffix("\n")

@@ -11,10 +11,11 @@ from typing import Any
 import typer
 
 from dwp.cli.dwp.ledger_call import Call, gate_command, json_object, text_field
+from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
 from dwp.record.blocker_rules import BlockerRefused
 from dwp.record.contract import read_document
-from dwp.record.encoding import JsonObject, pretty
+from dwp.record.encoding import JsonObject
 from dwp.record.errors import Collision, CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.export import export
 from dwp.record.folder import PlanFolder
@@ -200,7 +201,7 @@ def _observe(call: Call) -> None:
         for delegation in call.reader().state.delegations.values()
         if call.task in (None, delegation.task)
     ]
-    say(pretty(rows).decode().rstrip("\n"))
+    say_json(rows)
 
 
 def _launch(call: Call) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 import typer
 from typer import Option
 
+from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan.controls import run_control
@@ -58,7 +59,7 @@ def outcomes(
             if task is not None:
                 declared_task(ledger.state.contract, task)
                 report["criteria"] = [entry for entry in report["criteria"] if entry["task"] == task]
-            say(pretty(report).decode().rstrip())
+            say_json(report)
         case "receipt":
             _issue(receipt(ledger, evaluator), out)
         case "review":
@@ -94,5 +95,5 @@ def _issue(document: JsonObject, out: Path | None) -> None:
         write_atomic(out, pretty(document))
         say(summary)
     else:
-        say(pretty(document).decode().rstrip())
+        say_json(document)
         complain(summary)

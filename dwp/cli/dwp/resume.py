@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dwp.cli.dwp.output import say_json
 from dwp.cli.dwp.status import show_standing
 from dwp.cli.dwp.verify import show_findings
 from dwp.cli.selection import select_plan
@@ -13,7 +14,7 @@ from dwp.errors import DwpError
 from dwp.plan.resume import next_steps, standing
 from dwp.plan.verify import findings
 from dwp.plan.views import Rendered, render
-from dwp.record.encoding import JsonObject, pretty
+from dwp.record.encoding import JsonObject
 from dwp.record.export import Sources
 from dwp.record.ledger import Ledger
 
@@ -44,7 +45,7 @@ def resume_command(
     report = standing(ledger)
     if as_json:
         outcome = {"resumed": resumed, "edited_views": list(map(str, views.edited)), "next": steps}
-        say(pretty(report | outcome | {"findings": list(map(asdict, found))}).decode().rstrip("\n"))
+        say_json(report | outcome | {"findings": list(map(asdict, found))})
     else:
         show_standing(report)
         show_findings(found)

@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dwp.cli.terminal import say
+from dwp.cli.dwp.output import say_json
 from dwp.errors import DwpError
 from dwp.plan import proposals, schedule
 from dwp.plan.limits import Meters
 from dwp.plan.refusal import Refusal
 from dwp.record.contract import InvalidContract
-from dwp.record.encoding import MIB, JsonObject, UnreadableJson, parse_json, pretty, read_json
+from dwp.record.encoding import MIB, JsonObject, UnreadableJson, parse_json, read_json
 from dwp.record.folder import PlanFolder, UnusablePlan
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
@@ -47,14 +47,14 @@ def ready(plan: Plan) -> None:
         | entry.selection(state)
         for rank, entry in enumerate(schedule.ready(state), start=1)
     ]
-    _print(rows)
+    say_json(rows)
 
 
 @app.command()
 def boosts(plan: Plan) -> None:
     """List the ready tasks that have waited past the contract's threshold."""
     state = _whole_state(_open(plan))
-    _print([entry.selection(state) for entry in schedule.ready(state) if entry.boosted])
+    say_json([entry.selection(state) for entry in schedule.ready(state) if entry.boosted])
 
 
 @app.command()
@@ -108,10 +108,6 @@ def _whole_state(ledger: Ledger) -> PlanState:
 
 
 def _answer(answer: JsonObject) -> None:
-    _print(answer)
+    say_json(answer)
     if answer["decision"] == "refuse":
         raise typer.Exit(REFUSED)
-
-
-def _print(document: object) -> None:
-    say(pretty(document).decode().rstrip())

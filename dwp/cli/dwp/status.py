@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from dwp.cli.dwp.output import say_json
 from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
 from dwp.plan.resume import standing
-from dwp.record.encoding import JsonObject, pretty
+from dwp.record.encoding import JsonObject
 from dwp.record.ledger import Ledger
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -21,7 +22,7 @@ def status_command(
     """Show where a plan stands, and write nothing."""
     report = standing(Ledger(select_plan(plan)))
     if as_json:
-        say(pretty(report).decode().rstrip("\n"))
+        say_json(report)
     else:
         show_standing(report)
 

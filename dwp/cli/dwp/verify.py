@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from dwp.cli.dwp.output import say_json
 from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
 from dwp.plan.verify import Finding, verify
-from dwp.record.encoding import pretty
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -25,7 +25,7 @@ def verify_command(
     failures = sum(finding.level == "failure" for finding in findings)
     if as_json:
         report = {"folder": str(folder.path), "ok": not failures, "findings": list(map(asdict, findings))}
-        say(pretty(report).decode().rstrip("\n"))
+        say_json(report)
     else:
         show_findings(findings)
         say(f"FAILED: {folder.name} has {failures} failure(s)" if failures else f"OK: {folder.name} is sound")
