@@ -105,7 +105,7 @@ def evidence_file(folder: PlanFolder, evidence_path: str) -> Path:
     )
 
 
-def repeats(event: JsonObject, earlier: JsonObject) -> bool:
+def _repeats(event: JsonObject, earlier: JsonObject) -> bool:
     """Whether two events of one type say the same thing, from the same actor, under the same contract."""
     return _substance(event) == _substance(earlier)
 
@@ -114,8 +114,8 @@ def duplicate_of(state: PlanState, event: JsonObject) -> JsonObject | None:
     """The oldest event that this one repeats. Only a task's latest start counts: an older one is void."""
     if event["type"] == "task_start":
         latest = state.start(event["task"])
-        return latest if latest and repeats(event, latest) else None
-    return next((earlier for earlier in state.of_type(event["type"]) if repeats(event, earlier)), None)
+        return latest if latest and _repeats(event, latest) else None
+    return next((earlier for earlier in state.of_type(event["type"]) if _repeats(event, earlier)), None)
 
 
 def _substance(event: JsonObject) -> bytes:

@@ -1,15 +1,10 @@
 """When a blocker may be raised or resolved. Each function gives the reason that the ledger records."""
 
 from dwp.record.encoding import JsonObject
-from dwp.record.errors import Refused
 from dwp.record.generations import EVENTS_SINCE
 from dwp.record.state import PlanState
 
 _DETAILS = ("class", "needs", "reason", "resolver")
-
-
-class BlockerRefused(Refused):
-    pass
 
 
 def block_refusal(state: PlanState, task: str, details: JsonObject) -> str | None:

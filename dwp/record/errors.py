@@ -37,3 +37,7 @@ class CompletionRefused(Refused):
 
 class DelegationRefused(Refused):
     pass
+
+
+class BlockerRefused(Refused):
+    pass

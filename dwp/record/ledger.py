@@ -22,7 +22,7 @@ from dwp.record import (
 )
 from dwp.record.control_pairs import PairRun
 from dwp.record.encoding import JsonObject, compact, pretty, write_atomic
-from dwp.record.errors import CompletionRefused, DelegationRefused, RecordError, StartRefused
+from dwp.record.errors import BlockerRefused, CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.events import Actor, InvalidEvent
 from dwp.record.fingerprints import file_digest, gate_fingerprint, start_fingerprint, tree_mark
 from dwp.record.folder import EXPORT_MANIFEST, PlanFolder
@@ -139,13 +139,11 @@ class Ledger:
             self.refresh()
             return list(fields["evidence_invalidated"])
 
-    def import_event(
-        self, event_type: str, fields: JsonObject, *, actor: Actor, note: str | None = None
-    ) -> JsonObject:
+    def import_event(self, event_type: str, fields: JsonObject, *, actor: Actor) -> JsonObject:
         """Carry over a start, gate or observation of an older plan, once. Prerequisites are not asked for."""
         append_rules.check_imported(event_type, fields)
         with self.locked():
-            event = self._draft(event_type, fields, actor, note)
+            event = self._draft(event_type, fields, actor)
             return append_rules.duplicate_of(self.state, event) or self._write(event)
 
     def append(
@@ -421,7 +419,7 @@ class Ledger:
 
     def _refuse_blocker(self, subject: str, reason: str) -> NoReturn:
         self.refuse(subject, "authorize", reason)
-        raise blocker_rules.BlockerRefused(reason)
+        raise BlockerRefused(reason)
 
     def _refuse_delegation(self, task: str, reason: str) -> NoReturn:
         self.refuse(f"delegate {task}", "dispatch", reason)

@@ -100,7 +100,7 @@ class PlanState:
         self._by_type: dict[str, list[JsonObject]] = defaultdict(list)
         self._approvals: dict[str, JsonObject] = {}
         self._starts: dict[str, JsonObject] = {}
-        self._runs: dict[tuple[str, str], list[JsonObject]] = defaultdict(list)
+        self._gate_runs: dict[tuple[str, str], list[JsonObject]] = defaultdict(list)
         self._passes: dict[tuple[str, str, str], JsonObject] = {}
         self._cutoffs: dict[str, int] = {}
         self._unapproved_amendments: dict[str, list[JsonObject]] = defaultdict(list)
@@ -123,7 +123,7 @@ class PlanState:
             case "observation":
                 self._apply_observation(event)
             case "gate_run":
-                self._runs[event["task"], event["criterion"]].append(event)
+                self._gate_runs[event["task"], event["criterion"]].append(event)
                 if event["exit_code"] == 0:
                     self._passes[event["task"], event["criterion"], event["trust"]] = event
                 self.touched.append(event["task"])
@@ -269,7 +269,7 @@ class PlanState:
 
     def gate_runs(self, task: str, criterion: str) -> Sequence[JsonObject]:
         """Every run, stale or not, oldest first."""
-        return self._runs.get((task, criterion), ())
+        return self._gate_runs.get((task, criterion), ())
 
     def stale_runs(self, task: str, criterion: str) -> Sequence[JsonObject]:
         opens = self.window(task, criterion)

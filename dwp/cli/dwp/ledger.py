@@ -13,10 +13,16 @@ import typer
 from dwp.cli.dwp.ledger_call import Call, gate_command, json_object, text_field
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
-from dwp.record.blocker_rules import BlockerRefused
 from dwp.record.contract import read_document
 from dwp.record.encoding import JsonObject
-from dwp.record.errors import Collision, CompletionRefused, DelegationRefused, RecordError, StartRefused
+from dwp.record.errors import (
+    BlockerRefused,
+    Collision,
+    CompletionRefused,
+    DelegationRefused,
+    RecordError,
+    StartRefused,
+)
 from dwp.record.export import export
 from dwp.record.folder import PlanFolder
 from dwp.record.gates import DEFAULT_TIMEOUT_S
