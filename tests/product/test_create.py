@@ -6,6 +6,7 @@ import pytest
 
 from dwp.errors import DwpError
 from dwp.plan.create.task_file import read_task_file
+from tests.support.project import task
 from tests.support.tools import run
 
 
@@ -80,6 +81,41 @@ def test_the_example_is_shown_and_not_written_until_it_is_approved(project):
     assert "T-query: Answer a query" in shown.stdout and "--yes" in shown.stderr
     assert "you, alone: the final review" in shown.stdout
     assert not (project.repo / ".dwp").exists()
+
+
+def amend(project, text, expect=0):
+    (note := project.signals / "note").write_text("I agree.")
+    return create(project, text, "--amend", "latest", "--human-note", note, expect=expect)
+
+
+def test_an_edited_file_gets_a_plan_past_its_budget_and_a_wrong_check_and_keeps_what_landed(project):
+    def text(launches, check):
+        return f"[budget]\nlaunches = {launches}\n" + entry("a") + entry("b", after="a", check=check)
+
+    create(project, text(2, "grep rihgt b.txt"), "--yes", "--no-review")
+    project.run(expect=3)
+    journal = project.events()
+    (project.repo / "tasks.toml").write_text(text(9, "true"))
+    project.dwpd("create", "--amend", "latest", "--yes", expect=3)
+    assert project.events() == journal
+
+    assert amend(project, text(9, "grep right b.txt") + 'instructions = "Mind the «gap»."')["warnings"] == []
+    project.run()
+
+    assert project.landed() == ["a", "b"] and len(project.starts("a")) == 1
+    assert "«gap»" in project.brief("b", 2)
+    again, dropped = amend(project, entry("a", check="true"))["warnings"]
+    assert again.endswith("done again: T-a") and dropped.endswith("no longer have T-b")
+
+
+def test_raising_a_limit_lifts_its_hold_and_only_a_plan_from_a_file_is_amended(project):
+    create(project, "[budget]\ntokens = 10\n" + entry("a"), "--yes", "--no-review")
+    run("dwp", "resources", "--plan", project.folder, "exhaust", "--limit", "tokens", expect=0)
+    amend(project, "[budget]\ntokens = 20\n" + entry("a"))
+    assert project.tasks()["a"]["state"] == "ready"
+
+    project.plan(task("a"), name="PLAN_002_by_hand")
+    assert "not made from a task file" in project.dwpd("create", "--amend", "2", expect=1).stderr
 
 
 def test_every_mistake_of_a_file_is_named_at_once(project):

@@ -7,12 +7,20 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
+from dwp.cli.dwp.ledger_call import human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
+from dwp.cli.dwpd.selection import find_plan
 from dwp.cli.terminal import complain, say
+from dwp.control.session import refuse_delegates
 from dwp.plan.create import create_plan
+from dwp.plan.create.amend import amend_plan, done_again
 from dwp.plan.create.draft import Draft, draft_of
 from dwp.plan.create.task_file import read_task_file
 from dwp.record.contract import Task
+from dwp.record.folder import PlanFolder
+from dwp.record.ledger import Ledger
+from dwp.record.state import PlanState
+from dwp.supervisor.attempts import listed
 from dwp.supervisor.git import Repository
 from dwp.supervisor.placement import ADDON_OF
 from dwp.supervisor.settings import Settings, load_settings
@@ -20,38 +28,77 @@ from dwp_addons.config import read_config
 from dwp_transports.headless.meters import meters_of
 
 
-def print_example() -> int:
+def print_example() -> None:
     print((files("dwp.plan.create") / "example.toml").read_text(encoding="utf-8"), end="")
-    return 0
 
 
 def create_from(path: Path, *, review: bool, yes: bool, as_json: bool) -> int:
     repo = Repository.around(Path.cwd())
-    dwp_root = repo.path / ".dwp"
-    settings, warnings = load_settings(dwp_root)
-    can_delegate = any(addon in read_config(dwp_root).enabled_addons for addon in ADDON_OF.values())
-    draft = draft_of(read_task_file(path), can_delegate=can_delegate, review=review)
+    draft, warnings = _propose(path, repo, review=review, as_json=as_json)
+    folder = None
+    if is_agreed("Approve this plan?", yes=yes, as_json=as_json):
+        folder = create_plan(repo.path / ".dwp" / "plans", draft, authority=_authority(repo))
+    if as_json:
+        say(_as_json(draft, folder, warnings))
+    elif folder:
+        steps = "`dwpd doctor latest`, and `dwpd run latest`"
+        if not _can_delegate(repo):
+            steps = "`dwpd init`, and then add `--amend latest` to this command"
+        say(f"Created .dwp/plans/{folder.name}\n\nNext: {steps}.")
+    return 0 if folder else NEEDS_A_PERSON
+
+
+def amend_from(path: Path, plan: str, *, review: bool, human_note: str | None, as_json: bool) -> int:
+    refuse_delegates()
+    ledger = Ledger(folder := PlanFolder(find_plan(plan)))
+    repo = Repository(folder.repo_root)
+    review = review and any(task.is_final_review for task in ledger.state.contract.tasks)
+    draft, warnings = _propose(path, repo, review=review, as_json=as_json, live=ledger.state)
+    # --yes will not do: an agent could raise its own budget, or weaken its checks.
+    if marker := human_marker(human_note):
+        amend_plan(ledger, draft, authority=_authority(repo), marker=marker)
+    else:
+        complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
+    if as_json:
+        say(_as_json(draft, folder if marker else None, warnings))
+    elif marker:
+        say(f"Amended {folder.name}\n\nNext: `dwpd run {folder.name}`.")
+    return 0 if marker else NEEDS_A_PERSON
+
+
+def _propose(
+    path: Path, repo: Repository, *, review: bool, as_json: bool, live: PlanState | None = None
+) -> tuple[Draft, list[str]]:
+    """Show the draft, with its warnings. `live` is the plan that it would amend."""
+    settings, warnings = load_settings(repo.path / ".dwp")
+    draft = draft_of(read_task_file(path), can_delegate=_can_delegate(repo), review=review)
     warnings += _advice(draft, settings)
+    if live:
+        if again := done_again(live, draft):
+            warnings.append(f"a changed title or check has a task done again: {listed(again)}")
+        if dropped := live.contract.task_by_id.keys() - {task.id for task in draft.tasks}:
+            warnings.append(f"{live.contract.plan} will no longer have {listed(sorted(dropped))}")
     if not as_json:
         say("\n".join(_preview(draft, settings)))
     for warning in warnings:
         complain(f"warning: {warning}")
+    return draft, warnings
 
-    folder = None
-    if is_agreed("Approve this plan?", yes=yes, as_json=as_json):
-        authority = repo.git("config", "user.name", allow=[1]).strip() or getpass.getuser()
-        folder = create_plan(dwp_root / "plans", draft, authority=authority)
-    if as_json:
-        tasks = [task.model_dump() | {"reason": draft.why_sequential.get(task.id)} for task in draft.tasks]
-        made = {"plan": folder and folder.name, "folder": folder and str(folder.path)}
-        say(
-            json.dumps(
-                {"version": 1, **made, "tasks": tasks, "limits": draft.limits, "warnings": warnings}, indent=2
-            )
-        )
-    elif folder:
-        say(f"Created .dwp/plans/{folder.name}\n\nNext: `dwpd doctor latest`, and `dwpd run latest`.")
-    return 0 if folder else NEEDS_A_PERSON
+
+def _can_delegate(repo: Repository) -> bool:
+    return any(addon in read_config(repo.path / ".dwp").enabled_addons for addon in ADDON_OF.values())
+
+
+def _authority(repo: Repository) -> str:
+    return repo.git("config", "user.name", allow=[1]).strip() or getpass.getuser()
+
+
+def _as_json(draft: Draft, folder: PlanFolder | None, warnings: list[str]) -> str:
+    tasks = [task.model_dump() | {"reason": draft.why_sequential.get(task.id)} for task in draft.tasks]
+    made = {"plan": folder and folder.name, "folder": folder and str(folder.path)}
+    return json.dumps(
+        {"version": 1, **made, "tasks": tasks, "limits": draft.limits, "warnings": warnings}, indent=2
+    )
 
 
 def _advice(draft: Draft, settings: Settings) -> Iterator[str]:

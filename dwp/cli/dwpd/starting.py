@@ -52,6 +52,15 @@ def create(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The tasks, in TOML.")] = Path("tasks.toml"),
     example: Annotated[bool, typer.Option("--example", help="Only print a file to start from.")] = False,
     review: Annotated[bool, typer.Option(help="End the plan with a final review.")] = True,
+    amend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PLAN", help="Change this plan, keeping what is done.", autocompletion=plan_names
+        ),
+    ] = None,
+    human_note: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Your decision to amend, where there is no terminal.")
+    ] = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
@@ -59,11 +68,14 @@ def create(
 
     It shows the plan, and writes nothing without your approval. Exits 3 if that is not given.
     """
-    from dwp.cli.dwpd.create import create_from, print_example
+    from dwp.cli.dwpd.create import amend_from, create_from, print_example
 
-    raise typer.Exit(
-        print_example() if example else create_from(file, review=review, yes=yes, as_json=as_json)
-    )
+    if example:
+        print_example()
+    elif amend is not None:
+        raise typer.Exit(amend_from(file, amend, review=review, human_note=human_note, as_json=as_json))
+    else:
+        raise typer.Exit(create_from(file, review=review, yes=yes, as_json=as_json))
 
 
 @app.command()

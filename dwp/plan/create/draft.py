@@ -16,6 +16,7 @@ from dwp.record.generations import GENERATIONS
 
 REVIEW = "final-review"
 LAUNCHES_PER_TASK = 10
+BOUNDARIES = "The files that the tasks name, in this repository."  # Also how such a plan is known later.
 GRANTED = (
     "agent_delegation",
     "fs_write_plan_scope",
@@ -93,7 +94,7 @@ class Draft:
             "authorization": {
                 "mechanism": "plan_authorship",
                 "authority": authority,
-                "boundaries": "The files that the tasks name, in this repository.",
+                "boundaries": BOUNDARIES,
                 "timestamp": timestamp(),
                 "consent_checkpoints": [],
             },

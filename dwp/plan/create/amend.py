@@ -1,0 +1,49 @@
+"""From an edited task file to the next revision of the plan that it made."""
+
+from dwp.errors import DwpError
+from dwp.plan.create.draft import BOUNDARIES, Draft
+from dwp.plan.limit_records import recover
+from dwp.plan.limits import holds
+from dwp.record.amendment_rules import amendment_fields, next_revision
+from dwp.record.encoding import JsonObject, write_atomic
+from dwp.record.ledger import Ledger
+from dwp.record.state import PlanState
+
+_REASON = "its task file was edited"
+_FROM_THE_FILE = ("title", "outcome", "acceptance", "scope", "resource_envelope", "tasks")
+
+
+def done_again(state: PlanState, draft: Draft) -> list[str]:
+    """The completed tasks that would lose their evidence. Raises if the draft cannot follow the plan."""
+    revised = next_revision(state, _revision(state, draft), "the task file")
+    if revised is None:
+        return []
+    affected = amendment_fields(state.contract, revised, authority="", reason="")["affected_tasks"]
+    kept = state.contract.task_by_id.keys() & revised.task_by_id.keys()
+    return [task for task in affected if task in kept and state.status(task) == "completed"]
+
+
+def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> None:
+    """Also lifts the hold of each limit that the draft raises."""
+    with ledger.locked():
+        before = {each.id: each.limit for each in ledger.state.contract.resource_envelope.limits}
+        revision = _revision(ledger.state, draft)
+        next_revision(ledger.state, revision, "the task file")  # A refusal must leave the markdown alone.
+        for name, text in draft.markdown().items():  # First, since the approval cites its digest.
+            write_atomic(ledger.folder.path / name, text.encode())
+        ledger.amend(revision, authority=authority, reason=_REASON, marker=marker)
+        raised = [each["id"] for each in draft.limits if each["limit"] > before.get(each["id"], 0)]
+        for hold in holds(ledger.state):
+            if hold.limit_id in raised:
+                recover(ledger, hold.limit_id, _REASON)
+
+
+def _revision(state: PlanState, draft: Draft) -> JsonObject:
+    """What a task file cannot say, such as invariants and grants, stays as it is."""
+    live = state.contract
+    if live.authorization.boundaries != BOUNDARIES:
+        raise DwpError(f"{live.plan} was not made from a task file", remedy="use `dwp ledger amend`")
+    fresh = draft.contract(live.plan, authority=live.authorization.authority)
+    fresh["outcome"] = live.document["outcome"] | {"statement": draft.goal}
+    fresh["scope"]["forbidden_operations"] = live.document["scope"]["forbidden_operations"]
+    return {**live.document, **{key: fresh[key] for key in _FROM_THE_FILE}}
