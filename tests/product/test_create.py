@@ -37,7 +37,10 @@ def test_a_file_as_windows_saves_it_becomes_a_plan_that_runs_within_its_budget(p
     project.run(expect=3)
 
     assert made["plan"] == "PLAN_001_dont_break_zoes_cafe_ever"
-    assert made["warnings"] == ["budget.usd cannot be enforced, as script does not report it"]
+    assert made["warnings"] == [
+        "budget.usd cannot be enforced, as script does not report it",
+        "budget.launches is less than the plan's 3 tasks",
+    ]
     assert project.landed() == ["a", "b"] and "launches" in project.tasks()["c"]["reason"]
     assert [each["command"] for each in project.events("gate_run", task="T-a")] == [
         "test -s a.txt",
@@ -118,6 +121,16 @@ def test_raising_a_limit_lifts_its_hold_and_only_a_plan_from_a_file_is_amended(p
     assert "not made from a task file" in project.dwpd("create", "--amend", "2", expect=1).stderr
 
 
+def test_what_is_valid_but_hardly_meant_is_warned_of(project):
+    (below := project.repo / "src").mkdir()
+    (below / "b.txt").touch()
+    (below / "tasks.toml").write_text(entry("a", title="Answer the final review") + entry("b", after="a"))
+
+    said = run("dwpd", "create", cwd=below, expect=3).stderr
+
+    assert "T-a is the final review by its title" in said and "b.txt is in this folder" in said
+
+
 def test_every_mistake_of_a_file_is_named_at_once(project):
     (project.repo / "tasks.toml").write_text(entry("add-a", files=None, fiels="a") + entry("b", check=7))
 
@@ -150,6 +163,7 @@ def test_every_mistake_of_a_file_is_named_at_once(project):
         (entry("a", files="/etc"), "from the top of the repository"),
         (entry("a", files=".dwp/config.json"), "no change under .dwp can land"),
         (entry("a", check="false\ntrue"), "tasks.a.check[0]: has several lines"),
+        (entry("a", check="grep 'right a.txt"), "tasks.a.check[0]: cannot be parsed"),
         (entry("a", check="# later"), "write a shell command"),
         (entry("a", check="x" * 501), "shorten it to 500"),
         (entry("a", check=None), "none has a check"),

@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import textwrap
 from collections.abc import Iterator
 from importlib.resources import files
@@ -72,7 +73,7 @@ def _propose(
     """Show the draft, with its warnings. `live` is the plan that it would amend."""
     settings, warnings = load_settings(repo.path / ".dwp")
     draft = draft_of(read_task_file(path), can_delegate=_can_delegate(repo), review=review)
-    warnings += _advice(draft, settings)
+    warnings += [*_of_budget(draft, settings), *_of_tasks(draft, repo)]
     if live:
         if again := done_again(live, draft):
             warnings.append(f"a changed title or check has a task done again: {listed(again)}")
@@ -101,12 +102,24 @@ def _as_json(draft: Draft, folder: PlanFolder | None, warnings: list[str]) -> st
     )
 
 
-def _advice(draft: Draft, settings: Settings) -> Iterator[str]:
+def _of_budget(draft: Draft, settings: Settings) -> Iterator[str]:
     limited = {limit["unit"] for limit in draft.limits}
     for kind in dict.fromkeys(settings.agent_for(parent=parent).kind for parent in (False, True)):
         for unit, key, meter in ("USD", "usd", "meter_spend"), ("tokens", "tokens", "meter_tokens"):
             if unit in limited and meter not in meters_of(kind):
                 yield f"budget.{key} cannot be enforced, as {kind} does not report it"
+    if any(each["id"] == "launches" and each["limit"] < len(draft.tasks) for each in draft.limits):
+        yield f"budget.launches is less than the plan's {len(draft.tasks)} tasks"
+
+
+def _of_tasks(draft: Draft, repo: Repository) -> Iterator[str]:
+    followed = {each for task in draft.tasks for each in task.prerequisites}
+    for task in draft.tasks:
+        if task.is_final_review and any(each.id not in (*followed, task.id) for each in draft.tasks):
+            yield f"{task.id} is the final review by its title, but is not last; retitle it, or use `after`"
+    for path in dict.fromkeys(path for task in draft.tasks for path in task.touched_surface):
+        if os.path.lexists(path) and not os.path.lexists(repo.path / path):
+            yield f"{path} is in this folder, but files are named from the top of the repository"
 
 
 def _preview(draft: Draft, settings: Settings) -> Iterator[str]:

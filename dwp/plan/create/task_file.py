@@ -3,6 +3,7 @@
 import difflib
 import posixpath
 import re
+import subprocess
 import tomllib
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -62,6 +63,11 @@ def _command(text: str) -> str:
         raise ValueError("has several lines, of which only the last would decide; write a list of commands")
     if "\0" in command or command[0] in "#“”":
         raise ValueError(f"is {text!r:.80}; write a shell command")
+    # With -n it only parses. Later, a syntax error would look like work that is not done yet.
+    parsed = subprocess.run(["/bin/sh", "-nc", "--", command], capture_output=True, check=False)
+    if parsed.returncode:
+        said = _one_line(parsed.stderr.decode(errors="replace"))
+        raise ValueError(f"cannot be parsed ({said:.120}); write it for /bin/sh, which need not be bash")
     return command
 
 
