@@ -3,6 +3,9 @@
 import json
 import signal
 
+from dwp.supervisor.git import Repository
+from dwp.supervisor.rehearsal.repository import rehearse_repository
+from dwp.supervisor.settings import Settings
 from tests.support import contracts
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
@@ -68,6 +71,7 @@ def test_a_plans_checks_are_tried_on_its_branch_and_nothing_is_recorded(project)
         task("new"),
         task("script", check="./script.txt"),
         task("missing", check="no-such-program"),
+        task("tool", check="python3 -S -m no_such_tool"),
         task("slow", check="sleep 60"),
         task("long"),
         invariants=[{"id": "INV-never", "statement": "It holds."}],
@@ -90,14 +94,30 @@ def test_a_plans_checks_are_tried_on_its_branch_and_nothing_is_recorded(project)
     }
     assert verdicts == {
         **dict.fromkeys(["T-new", "T-script", "T-long"], "ok"),
-        **dict.fromkeys(["T-messy", "T-old"], "warning"),
+        **dict.fromkeys(["T-messy", "T-old", "T-tool"], "warning"),
         **dict.fromkeys(["T-missing", "T-slow", "INV-never"], "failed"),
     }
     plan = of(checks, project.folder.name)
     assert "T-long" in plan["brief"]["detail"] and "cannot be enforced" in plan["limits"]["detail"]
+    assert "__pycache__/" in plan["git"]["remedy"]
     assert "I would rather not" in of(checks, "host local")["commit"]["detail"]
     assert project.events() == journal
     assert_no_trace(project)
+
+
+def test_whatever_is_uncommitted_is_named_but_for_what_getting_started_leaves(project):
+    def unseen():
+        checks = rehearse_repository(Repository(project.repo), Settings())
+        return [each.detail.partition(" your ")[2] for each in checks if "will not see" in each.detail]
+
+    project.commit(".gitignore", "build/\n")
+    (project.repo / "tasks.toml").touch()
+    (project.repo / ".gitignore").write_text("build/\n.dwp/*\n!.dwp/config.json\n")
+    assert unseen() == []
+
+    (project.repo / "test_new.py").touch()
+    (project.repo / ".gitignore").write_text("build/\n.dwp/*\n__pycache__/\n")
+    assert unseen() == [".gitignore, test_new.py"]
 
 
 def test_an_interrupted_rehearsal_ends_its_agent(project):

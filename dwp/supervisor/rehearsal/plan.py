@@ -1,5 +1,6 @@
 """A plan: its records, what it may do, its briefs, its limits, and its checks on the base commit."""
 
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
@@ -22,11 +23,21 @@ from dwp.supervisor.rehearsal.checks import Check, failed, failed_with, last_lin
 from dwp.supervisor.standing import GRANTS
 
 NOT_RUNNABLE = (126, 127)  # What `sh` exits with for a program that it cannot run, or find.
+_PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
+# As `python -m` words it for an installed tool. An import that fails has the name in quotes.
+_NO_TOOL = re.compile(r": No module named \w+$")
 
 
 async def rehearse_plan(plan: OpenPlan, gatehouse: Gatehouse) -> list[Check]:
     checks = await run_sync(
-        lambda: [*_records(plan), _grants(plan), *_briefs(plan), *_limits(plan), *_waits(plan)]
+        lambda: [
+            *_records(plan),
+            _grants(plan),
+            *_briefs(plan),
+            *_limits(plan),
+            *_waits(plan),
+            *_litter(plan),
+        ]
     )
     if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
         return checks
@@ -72,6 +83,14 @@ def _limits(plan: OpenPlan) -> Iterator[Check]:
 def _waits(plan: OpenPlan) -> Iterator[Check]:
     for wait in forecast_of(plan).waits:
         yield warning("waits", ": ".join(filter(None, [wait.task, wait.reason])), wait.next)
+
+
+def _litter(plan: OpenPlan) -> Iterator[Check]:
+    """An agent runs its check too, and all that it leaves is taken for its work."""
+    checks = (intent.check for task in _left(plan) for intent in task.gate_intent)
+    if any(map(_PYTHON.search, checks)) and not plan.repo.ignores("__pycache__/a.pyc"):
+        detail = "Python leaves __pycache__, for which an agent's work would be rejected"
+        yield warning("git", detail, "add __pycache__/ to .gitignore, and commit that")
 
 
 def _left(plan: OpenPlan) -> list[Task]:
@@ -122,7 +141,11 @@ def _verdict(plan: OpenPlan, who: str, run: GateRun, *, is_invariant: bool) -> C
     yet_to_be_written = any(
         covers(plan.state.contract.scope.allowed_paths, each) for each in scripts_of(str(run.command))
     )
+    provide = "install it, or have `dwpd init --setup COMMAND` provide it in each worktree"
     if run.exit_code in NOT_RUNNABLE and not yet_to_be_written:
-        remedy = "install the program, or have `dwpd init --setup COMMAND` provide it in each worktree"
-        return failed(name, f"{subject} cannot run ({said})", remedy)
+        return failed(
+            name, f"{subject} cannot run ({said})", f"checks run in /bin/sh; for a program, {provide}"
+        )
+    if _NO_TOOL.search(said):
+        return warning(name, f"{subject} lacks its module ({said})", f"unless a task writes that, {provide}")
     return ok(name, f"{subject} fails until the work is done ({said})")

@@ -44,7 +44,17 @@ def _git(repo: Repository) -> Iterator[Check]:
     yield ok("git", f"{repo.git('version')}, which can make a landing's commit")
     if not repo.ignores(".dwp/plans/"):
         yield warning("git", "the plans in .dwp are not ignored", "run `dwpd init`, which adds the rules")
-    # What `dwpd init` has just changed is no news.
-    changed = repo.uncommitted(untracked=False)
-    if loose := [path for path in changed if path not in (".gitignore", ".dwp/config.json")]:
-        yield warning("git", f"agents will not see your changes to {listed(loose, 3)}", "commit them first")
+    # A test that was written for the plan and never added is the likeliest of these.
+    if loose := [path for path in repo.uncommitted(untracked=True) if not _is_for_dwpd(repo, path)]:
+        yield warning(
+            "git", f"agents and checks will not see your {listed(loose, 3)}", "commit what they need"
+        )
+
+
+def _is_for_dwpd(repo: Repository, path: str) -> bool:
+    """What getting started leaves uncommitted is no news."""
+    if path == ".gitignore" and (repo.path / path).exists():
+        committed = repo.git("show", "HEAD:.gitignore", allow=[128]).split()
+        added = set((repo.path / path).read_text(errors="replace").split()).difference(committed)
+        return all(".dwp" in rule for rule in added)
+    return path == "tasks.toml" or path.startswith(".dwp/")
