@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, is_agreed
 from dwp.cli.terminal import complain, inert, say
 from dwp.errors import DwpError
+from dwp.record.folder import list_plans
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Settings, load_settings
 from dwp_addons.config import Config, read_config
@@ -68,7 +69,7 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
     if as_json:
         say(json.dumps({"version": 1, "found": found, "changes": changes, "written": agreed}, indent=2))
     elif agreed:
-        say("\n".join(_what_next(chosen, settings)))
+        say("\n".join(_what_next(chosen, settings, repo)))
     return 0 if agreed else NEEDS_A_PERSON
 
 
@@ -203,12 +204,18 @@ def _write(edits: dict[Path, Values], gitignore: Path, rules: list[str]) -> None
             file.write("".join(f"{line}\n" for line in lines))
 
 
-def _what_next(chosen: Choices, settings: Settings) -> list[str]:
+def _what_next(chosen: Choices, settings: Settings, repo: Repository) -> list[str]:
     withheld = _withheld_keys(chosen.agent, settings) if chosen.env is None else []
+    if list_plans(repo.path / ".dwp" / "plans"):
+        step = "`dwpd doctor latest`"
+    elif Path("tasks.toml").exists():  # The example would be written over it.
+        step = "`dwpd create`"
+    else:
+        step = "`dwpd create --example > tasks.toml`, edit that, and `dwpd create`"
     return [
         *(
             f"Agents do not get your {key}. If {chosen.agent} signs in with it: dwpd init --env {key}"
             for key in withheld
         ),
-        "\nNext: `dwpd create --example > tasks.toml`, edit that, and `dwpd create`.",
+        f"\nNext: {step}.",
     ]
