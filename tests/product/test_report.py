@@ -86,7 +86,11 @@ def test_the_report_tells_the_night_and_what_agents_wrote_stays_text(project, tm
         assert fact in page.text
 
 
-def test_a_plan_that_never_ran_has_a_report_too(project):
-    project.plan(task("a"))
+def test_a_plan_that_never_ran_has_a_report_that_gives_each_reason_once(project):
+    limit = {"id": "n", "limit": 0, "unit": "dispatches", "enforcement": "enforced", "metering_source": "a"}
+    project.plan(*(task(f"n{number}") for number in range(12)), resource_envelope={"limits": [limit]})
     assert project.dwpd("report", "latest").stdout == f"{project.folder}/report.html\n"
-    assert "nothing has been launched" in (project.folder / "report.html").read_text()
+    text = Page((project.folder / "report.html").read_text()).text
+    assert "nothing has been launched" in text
+    assert "T-n9 and 2 more: " in text and text.count(" amend ") == 1
+    assert "give --out a file" in project.dwpd("report", "1", "--out", ".", expect=1).stderr

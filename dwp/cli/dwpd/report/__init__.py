@@ -11,6 +11,7 @@ from markupsafe import Markup
 from dwp.cli.dwpd.report.layout import graph, timeline
 from dwp.cli.dwpd.status import gather
 from dwp.cli.terminal import inert, say
+from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.encoding import JsonObject
 from dwp.supervisor.history import history
@@ -23,7 +24,11 @@ def write_report(folder: Path, out: Path | None, *, as_json: bool) -> None:
     document = history(OpenPlan(folder, Store(state_directory())), status)
     if out or not as_json:
         out = out or folder / "report.html"
-        out.write_text(page(document), encoding="utf-8")
+        try:
+            out.write_text(page(document), encoding="utf-8")
+        except OSError as error:
+            remedy = "give --out a file in a folder that you may write to"
+            raise DwpError(f"cannot write {out}: {error.strerror}", remedy=remedy) from error
     say(json.dumps(document, indent=2) if as_json else str(out))
 
 
@@ -43,9 +48,21 @@ def page(document: JsonObject) -> str:
     return templates.get_template("page.html").render(
         plan=document,
         runs_of={task: list(runs) for task, runs in by_task},
+        needs=_needs(document),
         timeline=timeline(document),
         graph=graph(document),
     )
+
+
+def _needs(plan: JsonObject) -> dict[tuple[str, str | None], list[str]]:
+    """The tasks that wait, by reason and next command. One spent limit holds them all."""
+    needs: dict[tuple[str, str | None], list[str]] = {}
+    if plan["reason"]:
+        needs[plan["reason"], plan["next"]] = []
+    for task in plan["tasks"]:
+        if task["next"]:
+            needs.setdefault((task["reason"], task["next"]), []).append(task["id"])
+    return needs
 
 
 def _as_text(value: object) -> object:
