@@ -9,8 +9,6 @@ from typing import Any, Literal
 from dwp_addons.config_file import ConfigFile, read_repository_file, read_user_file
 from dwp_addons.vocabulary import ABILITIES, ADDON_KEYS, TAG_PATTERN
 
-__all__ = ["AddonSetting", "Config", "ConfigFile", "HostSetting", "entry_problem", "read_config"]
-
 Topic = Literal["benchmark", "files", "addons", "host", "decisions"]
 
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from dwp.record.folder import PlanFolder, resolve_plan
+from dwp.record.catalogue import resolve_plan
+from dwp.record.folder import PlanFolder
 
 
 def select_plan(selector: str) -> PlanFolder:

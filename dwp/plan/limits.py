@@ -9,7 +9,6 @@ from dwp.plan.refusal import Refusal
 from dwp.record.contract import Limit
 from dwp.record.encoding import JsonObject
 from dwp.record.state import PlanState
-from dwp.record.tally import is_dwpds as is_dwpds
 
 Family = Literal["money", "tokens", "time", "retries", "dispatches"]
 

@@ -4,7 +4,7 @@ import shlex
 
 from dwp.plan.context_next import NextAction, closures_by_id, next_action
 from dwp.plan.schedule import ready
-from dwp.record import evidence_cache
+from dwp.record import evidence_cache, landing_notes
 from dwp.record.contract import Task
 from dwp.record.encoding import JsonObject, compact
 from dwp.record.fingerprints import gate_fingerprint
@@ -83,8 +83,7 @@ def _run_again(ledger: Ledger, task: Task) -> NextAction | None:
 
 
 def _by_landing(ledger: Ledger, run: JsonObject) -> bool:
-    note = str(run.get("note", ""))
-    return note.startswith("commit ") and note.rpartition(" from ")[2] in ledger.state.runs
+    return landing_notes.judged_run(run) in ledger.state.runs
 
 
 def _fresh(ledger: Ledger, task: Task, run: JsonObject) -> bool:

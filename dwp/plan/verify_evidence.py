@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from dwp.record import landing_notes
 from dwp.record.contract import Contract
 from dwp.record.export import Sources, citations, landings
 from dwp.record.fingerprints import file_digest
@@ -51,7 +52,7 @@ def unproven_landings(state: PlanState, sources: Sources, revisions: Mapping[str
             yield f"{landed}, but that commit is not here; fetch it, or verify where the plan ran"
             continue
         tree = body.partition(b"\n")[0].removeprefix(b"tree ").decode(errors="replace")
-        note = f"commit {commit} tree {tree} from {delegation.id}"
+        note = landing_notes.landed(commit, tree, delegation.id)
         seq = delegation.marks["landed"].seq
         contract = revisions.get(recorded_under[seq], state.contract)
         if (task := contract.task_by_id.get(delegation.task)) is None:

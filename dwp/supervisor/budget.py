@@ -10,6 +10,7 @@ from dwp.plan.limits import Meters, Row
 from dwp.record.encoding import MIB, pretty, read_json, write_atomic
 from dwp.record.events import Actor
 from dwp.record.ledger import Ledger
+from dwp.record.tally import is_dwpds
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.settings import Settings
@@ -36,7 +37,7 @@ class Budget:
         """Ended runs have theirs in the journal, and open ones in the evidence of the last sample."""
         state = self._ledger.state
         usage = {}
-        last = next(filter(limits.is_dwpds, reversed(state.of_type("resource_sample"))), None)
+        last = next(filter(is_dwpds, reversed(state.of_type("resource_sample"))), None)
         if last and (path := self._ledger.folder.path / last["evidence_path"]).exists():
             evidence = read_json(path, limit=16 * MIB)
             assert isinstance(evidence, dict)

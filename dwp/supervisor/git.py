@@ -104,7 +104,7 @@ class Repository(Checkout):
     def tip(self, branch: str) -> str:
         if commit := self.find(branch):
             return commit
-        problem = f"{self.path} has no commit on {branch}, the branch that the plan was first run on"
+        problem = f"{self.path} has no commit on {branch}, the plan's branch"
         raise GitError(problem, remedy=f"commit there, or make it again with `git branch {branch}`")
 
     def tree(self, commit: str) -> str:

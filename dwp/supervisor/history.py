@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from dwp.record import landing_notes
 from dwp.record.encoding import JsonObject
 from dwp.record.state import Delegation, PlanState
 from dwp.record.tally import epoch
@@ -118,7 +119,7 @@ def _count(lines: str) -> int | None:
 
 
 def _gate(plan: OpenPlan, event: JsonObject) -> JsonObject:
-    judged = str(event.get("note", "")).rpartition(" from ")[2]
+    judged = landing_notes.judged_run(event)
     return {
         **{key: event.get(key) for key in ("criterion", "command", "exit_code", "trust")},
         "run": judged if judged in plan.state.runs else None,

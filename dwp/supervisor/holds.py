@@ -3,6 +3,7 @@
 import shlex
 
 from dwp.plan.closure import closure
+from dwp.plan.create.draft import is_from_a_task_file
 from dwp.plan.limits import admission, holds, report
 from dwp.record.state import PlanState
 from dwp.supervisor import accounts, attempts, consent, invariants, parent
@@ -71,15 +72,18 @@ def _spent(state: PlanState, scene: Scene) -> Hold | None:
     refusal = admission(state, scene.meters, launch=True)
     if refusal is None:
         return None
-    amend = scene.ledger("amend --contract DRAFT --authority YOU --note WHY")
+    reason, amend = refusal.reason, scene.ledger("amend --contract DRAFT --authority YOU --note WHY")
+    if from_a_file := is_from_a_task_file(state.contract):
+        reason, amend = f"{reason}; raise [budget] in its task file", scene.dwpd("create --amend")
     if held := holds(state):
         recover = f"dwp resources --plan {shlex.quote(str(scene.folder))} recover --limit {held[-1].limit_id}"
-        still_spent = any(row.run_out for row in report(state, scene.meters))
-        return Hold(refusal.reason, f"{amend} && {recover}" if still_spent else recover)
+        if not any(row.run_out for row in report(state, scene.meters)):
+            return Hold(refusal.reason, recover)
+        return Hold(reason, amend if from_a_file else f"{amend} && {recover}")
     # Said once in the journal, until something has been launched or amended.
     latest = state.positions
     said = latest.get("refusal", 0) > max(latest.get("selection", 0), state.approval_seq)
-    return Hold(refusal.reason, amend, None if said else "refuse")
+    return Hold(reason, amend, None if said else "refuse")
 
 
 def _faltering(state: PlanState, scene: Scene) -> Hold | None:

@@ -4,6 +4,7 @@ from anyio.to_thread import run_sync
 from pydantic import ValidationError
 
 from dwp.errors import DwpError
+from dwp.record import landing_notes
 from dwp.record.encoding import pretty, write_atomic
 from dwp.record.state import Delegation
 from dwp.supervisor import attempts, candidates, invariants
@@ -127,10 +128,10 @@ class Landing:
         async with plan.writing() as ledger:
             if self._stands(terms):
                 for criterion, run in rejection.failed_gates:
-                    ledger.record_gate(self._task_id, criterion, run, note=f"candidate from {self._id}")
+                    ledger.record_gate(self._task_id, criterion, run, note=landing_notes.rejected(self._id))
                 if rejection.failed_pair:
                     ledger.record_pair(
-                        self._task_id, *rejection.failed_pair, note=f"candidate from {self._id}"
+                        self._task_id, *rejection.failed_pair, note=landing_notes.rejected(self._id)
                     )
                 plan.mark(self._id, Fate.REJECTED, rejection.reason)
 
@@ -173,7 +174,7 @@ class Landing:
         return stands
 
     def _note(self, record: LandingRecord) -> str:
-        return f"commit {record.candidate.commit} tree {record.candidate.tree} from {self._id}"
+        return landing_notes.landed(record.candidate.commit, record.candidate.tree, self._id)
 
     def _recorded(self, record: LandingRecord) -> set[tuple[str, str]]:
         """The checks whose pass on this candidate is in the journal already."""

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from dwp.errors import DwpError
-from dwp_addons.config import ConfigFile, read_config
+from dwp_addons.config import read_config
+from dwp_addons.config_file import ConfigFile
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
 
 # A cloned repository must not be able to point dwpd at a machine, a program or a secret.

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dwp.cli.dwp import main
-from dwp.record.folder import allocate_plan
+from dwp.record.catalogue import allocate_plan
 
 
 @pytest.fixture

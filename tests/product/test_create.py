@@ -41,7 +41,8 @@ def test_a_file_as_windows_saves_it_becomes_a_plan_that_runs_within_its_budget(p
         "budget.usd cannot be enforced, as script does not report it",
         "budget.launches is less than the plan's 3 tasks",
     ]
-    assert project.landed() == ["a", "b"] and "launches" in project.tasks()["c"]["reason"]
+    assert project.landed() == ["a", "b"] and "launches" in (held := project.tasks()["c"])["reason"]
+    assert held["next"] == f"dwpd create --amend {made['plan']}"
     assert [each["command"] for each in project.events("gate_run", task="T-a")] == [
         "test -s a.txt",
         "grep right a.txt",
@@ -148,6 +149,7 @@ def test_every_mistake_of_a_file_is_named_at_once(project):
         ('[[tasks]]\ntitle = "a"', "start each task with a line of its own"),
         ("version = 2\n" + entry("a"), "reads only version 1"),
         (entry("a") + entry("a"), "line 5"),
+        ('[tasks.a]\ntitle =\xa0"a"', "title =\\xa0"),
         ("[tasks.a]\ntitle = “a”", "straight quotes"),
         ('[budget]\ntokens = "2M"\n' + entry("a"), "budget.tokens: is '2M'; write a whole number"),
         ("[budget]\nhours = nan\n" + entry("a"), "budget.hours"),

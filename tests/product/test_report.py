@@ -86,6 +86,16 @@ def test_the_report_tells_the_night_and_what_agents_wrote_stays_text(project, tm
         assert fact in page.text
 
 
+def test_no_output_replaces_a_record(project):
+    journal = project.plan(task("a")) / "journal.ndjson"
+    before = journal.read_bytes()
+    for command in ["dwpd", "report", "1"], ["dwp", "outcomes", "--plan", project.folder, "receipt"]:
+        assert (
+            "among the plan's records" in run(*command, "--out", journal, cwd=project.repo, expect=1).stderr
+        )
+    assert journal.read_bytes() == before
+
+
 def test_a_plan_that_never_ran_has_a_report_that_gives_each_reason_once(project):
     limit = {"id": "n", "limit": 0, "unit": "dispatches", "enforcement": "enforced", "metering_source": "a"}
     project.plan(*(task(f"n{number}") for number in range(12)), resource_envelope={"limits": [limit]})

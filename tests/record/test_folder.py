@@ -4,8 +4,9 @@ from pathlib import Path
 import pytest
 
 from dwp.errors import DwpError
+from dwp.record.catalogue import list_plans, resolve_plan
 from dwp.record.encoding import pretty, sha256_hex, write_atomic
-from dwp.record.folder import PlanFolder, PlanNotFound, UnusablePlan, list_plans, resolve_plan
+from dwp.record.folder import PlanFolder, PlanNotFound, UnusablePlan
 from dwp.record.generations import schema_url
 from tests.support.contracts import contract, task
 

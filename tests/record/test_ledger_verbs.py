@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from dwp.cli.dwp.ledger_call import CONSENT
+from dwp.cli.authority import CONSENT
 from dwp.record.contract import load_contract
 from dwp.record.errors import RecordError
 from dwp.record.events import Actor, journal_problems

@@ -95,6 +95,7 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
         (but(exited(0), envelope="[" * 100_000), "cancelled", "launcher", "no envelope"),
         (but(exited(0), envelope=f"hello\n{exited(0).envelope}\n"), "completed", "", ""),
         (exited(1, {"type": "turn.completed"}), "failed", "agent", "status 1"),
+        (exited(1, turn_failed("Missing environment variable: `A_KEY`.")), "cancelled", "login", "A_KEY"),
         (exited(1, turn_failed("gave up"), cli_exit=0), "failed", "agent", "gave up"),
         (exited(1, turn_failed("unexpected status 400: Quota exceeded, 429")), "failed", "agent", "400"),
         (exited(1, {"type": "error", "message": "Quota exceeded."}), "failed", "agent", "status 1"),

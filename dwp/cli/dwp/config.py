@@ -11,6 +11,7 @@ import anyio
 import typer
 
 from dwp.abilities import local_probe
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
 from dwp.record.folder import PlanFolder
@@ -21,12 +22,7 @@ from dwp_addons.descriptor import load_descriptor
 from dwp_addons.errors import AddonError, InvalidDescriptor
 from dwp_addons.vocabulary import ADDON_KEYS
 
-app = typer.Typer(
-    help="Show and change the addon and host configuration.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = new_group("Show and change the addon and host configuration.")
 
 Repo = Annotated[Path, typer.Option(help="The repository whose .dwp/config.json is changed.")]
 ReadRepo = Annotated[Path, typer.Option(help="The repository whose .dwp/config.json is read.")]

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import json_text, say_json
 from dwp.cli.terminal import complain, inert, say
 from dwp.errors import DwpError
@@ -20,7 +21,7 @@ from dwp.record.task_rules import declared_task
 
 MAX_SUMMARY_BYTES = 64 * MIB
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
 # The verb is an argument of one command, so that every flag may come before or after it.

@@ -7,17 +7,15 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import say
 from dwp.record.contract import Contract, InvalidContract, canonical, load_contract, read_document
 from dwp.record.contract_rules import chain_problems, draft_problems, warnings
 from dwp.record.encoding import UnreadableJson, parse_json, sha256_hex
 from dwp.record.events import MAX_LINE_BYTES, numbered_problems
 
-app = typer.Typer(
-    help="Validate contracts and journals, and compute ids. Exits 0 if valid, 1 if not, 2 on bad usage.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+app = new_group(
+    "Validate contracts and journals, and compute ids. Exits 0 if valid, 1 if not, 2 on bad usage."
 )
 
 File = Annotated[Path, typer.Argument(metavar="FILE")]

@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.ledger_call import Call, gate_command, json_object, text_field
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
@@ -30,7 +31,7 @@ from dwp.record.journal import Journal
 from dwp.record.materialize import materialize
 from dwp.record.task_rules import criteria_of
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
 def _materialize(call: Call) -> None:
@@ -269,7 +270,7 @@ VERBS: dict[str, Callable[[Call], None]] = {
 }
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command()
 @functools.wraps(Call, updated=())  # Typer reads the flags and the help from the fields of `Call`.
 def ledger_command(**flags: Any) -> None:
     call = Call(**flags)

@@ -1,6 +1,5 @@
 """One call of `dwp ledger`: the flags that all its verbs share, and how their values are read."""
 
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -8,19 +7,17 @@ from typing import Annotated, TypeVar
 import typer
 from typer import Argument, Option
 
-from dwp.cli.terminal import complain
+from dwp.cli.authority import human_marker
 from dwp.record.append_rules import marked
 from dwp.record.encoding import JsonObject, UnreadableJson, parse_json
 from dwp.record.errors import RecordError
 from dwp.record.events import Actor
-from dwp.record.fingerprints import file_digest
 from dwp.record.folder import PlanFolder
 from dwp.record.gates import Command
 from dwp.record.ledger import Ledger
 from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
 
 T = TypeVar("T")
-CONSENT = "yes, I authorize this"
 _VERB_HELP = (
     "materialize, amend, start, gate, reuse, signoff, append, complete, block, unblock, "
     "project, inspect, roll, export or delegate"
@@ -113,13 +110,3 @@ def gate_command(text: str) -> Command:
     ):
         return command
     raise typer.BadParameter("""--json must be a command in JSON: '"make test"' or '["make", "test"]'""")
-
-
-def human_marker(note_file: str | None) -> str | None:
-    if note_file is not None:
-        return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
-    if sys.stdin.isatty():
-        complain(f"This is recorded as a person's decision. To confirm, type: {CONSENT}")
-        if sys.stdin.readline().strip() == CONSENT:
-            return "human authority marker: interactive confirmation"
-    return None

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import complain, say
 from dwp.plan.migrate import forward
 from dwp.plan.migrate.mapping import PREVIEW_PATH
@@ -13,11 +14,11 @@ from dwp.plan.migrate.rollback import rollback
 from dwp.plan.migrate.source import MigrationRefused
 from dwp.record.folder import PlanFolder
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
 # The verb is an argument of one command, so that every flag may come before or after it.
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command()
 def migrate(
     verb: Literal["preview", "migrate", "rollback"],
     *,

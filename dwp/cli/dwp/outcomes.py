@@ -6,6 +6,7 @@ from typing import Annotated, Literal, TypeVar
 import typer
 from typer import Option
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
@@ -21,10 +22,10 @@ from dwp.record.task_rules import declared_task
 
 T = TypeVar("T")
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command()
 def outcomes(
     verb: Literal["closure", "receipt", "review", "control"],
     *,
@@ -61,6 +62,8 @@ def outcomes(
                 report["criteria"] = [entry for entry in report["criteria"] if entry["task"] == task]
             say_json(report)
         case "receipt":
+            if out:
+                ledger.folder.refuse_as_output(out)
             _issue(receipt(ledger, evaluator), out)
         case "review":
             if state not in REVIEW_STATES:

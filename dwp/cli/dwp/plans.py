@@ -5,11 +5,12 @@ from typing import Annotated, Literal
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
-from dwp.record.folder import allocate_plan, list_plans, resolve_plan
+from dwp.record.catalogue import allocate_plan, list_plans, resolve_plan
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
 @app.command()

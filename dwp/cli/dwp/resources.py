@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeVar
 import typer
 
 from dwp.abilities import local_abilities
+from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan import limit_records, limits, schedule
@@ -19,7 +20,7 @@ from dwp_addons.abilities import Abilities, checked_caps
 from dwp_addons.errors import AddonError
 from dwp_addons.vocabulary import ABILITIES
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 _T = TypeVar("_T")
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.cli.dwp.status import show_standing
 from dwp.cli.dwp.verify import show_findings
@@ -21,10 +22,10 @@ from dwp.record.ledger import Ledger
 # Nothing is written on top of records that fail one of these.
 _HALTING = {"contract", "manifest", "journal"}
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command()
 def resume_command(
     plan: Annotated[str, typer.Argument(help="A folder, a name, a number or `latest`.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

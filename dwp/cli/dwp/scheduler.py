@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.errors import DwpError
 from dwp.plan import proposals, schedule
@@ -22,13 +23,7 @@ from dwp.record.state import PlanState
 REFUSED = 10
 MAX_PROPOSAL_BYTES = MIB
 
-app = typer.Typer(
-    help="Which tasks are ready, and whether a proposal may go ahead. Exits 10 on a refusal.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+app = new_group("Which tasks are ready, and whether a proposal may go ahead. Exits 10 on a refusal.")
 
 Plan = Annotated[Path, Argument(metavar="PLAN", help="The plan's folder, or a file in it.")]
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
@@ -11,10 +12,10 @@ from dwp.plan.resume import standing
 from dwp.record.encoding import JsonObject
 from dwp.record.ledger import Ledger
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
-@app.command(context_settings={"help_option_names": ["-h", "--help"]})
+@app.command()
 def status_command(
     plan: Annotated[str, typer.Argument(help="A folder, a name, a number or `latest`.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-from dwp.cli.dwp.ledger_call import human_marker
+from dwp.cli.authority import human_marker
+from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan.views import DEFAULT_VIEWS, Decision, Mode, render
@@ -17,7 +18,7 @@ from dwp.record.lock import PlanLock
 
 DIVERGED = 5
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = new_group()
 
 
 # The verb is an argument of one command, so that every flag may come before or after it.

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from dwp.cli.dwp.ledger_call import human_marker
+from dwp.cli.authority import human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
 from dwp.cli.dwpd.selection import find_plan
 from dwp.cli.terminal import complain, say

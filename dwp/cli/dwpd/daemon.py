@@ -111,7 +111,7 @@ def consent(
     ] = None,
 ) -> None:
     """Record your go-ahead for a contract's checkpoints."""
-    from dwp.cli.dwp.ledger_call import human_marker
+    from dwp.cli.authority import human_marker
     from dwp.cli.dwpd.selection import find_plan
     from dwp.record.folder import PlanFolder
     from dwp.record.ledger import Ledger

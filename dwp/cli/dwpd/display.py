@@ -15,6 +15,7 @@ Json = dict[str, Any]
 
 _GAP = "  "
 _NARROWEST = 10
+_MOST_IDS = 8
 _STYLES = {
     "green": ("completed", "landed", "up", "ok"),
     "cyan": ("running", "landing", "launched"),
@@ -86,21 +87,26 @@ def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
     return _Rows([text(task["id"]), state(task["state"]), text(task["reason"])] for task in shown)
 
 
+def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:
+    """The tasks that wait for a person, by reason and next command. One spent limit holds them all."""
+    waiting: dict[tuple[str, str | None], list[str]] = {}
+    if plan["reason"]:
+        waiting[plan["reason"], plan["next"]] = []
+    for task in plan["tasks"]:
+        if task["state"] == "needs_parent" or task["next"]:
+            waiting.setdefault((task["reason"], task["next"]), []).append(task["id"])
+    return waiting
+
+
 def needs(plans: Sequence[Json]) -> list[Text]:
-    """What waits for a person, each with its next command. Tasks that wait for one thing share an entry."""
-    waiting: dict[tuple[str, str, str | None], list[str]] = {}
+    lines = []
     for plan in plans:
-        if plan["reason"]:
-            waiting[plan["plan"], plan["reason"], plan["next"]] = []
-        for task in plan["tasks"]:
-            if task["state"] == "needs_parent" or task["next"]:
-                waiting.setdefault((plan["plan"], task["reason"], task["next"]), []).append(task["id"])
-    lines = [text("Needs a person", "bold yellow")] if waiting else []
-    for (name, reason, command), ids in waiting.items():
-        lines.append(text(f"  {' '.join([name, *ids])}: {reason}"))
-        if command:
-            lines.append(text(f"    next: {command}", "bold"))
-    return lines
+        for (reason, command), ids in waits_of(plan).items():
+            more = [f"and {len(ids) - _MOST_IDS} more"] if len(ids) > _MOST_IDS else []
+            lines.append(text(f"  {' '.join([plan['plan'], *ids[:_MOST_IDS], *more])}: {reason}"))
+            if command:
+                lines.append(text(f"    next: {command}", "bold"))
+    return [text("Needs a person", "bold yellow"), *lines] if lines else []
 
 
 def show(console: Console, parts: Iterable[RenderableType]) -> None:

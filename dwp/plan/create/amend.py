@@ -1,7 +1,7 @@
 """From an edited task file to the next revision of the plan that it made."""
 
 from dwp.errors import DwpError
-from dwp.plan.create.draft import BOUNDARIES, Draft
+from dwp.plan.create.draft import Draft, is_from_a_task_file
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
 from dwp.record.amendment_rules import amendment_fields, next_revision
@@ -41,7 +41,7 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
 def _revision(state: PlanState, draft: Draft) -> JsonObject:
     """What a task file cannot say, such as invariants and grants, stays as it is."""
     live = state.contract
-    if live.authorization.boundaries != BOUNDARIES:
+    if not is_from_a_task_file(live):
         raise DwpError(f"{live.plan} was not made from a task file", remedy="use `dwp ledger amend`")
     fresh = draft.contract(live.plan, authority=live.authorization.authority)
     fresh["outcome"] = live.document["outcome"] | {"statement": draft.goal}

@@ -9,9 +9,10 @@ from dwp.errors import DwpError
 from dwp.plan.context_markdown import document
 from dwp.plan.create.task_file import Budget, Entry, TaskFile, task_id
 from dwp.plan.verify import SECURITY_REVIEW
-from dwp.record.contract import GateIntent, Task
+from dwp.record.contract import Contract, GateIntent, Task
 from dwp.record.contract_rules import collisions, command_class
 from dwp.record.encoding import JsonObject, timestamp
+from dwp.record.fields import repeated
 from dwp.record.generations import GENERATIONS
 
 REVIEW = "final-review"
@@ -125,6 +126,10 @@ class Draft:
         return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
 
 
+def is_from_a_task_file(contract: Contract) -> bool:
+    return contract.authorization.boundaries == BOUNDARIES
+
+
 def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draft:
     """`can_delegate` says whether a delegation addon is enabled."""
     entries = {task_id(name): entry for name, entry in file.tasks.items()}
@@ -133,6 +138,9 @@ def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draf
     if review and not any(task.is_final_review for task in tasks):
         tasks.append(_final_review(tasks))
         instructions[tasks[-1].id] = _REVIEW_INSTRUCTIONS
+    if shared := repeated(intent.criterion for task in tasks for intent in task.gate_intent):
+        name = shared[0].removeprefix("AC-")
+        raise DwpError(f"tasks.{name}: a check of another task has that name", remedy="rename the task")
     why_sequential = _why_sequential(tasks, can_delegate=can_delegate)
     title = file.title or tasks[0].title
     return Draft(

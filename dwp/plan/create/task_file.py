@@ -118,23 +118,31 @@ def read_task_file(path: Path) -> TaskFile:
     return file
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _text_of(path: Path) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise DwpError(f"{path} is over the limit of {MAX_BYTES // MIB} MiB", remedy="split the plan")
-        return tomllib.loads(content.decode("utf-8-sig"))
+        return content.decode("utf-8-sig")
     except OSError as error:
         remedy = "`dwpd create --example` prints a task file to start from"
         raise DwpError(f"cannot read {path}: {error.strerror}", remedy=remedy) from error
     except UnicodeDecodeError as error:
         raise DwpError(f"{path} is not UTF-8 text", remedy="save it as UTF-8") from error
+
+
+def _document(path: Path) -> dict[str, Any]:
+    text = _text_of(path)
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        remedy = (
-            'text goes in straight quotes: "…", or \'…\' if it has a backslash, or """…""" for several lines'
-        )
-        raise DwpError(f"{path} is not valid TOML: {error}", remedy=remedy) from error
+        # The line is quoted, so that a character that looks like a space shows.
+        at = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+        lines = text.split("\n")
+        line = f", in {lines[int(at[1]) - 1]!r:.80}" if at else ""
+        remedy = "text goes in straight quotes: '…' if it has a backslash, and '''…''' for several lines"
+        raise DwpError(f"{path} is not valid TOML: {error}{line}", remedy=remedy) from error
 
 
 def _wrong_shape(document: dict[str, Any]) -> str | None:

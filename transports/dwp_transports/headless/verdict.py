@@ -148,6 +148,8 @@ def _reported_failure(event: dict[str, Any]) -> tuple[Cause, str]:
         case {"type": "turn.failed", "error": {"message": str(message)}}:  # Codex
             if CODEX_LIMIT.match(message):
                 return "usage_limit", message
+            if message.startswith("Missing environment variable"):  # the key of its model's provider
+                return "login", message
             status = CODEX_STATUS.match(message)
             return HTTP_CAUSES.get(status[1], "agent") if status else "agent", message
         case {"type": "error", "error": {"data": dict(data)}}:  # OpenCode

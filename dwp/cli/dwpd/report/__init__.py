@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
+from dwp.cli.dwpd.display import waits_of
 from dwp.cli.dwpd.report.layout import graph, timeline
 from dwp.cli.dwpd.status import gather
 from dwp.cli.terminal import inert, say
@@ -21,9 +22,9 @@ from dwp.supervisor.store import Store
 
 def write_report(folder: Path, out: Path | None, *, as_json: bool) -> None:
     status = gather(str(folder))
-    document = history(OpenPlan(folder, Store(state_directory())), status)
+    document = history(plan := OpenPlan(folder, Store(state_directory())), status)
     if out or not as_json:
-        out = out or folder / "report.html"
+        plan.folder.refuse_as_output(out := out or folder / "report.html")
         try:
             out.write_text(page(document), encoding="utf-8")
         except OSError as error:
@@ -48,21 +49,10 @@ def page(document: JsonObject) -> str:
     return templates.get_template("page.html").render(
         plan=document,
         runs_of={task: list(runs) for task, runs in by_task},
-        needs=_needs(document),
+        needs=waits_of(document),
         timeline=timeline(document),
         graph=graph(document),
     )
-
-
-def _needs(plan: JsonObject) -> dict[tuple[str, str | None], list[str]]:
-    """The tasks that wait, by reason and next command. One spent limit holds them all."""
-    needs: dict[tuple[str, str | None], list[str]] = {}
-    if plan["reason"]:
-        needs[plan["reason"], plan["next"]] = []
-    for task in plan["tasks"]:
-        if task["next"]:
-            needs.setdefault((task["reason"], task["next"]), []).append(task["id"])
-    return needs
 
 
 def _as_text(value: object) -> object:

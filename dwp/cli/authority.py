@@ -1,0 +1,19 @@
+"""The marker that a record of a person's decision carries."""
+
+import sys
+from pathlib import Path
+
+from dwp.cli.terminal import complain
+from dwp.record.fingerprints import file_digest
+
+CONSENT = "yes, I authorize this"
+
+
+def human_marker(note_file: str | None) -> str | None:
+    if note_file is not None:
+        return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
+    if sys.stdin.isatty():
+        complain(f"This is recorded as a person's decision. To confirm, type: {CONSENT}")
+        if sys.stdin.readline().strip() == CONSENT:
+            return "human authority marker: interactive confirmation"
+    return None
