@@ -17,11 +17,13 @@ settings.load_profile("seeded")
 KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
 # What `make test-long` runs, so that `make test` takes under five minutes on two slow cores.
 LONG = {
-    "other machines": r"test_(pools|hosts|three_hosts|links)\.py|test_host_contract.*\[(ssh|connect|nomad)",
+    "other machines": r"test_(pools|hosts|three_hosts|links|transfer)\.py",
+    "the host contract on them": r"test_host_contract.*\[(ssh|connect|nomad)",
     "panes": r"test_(panes|interactive)\.py",
-    "crashes": r"test_(chaos|daemon|beside_the_pack)\.py|killed_after_any_write",
+    "the real Codex": r"test_getting_started\.py|real_codex",
+    "crashes": r"test_(chaos|daemon|recovery|beside_the_pack)\.py|killed_after_any_write",
     "crowds": r"test_(backlog|train)\.py|test_thirty_",
-    "real pauses": r"test_(nights|alerts|deadlines)\.py",
+    "real pauses": r"test_(nights|alerts|deadlines|budget|gc)\.py",
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 from dwp.plan import limits
 from dwp.plan.limits import Meters
 from dwp.record.contract import Limit
+from dwp.record.tally import is_dwpds
 from tests.plan.states import RETRIED, gate, limit, said, start, state_of
 
 NONE = Meters()
@@ -131,7 +132,7 @@ def test_dwpds_samples_are_told_from_those_of_other_meters():
     state = under(USD, sample(3), sample(8) | DWPD, sample(9, "asserted"))
     assert (limits.observed(state, "budget"), limits.spent_elsewhere(state, "budget")) == (8, 3)
     assert (limits.observed(state, "other"), limits.spent_elsewhere(state, "other")) == (None, 0)
-    assert [limits.is_dwpds(each) for each in state.events] == [False, True, False]
+    assert [is_dwpds(each) for each in state.events] == [False, True, False]
 
 
 @pytest.mark.parametrize(
