@@ -160,7 +160,8 @@ class Dispatcher:
         return wants
 
     async def _new_round(self, wants: set[Want]) -> Round:
-        return await new_round(self._fleet, self._plan.settings, self._plan.folder.dwp_root, wants)
+        with self._fleet.placing():
+            return await new_round(self._fleet, self._plan.settings, self._plan.folder.dwp_root, wants)
 
     async def _launch(self, task: Task, errand: Errand, detection: Round, *, retry: bool = False) -> Launch:
         plan = self._plan
@@ -192,7 +193,8 @@ class Dispatcher:
     async def _seated(self, task: str, errand: Errand, detection: Round) -> AsyncIterator[tuple[str, Seat]]:
         """A new run's id and seat. The slot is given back unless the block records the launch."""
         plan, fleet = self._plan, self._fleet
-        seat = await detection.place(self._want(task, errand), owner=plan.lease_owner)
+        with fleet.placing():
+            seat = await detection.place(self._want(task, errand), owner=plan.lease_owner)
         if isinstance(seat, NoSeat):
             raise (CannotRun if seat.lasting else NotNow)(seat.reason)
         if errand.by_parent and (other := fleet.parents.get(plan.repo.common_dir)):

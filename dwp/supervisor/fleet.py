@@ -43,6 +43,7 @@ class Fleet:
         self._occupants: dict[str, set[str]] = defaultdict(set)
         self._on_change = on_change
         self._closed = False
+        self._rounds = 0
         self.store = store
         self.settings = settings
         """As they were when the daemon started."""
@@ -54,11 +55,8 @@ class Fleet:
         for host in self._fixed.values():
             host.on_change = on_change
         for pool in self.pools.values():
-            pool.on_change, pool.running, pool.waiting = (
-                on_change,
-                self.running,
-                partial(self._waiting_for, pool),
-            )
+            pool.on_change, pool.running = on_change, self.running
+            pool.waiting, pool.is_placing = partial(self._waiting_for, pool), lambda: self._rounds > 0
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -149,6 +147,15 @@ class Fleet:
         finally:
             self._closed = False
             self._on_change()
+
+    @contextmanager
+    def placing(self) -> Iterator[None]:
+        """No pool dismisses a worker meanwhile, however long detection takes."""
+        self._rounds += 1
+        try:
+            yield
+        finally:
+            self._rounds -= 1
 
     async def settled(self, name: str | None) -> None:
         """Wait until this host, or with None any host, has had its first connection made or refused."""

@@ -106,12 +106,9 @@ def _refusal(
 
 def _sign_off(task: Task, state: PlanState) -> Wait | None:
     checked = attempts.observable(state.contract, task)
-    unsigned = [each.criterion for each in task.gate_intent if each not in checked]
-    return (
-        Wait(task.id, f"its work lands only after a sign-off on {', '.join(unsigned)}", None)
-        if unsigned
-        else None
-    )
+    if unsigned := [each.criterion for each in task.gate_intent if each not in checked]:
+        return Wait(task.id, f"its work lands only after a sign-off on {', '.join(unsigned)}", None)
+    return None
 
 
 def _wave(ready: Sequence[Standing], state: PlanState, scene: Scene) -> Iterator[Step]:

@@ -12,6 +12,7 @@ from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
+from dwp_transports.runner import launcher
 from tests.support.nomad import TOKEN
 from tests.support.project import task
 from tests.support.tools import until
@@ -33,9 +34,10 @@ task "beside" {
 def pool(project, nomad):
     """Configures the pool `farm` as the project's one host."""
 
-    def pool(*, slots=1, job=None, host=None, **settings):
+    def pool(*, slots=1, job=None, host=None, ak="builtin", **settings):
         template = nomad.job(project.signals / "worker.nomad.hcl", **job or {})
-        farm = {"ak": "builtin", "slots": slots, "nomad": {"job": template, "idle_s": 1, **settings}}
+        farm = {"ak": ak, "slots": slots, "path": [str(project.signals)]}
+        farm["nomad"] = {"job": template, "idle_s": 1, **settings}
         project.configure(hosts={**(host or {}), "farm": farm})
 
     return pool
@@ -92,6 +94,22 @@ def test_forty_tasks_grow_a_pool_from_none_and_back_through_a_stopped_allocation
     project.assert_sound()
 
 
+def test_a_worker_is_not_dismissed_while_a_slow_detection_is_giving_it_work(project, nomad, pool):
+    (slow := project.signals / "ak").write_text(
+        f'#!/bin/sh\n[ "$1" = doctor ] && sleep 3\nexec python3 {launcher.__file__} "$@"\n'
+    )
+    slow.chmod(0o755)
+    pool(idle_s=0, ak=str(slow))
+    project.configure(agent={"kind": "opencode"})
+    (agent := project.signals / "opencode").write_text("#!/bin/sh\necho right > a.txt\n")
+    agent.chmod(0o755)
+    project.plan(task("a"))
+
+    project.run()
+
+    assert project.landed() == ["a"] and len(nomad.get("jobs")) == 1
+
+
 def test_a_daemon_that_looks_in_another_namespace_gives_up_no_run(project, nomad, pool, monkeypatch):
     pool()
     project.plan(task("a"))
@@ -121,7 +139,7 @@ def test_a_stopped_allocation_sends_its_work_and_its_log_home(project, nomad, po
     project.agent("a", f"echo thinking aloud; {HALF_DONE}")
     running = project.spawn("run", "1")
     project.wait_for("half")
-    nomad.nomad("job", "stop", "-detach", nomad.get("jobs")[0]["ID"])
+    nomad.nomad("job", "stop", "-detach", nomad.get(f"allocation/{nomad.workers()[-1]}")["JobID"])
 
     assert running.wait() == 0, running.output.read_text()
     [stopped] = project.events("delegation", state="cancelled")

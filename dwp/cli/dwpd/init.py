@@ -11,7 +11,7 @@ import typer
 from pydantic import ValidationError
 
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, is_agreed
-from dwp.cli.terminal import complain, inert, say
+from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.record.catalogue import list_plans
 from dwp.supervisor.git import Repository
@@ -92,9 +92,8 @@ def _ask(
         ]
     if setup is None and asking and is_new:
         question = "A command that readies a fresh clone, such as `npm ci` (or none)"
-        setup = (
-            [answer] if (answer := typer.prompt(question, default="", show_default=False).strip()) else None
-        )
+        answer = typer.prompt(question, default="", show_default=False).strip()
+        setup = [answer] if answer else None
     if parent is None and is_new and settings.parent is None:
         question = "Have an agent also do the final review, and what delegates cannot?"
         parent = not asking or typer.confirm(question, default=True)
@@ -114,9 +113,8 @@ def _agent(settings: Settings, found: dict[str, str], *, asking: bool) -> str:
             remedy="install one and sign in to it, or name one that your hosts have with --agent KIND",
         )
     while asking and len(kinds) > 1:
-        if (
-            answer := typer.prompt(inert(f"Which agent: {', '.join(kinds)}?"), default=kinds[0]).strip()
-        ) in kinds:
+        answer = typer.prompt(f"Which agent: {', '.join(kinds)}?", default=kinds[0]).strip()
+        if answer in kinds:
             return str(answer)
     return kinds[0]
 
@@ -126,9 +124,8 @@ def _local_host(settings: Settings) -> str | None:
 
 
 def _path_of(settings: Settings, host: str) -> str:
-    return os.pathsep.join(
-        [*(str(Path(each).expanduser()) for each in settings.hosts[host].path), *os.get_exec_path()]
-    )
+    ahead = [str(Path(each).expanduser()) for each in settings.hosts[host].path]
+    return os.pathsep.join([*ahead, *os.get_exec_path()])
 
 
 def _withheld_keys(agent: str | None, settings: Settings) -> list[str]:

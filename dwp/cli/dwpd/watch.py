@@ -47,14 +47,11 @@ def watch(gather: Callable[[], Json], *, as_json: bool) -> None:
 def screen(status: Json, width: int, height: int) -> list[Text]:
     """At most `height` lines of `width`. Delegates get the room that the rest leaves."""
     plans = sorted(status["plans"], key=lambda plan: plan["state"] == "completed")
-    needs = display.needs(plans)[1:]
     share = max(height // 6, 2)
     top = [
         _summary(status),
         *_first(share, [_plan(plan) for plan in plans]),
-        *_first(
-            share, [text("!", "bold yellow") + line[1:] if line.plain[2] != " " else line for line in needs]
-        ),
+        *_first(share, list(_needs(plans))),
         *_first(share // 2, _hosts(status, width)),
     ]
     lines = [*top, *_delegates(status, width, height - len(top))][:height]
@@ -79,9 +76,8 @@ def _summary(status: Json) -> Text:
 def _plan(plan: Json) -> Text:
     counts, total = Counter(task["state"] for task in plan["tasks"]), len(plan["tasks"])
     done = BAR * counts["completed"] // max(total, 1)
-    bar = (
-        text("█" * done, "green") + text("·" * (BAR - done), "dim") + text(f" {counts['completed']}/{total}")
-    )
+    bar = text("█" * done, "green") + text("·" * (BAR - done), "dim")
+    bar += text(f" {counts['completed']}/{total}")
     name = text(plan["plan"], "bold")
     name.truncate(28, overflow="ellipsis")
     facts = [f"{counts['landing']} landing"] if counts["landing"] else []
@@ -92,6 +88,15 @@ def _plan(plan: Json) -> Text:
 def _fullest_limit(plan: Json) -> list[Json]:
     metered = (each for each in plan["limits"] if each["spent"] and each["limit"])
     return sorted(metered, key=lambda each: each["spent"] / each["limit"])[-1:]
+
+
+def _needs(plans: list[Json]) -> Iterator[Text]:
+    for plan in plans:
+        for (reason, command), tasks in display.waits_of(plan).items():
+            more = f" +{len(tasks) - 1}" if len(tasks) > 1 else ""
+            yield text(f"! {tasks[0] if tasks else plan['plan']}{more}: ", "yellow") + text(reason)
+            if command:
+                yield text(f"    next: {command}", "bold")
 
 
 def _hosts(status: Json, width: int) -> list[Text]:
@@ -140,7 +145,11 @@ def _delegates(status: Json, width: int, room: int) -> Iterator[Text]:
 def _cell(width: int, mark: str, name: str, host: str, lasted: str, quiet: str, tokens: str) -> Text:
     figures = f" {lasted:>4} {quiet:>5} {tokens:>11} " if width >= 60 else f" {lasted:>4} "
     host_width = (width - len(figures)) // 3
-    cut = [text(part) for part in (name, host)]
-    for part, room in zip(cut, (width - len(figures) - host_width - 2, host_width), strict=True):
-        part.truncate(room, overflow="ellipsis", pad=True)
-    return text(f"{mark}{cut[0].plain} {cut[1].plain}{figures}", "yellow" if mark == "!" else "")
+    names = f"{_fitted(name, width - len(figures) - host_width - 2)} {_fitted(host, host_width)}"
+    return text(f"{mark}{names}{figures}", "yellow" if mark == "!" else "")
+
+
+def _fitted(words: str, width: int) -> str:
+    fitted = text(words)
+    fitted.truncate(width, overflow="ellipsis", pad=True)
+    return fitted.plain

@@ -23,10 +23,9 @@ async def rehearse_hosts(fleet: Fleet, stage: Stage, wants: Sequence[Want]) -> d
     found: dict[str, list[Check]] = {entry: [] for entry in fleet.settings.hosts}
 
     async def rehearse(entry: str) -> None:
+        its_wants = [each for each in wants if each.host in (None, entry)]
         try:
-            async for check in _host(
-                fleet, entry, stage, [each for each in wants if each.host in (None, entry)]
-            ):
+            async for check in _host(fleet, entry, stage, its_wants):
                 found[entry].append(check)
         except (DwpError, TransportError, OSError) as error:
             found[entry].append(failed_with("host", error, "remove the cause, and rehearse again"))
@@ -40,9 +39,8 @@ async def rehearse_hosts(fleet: Fleet, stage: Stage, wants: Sequence[Want]) -> d
 async def _host(fleet: Fleet, entry: str, stage: Stage, wants: Sequence[Want]) -> AsyncIterator[Check]:
     with anyio.move_on_after(LINK_PATIENCE_S):
         await fleet.muster(entry)
-    host = max(
-        (each for each in fleet.hosts_of(entry) if each.state == "up"), key=fleet.free_slots, default=None
-    )
+    up = (each for each in fleet.hosts_of(entry) if each.state == "up")
+    host = max(up, key=fleet.free_slots, default=None)
     if host is None:
         why = [fleet.why_short(pool) for pool in fleet.pools_of(entry)] or [fleet.why_busy(fleet.host(entry))]
         yield failed("link", why[0], f"correct dwpd.hosts.{entry} in your settings, or remove it")
@@ -54,9 +52,8 @@ async def _host(fleet: Fleet, entry: str, stage: Stage, wants: Sequence[Want]) -
         # The link comes up only where both are recent enough.
         yield ok("python", await _version(host, sys.executable if host.settings.is_local else "python3"))
         yield ok("git", await _version(host, "git"))
-        finding = await examine(
-            host, read_config(stage.repo.path / ".dwp"), {each.transport for each in wants}
-        )
+        config = read_config(stage.repo.path / ".dwp")
+        finding = await examine(host, config, {each.transport for each in wants})
         yield of_disk(finding.conditions.free_bytes, stage.settings.min_free_mib)
         async for check in _agents(host, stage, finding, wants, has_slot=has_slot):
             yield check
@@ -65,9 +62,8 @@ async def _host(fleet: Fleet, entry: str, stage: Stage, wants: Sequence[Want]) -
 
 
 async def _version(host: Host, program: str) -> str:
-    return last_line(
-        (await host.probe([program, "--version"], timeout_s=PROBE_PATIENCE_S)).stdout.decode(errors="replace")
-    )
+    answer = await host.probe([program, "--version"], timeout_s=PROBE_PATIENCE_S)
+    return last_line(answer.stdout.decode(errors="replace"))
 
 
 async def _agents(
@@ -102,6 +98,6 @@ async def _herdr(host: Host, finding: Finding, want: Want) -> Check:
     try:
         await host.reserve_pane(run_id)
     except HostError as error:
-        return failed_with("herdr", error, "or make the tasks of dwpd.tasks headless")
+        return failed_with("herdr", error, "see that Herdr starts there, or make the tasks headless")
     await host.stop(run_id, "it was a rehearsal")
     return ok("herdr", "a pane opens")

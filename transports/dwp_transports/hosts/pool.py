@@ -62,6 +62,8 @@ class Pool:
         """How many runs wait for a slot here."""
         self.running: Callable[[str], int] = lambda _: 0
         """How many runs the host of that name has."""
+        self.is_placing: Callable[[], bool] = lambda: False
+        """Whether runs are being given hosts, so that a worker with none may be about to have one."""
         self._idle_s = settings.nomad.idle_s
         self._cluster = cluster
         self._whereabouts = whereabouts
@@ -151,7 +153,7 @@ class Pool:
 
     async def wind_down(self) -> None:
         """Dismiss every worker that holds nothing. One that cannot be asked ends by itself."""
-        self.waiting = lambda: 0
+        self.waiting, self.is_placing = lambda: 0, lambda: False
         with anyio.move_on_after(PARTING_S):
             if self.size or self._turn.locked():
                 await self._adjust(idle_s=0)
@@ -184,7 +186,7 @@ class Pool:
                 return False
             return time.monotonic() - max(self._wanted_at, worker.busy_at if worker else 0) >= idle_s
 
-        return [] if self.waiting() else list(filter(is_idle, self._staff()))
+        return [] if self.waiting() or self.is_placing() else list(filter(is_idle, self._staff()))
 
     def _outlook(self) -> object:
         links = [each.host.state for each in self._workers.values()]
