@@ -14,7 +14,6 @@ from dwp.record.errors import DelegationRefused
 from dwp.supervisor import attempts, kept_logs, operations, status
 from dwp.supervisor.briefs import Errand
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.rehearsal import rehearse
 from dwp.supervisor.store import Mode
 from dwp.supervisor.supervisor import Supervisor
 from dwp_transports.lineage import enclosing_run
@@ -141,6 +140,8 @@ class Handlers:
         }
 
     async def _doctor(self, request: messages.Doctor) -> Json:
+        from dwp.supervisor.rehearsal import rehearse  # Or every `dwpd run` would wait for the import.
+
         async def end_at_a_stop() -> None:
             await self._stopping.wait()
             group.cancel_scope.cancel()

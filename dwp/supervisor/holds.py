@@ -3,8 +3,8 @@
 import shlex
 
 from dwp.plan.closure import closure
-from dwp.plan.create.draft import is_from_a_task_file
 from dwp.plan.limits import admission, holds, report
+from dwp.plan.origin import is_from_a_task_file
 from dwp.record.state import PlanState
 from dwp.supervisor import accounts, attempts, consent, invariants, parent
 from dwp.supervisor.attempts import Fate

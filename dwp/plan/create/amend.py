@@ -1,9 +1,10 @@
 """From an edited task file to the next revision of the plan that it made."""
 
 from dwp.errors import DwpError
-from dwp.plan.create.draft import Draft, is_from_a_task_file
+from dwp.plan.create.draft import Draft
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
+from dwp.plan.origin import is_from_a_task_file
 from dwp.record.amendment_rules import amendment_fields, next_revision
 from dwp.record.encoding import JsonObject, write_atomic
 from dwp.record.ledger import Ledger

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from dwp.errors import DwpError
 from dwp.plan.context_markdown import document
 from dwp.plan.create.task_file import Budget, Entry, TaskFile, task_id
+from dwp.plan.origin import TASK_FILE_BOUNDARIES
 from dwp.plan.verify import SECURITY_REVIEW
-from dwp.record.contract import Contract, GateIntent, Task
+from dwp.record.contract import GateIntent, Task
 from dwp.record.contract_rules import collisions, command_class
 from dwp.record.encoding import JsonObject, timestamp
 from dwp.record.fields import repeated
@@ -17,7 +18,6 @@ from dwp.record.generations import GENERATIONS
 
 REVIEW = "final-review"
 LAUNCHES_PER_TASK = 10
-BOUNDARIES = "The files that the tasks name, in this repository."  # Also how such a plan is known later.
 GRANTED = (
     "agent_delegation",
     "fs_write_plan_scope",
@@ -95,7 +95,7 @@ class Draft:
             "authorization": {
                 "mechanism": "plan_authorship",
                 "authority": authority,
-                "boundaries": BOUNDARIES,
+                "boundaries": TASK_FILE_BOUNDARIES,
                 "timestamp": timestamp(),
                 "consent_checkpoints": [],
             },
@@ -124,10 +124,6 @@ class Draft:
         }
         lines = (f"\n  - {name}: {fact}" for name, fact in facts.items() if fact)
         return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
-
-
-def is_from_a_task_file(contract: Contract) -> bool:
-    return contract.authorization.boundaries == BOUNDARIES
 
 
 def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draft:
