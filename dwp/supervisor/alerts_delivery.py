@@ -33,9 +33,11 @@ _HEADLINES = {
 }
 
 
-def why_unusable(notifier: Notifier) -> str | None:
+def why_unusable(notifier: Notifier) -> DwpError | None:
+    """Its message follows the notifier's name in a sentence."""
     if isinstance(notifier, str) and not find_spec("apprise"):
-        return "is a URL, but Apprise is not installed, so it gets no alerts; install dwpd[notify]"
+        problem = "is a URL, but Apprise is not installed, so it gets no alerts"
+        return DwpError(problem, remedy="install dwpd[notify]")
     return None
 
 

@@ -80,10 +80,8 @@ class Dispatcher:
         """Tell the pools of the ready tasks that the present hosts do not take."""
         fleet, settings = self._fleet, self._plan.settings
         if fleet.pools:
-            room, has_room = (
-                0 if self.is_crowded() else settings.fan_out - len(self._plan.state.open_runs),
-                self.has_room(),
-            )
+            room = 0 if self.is_crowded() else settings.fan_out - len(self._plan.state.open_runs)
+            has_room = self.has_room()
             unmet = (task for task in islice(ready, room) if not has_room or task in self._waits)
             fleet.demand(self, Counter(settings.of_task(task).host for task in unmet))
 

@@ -87,7 +87,8 @@ def _propose(
 
 
 def _can_delegate(repo: Repository) -> bool:
-    return any(addon in read_config(repo.path / ".dwp").enabled_addons for addon in ADDON_OF.values())
+    enabled = read_config(repo.path / ".dwp").enabled_addons
+    return any(addon in enabled for addon in ADDON_OF.values())
 
 
 def _authority(repo: Repository) -> str:

@@ -87,7 +87,7 @@ def doctor(
 ) -> None:
     """Rehearse on every host, and give each failure's remedy.
 
-    Each account does one task of one line, which costs a few tokens. With PLAN, its checks also run on
+    Each account does one task of one line, which spends tokens. With PLAN, its checks also run on
     its branch. Exits 1 if anything failed.
     """
     from dwp.cli.dwpd.doctor import rehearse

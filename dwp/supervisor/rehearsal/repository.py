@@ -7,7 +7,7 @@ from dwp.errors import DwpError
 from dwp.supervisor.alerts_delivery import why_unusable
 from dwp.supervisor.attempts import listed
 from dwp.supervisor.git import Repository
-from dwp.supervisor.rehearsal.checks import Check, failed, failed_with, of_disk, ok, warning
+from dwp.supervisor.rehearsal.checks import Check, failed_with, of_disk, ok, warning
 from dwp.supervisor.settings import Settings, load_settings
 
 COMMIT_PATIENCE_S = 30
@@ -32,7 +32,7 @@ def _settings(settings: Settings, ignored: list[str], started_with: Settings) ->
         detail = f"the daemon still has the {' and '.join(stale)} that it started with"
         yield warning("settings", detail, "restart it; agents go on meanwhile")
     if problem := next(filter(None, map(why_unusable, settings.notify)), None):
-        yield failed("alerts", *f"an entry of dwpd.notify {problem}".split("; "))
+        yield Check("alerts", "failed", f"an entry of dwpd.notify {problem.message}", problem.remedy)
 
 
 def _git(repo: Repository) -> Iterator[Check]:
