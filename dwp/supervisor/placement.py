@@ -122,6 +122,8 @@ class Round:
             return NoSeat(str(inability), lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
+        if finding.conditions.is_leaving:
+            return NoSeat(f"{host.name} is being stopped")
         if not self._usable(host, want, parks):
             return NoSeat(f"every account that {host.name} can use is parked")
         return self._shortage(host.name, finding.conditions.free_bytes)

@@ -151,6 +151,19 @@ def test_a_stopped_allocation_sends_its_work_and_its_log_home(project, nomad, po
     project.assert_sound()
 
 
+def test_a_worker_that_is_leaving_gets_no_run_though_nomad_lists_it_as_running(project, nomad, pool):
+    pool()
+    half_done_task(project)
+    running = project.spawn("run", "1")
+    project.wait_for("half")
+    nomad.nomad("alloc", "signal", "-s", "SIGTERM", nomad.workers()[0])
+
+    assert running.wait() == 0, running.output.read_text()
+    first, second = project.events("delegation", state="launched")
+    assert first["target"] != second["target"]
+    project.assert_sound()
+
+
 def test_the_task_of_a_lost_node_goes_on_elsewhere_from_its_checkpoint(project, nomad, pool):
     nomad.add_node("doomed")
     pool(job={"group": 'affinity {\n attribute = "${node.unique.name}"\n value = "doomed"\n weight = 100\n}'})

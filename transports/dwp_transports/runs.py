@@ -120,6 +120,7 @@ class Conditions(_Report):
 
     free_bytes: int = Field(ge=0, lt=1 << 64)
     path: str = Field(max_length=1 << 16)
+    is_leaving: bool  # A pool's worker that its cluster is stopping.
 
 
 class Pulse(_Report):

@@ -17,10 +17,11 @@ from .panes import Workspace
 from .processes import Tree, adopt_orphans, leave_session
 from .provisioning import Unprepared
 from .replies import Replies
-from .rundir import MARKER, RunDir
+from .rundir import MARKER, RunDir, order_stop
 from .sessions import MTIME_SLACK_S
 from .tenancy import TAKEN_OVER, give_up, placed, prepare, secure_work
 from .transcript import Log
+from .worker import EVICTED, is_leaving
 
 _EXEC_WINDOW_S = 0.1
 
@@ -38,6 +39,8 @@ def keep(
             os.dup2(own_log.fileno(), 2)
         os.chdir(run.path)  # By this, and the lock, a descendant is traced to its run.
         adopt_orphans()
+        if is_leaving(run.path.parents[1]):
+            order_stop([run], EVICTED)
         request = run.request()
         tree = Tree(MARKER, request["marker"], root=os.getpid())
         ending: Json = {}

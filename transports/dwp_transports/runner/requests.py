@@ -79,7 +79,8 @@ class Requests:
 
     def _survey(self, *_: object) -> Frame:
         make_root(self._root)  # It may have been wiped since the link came up.
-        return Frame({"free_bytes": shutil.disk_usage(self._root).free, "path": os.environ["PATH"]})
+        free_bytes, is_leaving = shutil.disk_usage(self._root).free, worker.is_leaving(self._root)
+        return Frame({"free_bytes": free_bytes, "path": os.environ["PATH"], "is_leaving": is_leaving})
 
     def _reserve_pane(self, header: Json, _: bytes) -> Frame:
         make_root(self._root)

@@ -14,6 +14,7 @@ from .rundir import RunDir, make_root, order_stop
 
 EVICTED = "worker: the cluster stopped its worker"
 _ATTENDED = "attended"
+_LEAVING = "leaving"
 _LAST_REPLY_S = 1.0
 
 
@@ -23,12 +24,16 @@ def main(directory: str, orphan_s: str, was_evicted: str = "") -> None:
     for each in signal.SIGINT, signal.SIGTERM:
         signal.signal(each, lambda *_: evicted.set())
     make_root(root)
+    (root / _LEAVING).unlink(missing_ok=True)  # A cluster may restart a worker in its old folder.
     needed_at = time.monotonic()
     while not (was_evicted or evicted.wait(min(patience_s / 10, 10))):
         if held_runs(root) or _is_attended(root):
             needed_at = time.monotonic()
         elif time.monotonic() - needed_at >= patience_s:
             return
+    # Before the first look, and a keeper asks once its run can be seen, so one of the two stops each run.
+    with suppress(OSError):
+        (root / _LEAVING).touch()
     # The cluster allows a little time before it kills, in which the controller can fetch the work.
     held = held_runs(root)
     while held:
@@ -43,6 +48,11 @@ def held_runs(root: Path) -> list[RunDir]:
     return [
         run for run in runs if not run.written_at("outcome") or (root / "worktrees" / run.path.name).exists()
     ]
+
+
+def is_leaving(root: Path) -> bool:
+    """A worker knows this before any controller has it from the cluster."""
+    return (root / _LEAVING).exists()
 
 
 def attend(root: Path) -> None:
