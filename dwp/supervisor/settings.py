@@ -21,6 +21,7 @@ USER_ONLY = (
     ("agent", "env"),
     ("agent", "trust_cwd"),
 )
+READ_AT_START = ("hosts", "commands", "notify", "metrics_port")
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
 Profile = Annotated[

@@ -136,12 +136,13 @@ def test_a_running_daemon_rehearses_with_its_own_hosts_and_opens_a_pane(project,
     project.configure(tasks={"T-a": {"transport": "interactive"}})
     rehearsal(project, WRITE)
     project.serve()
-    project.configure(hosts={"new": {}})
+    project.configure(hosts={"new": {}}, notify=[["true"]], metrics_port=9477)
 
     checks = doctor(project, expect=0)
 
     assert of(checks, "host local")["herdr"]["state"] == "ok"
-    assert "restart" in of(checks, "repository")["settings"]["remedy"]
+    stale = of(checks, "repository")["settings"]
+    assert stale["detail"].endswith("hosts, notify, metrics_port") and "restart" in stale["remedy"]
     until(
         lambda: not [each for each in herdr.call("workspace.list")["workspaces"] if "rehearsal" in str(each)]
     )

@@ -8,7 +8,7 @@ from dwp.supervisor.alerts_delivery import why_unusable
 from dwp.supervisor.attempts import listed
 from dwp.supervisor.git import Repository
 from dwp.supervisor.rehearsal.checks import Check, failed_with, of_disk, ok, warning
-from dwp.supervisor.settings import Settings, load_settings
+from dwp.supervisor.settings import READ_AT_START, Settings, load_settings
 
 COMMIT_PATIENCE_S = 30
 
@@ -26,10 +26,8 @@ def rehearse_repository(repo: Repository, started_with: Settings) -> list[Check]
 
 def _settings(settings: Settings, ignored: list[str], started_with: Settings) -> Iterator[Check]:
     yield from (warning("settings", each, "correct it, or remove it") for each in ignored)
-    if stale := [
-        key for key in ("hosts", "commands") if getattr(settings, key) != getattr(started_with, key)
-    ]:
-        detail = f"the daemon still has the {' and '.join(stale)} that it started with"
+    if stale := [key for key in READ_AT_START if getattr(settings, key) != getattr(started_with, key)]:
+        detail = f"the daemon has not read the changes to {listed(stale)}"
         yield warning("settings", detail, "restart it; agents go on meanwhile")
     if problem := next(filter(None, map(why_unusable, settings.notify)), None):
         yield Check("alerts", "failed", f"an entry of dwpd.notify {problem.message}", problem.remedy)
