@@ -29,6 +29,8 @@ task "beside" {
 }
 """
 
+PRESTART_TASK = OTHER_TASK.replace("config {", 'lifecycle {\n hook = "prestart"\n }\n config {')
+
 
 @pytest.fixture
 def pool(project, nomad):
@@ -47,8 +49,16 @@ def farm(project):
     return next(each for each in project.ask("status")["hosts"] if each["name"] == "farm")
 
 
+def cluster_for(template):
+    return Nomad("farm", HostSettings(nomad=PoolSettings(job=template)), owner="test")
+
+
 async def hire(template):
-    return await anext(Nomad("farm", HostSettings(nomad=PoolSettings(job=template)), owner="test").hire(1))
+    return await anext(cluster_for(template).hire(1))
+
+
+async def states_of_posts():
+    return [post.state for post in await cluster_for(None).posts()]
 
 
 def half_done_task(project):
@@ -284,6 +294,32 @@ async def test_no_job_goes_to_a_namespace_that_the_pool_does_not_search(nomad, t
     (tmp_path / "job.hcl").write_text('job "x" {\n namespace = "agents"\n task "worker" {}\n}')
     with pytest.raises(HostError, match="give that in NOMAD_NAMESPACE"):
         await hire(str(tmp_path / "job.hcl"))
+
+
+@pytest.mark.anyio
+async def test_a_worker_is_not_running_while_another_task_prepares_for_it(nomad, tmp_path):
+    await hire(nomad.job(tmp_path / "job.hcl", group=PRESTART_TASK))
+    until(lambda: [each["ClientStatus"] for each in nomad.get("allocations")] == ["running"])
+    assert await states_of_posts() == ["starting"]
+
+
+@pytest.mark.anyio
+async def test_a_worker_is_leaving_before_a_scheduler_has_handled_its_jobs_stop(nomad):
+    job = await hire(None)
+    until(nomad.workers)
+    with nomad.schedulers_paused():
+        await cluster_for(None).dismiss(job)
+        assert [each["DesiredStatus"] for each in nomad.get("allocations")] == ["run"]
+        assert await states_of_posts() == ["leaving"]
+
+
+def test_a_wrong_token_is_named_when_a_workers_log_cannot_be_read(project, nomad, pool):
+    pool()
+    half_done_task(project)
+    delegation = project.dwpd("delegate", "1", "--task", "T-a").stdout.strip()
+    refused = project.dwpd("logs", delegation, env={"NOMAD_TOKEN": ""}, expect=1)
+    assert "Permission denied" in refused.stderr
+    project.dwpd("cancel", delegation)
 
 
 def test_a_pool_grows_so_that_a_task_pinned_to_an_unknown_host_can_be_refused(home):

@@ -133,6 +133,14 @@ class Cluster:
             each["ID"] for each in self.get("allocations") if each["ClientStatus"] in ("pending", "running")
         ]
 
+    @contextmanager
+    def schedulers_paused(self):
+        self.nomad("operator", "scheduler", "set-config", "-pause-eval-broker=true")
+        try:
+            yield
+        finally:
+            self.nomad("operator", "scheduler", "set-config", "-pause-eval-broker=false")
+
     def enter(self, monkeypatch):
         """Make this the cluster of whatever the test starts."""
         monkeypatch.setenv("PATH", str(self.folder / "bin"), prepend=os.pathsep)
