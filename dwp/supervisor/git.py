@@ -10,6 +10,7 @@ from typing import Self
 
 from dwp.errors import DwpError
 from dwp_transports.runner import git as plumbing
+from dwp_transports.runner.worktrees import registry_lock
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 
@@ -151,6 +152,11 @@ class Repository(Checkout):
         known = self.git("var", "GIT_COMMITTER_IDENT", allow=[128])
         return [] if known else ["user.name=dwpd", "user.email=dwpd@localhost"]
 
+    def list_refs(self, pattern: str, line: str) -> str:
+        """`line` is a format of `for-each-ref`, which may ask where each ref is checked out."""
+        with registry_lock(self.common_dir):
+            return self.git("for-each-ref", f"--format={line}", pattern)
+
     def advance(self, branch: str, *, old: str, new: str) -> None:
         """Fast-forward a branch. Where it is checked out, git refuses if local files are in the way."""
         ref = f"refs/heads/{branch}"
@@ -158,7 +164,7 @@ class Repository(Checkout):
         for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
             if any(file.read_bytes().strip() == os.fsencode(ref) for file in self.common_dir.glob(pattern)):
                 raise GitError(f"{branch} is being rebased", remedy="finish or abort the rebase")
-        tip, _, path = self.git("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
+        tip, _, path = self.list_refs(ref, "%(objectname) %(worktreepath)").partition(" ")
         if tip != old:
             raise GitError(f"{branch} has moved")
         if path:

@@ -29,10 +29,9 @@ def prune(
     plan: OpenPlan, runs: Sequence[Delegation], held: Mapping[str, str], *, dry_run: bool
 ) -> Iterator[tuple[str, str | None]]:
     """Delete the spent branches of `runs`. Yields each branch, with the reason if it stays."""
-    listing = plan.repo.git(
-        "for-each-ref",
-        "--format=%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)used%(else)idle%(end)",
+    listing = plan.repo.list_refs(
         f"refs/heads/{attempts.branch_of(plan.state, '')}",
+        "%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)used%(else)idle%(end)",
     )
     branches = {
         name: (tip, use) for name, tip, use in (line.split(" ") for line in listing.split("\n") if line)

@@ -126,7 +126,9 @@ class Replicas:
 def drop_branches(repo: Git, *, base: str, commit: str, branch: str) -> None:
     """Delete a retrieved run's branch, and the idle branches and tags that its agent left on that work."""
     listing = ("for-each-ref", "--format=%(refname) %(worktreepath)", "--merged", commit, "--no-merged", base)
-    refs = (line.partition(" ") for line in repo(*listing, "refs/heads", "refs/tags").split("\n") if line)
+    with registry_lock(repo.common_dir()):
+        lines = repo(*listing, "refs/heads", "refs/tags").split("\n")
+    refs = (line.partition(" ") for line in lines if line)
     for ref in [ref for ref, _, worktree in refs if not worktree]:
         with suppress(GitError):  # Another agent may have it locked.
             repo("update-ref", "--no-deref", "-d", ref)

@@ -150,7 +150,10 @@ def _register(repo: Git, path: Path, commit: str) -> None:
 
 @contextmanager
 def registry_lock(common_dir: Path) -> Iterator[int]:
-    """Git does not lock its list of worktrees. Locking the folder itself leaves no file in it."""
+    """Git does not lock its list of worktrees, and dies if that changes while it reads it.
+
+    Locking the folder itself leaves no file in it.
+    """
     folder = os.open(common_dir, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
