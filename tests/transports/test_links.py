@@ -166,6 +166,14 @@ async def test_a_silent_link_is_noticed_and_the_true_result_arrives_later(new_ho
         assert Path(host.worktree_of("count")).read_text() == "once\n"
 
 
+async def test_a_runner_that_is_slow_to_start_is_not_taken_for_silent(tmp_path):
+    (python := tmp_path / "python3").write_text(
+        f'#!/bin/sh\ncase "$*" in *__main__.py) sleep 1.5;; esac\nexec "{sys.executable}" "$@"\n'
+    )
+    python.chmod(0o755)
+    assert await problem_of(far(connect=["env"], path=[str(tmp_path)], silence_s=0.5)) is None
+
+
 async def test_a_frame_slower_than_the_silence_limit_gets_through_both_ways(tmp_path):
     (slow := tmp_path / "slow.py").write_text(
         "import os, time\nwhile chunk := os.read(0, 4096):\n    os.write(1, chunk)\n    time.sleep(0.02)\n"

@@ -57,7 +57,7 @@ class Channel:
     def __init__(self, stream: ByteStream) -> None:
         self._stream = stream
         self._silence_s = stream.extra(LinkAttribute.silence_s, DEFAULT_SILENCE_S)
-        self._beats_unheard = 0
+        self._beats_unheard = -math.inf  # A runner that is still starting has the greeting's deadline.
         self._numbers = itertools.count()
         self._pending: dict[int, Reply] = {}
         # One task writes, so a caller that is cancelled never leaves half a frame on the wire.
