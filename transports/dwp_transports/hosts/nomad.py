@@ -43,6 +43,8 @@ class Post(NamedTuple):
 
 
 class _Document(BaseModel):
+    """Nomad gives an empty collection as null, or leaves its key out."""
+
     model_config = ConfigDict(alias_generator=lambda name: to_pascal(name).replace("Id", "ID"))
 
 
@@ -59,7 +61,7 @@ class _TaskEvent(_Document):
 
 class _TaskState(_Document):
     state: str
-    events: list[_TaskEvent] | None
+    events: list[_TaskEvent] | None = None
 
 
 class _Allocation(_Document):
@@ -68,7 +70,7 @@ class _Allocation(_Document):
     node_name: str
     client_status: str
     desired_status: str
-    task_states: dict[str, _TaskState] | None
+    task_states: dict[str, _TaskState] | None = None
 
     def post(self, *, is_dismissed: bool) -> Post:
         worker = self.id[:_SHORT_ID]
@@ -93,9 +95,9 @@ class _Allocation(_Document):
 
 class _Metrics(_Document):
     nodes_evaluated: int
-    constraint_filtered: dict[str, int] | None
-    dimension_exhausted: dict[str, int] | None
-    quota_exhausted: list[str] | None
+    constraint_filtered: dict[str, int] | None = None
+    dimension_exhausted: dict[str, int] | None = None
+    quota_exhausted: list[str] | None = None
 
     def reasons(self) -> Iterator[str]:
         if not self.nodes_evaluated:
@@ -109,7 +111,7 @@ class _Metrics(_Document):
 
 class _Evaluation(_Document):
     modify_index: int
-    failed: dict[str, _Metrics] | None = Field(alias="FailedTGAllocs")
+    failed: dict[str, _Metrics] | None = Field(default=None, alias="FailedTGAllocs")
 
 
 class _Accepted(_Document):
