@@ -135,7 +135,7 @@ class Fleet:
         return len(self._occupants[host])
 
     def free_slots(self, host: Host) -> int:
-        is_open = host.state == "up" and host.takes_runs and not self._closed
+        is_open = host.state == "up" and host.takes_runs and not (host.is_leaving or self._closed)
         return host.settings.slots - self.running(host.name) if is_open else 0
 
     @contextmanager
@@ -170,6 +170,8 @@ class Fleet:
     async def muster(self, entry: str | None) -> None:
         """As `settled`; and if only a pool's growth can bring a free slot, wait for that."""
         await self.settled(entry)
+        for pool in self.pools_of(entry):
+            await pool.call_roll()
         me = object()
         try:
             while not any(self.free_slots(host) > 0 for host in self.hosts_of(entry)) and any(
@@ -206,7 +208,7 @@ class Fleet:
             self._on_change()
 
     def why_busy(self, host: Host) -> str:
-        is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs
+        is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs or host.is_leaving
         return self.why_away(host.name) or f"{host.name} has {'no free slot' if is_full else 'yet to answer'}"
 
     def why_short(self, pool: Pool) -> str:

@@ -122,8 +122,6 @@ class Round:
             return NoSeat(str(inability), lasting=True)
         if finding is None or self.fleet.free_slots(host) <= 0:
             return NoSeat(self.fleet.why_busy(host))
-        if finding.conditions.is_leaving:
-            return NoSeat(f"{host.name} is being stopped")
         if not self._usable(host, want, parks):
             return NoSeat(f"every account that {host.name} can use is parked")
         return self._shortage(host.name, finding.conditions.free_bytes)
@@ -150,12 +148,15 @@ async def new_round(fleet: Fleet, settings: Settings, dwp_root: Path, wants: Col
 
     async def detect(host: Host) -> None:
         try:
-            finding = findings[host.name] = await examine(host, config, transports)
+            finding = await examine(host, config, transports)
         except HostUnreachable:
             return
         except HostError as error:
             faults[host.name] = str(error)
             return
+        if host.is_leaving:
+            return
+        findings[host.name] = finding
         able = [name for name, present in finding.abilities.abilities.items() if present]
         fleet.last_detected[host.name] = Detected(able, time.time())
         if not any(inability_of(host.entry, finding, want) for want in wants):

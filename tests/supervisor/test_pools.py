@@ -230,14 +230,30 @@ def test_an_end_that_could_not_be_recorded_at_first_outlasts_its_worker(project,
     until(lambda: project.events("delegation", state="completed"))
 
 
-def test_a_worker_with_the_only_copy_of_some_work_is_never_dismissed(project, nomad, pool):
+def strand_work_on_a_worker(project):
     project.git("update-index", "--add", "--cacheinfo", f"160000,{project.git('rev-parse', 'HEAD')},lib")
     project.git("commit", "-qm", "Add a submodule")
-    pool(idle_s=0)
-    project.plan(task("a"))
+    project.plan(task("a"), task("b"))
     project.agent("a", "echo x > lib/a")
     project.serve()
     project.dwpd("wait", project.dwpd("delegate", "1", "--task", "T-a").stdout.strip(), expect=3)
+
+
+def test_a_pool_grows_past_a_worker_that_cannot_finish_leaving(project, nomad, pool):
+    pool(idle_s=600, max_workers=1)
+    strand_work_on_a_worker(project)
+    [stuck] = nomad.workers()
+    nomad.nomad("alloc", "signal", "-s", "SIGTERM", stuck)
+    until(lambda: "leaving" in nomad.nomad("alloc", "fs", stuck, f"worker/local/dwpd/{stuck[:8]}").stdout)
+
+    project.dwpd("wait", project.dwpd("delegate", "1", "--task", "T-b").stdout.strip())
+
+    assert len(nomad.workers()) == 2
+
+
+def test_a_worker_with_the_only_copy_of_some_work_is_never_dismissed(project, nomad, pool):
+    pool(idle_s=0)
+    strand_work_on_a_worker(project)
 
     until(lambda: "holds work that has not been collected" in project.dwpd("status").stdout)
     project.dwpd("stop")
@@ -301,6 +317,13 @@ async def test_a_worker_is_not_running_while_another_task_prepares_for_it(nomad,
     await hire(nomad.job(tmp_path / "job.hcl", group=PRESTART_TASK))
     until(lambda: [each["ClientStatus"] for each in nomad.get("allocations")] == ["running"])
     assert await states_of_posts() == ["starting"]
+
+
+@pytest.mark.anyio
+async def test_a_job_that_no_scheduler_has_seen_is_a_post_to_wait_for(nomad):
+    with nomad.schedulers_paused():
+        await hire(None)
+        assert await states_of_posts() == ["unplaced"]
 
 
 @pytest.mark.anyio

@@ -1,41 +1,83 @@
-"""The main process of a pool's worker, beside a local runner and with no cluster."""
+"""The main process of a pool's worker, beside a runner and with no cluster."""
 
-import sys
+import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import anyio
 import pytest
 
-from dwp_transports import runner
-from tests.support.hosts import finish
+from dwp_transports.hosts.bootstrap import worker_script
+from tests.support.hosts import eventually, finish, launch
 
 pytestmark = pytest.mark.anyio
 
-
-def worker_of(host):
-    root = Path(host.worktree_of("d1")).parents[1]
-    return [sys.executable, "-I", "-S", Path(runner.__file__).with_name("__main__.py"), "worker", root, "600"]
+EVICTED = ("stopped", "worker: the cluster stopped its worker")
 
 
-async def test_a_run_that_reaches_a_leaving_worker_starts_no_agent(host, repo, tmp_path):
-    assert not (await host.survey()).is_leaving
-    await anyio.run_process([*worker_of(host), "evicted"])
+@pytest.fixture
+def link():
+    return "connect"
 
-    outcome = await finish(host, repo, f"touch {tmp_path}/started")
+
+@pytest.fixture
+def start_worker(host, tmp_path):
+    """Returns its shell, at the moment when that has started Python."""
+    root, started = Path(host.worktree_of("d1")).parents[1], tmp_path / "python-started"
+    (python := tmp_path / "bin/python3").parent.mkdir()
+
+    async def start_worker(*, slowly=False):
+        pause = 'case "$*" in *" stay "*) exec sleep 600;; esac' * slowly
+        real = shlex.quote(shutil.which("python3"))
+        python.write_text(f'#!/bin/sh\ntouch {started}\n{pause}\nexec {real} "$@"\n')
+        python.chmod(0o755)
+        started.unlink(missing_ok=True)
+        settings = host.settings.model_copy(update={"path": [str(python.parent)]})
+        shell = subprocess.Popen(
+            ["sh", "-c", worker_script(settings, str(root.parent), shlex.quote(root.name), 600)]
+        )
+        await eventually(started.exists)
+        return shell
+
+    return start_worker
+
+
+async def end_of(shell):
+    await eventually(lambda: shell.poll() is not None)
+    return shell.returncode
+
+
+async def test_a_signal_while_python_starts_still_stops_the_runs_and_waits_for_their_collection(
+    host, repo, start_worker
+):
+    await host.start(launch(repo, "sleep 600"))
+    shell = await start_worker(slowly=True)
+    shell.terminate()
+
+    outcome = await host.wait("d1")
+
+    assert (outcome.ending, outcome.detail) == EVICTED
+    await host.retrieve("d1", repo, "dwp/plan/d1")
+    assert await host.release("d1")
+    assert await end_of(shell) == 0
+
+
+async def test_a_worker_that_has_left_starts_no_agent_until_it_is_restarted(
+    host, repo, start_worker, tmp_path
+):
+    shell = await start_worker()
+    shell.terminate()
+    await end_of(shell)
+
+    outcome = await finish(host, repo, f"touch {tmp_path}/agent-started")
 
     assert (await host.survey()).is_leaving
-    assert (outcome.ending, outcome.detail) == ("stopped", "worker: the cluster stopped its worker")
-    assert not (tmp_path / "started").exists()
+    assert (outcome.ending, outcome.detail) == EVICTED
+    assert not (tmp_path / "agent-started").exists()
 
-
-async def test_a_worker_that_is_restarted_in_its_folder_takes_runs_again(host, repo):
-    await anyio.run_process([*worker_of(host), "evicted"])
-
-    async with await anyio.open_process(worker_of(host)) as restarted:
-        try:
-            with anyio.fail_after(60):
-                while (await host.survey()).is_leaving:
-                    await anyio.sleep(0.01)
-            assert (await finish(host, repo, "true")).ending == "exited"
-        finally:
-            restarted.kill()
+    await start_worker()
+    with anyio.fail_after(60):
+        while (await host.survey()).is_leaving:
+            await anyio.sleep(0.01)
+    assert (await finish(host, repo, "true", "d2")).ending == "exited"

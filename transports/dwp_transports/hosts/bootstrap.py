@@ -79,9 +79,12 @@ async def start_runner(shell: Pipes, name: str, settings: HostSettings, director
 def worker_script(settings: HostSettings, folder: str, name: str, orphan_s: float) -> str:
     """The main process of a pool's worker, whose `name` is a word for its shell to expand.
 
-    It waits for a controller to send the runner, and then becomes the runner's program `worker`.
+    It waits for a controller to send the runner, and then has the runner's program `worker` stay.
+    If a signal or a crash ends that, it has the program leave in good order.
     """
-    become = f'exec python3 -I -S "$main" worker "$root" {orphan_s} $evicted'
+    worker = 'python3 -I -S "$main" worker "$root"'
+    stay = f'test -n "$evicted" || {{ {worker} stay {orphan_s} & wait $! && exit; kill $!; }}'
+    become = f'{{ {stay}; trap "" INT TERM; exec {worker} leave; }}'
     look = f'for main in "$root"/runner/*/__main__.py; do test -f "$main" && {become}; done'
     pause = 'test -z "$evicted" || exit 0; sleep 1; waited=$((waited + 1))'
     # A run can begin during the pause, so a signal gets one more look.

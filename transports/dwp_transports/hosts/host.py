@@ -105,6 +105,8 @@ class Host:
         self.settings = settings
         self.takes_runs = True
         """False for a pool's worker that is about to go."""
+        self.is_leaving = False
+        """What a pool's worker said at its last survey."""
         self.state: HostState = "connecting"
         self.since = time.time()
         self.problem: str | None = None
@@ -165,7 +167,9 @@ class Host:
         return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
 
     async def survey(self) -> Conditions:
-        return self.parse(Conditions, (await self.ask("survey").get()).header)
+        conditions = self.parse(Conditions, (await self.ask("survey").get()).header)
+        self.is_leaving = conditions.is_leaving
+        return conditions
 
     async def reserve_pane(self, run_id: str) -> str:
         """Open the Herdr pane that an interactive run will start in, and return its address, `local:PANE`.

@@ -25,6 +25,7 @@ SHORTEST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 15
 LONGEST_BACKOFF_S = 600
 PARTING_S = 20
+ROLL_CALL_S = 3
 
 
 class _Holdings(BaseModel):
@@ -151,6 +152,17 @@ class Pool:
                 await anyio.sleep(TICK_S)
         raise AssertionError("unreachable")
 
+    async def call_roll(self) -> None:
+        """Ask each worker whether it is leaving. The cluster does not show a signal, or a restart."""
+
+        async def survey(host: Host) -> None:
+            with anyio.move_on_after(ROLL_CALL_S), suppress(TransportError):
+                await host.survey()
+
+        async with anyio.create_task_group() as group:
+            for host in self.hosts.values():
+                group.start_soon(survey, host)
+
     async def wind_down(self) -> None:
         """Dismiss every worker that holds nothing. One that cannot be asked ends by itself."""
         self.waiting, self.is_placing = lambda: 0, lambda: False
@@ -162,7 +174,9 @@ class Pool:
                         self._whereabouts.note_none()
 
     def _staff(self) -> list[Post]:
-        return [post for post in self._posts or () if post.state not in ("leaving", "ended")]
+        leaving = {name for name, each in self._workers.items() if each.host.is_leaving}
+        staying = (post for post in self._posts or () if post.state not in ("leaving", "ended"))
+        return [post for post in staying if post.worker not in leaving]
 
     def _spare(self) -> int:
         """Free slots, with those on their way, but not those of a worker that has fallen silent."""
@@ -234,6 +248,7 @@ class Pool:
                 else:
                     self._whereabouts.note_none()
                 self._follow(posts)
+                await self.call_roll()
                 await self._grow()
                 for post in self._surplus(idle_s):
                     await self._dismiss(post)

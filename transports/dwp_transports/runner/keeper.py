@@ -17,7 +17,7 @@ from .panes import Workspace
 from .processes import Tree, adopt_orphans, leave_session
 from .provisioning import Unprepared
 from .replies import Replies
-from .rundir import MARKER, RunDir, order_stop
+from .rundir import MARKER, RunDir
 from .sessions import MTIME_SLACK_S
 from .tenancy import TAKEN_OVER, give_up, placed, prepare, secure_work
 from .transcript import Log
@@ -39,18 +39,9 @@ def keep(
             os.dup2(own_log.fileno(), 2)
         os.chdir(run.path)  # By this, and the lock, a descendant is traced to its run.
         adopt_orphans()
-        if is_leaving(run.path.parents[1]):
-            order_stop([run], EVICTED)
         request = run.request()
         tree = Tree(MARKER, request["marker"], root=os.getpid())
-        ending: Json = {}
-        try:
-            prepare(run, request)
-        except (GitError, OSError, Unprepared) as error:
-            ending = {"ending": "unprepared", "detail": str(error)}
-            if stop := run.read("stop"):
-                ending = {"ending": "stopped", "detail": stop["reason"]}
-            tree.end()
+        ending = _get_ready(run, request, tree)
         request = placed(run, request)
         meter = _meter(run, request)
         ending = ending or watcher(run, request, meter).see_through(tree)
@@ -85,6 +76,21 @@ def release(run: RunDir) -> bool:
     outcome = settle(run, wait=False)
     Workspace(run).close_if_over()
     return outcome is not None and give_up(run, outcome)
+
+
+def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
+    """Prepare the worktree. Returns the run's ending if its agent is not to start."""
+    if is_leaving(run.path.parents[1]):
+        return {"ending": "stopped", "detail": EVICTED}
+    try:
+        prepare(run, request)
+    except (GitError, OSError, Unprepared) as error:
+        stop = run.read("stop")
+        tree.end()
+        if stop:
+            return {"ending": "stopped", "detail": stop["reason"]}
+        return {"ending": "unprepared", "detail": str(error)}
+    return None
 
 
 def _await_turn(run: RunDir) -> None:

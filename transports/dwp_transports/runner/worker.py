@@ -1,11 +1,9 @@
-"""The main process of a pool's worker: the worker lasts as long as this does."""
+"""The life of a pool's worker. Its shell takes the signals, which Python could not while it starts."""
 
 from __future__ import annotations
 
 import fcntl
 import os
-import signal
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -18,19 +16,27 @@ _LEAVING = "leaving"
 _LAST_REPLY_S = 1.0
 
 
-def main(directory: str, orphan_s: str, was_evicted: str = "") -> None:
-    """Leave once no controller has come for `orphan_s`, or on a signal, but never with uncollected work."""
-    root, patience_s, evicted = Path(directory).resolve(), float(orphan_s), threading.Event()
-    for each in signal.SIGINT, signal.SIGTERM:
-        signal.signal(each, lambda *_: evicted.set())
+def main(directory: str, step: str, orphan_s: str = "") -> None:
+    root = Path(directory).resolve()
     make_root(root)
+    if step == "stay":
+        _stay(root, float(orphan_s))
+    else:
+        _leave(root)
+
+
+def _stay(root: Path, orphan_s: float) -> None:
+    """Return once no controller has come for `orphan_s`, but never with uncollected work."""
     (root / _LEAVING).unlink(missing_ok=True)  # A cluster may restart a worker in its old folder.
     needed_at = time.monotonic()
-    while not (was_evicted or evicted.wait(min(patience_s / 10, 10))):
+    while time.monotonic() - needed_at < orphan_s:
+        time.sleep(min(orphan_s / 10, 10))
         if held_runs(root) or _is_attended(root):
             needed_at = time.monotonic()
-        elif time.monotonic() - needed_at >= patience_s:
-            return
+
+
+def _leave(root: Path) -> None:
+    """Stop every run, and return once its work has been collected."""
     # Before the first look, and a keeper asks once its run can be seen, so one of the two stops each run.
     with suppress(OSError):
         (root / _LEAVING).touch()
