@@ -249,6 +249,7 @@ def test_a_pool_grows_past_a_worker_that_cannot_finish_leaving(project, nomad, p
     project.dwpd("wait", project.dwpd("delegate", "1", "--task", "T-b").stdout.strip())
 
     assert len(nomad.workers()) == 2
+    assert "it is being stopped" in project.dwpd("status").stdout
 
 
 def test_a_worker_with_the_only_copy_of_some_work_is_never_dismissed(project, nomad, pool):

@@ -126,9 +126,9 @@ class Pool:
     def why_kept(self, name: str) -> str | None:
         worker = self._workers[name.partition("/")[2]]
         way_out = f"`dwpd gc --dry-run` says where, and `nomad job stop {worker.job}` gives it up"
-        return (
-            f"it stays, as it holds work that has not been collected: {way_out}" if worker.is_kept else None
-        )
+        if worker.is_kept:
+            return f"it stays, as it holds work that has not been collected: {way_out}"
+        return "it is being stopped, and goes once its work is collected" if worker.host.is_leaving else None
 
     def capacity(self) -> int:
         """How many more runs it could soon take."""
