@@ -14,15 +14,17 @@ import psutil
 from dwp_transports.runs import Launch
 from tests.support.tools import git, run
 
+AWKWARD = 'It\'s "quoted", `$(false)`, {prompt}, \\n\r\nи по-русски, 日本語 🙂\n'
+
 # Writes its pid to ../stray: in a session of its own, orphaned, deaf to TERM.
 STRAY = """(setsid {env} sh -c 'trap "" TERM; echo $$ > ../p; mv ../p ../stray; exec sleep 600' &)
 while [ ! -e ../stray ]; do sleep 0.02; done
 """
 
 
-def launch(repo, script, id="d1", **changes):
+def launch(repo, script, id="d1", kind="sh", **changes):
     fields = {"base": git(repo, "rev-parse", "HEAD"), "branch": f"dwp/plan/{id}", "timeout_s": 120, **changes}
-    return Launch(id=id, repo=repo, prompt=script, kind="sh", message="Keep the work", **fields)
+    return Launch(id=id, repo=repo, prompt=script, kind=kind, message="Keep the work", **fields)
 
 
 async def finish(host, repo, script, id="d1", **changes):

@@ -12,6 +12,9 @@ from tests.support.nomad import Cluster
 from tests.support.sshd import Sshd
 from tests.support.tools import make_repo
 
+DIGEST = "import hashlib, sys; print(hashlib.sha256(sys.stdin.buffer.read()).hexdigest())"
+COMMANDS = {"sh": ["sh", "-c", "{prompt}"], "digest": ["python3", "-c", DIGEST]}
+
 
 class Machine(NamedTuple):
     """Where a test's host is: its user's HOME, the settings that reach it, and its server if any."""
@@ -59,7 +62,7 @@ def machine(link, home, tmp_path, request):
 
 @pytest.fixture
 def new_host(machine, tmp_path, monkeypatch):
-    """Makes clients of one host, on which the kind `sh` runs its prompt as a script."""
+    """Makes clients of one host, on which the kind `sh` runs its prompt and `digest` hashes it."""
     # Inherited by each runner and so each keeper, which a failed test would otherwise leave behind.
     monkeypatch.setenv("TEST_HOST", str(tmp_path))
 
@@ -70,9 +73,7 @@ def new_host(machine, tmp_path, monkeypatch):
         if machine.nomad and "connect" not in machine.settings:  # So does a worker, through its job.
             machine.settings["connect"] = machine.nomad.hire(machine.nomad.job(tmp_path / "worker.nomad.hcl"))
         settings = HostSettings(**{"ak": "builtin", **machine.settings, **settings})
-        return open_host(
-            "here", settings, home=tmp_path / "stäte dir", commands={"sh": ["sh", "-c", "{prompt}"]}
-        )
+        return open_host("here", settings, home=tmp_path / "stäte dir", commands=COMMANDS)
 
     yield new_host
     end_marked("TEST_HOST", str(tmp_path), grace_s=0)

@@ -1,7 +1,6 @@
 """The headless transport end to end: a local host, its runner and keeper, a launcher, and an agent."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 from dataclasses import dataclass
@@ -17,13 +16,13 @@ from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.runs import Launch
 from tests.support import codex, fake_ak
+from tests.support.hosts import AWKWARD
 from tests.support.scripted_model import Answer, Disconnect, Error, Shell
 from tests.support.tools import git, make_repo, until
 
 pytestmark = pytest.mark.anyio
 
 AUTONOMY = "--dangerously-bypass-approvals-and-sandbox"
-AWKWARD = 'It\'s "quoted", `$(false)`, {prompt}, \\n\r\nи по-русски, 日本語 🙂\n'
 RUN_NUMBERS = itertools.count()
 
 
@@ -80,9 +79,9 @@ def open_bench(launcher, tmp_path, monkeypatch):
     repo = make_repo(place / "repo")
 
     @contextlib.asynccontextmanager
-    async def opened(**commands):
+    async def opened():
         settings = HostSettings(ak=launcher, path=[str(place / "bin")])
-        host = open_host("local", settings, home=place / "state", commands=commands)
+        host = open_host("local", settings, home=place / "state", commands={})
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(host.serve)
             await host.ready()
@@ -192,15 +191,6 @@ async def test_a_prompt_arrives_whole_or_is_refused_with_the_limit(open_bench, t
         verdict, _ = await bench.run(prompt=fits * 9)
         assert (verdict.state, verdict.cause) == ("cancelled", "launcher")
         assert "131,071" in verdict.detail
-
-
-@pytest.mark.parametrize("launcher", ["builtin"])
-async def test_a_command_that_reads_stdin_takes_a_prompt_of_any_size(open_bench):
-    prompt = AWKWARD * ((1 << 20) // len(AWKWARD))
-    digest = "import hashlib, sys; print(hashlib.sha256(sys.stdin.buffer.read()).hexdigest())"
-    async with open_bench(digest=["python3", "-c", digest]) as bench:
-        verdict, _ = await bench.run(kind="digest", prompt=prompt)
-        assert verdict.answer == hashlib.sha256(prompt.encode()).hexdigest()
 
 
 @pytest.mark.parametrize("launcher", ["no-such-ak"])

@@ -1,5 +1,6 @@
 """What every host promises, however it is reached."""
 
+import hashlib
 import json
 import os
 import random
@@ -11,7 +12,9 @@ import psutil
 import pytest
 
 from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed
+from dwp_transports.headless.verdict import judge
 from tests.support.hosts import (
+    AWKWARD,
     STRAY,
     alive,
     eventually,
@@ -188,6 +191,12 @@ async def test_an_agent_sees_only_what_is_allowed(new_host, repo, monkeypatch):
     assert seen["PATH"].startswith(f"{seen['HOME']}/tools:")
     stored = b"".join(file.read_bytes() for file in run_folder(host).iterdir() if file.is_file())
     assert stored and b"leaked-value" not in stored and b"passed-value" not in stored
+
+
+async def test_a_command_that_reads_stdin_takes_a_prompt_of_any_size(host, repo):
+    prompt = AWKWARD * ((1 << 20) // len(AWKWARD))
+    verdict = judge(await finish(host, repo, prompt, kind="digest"), read_only=False)
+    assert verdict.answer == hashlib.sha256(prompt.encode()).hexdigest()
 
 
 async def test_a_flood_of_output_is_capped_and_the_closing_events_survive(host, repo):
