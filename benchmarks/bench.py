@@ -19,7 +19,7 @@ from benchmarks import crowd, growth, overhead, pool, remote, train
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.util.processes import end_marked
 
 TARGETS = {
     1: ("40 instant tasks, 200 files", overhead.small_repository),

@@ -12,7 +12,7 @@ from benchmarks.workload import Workload
 from dwp.abilities import local_probe
 from dwp_addons.abilities import effective_abilities
 from dwp_addons.config import read_config
-from dwp_transports.runner.invocation import BUILTIN, launcher_argv
+from dwp_transports.runner.run.command_line import BUILTIN, launcher_argv
 
 MOST = {"GNU parallel": 2, "pueue": 1}
 

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.figures import Unmeasured, command
-from dwp_transports.runner.invocation import BUILTIN, launcher_argv, launcher_env, run_arguments
+from dwp_transports.runner.run.command_line import BUILTIN, launcher_argv, launcher_env, run_arguments
 from tests.support.tools import PROJECT, until
 
 SCRIPT = Path(__file__).with_name("task.sh")

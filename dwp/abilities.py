@@ -12,7 +12,7 @@ from dwp_addons.abilities import Abilities, effective_abilities
 from dwp_addons.config import read_config
 from dwp_addons.detection import MAX_OUTPUT_BYTES, Probe, Probed
 from dwp_addons.errors import AddonError
-from dwp_transports.runner.commands import Finished, ProbeFailed, probe
+from dwp_transports.runner.util.commands import Finished, ProbeFailed, probe
 
 if TYPE_CHECKING:
     from dwp_transports.hosts.host import Host

@@ -10,7 +10,7 @@ from typing import TextIO
 import structlog
 from structlog.typing import EventDict, WrappedLogger
 
-from dwp_transports.runner.secrets import redact
+from dwp_transports.runner.util.redaction import redact
 
 
 def log_to(file: TextIO, *, quiet: bool = False) -> None:

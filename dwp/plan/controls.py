@@ -12,8 +12,8 @@ from dwp.record.errors import RecordError
 from dwp.record.fingerprints import inside
 from dwp.record.gates import GateRun, run_gate
 from dwp.record.ledger import Ledger
-from dwp_transports.runner import worktrees
-from dwp_transports.runner.git import Git, GitError
+from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.worktree import git_worktree
 
 
 class _NoOldSide(Exception):
@@ -78,7 +78,7 @@ def _old_side(
     with tempfile.TemporaryDirectory() as scratch:
         checkout = Path(scratch, "old")
         try:
-            worktrees.add(repo, checkout, fingerprint["revision"])
+            git_worktree.add(repo, checkout, fingerprint["revision"])
             for name in artifacts:
                 _copy_in(root / name, checkout, name)
             for step in setup:
@@ -89,7 +89,7 @@ def _old_side(
                     raise _NoOldSide(f"the starting revision has no {script}; give it as an --artifact")
             run = run_gate(command, cwd=checkout, timeout_s=timeout_s)
         finally:
-            worktrees.remove(repo, checkout)
+            git_worktree.remove(repo, checkout)
     if not conclusive(run):
         raise _NoOldSide("the check did not finish on the starting revision")
     return run

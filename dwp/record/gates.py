@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from dwp.record.encoding import MIB, JsonObject
 from dwp.record.errors import RecordError
 from dwp.record.events import MAX_COMMAND_LENGTH
-from dwp_transports.runner.commands import run_bounded
+from dwp_transports.runner.util.commands import run_bounded
 
 Command = str | list[str]
 """A string is run by `/bin/sh -c`; a list is run directly."""

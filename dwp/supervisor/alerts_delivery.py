@@ -17,7 +17,7 @@ from dwp.record.encoding import JsonObject
 from dwp.supervisor import alerts_apprise
 from dwp.supervisor.alerts import Alert
 from dwp.supervisor.attempts import listed
-from dwp_transports.runner.secrets import redact
+from dwp_transports.runner.util.redaction import redact
 
 VERSION = 1
 TIMEOUT_S = 20

@@ -14,7 +14,7 @@ from dwp.supervisor import accounts, attempts, invariants, kept_logs, parent, pr
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
-from dwp_transports.headless.verdict import Verdict, judge
+from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.hosts.host import Host, entry_of
 from dwp_transports.runs import Launch, Outcome
 
@@ -80,7 +80,7 @@ async def record_end(plan: OpenPlan, delegation_id: str, outcome: Outcome) -> No
             plan.budget.settle(delegation_id)
             plan.mark(delegation_id, Fate.FETCHED, outcome.capture_error or "its work never lands")
             return
-        verdict = judge(outcome, read_only=delegation.read_only)
+        verdict = classify(outcome, read_only=delegation.read_only)
         result_path = _store(plan, delegation_id, outcome, verdict)
         plan.budget.settle(delegation_id)
         if Fate.CANCELLED in delegation.marks:

@@ -12,7 +12,7 @@ from dwp.plan.markdown import task_markdown
 from dwp.record.contract import Task
 from dwp.supervisor import parent
 from dwp.supervisor.open_plan import OpenPlan
-from dwp_transports.runner.secrets import find_secret
+from dwp_transports.runner.util.redaction import find_secret
 
 # Agents take their prompt as one argument, and Linux allows no longer one.
 MAX_BRIEF_BYTES = 131_071

@@ -20,9 +20,9 @@ from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import TransportError
 from dwp_transports.hosts import sweeping
 from dwp_transports.hosts.host import Host
-from dwp_transports.runner import worktrees
-from dwp_transports.runner.git import Git, GitError
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.util.processes import end_marked
+from dwp_transports.runner.worktree import git_worktree
 
 DAY_S = 24 * 3600
 HOST_PATIENCE_S = 120
@@ -97,7 +97,7 @@ class Cleanup:
                 if not self._dry_run:
                     end_marked(MARKER, str(path))
                     if common_dir:
-                        worktrees.remove(Git(common_dir, {"GIT_DIR": "."}), path)
+                        git_worktree.remove(Git(common_dir, {"GIT_DIR": "."}), path)
                     else:
                         shutil.rmtree(path)
                 self.findings.append(Finding("landing", path.name, str(self._home), None))

@@ -17,7 +17,7 @@ from dwp.supervisor.briefs import Errand, checked, write_brief
 from dwp.supervisor.launches import new_launch
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.placement import ADDON_OF, Seat
-from dwp_transports.runs import Launch, Provisions
+from dwp_transports.runs import Launch, WorktreeInputs
 
 MAX_RECORDED_PATH = 300
 MAX_OPEN_ASKS = 4  # The rule of herdr-peers, which cannot count ours.
@@ -33,7 +33,7 @@ async def record_launch(
     delegation_id: str,
     errand: Errand,
     seat: Seat,
-    ready: Provisions,
+    ready: WorktreeInputs,
     *,
     target: str,
     retry: bool,
@@ -210,7 +210,7 @@ def _launch(
     delegation_id: str,
     errand: Errand,
     seat: Seat,
-    ready: Provisions,
+    ready: WorktreeInputs,
     *,
     base: str,
     brief: str,

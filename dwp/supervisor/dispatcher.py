@@ -22,7 +22,7 @@ from dwp.supervisor.roster import Roster
 from dwp.supervisor.scene import Standing
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
-from dwp_transports.runs import Launch, Provisions
+from dwp_transports.runs import Launch, WorktreeInputs
 
 PANE_TRIES = 3
 # Beyond those being gated. More would land no sooner, and would start from an ever older tip.
@@ -181,7 +181,7 @@ class Dispatcher:
         self._roster.attend(plan.state.runs[run_id], launch)
         return launch
 
-    async def _provisions(self, host: Host, errand: Errand, detection: Round) -> Provisions:
+    async def _provisions(self, host: Host, errand: Errand, detection: Round) -> WorktreeInputs:
         key, gathered = (host.name, errand.by_parent), detection.provisions
         if key not in gathered:
             gathered[key] = await self._plan.provisions(for_parent=errand.by_parent, host=host.settings)

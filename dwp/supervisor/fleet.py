@@ -171,7 +171,7 @@ class Fleet:
         """As `settled`; and if only a pool's growth can bring a free slot, wait for that."""
         await self.settled(entry)
         for pool in self.pools_of(entry):
-            await pool.call_roll()
+            await pool.poll_workers()
         me = object()
         try:
             while not any(self.free_slots(host) > 0 for host in self.hosts_of(entry)) and any(

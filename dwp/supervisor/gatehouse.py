@@ -11,7 +11,7 @@ from dwp.record.encoding import sha256_hex
 from dwp.supervisor.git import Repository
 from dwp.supervisor.landing_worktree import MARKER, Checks, Inspection, LandingWorktree
 from dwp.supervisor.train import Train
-from dwp_transports.runner import activity
+from dwp_transports.runner.util import activity
 
 
 class Gatehouse:

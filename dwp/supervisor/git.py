@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Self
 
 from dwp.errors import DwpError
-from dwp_transports.runner import git as plumbing
-from dwp_transports.runner.worktrees import registry_lock
+from dwp_transports.runner.util import git as plumbing
+from dwp_transports.runner.worktree.git_worktree import registry_lock
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 

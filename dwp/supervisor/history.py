@@ -18,7 +18,7 @@ from dwp.supervisor import attempts
 from dwp.supervisor.git import GitError
 from dwp.supervisor.open_plan import OpenPlan
 from dwp.supervisor.spent_branches import landed_candidate
-from dwp_transports.runner.parcels import inside
+from dwp_transports.runner.util.file_bundle import inside
 
 VERSION = 1
 LOG_BYTES = 16_000

@@ -9,7 +9,7 @@ from structlog.typing import FilteringBoundLogger
 
 from dwp.errors import DwpError
 from dwp_transports.errors import TransportError
-from dwp_transports.runner.git import GitError
+from dwp_transports.runner.util.git import GitError
 
 REST_S = 2.0
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from dwp.record.gates import TIMED_OUT, GateRun, run_gate
 from dwp.supervisor.gate_environment import gate_environment
 from dwp.supervisor.git import Checkout, Repository
-from dwp_transports.runner import worktrees
-from dwp_transports.runner.git import Git, GitError
-from dwp_transports.runner.processes import end_marked
-from dwp_transports.runner.provisioning import Provisions, Unprepared, provision
+from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.util.processes import end_marked
+from dwp_transports.runner.worktree import git_worktree
+from dwp_transports.runner.worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
 MARKER = "DWP_GATEHOUSE"
 
@@ -22,7 +22,7 @@ MARKER = "DWP_GATEHOUSE"
 class Checks:
     commit: str
     commands: Sequence[str]
-    provisions: Provisions
+    provisions: WorktreeInputs
     timeout_s: float
 
 
@@ -60,7 +60,7 @@ class LandingWorktree:
         env[MARKER] = str(path)
         try:
             self._check_out(checks.commit)
-            withheld = provision(
+            withheld = prepare_checkout(
                 self._git(path), checks.commit, checks.provisions, env=env, stop=stop, log=log.extend
             )
         except Unprepared as error:
@@ -92,20 +92,20 @@ class LandingWorktree:
         """Remove it, and any gate that a killed daemon left running in it."""
         self._git_dir = None
         end_marked(MARKER, str(self.path))
-        worktrees.remove(self._git(self._repo.path), self.path)
+        git_worktree.remove(self._git(self._repo.path), self.path)
 
     def _check_out(self, commit: str) -> None:
         built, self._built = self._built, None
         if self._git_dir:
             with suppress(GitError):
-                worktrees.reuse(worktree := self._git(self.path), self._git_dir, commit)
+                git_worktree.reuse(worktree := self._git(self.path), self._git_dir, commit)
                 # What was built from work that this commit lacks must not decide its checks.
                 if not built or worktree.attempt("merge-base", "--is-ancestor", built, commit) is None:
                     worktree("clean", "-qffdx")
                 return
         try:
             self.clear()
-            self._git_dir = worktrees.add(self._git(self._repo.path), self.path, commit)
+            self._git_dir = git_worktree.add(self._git(self._repo.path), self.path, commit)
         except GitError as error:  # Such as a filter that fails.
             raise Unprepared(str(error)) from error
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from dwp.record.encoding import MIB
 from dwp.supervisor.settings import Account, Settings
-from dwp_transports.runs import Launch, Provisions
+from dwp_transports.runs import Launch, WorktreeInputs
 
 
 def new_launch(
@@ -18,7 +18,7 @@ def new_launch(
     branch: str,
     task: str,
     prompt: str,
-    provisions: Provisions,
+    provisions: WorktreeInputs,
     by_parent: bool = False,
     read_only: bool = False,
 ) -> Launch:
@@ -30,7 +30,7 @@ def new_launch(
         base=base,
         branch=branch,
         prompt=prompt,
-        provisions=provisions,
+        worktree_inputs=provisions,
         kind=account.kind,
         profile=account.profile,
         git_timeout_s=settings.git_timeout_s,

@@ -26,8 +26,8 @@ from dwp.supervisor.scene import Scene
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.store import Mode, Store
 from dwp_transports.hosts import HostSettings
-from dwp_transports.runner.secrets import redact
-from dwp_transports.runs import Provisions
+from dwp_transports.runner.util.redaction import redact
+from dwp_transports.runs import WorktreeInputs
 
 LOCK_POLL_S = 0.05
 
@@ -107,7 +107,7 @@ class OpenPlan:
             resumed_seq=self.resumed_seq,
         )
 
-    async def provisions(self, *, for_parent: bool, host: HostSettings | None = None) -> Provisions:
+    async def provisions(self, *, for_parent: bool, host: HostSettings | None = None) -> WorktreeInputs:
         folder = self.folder.path if for_parent else None
         return await run_sync(
             lambda: provisions.gather(self.repo.path, self.settings, plan_folder=folder, host=host)

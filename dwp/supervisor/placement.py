@@ -23,7 +23,7 @@ from dwp_transports.errors import HostError, HostUnreachable
 from dwp_transports.headless import accounts
 from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
-from dwp_transports.runs import Conditions, Provisions
+from dwp_transports.runs import Conditions, WorktreeInputs
 
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
 LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
@@ -80,7 +80,7 @@ class Round:
     findings: dict[str, Finding]
     faults: dict[str, str]
     free_here: int
-    provisions: dict[tuple[str, bool], Provisions] = field(default_factory=dict)
+    provisions: dict[tuple[str, bool], WorktreeInputs] = field(default_factory=dict)
     """Gathered once for each host, and once more for the parent agent."""
     _profiles: accounts.Round = field(default_factory=accounts.Round)
 
@@ -182,7 +182,7 @@ async def examine(host: Host, config: Config, transports: Iterable[str]) -> Find
         config, probe, only={LAUNCHER_ADDON, *(ADDON_OF[each] for each in transports)}
     )
     doctor = answers.get(DOCTOR)
-    return Finding(abilities, read_inventory(doctor.stdout if doctor else None), await host.survey())
+    return Finding(abilities, read_inventory(doctor.stdout if doctor else None), await host.conditions())
 
 
 def runnable_accounts(finding: Finding, want: Want) -> list[Account]:

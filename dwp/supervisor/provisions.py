@@ -12,17 +12,18 @@ from dwp.supervisor import attempts
 from dwp.supervisor.settings import Settings
 from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.settings import HostSettings
-from dwp_transports.runner import parcels, submodules
-from dwp_transports.runner.git import Git, GitError
-from dwp_transports.runner.parcels import File
-from dwp_transports.runs import Provisions as Provisions
+from dwp_transports.runner.util import file_bundle
+from dwp_transports.runner.util.file_bundle import File
+from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.worktree import submodules
+from dwp_transports.runs import WorktreeInputs as WorktreeInputs
 
 INCLUDE_FILE = ".worktreeinclude"
 
 
 def gather(
     repo: Path, settings: Settings, *, plan_folder: Path | None = None, host: HostSettings | None = None
-) -> Provisions:
+) -> WorktreeInputs:
     """Blocks. `plan_folder` is for the parent agent's work alone; `host` is None for a gatehouse."""
     git = Git(repo, timeout_s=settings.git_timeout_s)
     paths, notes, plan_path = [], [], None
@@ -34,12 +35,12 @@ def gather(
                 notes.append(f"the files of {INCLUDE_FILE} were not sent: this host's include_files is false")
         if plan_folder:
             plan_path = _place_of(plan_folder, repo)
-            paths += [f"{plan_path}/{path}" for path in parcels.plan_files(plan_folder)]
-        return Provisions(
+            paths += [f"{plan_path}/{path}" for path in file_bundle.plan_files(plan_folder)]
+        return WorktreeInputs(
             setup=settings.setup,
             setup_inputs=settings.setup_inputs,
             setup_timeout_s=settings.gate_timeout_s,
-            files=parcels.read(repo, paths),
+            files=file_bundle.read(repo, paths),
             plan_path=plan_path,
             submodules={str(path.relative_to(repo)): path for path in _initialised_submodules(git)},
             filters=_defined_filters(git),
@@ -70,9 +71,9 @@ async def copy_back(host: Host, run_id: str, repo: Path, plan_folder: Path) -> l
 
 def _take_back(files: Mapping[str, File], lent: Mapping[str, str], folder: Path, run_id: str) -> list[str]:
     for path in files:
-        if not parcels.is_plan_file(path):
+        if not file_bundle.is_plan_file(path):
             raise OSError(f"{path!r} is not a file that a parent may write")
-        parcels.inside(folder, path)
+        file_bundle.inside(folder, path)
     written = []
     for path, file in files.items():
         ours = File((folder / path).read_bytes()).digest if (folder / path).is_file() else None

@@ -19,7 +19,6 @@ from dwp.supervisor.open_plan import OpenPlan
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host
-from dwp_transports.hosts.stopping import stop_together
 from dwp_transports.runs import Allowance, Launch, Outcome, Pulse
 
 METERED_PULSE_S = 0.25
@@ -194,7 +193,7 @@ class Roster:
         host, forgotten = self._fleet.host(host_name), names
         self._stopped.update(names)
         try:
-            await persistently(host, partial(stop_together, host, names, reason))
+            await persistently(host, partial(host.stop_many, names, reason))
             forgotten = [name for name in names if not self.is_live(name)]
         finally:
             self._stopped.difference_update(forgotten)

@@ -29,7 +29,7 @@ from dwp.supervisor.settings import Settings, load_settings
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts import Host
-from dwp_transports.runner.git import GitError
+from dwp_transports.runner.util.git import GitError
 
 UPKEEP_S = 5
 FULL_CLEANUP_S = 3600

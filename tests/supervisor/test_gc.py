@@ -6,8 +6,8 @@ import shutil
 import subprocess
 import sys
 
-from dwp_transports.runner.rundir import RunDir, make_root
-from dwp_transports.runner.sweep import sweep
+from dwp_transports.runner.cleanup import sweep
+from dwp_transports.runner.run.directory import RunDir, make_root
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import git, make_repo, until

@@ -12,7 +12,7 @@ from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
-from dwp_transports.runner import launcher
+from dwp_transports.runner.agents import launcher
 from tests.support.nomad import TOKEN
 from tests.support.project import task
 from tests.support.tools import until
@@ -54,11 +54,11 @@ def cluster_for(template):
 
 
 async def hire(template):
-    return await anext(cluster_for(template).hire(1))
+    return await anext(cluster_for(template).start_workers(1))
 
 
 async def states_of_posts():
-    return [post.state for post in await cluster_for(None).posts()]
+    return [post.state for post in await cluster_for(None).allocations()]
 
 
 def half_done_task(project):
@@ -132,7 +132,7 @@ def test_a_daemon_that_looks_in_another_namespace_gives_up_no_run(project, nomad
         elsewhere.setenv("NOMAD_TOKEN", TOKEN)
         elsewhere.delenv("NOMAD_NAMESPACE")
         project.serve()
-        until(lambda: "hired with another NOMAD_NAMESPACE" in (farm(project)["reason"] or ""))
+        until(lambda: "started with another NOMAD_NAMESPACE" in (farm(project)["reason"] or ""))
         project.dwpd("stop")
     project.tell("go")
     project.run()
@@ -332,7 +332,7 @@ async def test_a_worker_is_leaving_before_a_scheduler_has_handled_its_jobs_stop(
     job = await hire(None)
     until(nomad.workers)
     with nomad.schedulers_paused():
-        await cluster_for(None).dismiss(job)
+        await cluster_for(None).stop_worker(job)
         assert [each["DesiredStatus"] for each in nomad.get("allocations")] == ["run"]
         assert await states_of_posts() == ["leaving"]
 

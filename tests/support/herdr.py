@@ -17,7 +17,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.util.processes import end_marked
 from tests.support.tools import SAMPLES, run, until
 
 REAL = shutil.which("herdr")

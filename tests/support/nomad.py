@@ -160,9 +160,9 @@ class Cluster:
         cluster = Nomad("here", HostSettings(nomad=PoolSettings(job=template)), owner="test")
 
         async def hire():
-            [job] = [job async for job in cluster.hire(1)]
+            [job] = [job async for job in cluster.start_workers(1)]
             while True:
-                [post] = [each for each in await cluster.posts() if each.job == job]
+                [post] = [each for each in await cluster.allocations() if each.job == job]
                 if post.state == "running":
                     return cluster.settings_of(post.worker).connect
                 assert post.state != "ended", post.reason

@@ -22,7 +22,7 @@ from pathlib import Path
 import asyncssh
 import psutil
 
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.util.processes import end_marked
 from tests.support.tools import missing_peer, until
 
 SSHD = "/usr/sbin/sshd"

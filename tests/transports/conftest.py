@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from dwp_transports.hosts import HostSettings, open_host
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.util.processes import end_marked
 from tests.support.hosts import oldest_python
 from tests.support.nomad import Cluster
 from tests.support.sshd import Sshd

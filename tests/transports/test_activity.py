@@ -7,8 +7,8 @@ import time
 import anyio
 import pytest
 
-from dwp_transports.runner import activity
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.util import activity
+from dwp_transports.runner.util.processes import end_marked
 from tests.support.hosts import launch, pid_in
 from tests.support.tools import until
 

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from dwp_transports.runner.commands import ProbeFailed, probe, run_bounded
+from dwp_transports.runner.util.commands import ProbeFailed, probe, run_bounded
 from tests.support.hosts import alive
 from tests.support.tools import until
 

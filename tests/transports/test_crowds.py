@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from dwp_transports.hosts.stopping import stop_together
 from tests.support.hosts import alive, launch, pid_in, serving
 
 pytestmark = pytest.mark.anyio
@@ -18,7 +17,7 @@ async def test_one_stop_ends_those_it_names_and_each_keeps_its_first_reason(new_
             pids[name] = await pid_in(tmp_path / name)
 
         await host.stop("early", "first")
-        await stop_together(host, ["early", "unknown", "a", "b"], "second")
+        await host.stop_many(["early", "unknown", "a", "b"], "second")
         await host.start(launch(repo, "true", "unknown"))
 
         outcomes = [await host.wait(name) for name in ("early", "unknown", "a", "b")]

@@ -10,7 +10,7 @@ import anyio
 import psutil
 import pytest
 
-from dwp_transports.headless.verdict import judge
+from dwp_transports.headless.verdict import classify
 from dwp_transports.hosts import open_host
 from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.settings import HostSettings
@@ -59,7 +59,7 @@ class Bench:
         await self.host.retrieve(launch.id, self.repo, launch.branch)
         names = git(self.repo, "diff", "--name-only", launch.base, outcome.commit).splitlines()
         files = {name: git(self.repo, "show", f"{outcome.commit}:{name}") for name in names}
-        return judge(outcome, read_only=launch.read_only), files
+        return classify(outcome, read_only=launch.read_only), files
 
     async def run(self, **fields):
         return await self.finish(await self.start(**fields))
@@ -196,7 +196,7 @@ async def test_a_prompt_arrives_whole_or_is_refused_with_the_limit(open_bench, t
 @pytest.mark.parametrize("launcher", ["no-such-ak"])
 async def test_a_missing_launcher_is_named(open_bench):
     async with open_bench() as bench:
-        verdict = judge(await bench.host.wait((await bench.start()).id), read_only=False)
+        verdict = classify(await bench.host.wait((await bench.start()).id), read_only=False)
         assert (verdict.state, verdict.cause) == ("cancelled", "launcher")
         assert "no-such-ak" in verdict.detail
 

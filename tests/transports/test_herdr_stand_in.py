@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from dwp_transports.runner import peer_messages
+from dwp_transports.runner.herdr import messages
 from tests.support.tools import run, until
 
 SESSION = ["herdr", "--session", "test"]
@@ -46,8 +46,8 @@ def test_a_blocked_peer_is_asked_once_it_is_free_and_replies_once(herdr, serve, 
     script = 'dialog "Run it?"; reply "got $(cat)"; reply again; echo $? > second'
     peer = open_pane(herdr, tmp_path, herdr.agent(script, dialog="Trust it?"), HERDR_AGENT="codex")
     (tmp_path / "brief.md").write_text("the brief")
-    id = peer_messages.new_id()
-    ask = peer_messages.ask(f"Read this file:\n{tmp_path}/brief.md", asker=f"local:{inbox}", id=id)
+    id = messages.new_id()
+    ask = messages.ask(f"Read this file:\n{tmp_path}/brief.md", asker=f"local:{inbox}", id=id)
 
     await_status(herdr, peer, "blocked")
     assert herdr.request("agent.prompt", target=peer, text=ask)["error"]["code"] == "agent_blocked"
@@ -60,7 +60,7 @@ def test_a_blocked_peer_is_asked_once_it_is_free_and_replies_once(herdr, serve, 
 
     until(lambda: "scripted agent idle" in herdr.screen(peer))
     until(lambda: (tmp_path / "inbox").read_bytes().endswith(b"\r"))
-    reply = peer_messages.classify((tmp_path / "inbox").read_text(), {})
+    reply = messages.classify((tmp_path / "inbox").read_text(), {})
     assert (reply.reply_to, reply.sender, reply.body) == (id, f"local:{peer}", "got the brief")
     assert (tmp_path / "second").read_text() == "3\n"
     assert herdr.real or herdr.check_messages()

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed
-from dwp_transports.headless.verdict import judge
+from dwp_transports.headless.verdict import classify
 from tests.support.hosts import (
     AWKWARD,
     STRAY,
@@ -195,7 +195,7 @@ async def test_an_agent_sees_only_what_is_allowed(new_host, repo, monkeypatch):
 
 async def test_a_command_that_reads_stdin_takes_a_prompt_of_any_size(host, repo):
     prompt = AWKWARD * ((1 << 20) // len(AWKWARD))
-    verdict = judge(await finish(host, repo, prompt, kind="digest"), read_only=False)
+    verdict = classify(await finish(host, repo, prompt, kind="digest"), read_only=False)
     assert verdict.answer == hashlib.sha256(prompt.encode()).hexdigest()
 
 

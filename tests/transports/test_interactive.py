@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from dwp_transports.errors import HostError
-from dwp_transports.headless.verdict import judge
+from dwp_transports.headless.verdict import classify
 from dwp_transports.hosts import HostSettings, open_host
-from dwp_transports.runner.inbox import Pastes
+from dwp_transports.runner.herdr.inbox import Pastes
 from dwp_transports.runs import Allowance
 from tests.support.codex import KEY, real_codex
 from tests.support.hosts import STRAY, alive, eventually, launch, pid_in, serving
@@ -78,7 +78,7 @@ async def test_only_the_peers_reply_ends_a_run(herdr, host_with, repo, tmp_path,
         outcome = await host.wait("d1")
         log = await log_of(host)
 
-    verdict = judge(outcome, read_only=False)
+    verdict = classify(outcome, read_only=False)
     assert (verdict.state, verdict.answer) == ("completed", "the answer"), log
     assert json.loads(outcome.envelope)["from"] == f"local:{pane}"
     assert "ignored a reply from another sender\n  | forged" in log
@@ -110,7 +110,7 @@ async def test_a_run_cut_short_keeps_its_work(herdr, host_with, repo, tmp_path, 
 
     async with host_with() as host:
         outcome = await host.wait("d1")
-        verdict = judge(outcome, read_only=False)
+        verdict = classify(outcome, read_only=False)
         assert (verdict.state, verdict.cause) == (state, cause)
         assert git(repo, "show", f"{outcome.commit}:new.txt") == "work"
         if event == "restart":
@@ -143,7 +143,7 @@ async def test_a_reply_counts_even_if_the_keeper_dies_before_it_reads_it(herdr, 
         (root / "worktrees/go").touch()
         await eventually(lambda: list(root.glob("panes/d1/**/message-*.json")))
         keeper.kill()
-        assert judge(await host.wait("d1"), read_only=False).answer == "done"
+        assert classify(await host.wait("d1"), read_only=False).answer == "done"
 
 
 async def test_an_unfit_host_is_refused_with_a_remedy(herdr, host_with):
@@ -176,7 +176,7 @@ async def test_the_real_codex_replies_from_a_pane(herdr, host_with, repo, monkey
                 assert "trust" in (await question(host)).lower()
                 herdr.press(pane, "enter")
             outcome = await host.wait("d1")
-            assert judge(outcome, read_only=False).answer == "done", await log_of(host)
+            assert classify(outcome, read_only=False).answer == "done", await log_of(host)
     assert git(repo, "show", f"{outcome.commit}:mark")
     assert outcome.usage.tokens
 

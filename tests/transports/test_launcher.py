@@ -10,7 +10,7 @@ import tomllib
 import psutil
 import pytest
 
-from dwp_transports.runner import launcher
+from dwp_transports.runner.agents import launcher
 from tests.support import fake_ak
 from tests.support.tools import run, until
 

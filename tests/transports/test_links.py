@@ -22,6 +22,10 @@ from tests.support.tools import git, missing_peer, run, until
 pytestmark = pytest.mark.anyio
 
 
+def sources_in(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.py")}
+
+
 def far(name="far", **settings):
     settings = HostSettings(**{"ak": "builtin", **settings})
     return open_host(name, settings, home=Path.home(), commands={"sh": ["sh", "-c", "{prompt}"]})
@@ -130,12 +134,13 @@ async def test_runs_are_watched_cancelled_and_collected_by_a_newer_runner(home, 
             await host.start(launch(repo, script, name, env={"DWP_TASK": f"{name}.pid"}, timeout_s=60))
             await pid_in(Path(host.worktree_of(f"{name}.pid")))
     [older] = runners.iterdir()
+    assert sources_in(older) == sources_in(Path(runner.__file__).parent)
     changed_at = runners.stat().st_mtime_ns
     assert await problem_of(far(connect=["env"])) is None
     assert runners.stat().st_mtime_ns == changed_at
 
     newer = shutil.copytree(Path(runner.__file__).parent, tmp_path / "newer")
-    (newer / "server.py").write_text((newer / "server.py").read_text() + "# A later release.\n")
+    (newer / "rpc/server.py").write_text((newer / "rpc/server.py").read_text() + "# A later release.\n")
     monkeypatch.setattr(runner, "__file__", str(newer / "__init__.py"))
     async with serving(far(connect=["env"])) as host:
         assert len(set(runners.iterdir()) - {older}) == 1 and (older / "__main__.py").exists()

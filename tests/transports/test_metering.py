@@ -16,12 +16,12 @@ import psutil
 import pytest
 
 from dwp_transports.headless.meters import meters_of
-from dwp_transports.headless.verdict import judge
+from dwp_transports.headless.verdict import classify
 from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.lineage import enclosing_run
-from dwp_transports.runner.allowance import overrun, safe_for_s
-from dwp_transports.runner.meter import Meter
-from dwp_transports.runner.rundir import RunDir
+from dwp_transports.runner.run.directory import RunDir
+from dwp_transports.runner.run.limits import overrun, safe_for_s
+from dwp_transports.runner.run.meter import Meter
 from dwp_transports.runs import Allowance, Usage
 from tests.support import codex
 from tests.support.hosts import alive, eventually, finish, launch, own_keepers, pid_in, serving
@@ -213,7 +213,7 @@ async def test_a_run_ends_at_its_allowance_and_keeps_its_work_and_usage_past_a_c
         ("money", Allowance(cost_usd=0.3), "0.3 USD"),
     ]:
         outcome = await finish(host, repo, script, id, allowance=allowance, log_cap=64)
-        verdict = judge(outcome, read_only=False)
+        verdict = classify(outcome, read_only=False)
         assert (verdict.state, verdict.cause, outcome.changed) == ("cancelled", "limit", True)
         assert named in verdict.detail
         assert outcome.usage == Usage(tokens=240, cost_usd=0.5)
@@ -294,7 +294,7 @@ async def test_the_real_codex_is_metered_while_its_tool_runs(repo, tmp_path, mon
             await host.start(task("Fail"))
             await host.start(task("Spend", allowance=Allowance(tokens=200)))
             outcomes = [await host.wait(id) for id in replies]
-    assert [(judge(each, read_only=False).cause, each.usage) for each in outcomes] == [
+    assert [(classify(each, read_only=False).cause, each.usage) for each in outcomes] == [
         ("", Usage(tokens=240)),
         ("login", Usage(tokens=120)),
         ("limit", Usage(tokens=240)),

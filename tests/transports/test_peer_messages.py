@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp_transports.runner.peer_messages import MARKER, MAX_BYTES, ask, classify, new_id, refusal
+from dwp_transports.runner.herdr.messages import MARKER, MAX_BYTES, ask, classify, new_id, refusal
 from tests.support.tools import sample
 
 ID = "01ARZ3NDEKTSV4RRFFQ69G5FAV"

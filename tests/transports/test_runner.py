@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dwp_transports import runner
-from dwp_transports.runner import frames
-from dwp_transports.runner.commands import cut_mark
-from dwp_transports.runner.heartbeat import BEAT_ID
-from dwp_transports.runner.transcript import FinalEvents, Log
+from dwp_transports.runner.rpc.heartbeat import BEAT_ID
+from dwp_transports.runner.run.log import FinalEvents, Log
+from dwp_transports.runner.util import frames
+from dwp_transports.runner.util.commands import cut_mark
 from tests.support.hosts import oldest_python
 from tests.support.tools import missing_peer
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp_transports.runner.secrets import find_secret, redact
+from dwp_transports.runner.util.redaction import find_secret, redact
 
 # Put together here, so that no scanner takes this file for a leak.
 PEM = "-----{} OPENSSH PRIVATE " + "KEY-----"

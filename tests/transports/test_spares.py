@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from dwp_transports.hosts import sweeping
-from dwp_transports.runner.parcels import File
-from dwp_transports.runs import Provisions
+from dwp_transports.runner.util.file_bundle import File
+from dwp_transports.runs import WorktreeInputs
 from tests.support.hosts import eventually, finish, launch, own_keepers, serving
 from tests.support.tools import git, make_repo
 
@@ -29,7 +29,9 @@ def turn(host, repo):
 
     async def turn(script, **provisions):
         id = next(ids)
-        outcome = await finish(host, repo, f"set -e\n{script}", id, provisions=Provisions(**provisions))
+        outcome = await finish(
+            host, repo, f"set -e\n{script}", id, worktree_inputs=WorktreeInputs(**provisions)
+        )
         assert (outcome.exit_code, outcome.capture_error) == (0, None), (script, outcome)
         path = Path(host.worktree_of(id)).resolve()
         await host.retrieve(id, repo, f"dwp/plan/{id}")

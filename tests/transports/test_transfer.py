@@ -13,9 +13,10 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.hosts import Host, HostSettings, quarantine, transfer
 from dwp_transports.hosts.local import local_link
-from dwp_transports.runner import frames, packs
-from dwp_transports.runner.frames import Frame
-from dwp_transports.runner.processes import end_marked
+from dwp_transports.runner.sync import packs
+from dwp_transports.runner.util import frames
+from dwp_transports.runner.util.frames import Frame
+from dwp_transports.runner.util.processes import end_marked
 from dwp_transports.runs import RunStatus, parse_report
 from tests.support.hosts import eventually, finish, launch, serving
 from tests.support.tools import git

@@ -3,8 +3,8 @@ from datetime import datetime
 
 import pytest
 
-from dwp_transports.headless.verdict import Verdict, judge
-from dwp_transports.runner import launcher
+from dwp_transports.headless.verdict import Verdict, classify
+from dwp_transports.runner.agents import launcher
 from dwp_transports.runs import Outcome, Usage
 from tests.support import fake_ak
 from tests.support.tools import sample
@@ -64,7 +64,7 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
         outcome = exited(
             int(errored or case["exit"] != 0), *events, cli_exit=case["exit"], result_text=answer
         )
-        verdicts.add(judge(outcome, read_only=False))
+        verdicts.add(classify(outcome, read_only=False))
     [verdict] = verdicts
     state, cause, detail = TRANSCRIPTS[name]
     assert (verdict.state, verdict.cause) == (state, cause)
@@ -104,7 +104,7 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_each_ending_has_a_cause(outcome, state, cause, detail):
-    verdict = judge(outcome, read_only=False)
+    verdict = classify(outcome, read_only=False)
     assert (verdict.state, verdict.cause) == (state, cause)
     assert detail in verdict.detail
 
@@ -114,21 +114,21 @@ def test_each_ending_has_a_cause(outcome, state, cause, detail):
 )
 def test_words_in_the_answer_decide_nothing(answer):
     result = {"type": "result", "is_error": False, "result": answer}
-    assert judge(exited(0, result, result_text=answer), read_only=False) == Verdict(
+    assert classify(exited(0, result, result_text=answer), read_only=False) == Verdict(
         "completed", "", "", answer
     )
-    assert judge(exited(1, result, result_text=answer), read_only=False).cause == "agent"
+    assert classify(exited(1, result, result_text=answer), read_only=False).cause == "agent"
 
 
 def test_only_a_read_only_delegate_fails_for_writing():
     wrote = but(exited(0), changed=True)
-    assert judge(wrote, read_only=True).cause == "wrote"
-    assert judge(wrote, read_only=False).state == judge(exited(0), read_only=True).state == "completed"
+    assert classify(wrote, read_only=True).cause == "wrote"
+    assert classify(wrote, read_only=False).state == classify(exited(0), read_only=True).state == "completed"
 
 
 def test_what_an_agent_reports_becomes_one_short_printable_line():
     outcome = exited(1, turn_failed("one\ntwo\x1b[2J" + "x" * 9000), result_text="lone \ud800")
-    verdict = judge(outcome, read_only=False)
+    verdict = classify(outcome, read_only=False)
     assert verdict.detail.startswith("one two [2J")
     assert len(verdict.detail) < 500
     assert verdict.answer == "lone ?"
@@ -175,7 +175,7 @@ def opencode_limit(headers):
 @pytest.mark.parametrize("status", [0, 1])
 def test_a_limit_is_no_success_whatever_the_exit_status_and_names_its_reset(event, reset, status):
     outcome = but(exited(status, event), ended_at=at("2026-12-25T17:18:30Z"), utc_offset_s=-5 * 3600)
-    verdict = judge(outcome, read_only=False)
+    verdict = classify(outcome, read_only=False)
     assert (verdict.state, verdict.cause) == ("cancelled", "usage_limit")
     assert verdict.resets_at == (reset and at(reset))
 
@@ -183,7 +183,7 @@ def test_a_limit_is_no_success_whatever_the_exit_status_and_names_its_reset(even
 def test_codex_asleep_on_a_429_at_its_deadline_met_a_limit():
     def cause(status, reason, *later):
         retry = {"type": "error", "message": f"Reconnecting... 1/5 ({reason})"}
-        return judge(exited(status, retry, *later), read_only=False).cause
+        return classify(exited(status, retry, *later), read_only=False).cause
 
     limit = "exceeded retry limit, last status: 429 Too Many Requests"
     assert cause(4, limit) == "usage_limit"
@@ -194,9 +194,9 @@ def test_codex_asleep_on_a_429_at_its_deadline_met_a_limit():
 def test_a_crash_is_a_quick_failure_that_did_nothing():
     crashed = but(exited(1), started_at=100, ended_at=104)
     for outcome in crashed, but(exited(1, duration_s=0.1), started_at=100, ended_at=400):
-        assert judge(outcome, read_only=False) == Verdict(
+        assert classify(outcome, read_only=False) == Verdict(
             "failed", "crash", "the agent exited with status 1", ""
         )
     for change in {"ended_at": 106}, {"changed": True}, {"usage": Usage(tokens=1)}:
-        assert judge(but(crashed, **change), read_only=False).cause == "agent"
-    assert judge(but(crashed, final_events=[codex_limit("1 PM")]), read_only=False).cause == "usage_limit"
+        assert classify(but(crashed, **change), read_only=False).cause == "agent"
+    assert classify(but(crashed, final_events=[codex_limit("1 PM")]), read_only=False).cause == "usage_limit"

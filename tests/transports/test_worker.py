@@ -72,12 +72,12 @@ async def test_a_worker_that_has_left_starts_no_agent_until_it_is_restarted(
 
     outcome = await finish(host, repo, f"touch {tmp_path}/agent-started")
 
-    assert (await host.survey()).is_leaving
+    assert (await host.conditions()).is_leaving
     assert (outcome.ending, outcome.detail) == EVICTED
     assert not (tmp_path / "agent-started").exists()
 
     await start_worker()
     with anyio.fail_after(60):
-        while (await host.survey()).is_leaving:
+        while (await host.conditions()).is_leaving:
             await anyio.sleep(0.01)
     assert (await finish(host, repo, "true", "d2")).ending == "exited"

@@ -1,6 +1,6 @@
 """What can go wrong between the controller and a host."""
 
-from dwp_transports.runner.commands import ProbeFailed
+from dwp_transports.runner.util.commands import ProbeFailed
 
 __all__ = ["HostError", "HostUnreachable", "ProbeFailed", "TransportError", "WorkRefused"]
 

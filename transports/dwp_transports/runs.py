@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from dwp_transports.errors import HostError
-from dwp_transports.runner.provisioning import Provisions as Provisions
+from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
 CommitId = Annotated[str, Field(pattern=COMMIT_ID)]
@@ -98,7 +98,7 @@ class Launch:
     """The keeper ends the run when it reaches this."""
     share: Allowance = Allowance()
     """The same, but only while the controller is silent. `Host.pulse` replaces it."""
-    provisions: Provisions = field(default_factory=Provisions)
+    worktree_inputs: WorktreeInputs = field(default_factory=WorktreeInputs)
     git_timeout_s: float = 600
     """For each git command of the keeper."""
 

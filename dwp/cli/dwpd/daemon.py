@@ -64,16 +64,14 @@ def herdr(
     """Be the Herdr server of dwpd's panes, for a service manager."""
     from dwp.supervisor.settings import load_settings
     from dwp_transports.hosts import directory_of
-    from dwp_transports.runner import herdr, server
-    from dwp_transports.runner.commands import ProbeFailed
+    from dwp_transports.interactive.server import become_herdr_server
+    from dwp_transports.runner.util.commands import ProbeFailed
 
     settings = load_settings(None)[0].hosts.get(host)
     if settings is None or not settings.is_local:
         raise DwpError(f"{host} is not this machine in dwpd.hosts", remedy="name a host that is")
     try:
-        herdr.Session(
-            server.move_in(directory_of(host, settings, state_directory()), settings.path)
-        ).become_server()
+        become_herdr_server(directory_of(host, settings, state_directory()), settings.path)
     except ProbeFailed as error:
         raise DwpError(
             error.reason, remedy=f"install Herdr, or add its folder to dwpd.hosts.{host}.path"

@@ -16,9 +16,9 @@ from dwp.supervisor.rehearsal.checks import Check, failed, last_line, ok, warnin
 from dwp.supervisor.settings import Account, Settings
 from dwp_transports.errors import TransportError
 from dwp_transports.headless.meters import meters_of
-from dwp_transports.headless.verdict import Verdict, judge
+from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.hosts import Host, sweeping
-from dwp_transports.runner.secrets import redact
+from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import Launch, Outcome, Usage
 
 FILE = "dwpd-rehearsal.txt"
@@ -94,7 +94,7 @@ class Trial:
         await run_sync(repo.git, "update-ref", "-d", f"refs/heads/{self._branch}")
 
     def _checks(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Check]:
-        verdict, setup = judge(outcome, read_only=False), self._stage.settings.setup
+        verdict, setup = classify(outcome, read_only=False), self._stage.settings.setup
         said = f"{verdict.detail} ({last_words})" if last_words and last_words[0] != "{" else verdict.detail
         if verdict.cause == "unprepared":
             return [failed("set-up", said, "see that dwpd.setup works in a fresh clone on this host")]

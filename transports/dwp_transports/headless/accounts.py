@@ -81,7 +81,7 @@ async def _pick(host: Host, kind: str, usable: Sequence[str]) -> list[str]:
     if not inventory.has(kind):
         return []
     others = {"default", *inventory.profiles_of(kind)} - set(map(_bare, usable))
-    # With `--owner`, the answer would hold for one owner only. Taking the lease settles who gets what.
+    # With `--owner`, the answer would hold for one owner only. Taking the lease decides who gets what.
     argv = ["ak", "pick", kind, "--count", str(min(len(usable), MOST_PICKED)), "--allow-unknown", "--json"]
     answer = await _ask(host, *argv, *(word for name in sorted(others) for word in ("--exclude", f"@{name}")))
     try:

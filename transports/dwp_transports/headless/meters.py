@@ -1,6 +1,6 @@
 """What a host can meter of each kind of agent."""
 
-from dwp_transports.runner.meter import PRICED_KINDS, cli_of
+from dwp_transports.runner.run.meter import PRICED_KINDS, cli_of
 
 
 def meters_of(kind: str) -> frozenset[str]:

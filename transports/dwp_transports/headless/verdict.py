@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from dwp_transports.headless import resets
-from dwp_transports.runner import launcher
+from dwp_transports.runner.agents import launcher
 from dwp_transports.runs import Outcome
 
 State = Literal["completed", "failed", "cancelled"]
@@ -58,7 +58,7 @@ class Verdict:
     """When a spent account may be used again, if the agent's CLI said: epoch seconds, by the host's clock."""
 
 
-def judge(outcome: Outcome, *, read_only: bool) -> Verdict:
+def classify(outcome: Outcome, *, read_only: bool) -> Verdict:
     envelope = _read_envelope(outcome.envelope)
     cause, detail = _explain(outcome, envelope, read_only=read_only)
     state: State = "completed" if not cause else "failed" if cause in AGENT_FAULTS else "cancelled"

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from dwp_transports.hosts.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.command import command_link
 from dwp_transports.hosts.host import Host, Link, entry_of
 from dwp_transports.hosts.local import local_link
 from dwp_transports.hosts.nomad import LOCATING_VARIABLES, Nomad
 from dwp_transports.hosts.pool import Pool
 from dwp_transports.hosts.settings import HostSettings
-from dwp_transports.hosts.whereabouts import Whereabouts
 
 __all__ = ["Host", "HostSettings", "Pool", "directory_of", "entry_of", "open_host", "open_pool"]
 
@@ -40,8 +40,8 @@ def open_pool(
     def open_worker(reached_by: HostSettings, worker: str) -> Host:
         return open_host(f"{name}/{worker}", reached_by, home=home, commands=commands)
 
-    whereabouts = Whereabouts(home / "pools" / f"{name}.json", LOCATING_VARIABLES)
-    return Pool(name, settings, Nomad(name, settings, owner=owner), whereabouts, open_worker)
+    cluster_identity = ClusterIdentity(home / "pools" / f"{name}.json", LOCATING_VARIABLES)
+    return Pool(name, settings, Nomad(name, settings, owner=owner), cluster_identity, open_worker)
 
 
 def _link_to(name: str, settings: HostSettings, directory: str) -> Link:

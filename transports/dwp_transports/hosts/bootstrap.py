@@ -39,7 +39,8 @@ class Package(NamedTuple):
 
 @cache
 def package(folder: Path) -> Package:
-    files = {file.name: file.read_text(encoding="utf-8") for file in sorted(folder.glob("*.py"))}
+    sources = sorted(folder.rglob("*.py"))
+    files = {str(file.relative_to(folder)): file.read_text(encoding="utf-8") for file in sources}
     content = json.dumps(files).encode()
     return Package(
         hashlib.sha256(content).hexdigest()[:20], base64.b64encode(zlib.compress(content)).decode()
@@ -54,11 +55,11 @@ def patience_s(settings: HostSettings) -> float:
 async def start_runner(shell: Pipes, name: str, settings: HostSettings, directory: str) -> None:
     """Check the host's programs, send it this runner if it lacks it, and have the shell become the runner."""
     ours = package(Path(runner.__file__).parent)
-    survey = [f"folder={_far_path(directory)}/runner/{ours.digest}"]
-    survey += _path_setting(settings)
+    preamble = [f"folder={_far_path(directory)}/runner/{ours.digest}"]
+    preamble += _path_setting(settings)
     facts = [f'"$({program} --version 2>/dev/null </dev/null)"' for program in OLDEST]
     facts += ['"$PATH"', '"$(test -f "$folder/__main__.py" && echo yes)"']
-    *versions, path, installed = await _ask(shell, settings, "; ".join(survey), facts)
+    *versions, path, installed = await _ask(shell, settings, "; ".join(preamble), facts)
     for program, version in zip(OLDEST, versions, strict=True):
         _check_version(name, program, version, path)
 

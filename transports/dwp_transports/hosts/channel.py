@@ -11,9 +11,10 @@ import anyio
 from anyio.abc import ByteStream
 
 from dwp_transports.errors import HostError, HostUnreachable
-from dwp_transports.runner import frames
-from dwp_transports.runner.frames import BadFrame, Frame, Json
-from dwp_transports.runner.heartbeat import BEAT_ID, BEATS_PER_SILENCE, DEFAULT_SILENCE_S
+from dwp_transports.runner.rpc.heartbeat import BEAT_ID, BEATS_PER_SILENCE, DEFAULT_SILENCE_S
+from dwp_transports.runner.util import frames
+from dwp_transports.runner.util.frames import BadFrame, Frame
+from dwp_transports.runner.util.json_lines import Json
 
 BROKEN = (
     anyio.BrokenResourceError,
@@ -33,19 +34,19 @@ class Reply:
     """The answer to a request that is on its way. Any number of tasks may await it."""
 
     def __init__(self) -> None:
-        self._settled = anyio.Event()
+        self._resolved = anyio.Event()
         self._frame: Frame | None = None
 
     @property
-    def settled(self) -> bool:
-        return self._settled.is_set()
+    def is_resolved(self) -> bool:
+        return self._resolved.is_set()
 
-    def settle(self, frame: Frame | None) -> None:
+    def resolve(self, frame: Frame | None) -> None:
         self._frame = frame
-        self._settled.set()
+        self._resolved.set()
 
     async def get(self) -> Frame:
-        await self._settled.wait()
+        await self._resolved.wait()
         if self._frame is None:
             raise HostUnreachable("the link to the runner broke before it answered")
         if "error" in self._frame.header:
@@ -89,7 +90,7 @@ class Channel:
             self._outbox.close()
             self._outgoing.close()
             for reply in self._pending.values():
-                reply.settle(None)
+                reply.resolve(None)
         return problem
 
     async def _cancel_on_silence(self, scope: anyio.CancelScope) -> None:
@@ -113,7 +114,7 @@ class Channel:
                 sizes = frames.decode_prefix(await self._receive(frames.PREFIX.size))
                 frame = frames.decode(await self._receive(sum(sizes)), sizes[0])
                 if reply := self._pending.pop(frame.header["id"], None):
-                    reply.settle(frame)
+                    reply.resolve(frame)
         except BadFrame as error:
             return f"the runner broke the protocol: {error}"
         except BROKEN:

@@ -21,10 +21,11 @@ from dwp_transports.hosts.channel import Channel, Reply
 from dwp_transports.hosts.quarantine import Tip
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.hosts.transfer import Transfer, explained
-from dwp_transports.runner import parcels, submodules
-from dwp_transports.runner.commands import Finished
-from dwp_transports.runner.frames import MAX_PAYLOAD
-from dwp_transports.runner.git import Git, GitError
+from dwp_transports.runner.util import file_bundle
+from dwp_transports.runner.util.commands import Finished
+from dwp_transports.runner.util.frames import MAX_PAYLOAD
+from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.worktree import submodules
 from dwp_transports.runs import (
     COMMIT_ID,
     Allowance,
@@ -74,7 +75,7 @@ class _Pulses(BaseModel):
 
 
 class _PlanChanges(BaseModel):
-    files: list[tuple[_Word, Annotated[int, Field(ge=0)], bool]] = Field(max_length=parcels.MAX_FILES)
+    files: list[tuple[_Word, Annotated[int, Field(ge=0)], bool]] = Field(max_length=file_bundle.MAX_FILES)
     lent: dict[str, str]
 
 
@@ -106,7 +107,7 @@ class Host:
         self.takes_runs = True
         """False for a pool's worker that is about to go."""
         self.is_leaving = False
-        """What a pool's worker said at its last survey."""
+        """What a pool's worker said when it was last asked for its conditions."""
         self.state: HostState = "connecting"
         self.since = time.time()
         self.problem: str | None = None
@@ -124,7 +125,7 @@ class Host:
         self._awaited: dict[str, Reply] = {}
         self._transfer: Transfer | None = None
         self._bases: dict[str, str] = {}
-        self._homecomings: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+        self._fetch_locks: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
 
     async def serve(self) -> NoReturn:
         """Own the link until cancelled, making it again whenever it breaks. Runs outlive both."""
@@ -166,7 +167,7 @@ class Host:
         stdout, stderr = output[: facts.stdout_size], output[facts.stdout_size :]
         return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
 
-    async def survey(self) -> Conditions:
+    async def conditions(self) -> Conditions:
         conditions = self.parse(Conditions, (await self.ask("survey").get()).header)
         self.is_leaving = conditions.is_leaving
         return conditions
@@ -191,22 +192,26 @@ class Host:
         except UnicodeError as error:
             raise HostError(f"the prompt is not valid text: {error}") from error
         described = {field.name: getattr(launch, field.name) for field in fields(launch)}
-        del described["prompt"]
+        del described["prompt"], described["worktree_inputs"]
         described.update(
             repo=str(launch.repo.absolute()), env=dict(launch.env), env_names=list(launch.env_names)
         )
         described.update(allowance=_bounds(launch.allowance), share=_bounds(launch.share))
-        listing, content = parcels.pack(launch.provisions.files)
-        sources = {path: str(source.absolute()) for path, source in launch.provisions.submodules.items()}
-        described["provisions"] = {**vars(launch.provisions), "files": listing, "submodules": sources}
+        listing, content = file_bundle.pack(launch.worktree_inputs.files)
+        sources = {path: str(source.absolute()) for path, source in launch.worktree_inputs.submodules.items()}
+        described["provisions"] = {**vars(launch.worktree_inputs), "files": listing, "submodules": sources}
         if not re.fullmatch(COMMIT_ID, launch.base):
             raise HostError(f"the base {launch.base!r} is not a full commit id")
-        for doubt in False, True:
+        for force_resend in False, True:
             if not self.shares_repository:
                 self._bases.setdefault(launch.id, launch.base)
-                described["repository"] = await self._transfers().send(launch.repo, launch.base, doubt=doubt)
-                described["replicas"] = await self._send_submodules(launch, doubt=doubt)
-            reply = self.ask("start", content + prompt, run=launch.id, launch=described, check_base=not doubt)
+                described["repository"] = await self._transfers().send(
+                    launch.repo, launch.base, force_resend=force_resend
+                )
+                described["replicas"] = await self._send_submodules(launch, force_resend=force_resend)
+            reply = self.ask(
+                "start", content + prompt, run=launch.id, launch=described, check_base=not force_resend
+            )
             if "lacks_base" not in (await reply.get()).header:
                 return
         raise HostError(f"host {self.name} did not keep the commit {launch.base}")
@@ -236,18 +241,22 @@ class Host:
         try:
             return self.parse(Outcome, (await reply.get()).header.get("outcome"))
         finally:
-            if reply.settled and self._awaited.get(run_id) is reply:
+            if reply.is_resolved and self._awaited.get(run_id) is reply:
                 del self._awaited[run_id]
 
     async def stop(self, run_id: str, reason: str) -> None:
         """Ask for the run's end, durably. The first reason stays. An unknown id can never start after it."""
         await self.ask("stop", run=run_id, reason=reason).get()
 
-    async def retrieve(self, run_id: str, repo: Path, branch: str, *, base: str | None = None) -> str | None:
+    async def stop_many(self, run_ids: Sequence[str], reason: str) -> None:
+        """`stop` for each, in one request, so that all are signalled at about the same time."""
+        await self.ask("stop", runs=list(run_ids), reason=reason).get()
+
+    async def retrieve(self, run_id: str, repo: Path, branch: str) -> str | None:
         """See that `branch` in `repo` holds an ended run's work, and return its commit.
 
         None if nothing was captured, or if the run changed nothing and has no branch.
-        Raises `WorkRefused` if the work can never come home. It must contain `base`: by default the one
+        Raises `WorkRefused` if the work can never come home. It must contain the base that was
         given to `start`, or after a restart whichever commit of `repo` the host names.
         """
         status = await self.status(run_id)
@@ -259,16 +268,14 @@ class Host:
             if (commit := status.outcome.commit) is None:
                 return None
             git = quarantine.open_repository(repo)
-            async with self._homecomings.setdefault(run_id, anyio.Lock()):
+            async with self._fetch_locks.setdefault(run_id, anyio.Lock()):
                 tip = await run_sync(quarantine.tip_of, git, branch)
-                if not await self._bring_home(run_id, git, branch, tip, Tip(commit), base):
+                if not await self._fetch_to_branch(run_id, git, branch, tip, Tip(commit)):
                     return None
         await self.ask("note_retrieved", run=run_id, commit=commit).get()
         return commit
 
-    async def checkpoint(
-        self, run_id: str, repo: Path, branch: str, *, base: str | None = None
-    ) -> str | None:
+    async def checkpoint(self, run_id: str, repo: Path, branch: str) -> str | None:
         """Put what a running agent has written so far on `branch`, as `retrieve` would, and return it.
 
         None if there is nothing new, if the run has ended, or if the host shares the repository.
@@ -277,26 +284,26 @@ class Host:
             return None
         git = quarantine.open_repository(repo)
         with explained(f"cannot put a checkpoint of {run_id} on {branch}"):
-            async with self._homecomings.setdefault(run_id, anyio.Lock()):
+            async with self._fetch_locks.setdefault(run_id, anyio.Lock()):
                 tip = await run_sync(quarantine.tip_of, git, branch)
                 if commit := await self._transfers().snapshot(run_id, tip):
-                    await self._bring_home(run_id, git, branch, tip, Tip(commit, is_checkpoint=True), base)
+                    await self._fetch_to_branch(run_id, git, branch, tip, Tip(commit, is_checkpoint=True))
         return commit
 
     async def read_log(self, run_id: str, offset: int, limit: int) -> bytes:
         """Part of the agent's output. A log past its cap gains its tail when the run ends."""
         return (await self.ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload[:limit]
 
-    async def plan_changes(self, run_id: str) -> tuple[dict[str, parcels.File], dict[str, str]]:
+    async def plan_changes(self, run_id: str) -> tuple[dict[str, file_bundle.File], dict[str, str]]:
         """The plan's files that an ended run changed or added, and the digests that they were lent with.
 
         The paths are untrusted. There are none once the run is released.
         """
         header, content = await self.ask("plan_changes", run=run_id).get()
         changes = self.parse(_PlanChanges, header)
-        if not sum(size for _, size, _ in changes.files) == len(content) <= parcels.MAX_BYTES:
+        if not sum(size for _, size, _ in changes.files) == len(content) <= file_bundle.MAX_BYTES:
             raise HostError(f"host {self.name} sent plan files of another size than it may, or announced")
-        return parcels.unpack(changes.files, content), changes.lent
+        return file_bundle.unpack(changes.files, content), changes.lent
 
     async def release(self, run_id: str) -> bool:
         """Remove the worktree. False if it stays, being in use or the only copy of some work."""
@@ -310,9 +317,9 @@ class Host:
             raise self._unreachable()
         return self._channel.ask({"op": operation, **arguments}, payload)
 
-    async def _send_submodules(self, launch: Launch, *, doubt: bool) -> dict[str, tuple[str, str]]:
+    async def _send_submodules(self, launch: Launch, *, force_resend: bool) -> dict[str, tuple[str, str]]:
         """Each travels like any repository. Returns its key and its commit, by path."""
-        if not (sources := launch.provisions.submodules):
+        if not (sources := launch.worktree_inputs.submodules):
             return {}
         repo = Git(launch.repo, timeout_s=launch.git_timeout_s)
         with explained(f"cannot list the submodules of {launch.base}"):
@@ -320,15 +327,16 @@ class Host:
             sent = {}
             for path, commit, source in found:
                 if source:
-                    sent[path] = await self._transfers().send(source.cwd, commit, doubt=doubt), commit
+                    sent[path] = (
+                        await self._transfers().send(source.cwd, commit, force_resend=force_resend),
+                        commit,
+                    )
         return sent
 
-    async def _bring_home(
-        self, run_id: str, repo: Git, branch: str, old: Tip, new: Tip, base: str | None
-    ) -> bool:
+    async def _fetch_to_branch(self, run_id: str, repo: Git, branch: str, old: Tip, new: Tip) -> bool:
         """False if the commit needs no branch."""
         assert new.commit
-        base = base or self._bases.get(run_id)
+        base = self._bases.get(run_id)
         if old.commit and not old.is_checkpoint:
             if await run_sync(quarantine.contains, repo, old.commit, new.commit):
                 return True

@@ -16,6 +16,7 @@ def install(folder: Path, files: dict[str, str]) -> None:
     staged = Path(tempfile.mkdtemp(prefix=".new-", dir=folder.parent))
     try:
         for name, text in files.items():
+            (staged / name).parent.mkdir(parents=True, exist_ok=True)
             with (staged / name).open("wb") as file:
                 file.write(text.encode())
                 file.flush()

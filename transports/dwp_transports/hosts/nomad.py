@@ -33,7 +33,7 @@ _LIVE = ("pending", "running", "unknown")  # `unknown` is a node that may yet co
 T = TypeVar("T")
 
 
-class Post(NamedTuple):
+class Allocation(NamedTuple):
     """A place for one worker."""
 
     job: str
@@ -64,7 +64,7 @@ class _TaskState(_Document):
     events: list[_TaskEvent] | None = None
 
 
-class _Allocation(_Document):
+class _AllocationReport(_Document):
     id: str
     job_id: str
     node_name: str
@@ -72,25 +72,25 @@ class _Allocation(_Document):
     desired_status: str
     task_states: dict[str, _TaskState] | None = None
 
-    def post(self, *, is_dismissed: bool) -> Post:
+    def summary(self, *, is_stopped: bool) -> Allocation:
         worker = self.id[:_SHORT_ID]
         if self.client_status not in _LIVE:
-            return Post(self.job_id, "ended", worker, self._fate())
+            return Allocation(self.job_id, "ended", worker, self._why_ended())
         # An allocation learns of its job's stop only once a scheduler has got round to it.
-        if is_dismissed or self.desired_status != "run":
-            return Post(self.job_id, "leaving", worker)
+        if is_stopped or self.desired_status != "run":
+            return Allocation(self.job_id, "leaving", worker)
         # An allocation runs as soon as any of its tasks does, such as one that prepares for the worker.
         task = (self.task_states or {}).get(TASK)
         is_starting = self.client_status == "pending" or (task and task.state == "pending")
-        return Post(self.job_id, "starting" if is_starting else "running", worker)
+        return Allocation(self.job_id, "starting" if is_starting else "running", worker)
 
-    def _fate(self) -> str:
-        fate = f"Nomad reports its allocation on {self.node_name} {self.client_status}"
+    def _why_ended(self) -> str:
+        why = f"Nomad reports its allocation on {self.node_name} {self.client_status}"
         events = [event for task in (self.task_states or {}).values() for event in task.events or ()]
         failure = next((place for place, event in enumerate(events) if event.fails_task), None)
         # The event that fails a task says only that it is not restarted.
         causes = [] if failure is None else events[max(failure - 1, 0) : failure + 1]
-        return ": ".join([fate, *(event.display_message for event in causes)])
+        return ": ".join([why, *(event.display_message for event in causes)])
 
 
 class _Metrics(_Document):
@@ -140,24 +140,24 @@ class Nomad:
     def _folder(self) -> str:
         return self._settings.dir or "local/dwpd"
 
-    async def posts(self) -> list[Post]:
+    async def allocations(self) -> list[Allocation]:
         """A worker that is not among them is gone for good."""
         jobs = await self._api(list[_Job], f"jobs?{urlencode({'prefix': self._prefix})}")
         if not jobs:
             return []
         ours = urlencode({"filter": f'JobID contains "{self._prefix}"'})
-        allocations = await self._api(list[_Allocation], f"allocations?{ours}")
-        self._allocation_ids = {each.id[:_SHORT_ID]: each.id for each in allocations}
-        dismissed = {job.id for job in jobs if job.stop}
-        posts = [each.post(is_dismissed=each.job_id in dismissed) for each in allocations]
-        filled = {post.job for post in posts if post.state in ("starting", "running")}
+        reports = await self._api(list[_AllocationReport], f"allocations?{ours}")
+        self._allocation_ids = {each.id[:_SHORT_ID]: each.id for each in reports}
+        stopped = {job.id for job in jobs if job.stop}
+        allocations = [each.summary(is_stopped=each.job_id in stopped) for each in reports]
+        filled = {allocation.job for allocation in allocations if allocation.state in ("starting", "running")}
         wanted = (job.id for job in jobs if job.status == "pending" and not job.stop)
         unplaced = [job for job in wanted if job not in filled]
         # The jobs are alike, so one speaks for all.
         reason = await self._why_unplaced(unplaced[0]) if unplaced else ""
-        return posts + [Post(job, "unplaced", reason=reason) for job in unplaced]
+        return allocations + [Allocation(job, "unplaced", reason=reason) for job in unplaced]
 
-    async def hire(self, count: int) -> AsyncIterator[str]:
+    async def start_workers(self, count: int) -> AsyncIterator[str]:
         """Ask for more workers, and yield each one's job."""
         job = await self._job()
         for _ in range(count):
@@ -165,7 +165,7 @@ class Nomad:
             await self._api(_Accepted, "jobs", "POST", {"Job": job | {"ID": name, "Name": name}})
             yield name
 
-    async def dismiss(self, job: str) -> None:
+    async def stop_worker(self, job: str) -> None:
         await self._api(_Accepted, f"job/{job}", "DELETE")
 
     async def _job(self) -> dict[str, Any]:

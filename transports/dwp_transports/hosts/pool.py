@@ -15,17 +15,17 @@ from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
+from dwp_transports.hosts.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.host import Host
-from dwp_transports.hosts.nomad import Nomad, Post
+from dwp_transports.hosts.nomad import Allocation, Nomad
 from dwp_transports.hosts.settings import HostSettings
-from dwp_transports.hosts.whereabouts import Whereabouts
 
 TICK_S = 0.1
 SHORTEST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 15
 LONGEST_BACKOFF_S = 600
-PARTING_S = 20
-ROLL_CALL_S = 3
+WIND_DOWN_S = 20
+POLL_TIMEOUT_S = 3
 
 
 class _Holdings(BaseModel):
@@ -47,7 +47,7 @@ class Pool:
         name: str,
         settings: HostSettings,
         cluster: Nomad,
-        whereabouts: Whereabouts,
+        cluster_identity: ClusterIdentity,
         open_worker: Callable[[HostSettings, str], Host],
     ) -> None:
         assert settings.nomad
@@ -67,16 +67,16 @@ class Pool:
         """Whether runs are being given hosts, so that a worker with none may be about to have one."""
         self._idle_s = settings.nomad.idle_s
         self._cluster = cluster
-        self._whereabouts = whereabouts
+        self._cluster_identity = cluster_identity
         self._open_worker = open_worker
         self._workers: dict[str, _Worker] = {}
-        self._posts: list[Post] | None = None
+        self._allocations: list[Allocation] | None = None
         self._untried: set[str] = set()  # Jobs whose worker nobody has reached, so that it holds nothing.
         self._refusal: str | None = None
-        self._stillbirth: str | None = None
+        self._startup_failure: str | None = None
         self._wanted_at = time.monotonic()
-        self._hire_at = 0.0
-        self._turn = anyio.Lock()
+        self._may_grow_at = 0.0
+        self._adjusting = anyio.Lock()
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -85,20 +85,22 @@ class Pool:
     @property
     def size(self) -> int:
         """Its workers, with those on their way."""
-        return len(self._staff())
+        return len(self._staying())
 
     @property
     def is_known(self) -> bool:
-        return self._posts is not None
+        return self._allocations is not None
 
     @property
     def fault(self) -> str | None:
-        return self._refusal or self._stillbirth
+        return self._refusal or self._startup_failure
 
     @property
     def problem(self) -> str | None:
         """A fault, or why the cluster has no place for a worker."""
-        return self.fault or next((post.reason for post in self._staff() if post.reason), None)
+        return self.fault or next(
+            (allocation.reason for allocation in self._staying() if allocation.reason), None
+        )
 
     @property
     def state(self) -> str:
@@ -118,10 +120,12 @@ class Pool:
     def why_gone(self, name: str) -> str | None:
         """None unless the cluster has said that this worker will never return."""
         worker = name.partition("/")[2]
-        if self._posts is None or worker in self._workers:
+        if self._allocations is None or worker in self._workers:
             return None
-        fate = next((post.reason for post in self._posts if post.worker == worker), None)
-        return f"{name} is gone: {fate or 'the cluster no longer lists it'}"
+        why = next(
+            (allocation.reason for allocation in self._allocations if allocation.worker == worker), None
+        )
+        return f"{name} is gone: {why or 'the cluster no longer lists it'}"
 
     def why_kept(self, name: str) -> str | None:
         worker = self._workers[name.partition("/")[2]]
@@ -152,37 +156,41 @@ class Pool:
                 await anyio.sleep(TICK_S)
         raise AssertionError("unreachable")
 
-    async def call_roll(self) -> None:
+    async def poll_workers(self) -> None:
         """Ask each worker whether it is leaving. The cluster does not show a signal, or a restart."""
 
-        async def survey(host: Host) -> None:
-            with anyio.move_on_after(ROLL_CALL_S), suppress(TransportError):
-                await host.survey()
+        async def poll(host: Host) -> None:
+            with anyio.move_on_after(POLL_TIMEOUT_S), suppress(TransportError):
+                await host.conditions()
 
         async with anyio.create_task_group() as group:
             for host in self.hosts.values():
-                group.start_soon(survey, host)
+                group.start_soon(poll, host)
 
     async def wind_down(self) -> None:
         """Dismiss every worker that holds nothing. One that cannot be asked ends by itself."""
         self.waiting, self.is_placing = lambda: 0, lambda: False
-        with anyio.move_on_after(PARTING_S):
-            if self.size or self._turn.locked():
+        with anyio.move_on_after(WIND_DOWN_S):
+            if self.size or self._adjusting.locked():
                 await self._adjust(idle_s=0)
                 if not (self.size or self.fault or any(map(self.running, self.hosts))):
                     with suppress(OSError):
-                        self._whereabouts.note_none()
+                        self._cluster_identity.note_none()
 
-    def _staff(self) -> list[Post]:
+    def _staying(self) -> list[Allocation]:
         leaving = {name for name, each in self._workers.items() if each.host.is_leaving}
-        staying = (post for post in self._posts or () if post.state not in ("leaving", "ended"))
-        return [post for post in staying if post.worker not in leaving]
+        staying = (
+            allocation
+            for allocation in self._allocations or ()
+            if allocation.state not in ("leaving", "ended")
+        )
+        return [allocation for allocation in staying if allocation.worker not in leaving]
 
     def _spare(self) -> int:
         """Free slots, with those on their way, but not those of a worker that has fallen silent."""
         spare = 0
-        for post in self._staff():
-            host = self._workers[post.worker].host if post.worker in self._workers else None
+        for allocation in self._staying():
+            host = self._workers[allocation.worker].host if allocation.worker in self._workers else None
             if not (host and host.has_been_up and host.state != "up"):
                 spare += self.settings.slots - (self.running(host.name) if host else 0)
         return spare
@@ -191,20 +199,20 @@ class Pool:
         wanted = math.ceil((self.waiting() - self._spare()) / self.settings.slots)
         return max(min(wanted, self.max_workers - self.size), 0)
 
-    def _surplus(self, idle_s: float) -> list[Post]:
-        """The posts that nobody has had a use for since `idle_s` ago."""
+    def _surplus(self, idle_s: float) -> list[Allocation]:
+        """The allocations that nobody has had a use for since `idle_s` ago."""
 
-        def is_idle(post: Post) -> bool:
-            worker = self._workers.get(post.worker or "")
+        def is_idle(allocation: Allocation) -> bool:
+            worker = self._workers.get(allocation.worker or "")
             if worker and self.running(worker.host.name):
                 return False
             return time.monotonic() - max(self._wanted_at, worker.busy_at if worker else 0) >= idle_s
 
-        return [] if self.waiting() or self.is_placing() else list(filter(is_idle, self._staff()))
+        return [] if self.waiting() or self.is_placing() else list(filter(is_idle, self._staying()))
 
     def _outlook(self) -> object:
         links = [each.host.state for each in self._workers.values()]
-        return self._posts, links, self._shortfall() > 0, self._surplus(self._idle_s)
+        return self._allocations, links, self._shortfall() > 0, self._surplus(self._idle_s)
 
     def _worker(self, name: str) -> _Worker:
         if name not in self._workers:
@@ -227,8 +235,8 @@ class Pool:
         now = time.monotonic()
         if self.waiting():
             self._wanted_at = now
-        elif self._stillbirth and now >= self._hire_at:
-            self._stillbirth = None
+        elif self._startup_failure and now >= self._may_grow_at:
+            self._startup_failure = None
         for each in self._workers.values():
             if self.running(each.host.name):
                 each.busy_at, each.is_kept = now, False
@@ -236,22 +244,22 @@ class Pool:
                 self.has_been_up = True
                 if each.job in self._untried:
                     self._untried.remove(each.job)
-                    self._stillbirth, self.failures, self._hire_at = None, 0, 0
+                    self._startup_failure, self.failures, self._may_grow_at = None, 0, 0
 
     async def _adjust(self, *, idle_s: float) -> None:
-        async with self._turn:
+        async with self._adjusting:
             problem = self.problem
             try:
-                posts = await self._cluster.posts()
-                if any(post.state != "ended" for post in posts):
-                    self._whereabouts.note_workers()
+                allocations = await self._cluster.allocations()
+                if any(allocation.state != "ended" for allocation in allocations):
+                    self._cluster_identity.note_workers()
                 else:
-                    self._whereabouts.note_none()
-                self._follow(posts)
-                await self.call_roll()
+                    self._cluster_identity.note_none()
+                self._follow(allocations)
+                await self.poll_workers()
                 await self._grow()
-                for post in self._surplus(idle_s):
-                    await self._dismiss(post)
+                for allocation in self._surplus(idle_s):
+                    await self._stop_if_empty(allocation)
                 if self._refusal:
                     self._refusal, self.failures = None, 0
             except (TransportError, OSError) as error:
@@ -260,45 +268,54 @@ class Pool:
                 self.since = time.time()
             self.on_change()
 
-    def _follow(self, posts: list[Post]) -> None:
+    def _follow(self, allocations: list[Allocation]) -> None:
         self._note_use()
-        self._posts = posts
+        self._allocations = allocations
         present = {
-            post.worker: post for post in posts if post.worker and post.state in ("running", "leaving")
+            allocation.worker: allocation
+            for allocation in allocations
+            if allocation.worker and allocation.state in ("running", "leaving")
         }
-        for name, post in present.items():
+        for name, allocation in present.items():
             worker = self._worker(name)
-            worker.job, worker.host.takes_runs = post.job, post.state == "running"
+            worker.job, worker.host.takes_runs = allocation.job, allocation.state == "running"
         for name in self._workers.keys() - present:
             if link := self._workers.pop(name).link:
                 link.cancel()
-        if stillborn := self._untried - {post.job for post in posts if post.state != "ended"}:
-            fate = next((post.reason for post in posts if post.job in stillborn), "its job was stopped")
-            self._untried -= stillborn
-            self._stillbirth, self.failures = (
-                f"a worker ended before it could be used: {fate}",
+        if ended_unused := self._untried - {
+            allocation.job for allocation in allocations if allocation.state != "ended"
+        }:
+            why = next(
+                (allocation.reason for allocation in allocations if allocation.job in ended_unused),
+                "its job was stopped",
+            )
+            self._untried -= ended_unused
+            self._startup_failure, self.failures = (
+                f"a worker ended before it could be used: {why}",
                 self.failures + 1,
             )
-            self._hire_at = time.monotonic() + min(2**self.failures, LONGEST_BACKOFF_S)
+            self._may_grow_at = time.monotonic() + min(2**self.failures, LONGEST_BACKOFF_S)
 
     async def _grow(self) -> None:
-        if self._shortfall() and time.monotonic() >= self._hire_at:
-            self._whereabouts.note_workers()
-            async for job in self._cluster.hire(self._shortfall()):
+        if self._shortfall() and time.monotonic() >= self._may_grow_at:
+            self._cluster_identity.note_workers()
+            async for job in self._cluster.start_workers(self._shortfall()):
                 self._untried.add(job)
-                self._posts = [*(self._posts or ()), Post(job, "unplaced")]
+                self._allocations = [*(self._allocations or ()), Allocation(job, "unplaced")]
 
-    async def _dismiss(self, post: Post) -> None:
+    async def _stop_if_empty(self, allocation: Allocation) -> None:
         """The worker has the last word, since it may hold the work of a plan that is not open here."""
-        worker = self._workers.get(post.worker or "")
+        worker = self._workers.get(allocation.worker or "")
         if worker:
             worker.host.takes_runs = False
             if self.running(worker.host.name) or not await self._holds_nothing(worker):
                 worker.host.takes_runs = True
                 return
-        await self._cluster.dismiss(post.job)
-        self._untried.discard(post.job)
-        self._posts = [each._replace(state="leaving") if each == post else each for each in self._posts or ()]
+        await self._cluster.stop_worker(allocation.job)
+        self._untried.discard(allocation.job)
+        self._allocations = [
+            each._replace(state="leaving") if each == allocation else each for each in self._allocations or ()
+        ]
 
     async def _holds_nothing(self, worker: _Worker) -> bool:
         with suppress(HostUnreachable):

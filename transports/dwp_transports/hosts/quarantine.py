@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from dwp_transports.errors import WorkRefused
-from dwp_transports.runner import packs
-from dwp_transports.runner.git import HANDS_OFF, Git, GitError
+from dwp_transports.runner.sync import packs
+from dwp_transports.runner.util.git import HANDS_OFF, Git, GitError
 
 MAX_OBJECTS = 500_000
 MAX_OBJECT_BYTES = 512 << 20

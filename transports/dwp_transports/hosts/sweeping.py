@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.host import Host
-from dwp_transports.runner.sweep import PAGE
+from dwp_transports.runner.cleanup import PAGE
 
 MAX_RUNS = 200_000
 

@@ -19,9 +19,9 @@ from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.hosts import quarantine
 from dwp_transports.hosts.channel import Channel
 from dwp_transports.hosts.quarantine import Tip
-from dwp_transports.runner import packs
-from dwp_transports.runner.frames import Frame
-from dwp_transports.runner.git import Git, GitError
+from dwp_transports.runner.sync import packs
+from dwp_transports.runner.util.frames import Frame
+from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runs import CommitId, parse_report
 
 MAX_PACK_BYTES = 256 << 20
@@ -73,17 +73,17 @@ class Transfer:
         self._replicas: defaultdict[str, _Replica] = defaultdict(_Replica)
         self._one_chunk_home = anyio.Lock()
 
-    async def send(self, repo: Path, base: str, *, doubt: bool = False) -> str:
+    async def send(self, repo: Path, base: str, *, force_resend: bool = False) -> str:
         """See that the host has `base`, if `repo` does, and return the key of its repository.
 
-        With `doubt`, what is remembered of the host does not count.
+        With `force_resend`, what is remembered of the host does not count.
         """
         with explained(f"cannot send {base} to host {self._host}"):
             source = await run_sync(self._describe, repo)
             replica = self._replicas[source.key]
-            if doubt or base not in replica.bases:
+            if force_resend or base not in replica.bases:
                 async with replica.sending:
-                    if doubt:
+                    if force_resend:
                         replica.bases.clear()
                     await self._supply(source, replica, base)
             return source.key

@@ -8,8 +8,17 @@ import sys
 import types
 from pathlib import Path
 
+# These words are part of the protocol: a pool's worker may start a runner of a later release with them.
+PROGRAMS = {
+    "server": "rpc.server",
+    "launcher": "agents.launcher",
+    "worker": "pool_worker",
+    "inbox": "herdr.inbox",
+    "pane_keeper": "keeper.in_pane",
+}
+
 if __name__ == "__main__":
     package = sys.modules["dwp_runner"] = types.ModuleType("dwp_runner")
     package.__path__ = [str(Path(__file__).resolve().parent)]
     program, *arguments = sys.argv[1:] or ["server"]
-    importlib.import_module(f"dwp_runner.{program}").main(*arguments)
+    importlib.import_module(f"dwp_runner.{PROGRAMS[program]}").main(*arguments)

@@ -1,0 +1,44 @@
+"""Which cluster a pool's workers are in, so that looking in another is never taken for their end."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from dwp_transports.errors import HostError
+
+VERSION = 1
+
+
+class ClusterIdentity:
+    """A file that exists while there may be workers. It holds digests, as an address can have a password."""
+
+    def __init__(self, path: Path, variables: Sequence[str]) -> None:
+        self._path = path
+        self._here = {
+            name: hashlib.sha256(os.fsencode(os.environ.get(name, ""))).hexdigest() for name in variables
+        }
+
+    def note_workers(self) -> None:
+        if self._there() != self._here:
+            self._path.parent.mkdir(exist_ok=True)
+            draft = self._path.with_suffix(".draft")
+            draft.write_text(json.dumps({"version": VERSION, "variables": self._here}), encoding="ascii")
+            draft.replace(self._path)
+
+    def note_none(self) -> None:
+        """Raises `HostError` if they were last seen elsewhere."""
+        there = self._there() or self._here
+        if changed := [name for name, digest in self._here.items() if there.get(name) != digest]:
+            raise HostError(
+                f"its workers were started with another {' and '.join(changed)}",
+                remedy=f"start dwpd with that again, or remove {self._path} to give them up",
+            )
+        self._path.unlink(missing_ok=True)
+
+    def _there(self) -> dict[str, str] | None:
+        try:
+            return dict(json.loads(self._path.read_bytes())["variables"])
+        except (FileNotFoundError, ValueError):  # A power cut may leave it empty.
+            return None

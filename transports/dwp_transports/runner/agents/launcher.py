@@ -1,0 +1,430 @@
+"""The built-in launcher: the part of `ak` interface 1 that the transports speak.
+
+    launcher.py --version
+    launcher.py doctor --json
+    launcher.py run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask] -- PROMPT
+    launcher.py KIND [@PROFILE] [--ask] [--trust-cwd] [-- CLI ARGUMENTS]
+
+`run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
+The last form becomes the agent's interactive CLI.
+One of these lives beside every agent, so it imports little, and nothing of its package.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import re
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, NamedTuple, NoReturn
+
+VERSION = "0.1.0-builtin"
+INTERFACE = 1
+OK, FAILED, USAGE, NOT_READY, TIMED_OUT, CANCELLED = range(6)
+
+MAX_ARGUMENT_BYTES = 131_071  # Linux's limit. macOS is held to it too, so a plan runs on any host.
+MAX_ANSWER_CHARACTERS = 65_536
+TAIL_BYTES = 8 << 20
+PIPE_BYTES = 1 << 20  # The most that a pipe holds.
+GRACE_S = 3
+
+
+class Agent(NamedTuple):
+    argv: list[str]
+    interactive_argv: list[str]
+    auto_flags: list[str]
+    ask_flags: list[str]
+    homes: dict[str, str]  # variable -> folder within a named profile
+
+
+AGENTS = {
+    "claude": Agent(
+        ["claude", "-p", "{prompt}", "--output-format", "json"],
+        ["claude"],
+        ["--dangerously-skip-permissions"],
+        ["--permission-mode", "default"],
+        {"CLAUDE_CONFIG_DIR": ""},
+    ),
+    "codex": Agent(
+        ["codex", "exec", "--json", "{prompt}"],
+        ["codex"],
+        ["--dangerously-bypass-approvals-and-sandbox"],
+        ["--sandbox", "workspace-write"],
+        {"CODEX_HOME": ""},
+    ),
+    "opencode": Agent(
+        ["opencode", "run", "--format", "json", "{prompt}"],
+        ["opencode"],
+        ["--auto"],
+        [],
+        {f"XDG_{part.upper()}_HOME": part for part in ("config", "data", "state", "cache")},
+    ),
+}
+PROFILE_KEYS = (
+    "AZURE_OPENAI_API_KEY",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "GEMINI_API_KEY",
+    "XAI_API_KEY",
+    "ZAI_CODING_API_KEY",
+)
+
+
+class Request(NamedTuple):
+    kind: str
+    profile: str
+    cwd: Path
+    timeout_s: float
+    ask: bool
+    prompt: str
+
+
+class Refused(Exception):
+    """The agent was not started."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+def known_agents(environ: Mapping[str, str]) -> dict[str, Agent]:
+    """An entry of `commands` named after a built-in kind replaces its command line and keeps its profiles."""
+    agents = dict(AGENTS)
+    for kind, argv in json.loads(environ.get("DWP_COMMANDS", "{}")).items():
+        agents[kind] = Agent(argv, argv, [], [], AGENTS[kind].homes if kind in AGENTS else {})
+    return agents
+
+
+def profiles_of(kind: str, environ: Mapping[str, str]) -> Path:
+    data = Path(environ.get("AGENTKIT_HOME") or Path.home() / ".local/share/agentkit")
+    return Path(environ.get("AGENTKIT_PROFILES_DIR") or data / "profiles") / kind
+
+
+def agent_named(kind: str, environ: Mapping[str, str]) -> Agent:
+    agents = known_agents(environ)
+    if kind not in agents:
+        raise Refused(USAGE, f"unknown kind {kind!r}; use one of: {', '.join(sorted(agents))}")
+    return agents[kind]
+
+
+def take_profile(options: list[str]) -> str:
+    profile = options.pop(0)[1:].lower() if options and options[0].startswith("@") else "default"
+    if not re.fullmatch(r"[a-z0-9_-][a-z0-9._-]{0,31}", profile):
+        raise Refused(USAGE, f"@{profile} is not a profile name: use 1 to 32 of a-z, 0-9, '.', '_' and '-'")
+    return "default" if profile == "1" else profile
+
+
+def inherits_ask(environ: Mapping[str, str]) -> bool:
+    permissions = environ.get("AGENTKIT_PERMISSIONS") or "auto"
+    if permissions not in ("auto", "ask"):
+        raise Refused(USAGE, f"AGENTKIT_PERMISSIONS is {permissions!r}: set it to 'auto' or 'ask'")
+    return permissions == "ask"
+
+
+def parse(words: list[str], environ: Mapping[str, str]) -> Request:
+    if "--" not in words[1:]:
+        raise Refused(USAGE, "expected: run KIND [@PROFILE] [options] -- PROMPT")
+    divide = words.index("--", 1)
+    kind, *options = words[:divide]
+    prompt = " ".join(words[divide + 1 :])
+    if prompt == "-":
+        prompt = os.fsdecode(sys.stdin.buffer.read())
+    if not prompt.strip() or prompt.lstrip().startswith("-") or "\0" in prompt:
+        raise Refused(USAGE, "the prompt may not be blank, begin with '-' or hold a NUL byte")
+
+    profile, ask = take_profile(options), inherits_ask(environ)
+    values = {"--cwd": ".", "--timeout": "0", "--output-format": "json"}
+    while options:
+        option = options.pop(0)
+        if option == "--ask":
+            ask = True
+        elif option in values and options:
+            values[option] = options.pop(0)
+        else:
+            raise Refused(USAGE, f"unknown or incomplete option {option}")
+    if values["--output-format"] != "json":
+        raise Refused(USAGE, "the built-in launcher has only --output-format json")
+    cwd = Path(values["--cwd"]).absolute()
+    if not cwd.is_dir():
+        raise Refused(USAGE, f"--cwd {cwd} is not a directory")
+    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), ask, prompt)
+
+
+def parse_timeout(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) < math.inf:
+            return float(text) or math.inf
+    raise Refused(USAGE, f"--timeout {text} is not a number of seconds")
+
+
+def command_line(agent: Agent, request: Request) -> list[str]:
+    argv = [word.replace("{prompt}", request.prompt) for word in agent.argv]
+    longest = max(len(os.fsencode(word)) for word in argv)
+    if longest > MAX_ARGUMENT_BYTES:
+        raise Refused(
+            NOT_READY,
+            f"the prompt makes an argument of {longest:,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,};"
+            " shorten it, or use a command without {prompt}, which reads it on stdin",
+        )
+    return argv + (agent.ask_flags if request.ask else agent.auto_flags)
+
+
+def environment(agent: Agent, request: Request, environ: Mapping[str, str]) -> dict[str, str]:
+    withheld = ("DWP_COMMANDS", "AGENTKIT_PERMISSIONS", *(f"{key}_" for key in PROFILE_KEYS))
+    env = {name: value for name, value in environ.items() if not name.startswith(withheld)}
+    env["PWD"] = str(request.cwd)  # OpenCode works where this points, whatever its real directory.
+    env["AGENTKIT_ACTIVE_ACCOUNT"] = f"{request.kind}/@{request.profile}"
+    if request.ask:
+        env["AGENTKIT_PERMISSIONS"] = "ask"
+    if request.profile == "default":
+        return env
+
+    home = profiles_of(request.kind, environ) / request.profile
+    if not home.is_dir():
+        raise Refused(NOT_READY, f"{request.kind} has no profile @{request.profile}; create {home}")
+    env["AGENTKIT_ACTIVE_PROFILE"] = f"@{request.profile}"
+    env.update({name: str(home / folder) for name, folder in agent.homes.items()})
+    suffix = re.sub(r"[.-]", "_", request.profile.upper())
+    for key in PROFILE_KEYS:
+        env.pop(key, None)  # Falling back to the default's key would spend the wrong account.
+        if f"{key}_{suffix}" in environ:
+            env[key] = environ[f"{key}_{suffix}"]
+    return env
+
+
+@contextlib.contextmanager
+def standard_input(agent: Agent, prompt: str) -> Iterator[int | IO[bytes]]:
+    if any("{prompt}" in word for word in agent.argv):
+        yield subprocess.DEVNULL
+        return
+    import tempfile
+
+    # A pipe would block us on an agent that never reads it.
+    with tempfile.TemporaryFile() as file:
+        file.write(os.fsencode(prompt))
+        file.seek(0)
+        yield file
+
+
+class Output:
+    """Copies the agent's stdout to our stderr, and remembers the end of it."""
+
+    def __init__(self, pipe: int) -> None:
+        os.set_blocking(pipe, False)
+        self.pipe = pipe
+        self.open = True
+        self.size = 0
+        self.tail = bytearray()
+
+    def copy(self) -> None:
+        """Take all that the pipe holds now, without waiting for more."""
+        with contextlib.suppress(BlockingIOError):
+            chunk = os.read(self.pipe, PIPE_BYTES)
+            self.open = bool(chunk)
+            self.size += len(chunk)
+            self.tail += chunk
+            del self.tail[:-TAIL_BYTES]
+            with contextlib.suppress(OSError):  # The agent works on when its transcript has no reader.
+                while chunk:
+                    chunk = chunk[os.write(2, chunk) :]
+
+
+def watch_signals() -> int:
+    """A descriptor that yields the number of each SIGCHLD, SIGINT and SIGTERM."""
+    numbers, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup)
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    return numbers
+
+
+def signal_group(child: subprocess.Popen[bytes], number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # macOS gives EPERM for zombies.
+        os.killpg(child.pid, number)
+
+
+def follow(child: subprocess.Popen[bytes], output: Output, signals: int, timeout_s: float) -> int | None:
+    """Wait for the agent itself, not for its pipe, which a grandchild may hold for ever.
+
+    Returns TIMED_OUT or CANCELLED if we ended it.
+    """
+    deadline = time.monotonic() + timeout_s
+    cut_short = None
+    while child.poll() is None:
+        wait_s = min(max(deadline - time.monotonic(), 0), 3600)
+        ready, _, _ = select.select([signals, output.pipe] if output.open else [signals], [], [], wait_s)
+        if output.pipe in ready:
+            output.copy()
+        cancelled = signals in ready and set(os.read(signals, 512)) != {signal.SIGCHLD}
+        overdue = time.monotonic() >= deadline
+        if cut_short is None and (cancelled or overdue):
+            cut_short = CANCELLED if cancelled else TIMED_OUT
+            deadline = time.monotonic() + GRACE_S
+            signal_group(child, signal.SIGTERM)
+        elif overdue:
+            break
+    signal_group(child, signal.SIGKILL)
+    child.wait()
+    output.copy()
+    return cut_short
+
+
+def events(stdout: str) -> Iterator[dict[str, Any]]:
+    for line in re.finditer(r"^\{.*", stdout, re.MULTILINE):
+        with contextlib.suppress(ValueError, RecursionError):
+            yield json.loads(line[0])
+
+
+def read_answer(kind: str, stdout: str) -> tuple[str, bool]:
+    """The agent's last message, and whether its events say that it failed."""
+    answer, failed = None, False
+    for event in events(stdout):
+        step = (kind, event.get("type"))
+        item, part = event.get("item"), event.get("part")
+        if step == ("claude", "result"):
+            answer, failed = event.get("result"), bool(event.get("is_error"))
+            failed |= event.get("subtype") != "success"
+        elif step in (("codex", "error"), ("codex", "turn.failed"), ("opencode", "error")):
+            failed = True
+        elif step == ("codex", "turn.completed"):
+            failed = False  # Any error before this was a reconnect that worked.
+        elif kind == "codex" and isinstance(item, dict) and item.get("type") == "agent_message":
+            answer = item.get("text")
+        elif step == ("opencode", "text") and isinstance(part, dict):
+            answer = part.get("text")
+    return answer if isinstance(answer, str) else stdout.strip(), failed
+
+
+def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
+    """Run the agent to its end, and give the envelope's fields that say how it went."""
+    agent = agent_named(request.kind, environ)
+    argv, env = command_line(agent, request), environment(agent, request, environ)
+    signals = watch_signals()
+    pipe, stdout = os.pipe()
+    try:
+        with standard_input(agent, request.prompt) as stdin:
+            child = subprocess.Popen(
+                argv, cwd=request.cwd, env=env, stdin=stdin, stdout=stdout, start_new_session=True
+            )
+    except OSError as error:
+        raise Refused(NOT_READY, f"{agent.argv[0]} failed to start: {error.strerror}") from error
+    finally:
+        os.close(stdout)
+    output = Output(pipe)
+    cut_short = follow(child, output, signals, request.timeout_s)
+    answer, failed = read_answer(request.kind, output.tail.decode(errors="replace"))
+    return {
+        "exit": cut_short or (FAILED if failed or child.returncode else OK),
+        "cli_exit": child.returncode,
+        "result_text": answer[:MAX_ANSWER_CHARACTERS],
+        "truncated": len(answer) > MAX_ANSWER_CHARACTERS or output.size > TAIL_BYTES,
+    }
+
+
+def run(words: list[str], environ: Mapping[str, str]) -> dict[str, Any]:
+    started = time.monotonic()
+    envelope: dict[str, Any] = {"interface": INTERFACE, "kind": None, "profile": "@default", "cwd": None}
+    try:
+        request = parse(words, environ)
+        envelope.update(kind=request.kind, profile=f"@{request.profile}", cwd=str(request.cwd))
+        envelope.update(launch(request, environ))
+    except Refused as refusal:
+        print(f"ak: {refusal}", file=sys.stderr)
+        envelope.update(exit=refusal.status, cli_exit=None, result_text="", truncated=False)
+        envelope.update(error=str(refusal))
+    return {**envelope, "duration_s": round(time.monotonic() - started, 3)}
+
+
+def trust_flags(cwd: Path) -> list[str]:
+    """Has Codex trust a folder for one session. A dotted key would be split at each dot of the path."""
+    return ["-c", f'projects={{{json.dumps(str(cwd), ensure_ascii=False)}={{trust_level="trusted"}}}}']
+
+
+def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
+    divide = words.index("--", 1) if "--" in words[1:] else len(words)
+    kind, *options = words[:divide]
+    agent, profile = agent_named(kind, environ), take_profile(options)
+    for option in options:
+        if option not in ("--ask", "--trust-cwd"):
+            raise Refused(USAGE, f"unknown option {option}; put arguments for the CLI after --")
+    if any("{prompt}" in word for word in agent.interactive_argv):
+        raise Refused(
+            USAGE,
+            f"the command {kind!r} has a {{prompt}} argument, but an interactive agent reads its terminal;"
+            " use an entry of `commands` without {prompt}",
+        )
+    request = Request(kind, profile, Path.cwd(), math.inf, inherits_ask(environ) or "--ask" in options, "")
+    argv = agent.interactive_argv + (agent.ask_flags if request.ask else agent.auto_flags)
+    if "--trust-cwd" in options and agent is AGENTS["codex"]:
+        argv += trust_flags(request.cwd)
+    env = environment(agent, request, environ)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0], argv + words[divide + 1 :], env)
+    except OSError as error:
+        raise Refused(NOT_READY, f"{argv[0]} failed to start: {error.strerror}") from error
+
+
+def doctor(environ: Mapping[str, str]) -> dict[str, object]:
+    """What is present. Nothing is run, so versions and logins stay unknown."""
+    import shutil
+
+    agents = known_agents(environ)
+    return {
+        "interface": INTERFACE,
+        "version": VERSION,
+        "os": {"linux": "linux", "darwin": "macos"}.get(sys.platform, "unknown"),
+        "kinds": {
+            kind: {"installed": bool(shutil.which(agent.argv[0])), "version": None, "logged_in": None}
+            for kind, agent in agents.items()
+        },
+        "profiles": {
+            kind: sorted(home.name for home in profiles_of(kind, environ).glob("*") if home.is_dir())
+            for kind in agents
+        },
+        "keys": sorted(name for name in environ if name.startswith(PROFILE_KEYS)),
+        "permissions": "ask" if environ.get("AGENTKIT_PERMISSIONS") == "ask" else "auto",
+        "aliases": {"classic": False, "custom": []},
+        "herdr_hooks": {},
+        "problems": [],
+    }
+
+
+def run_command(words: list[str]) -> int:
+    if words[:1] == ["run"]:
+        envelope = run(words[1:], os.environ)
+        print(json.dumps(envelope))
+        return int(envelope["exit"])
+    if words == ["doctor", "--json"]:
+        print(json.dumps(doctor(os.environ)))
+    elif words == ["--version"]:
+        print(f"dwpd launcher {VERSION} (interface {INTERFACE})")
+    elif words and words[0] != "doctor" and not words[0].startswith("-"):
+        try:
+            become_cli(words, os.environ)
+        except Refused as refusal:
+            print(f"ak: {refusal}", file=sys.stderr)
+            return refusal.status
+    else:
+        print(__doc__, file=sys.stderr)
+        return USAGE
+    return OK
+
+
+def main(*words: str) -> NoReturn:
+    status = run_command(list(words))
+    sys.stdout.flush()
+    os._exit(status)  # Taking the interpreter apart takes milliseconds, and nothing needs it.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

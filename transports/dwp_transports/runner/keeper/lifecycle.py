@@ -1,0 +1,126 @@
+"""The life of one run: prepare a worktree, run the agent, capture its work, write the outcome.
+
+Each step leaves a document in the run's directory, so that a runner can finish for a keeper that died.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+
+from ..herdr.replies import Replies
+from ..herdr.workspace import Workspace
+from ..pool_worker import EVICTED, is_leaving
+from ..run.directory import MARKER, RunDir
+from ..run.log import Log
+from ..run.meter import Meter
+from ..run.monitor import LauncherMonitor
+from ..run.sessions import MTIME_SLACK_S
+from ..util.git import GitError
+from ..util.json_lines import Json
+from ..util.processes import Tree, adopt_orphans, leave_session
+from ..worktree.setup import Unprepared
+from .run_worktree import TAKEN_OVER, commit_work, prepare, release_worktree, with_real_worktree
+
+_EXEC_WINDOW_S = 0.1
+
+
+def keep(
+    staged: RunDir,
+    on_published: Callable[[], None],
+    monitor: Callable[[RunDir, Json, Meter], LauncherMonitor] = LauncherMonitor,
+) -> None:
+    """Be the keeper of a staged run, unless its id is taken. The caller is a process made for this."""
+    with staged.lock(wait=True):
+        run = staged.publish()
+        on_published()
+        if run is None:
+            return
+        with (run.path / "keeper.log").open("ab") as own_log:
+            os.dup2(own_log.fileno(), 2)
+        os.chdir(run.path)  # By this, and the lock, a descendant is traced to its run.
+        adopt_orphans()
+        request = run.request()
+        tree = Tree(MARKER, request["marker"], root=os.getpid())
+        ending = _get_ready(run, request, tree)
+        request = with_real_worktree(run, request)
+        meter = _meter(run, request)
+        ending = ending or monitor(run, request, meter).run_to_end(tree)
+        leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
+        run.write("ending", ending)
+        _stagger_capture(run)
+        _write_outcome(run, request, ending, tree, meter)
+
+
+def outcome_of(run: RunDir, *, wait: bool) -> Json | None:
+    """A run's outcome, finishing for its keeper if that is lost. None if it runs and `wait` is not set."""
+    request = run.request()
+    if outcome := run.read("outcome"):
+        return outcome
+    with run.lock(wait=wait) as held:
+        if held and not run.read("outcome"):
+            # A child that the keeper started as it died shows its marker only once its exec is done.
+            time.sleep(_EXEC_WINDOW_S)
+            tree = Tree(MARKER, request["marker"])
+            tree.end()
+            (run.path / TAKEN_OVER).touch()
+            request = with_real_worktree(run, request)
+            stop = run.read("stop")
+            unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
+            ending = run.read("ending") or _reply_left(run, request) or unknown
+            _write_outcome(run, request, ending, tree, _meter(run, request))
+        return run.read("outcome")
+
+
+def release(run: RunDir) -> bool:
+    """Release a run's worktree, unless it is in use or holds the only copy of something."""
+    outcome = outcome_of(run, wait=False)
+    Workspace(run).close_if_over()
+    return outcome is not None and release_worktree(run, outcome)
+
+
+def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
+    """Prepare the worktree. Returns the run's ending if its agent is not to start."""
+    if is_leaving(run.path.parents[1]):
+        return {"ending": "stopped", "detail": EVICTED}
+    try:
+        prepare(run, request)
+    except (GitError, OSError, Unprepared) as error:
+        stop = run.read("stop")
+        tree.end()
+        if stop:
+            return {"ending": "stopped", "detail": stop["reason"]}
+        return {"ending": "unprepared", "detail": str(error)}
+    return None
+
+
+def _stagger_capture(run: RunDir) -> None:
+    """Keepers that were stopped together each pick a moment of their own to capture."""
+    time.sleep((run.read("stop") or {}).get("spread_s", 0) * os.urandom(1)[0] / 256)
+
+
+def _meter(run: RunDir, request: Json) -> Meter:
+    """Sessions are known by their folder and time, so those of a spare's last run must be too old."""
+    released_at = (run.read("worktree") or {}).get("vacated_at", 0)
+    return Meter(run, {**request, "started_at": max(request["started_at"], released_at + MTIME_SLACK_S)})
+
+
+def _reply_left(run: RunDir, request: Json) -> Json | None:
+    if not run.read("ask"):
+        return None
+    replies = Replies(run, Log(run.path, request["log_cap"]), os.environ)
+    replies.collect()
+    return replies.ending()
+
+
+def _write_outcome(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
+    run.bundle.unlink(missing_ok=True)
+    ending = {**ending, "usage": meter.close(), "utc_offset_s": time.localtime().tm_gmtoff}
+    work = commit_work(run, request)
+    tree.end()  # A git filter may have left a process too.
+    Workspace(run).close()
+    log = Log(run.path, request["log_cap"])
+    log.join_tail()
+    run.write("outcome", {**ending, **work, "started_at": request["started_at"], "ended_at": time.time()})
+    log.drop_tail()

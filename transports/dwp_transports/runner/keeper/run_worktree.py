@@ -1,0 +1,191 @@
+"""A run's worktree: preparing it, committing the work in it, and releasing it."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+import time
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from ..run.command_line import agent_env
+from ..run.directory import MARKER, RunDir
+from ..run.log import Log
+from ..sync.replicas import drop_branches
+from ..util import file_bundle
+from ..util.git import TIMEOUT_S, Git, GitError
+from ..util.json_lines import Json
+from ..util.processes import Tree
+from ..worktree import git_worktree, spares
+from ..worktree.capture import capture
+from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
+
+TAKEN_OVER = "taken_over"
+_RELEASES_AT_ONCE = 4
+_PLAIN_BRANCH = re.compile(r"[\w-]+(/[\w-]+)*")
+
+
+def worktree_of(run: RunDir) -> Path:
+    """The real path, which is the run's only until its release."""
+    return Path((run.read("worktree") or {}).get("path") or run.request()["worktree"])
+
+
+def with_real_worktree(run: RunDir, request: Json) -> Json:
+    """The request with the real path for the link, so that no tool notes a path that ends with the run."""
+    return {**request, "worktree": str(worktree_of(run))}
+
+
+def _repo(request: Json) -> Git:
+    # With the run's marker, so that a dead keeper's git commands are found like its agent.
+    env = {MARKER: request["marker"]}
+    if "repository" in request:
+        env["GIT_LFS_SKIP_SMUDGE"] = "1"  # There are no objects here, and set-up says so plainly.
+    return Git(Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S))
+
+
+class _StopOrder(threading.Event):
+    def __init__(self, run: RunDir) -> None:
+        super().__init__()
+        self._run = run
+
+    def is_set(self) -> bool:
+        return self._run.read("stop") is not None
+
+
+def _take_inputs(run: RunDir, request: Json) -> WorktreeInputs:
+    """The lent files may be secrets, so they leave the run's directory at once."""
+    described = request["provisions"]
+    files = file_bundle.unpack(described["files"], run.bundle.read_bytes() if run.bundle.exists() else b"")
+    run.bundle.unlink(missing_ok=True)
+    sources = {path: Path(source) for path, source in described["submodules"].items()}
+    return WorktreeInputs(**{**described, "files": files, "submodules": sources})
+
+
+def prepare(run: RunDir, request: Json) -> None:
+    repo, link, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
+    inputs = _take_inputs(run, request)
+    if os.path.lexists(link):
+        raise FileExistsError(f"{link} is in the way of the worktree")
+    if repo("for-each-ref", "--count=1", ref):
+        raise GitError(f"the branch {request['branch']} exists already")
+    if not _PLAIN_BRANCH.fullmatch(request["branch"]) and repo.attempt("check-ref-format", ref) is None:
+        raise GitError(f"{request['branch']!r} is not a valid branch name")
+    if repo.commit_at(request["base"]) is None:
+        raise GitError(f"{repo.cwd} has no commit {request['base']}")
+    spare = spares.claim(run.path.parents[1], repo)
+    path = spare.path if spare else spares.new_path(run.path.parents[1])
+    place = {"path": str(path), "vacated_at": spare.released_at if spare else 0}
+    run.write("worktree", {**place, "git_dir": None})
+    link.symlink_to(path.name)
+    git_dir = _make_ready(run, with_real_worktree(run, request), repo, inputs, spare)
+    if not request["read_only"]:
+        # Not `worktree add -b`, which may write tracking settings to the shared configuration.
+        repo("update-ref", ref, request["base"], "")
+        repo.within(path)("symbolic-ref", "HEAD", ref)
+    plan = f"{inputs.plan_path}/"
+    digests = {n.removeprefix(plan): f.digest for n, f in inputs.files.items() if n.startswith(plan)}
+    run.write("worktree", {**place, "git_dir": str(git_dir), "plan_digests": digests})
+
+
+def _make_ready(
+    run: RunDir, request: Json, repo: Git, inputs: WorktreeInputs, spare: spares.Spare | None
+) -> Path:
+    """Returns the worktree's git directory. Whatever fails in a spare is tried again in a fresh one."""
+    path, base, stop = Path(request["worktree"]), request["base"], _StopOrder(run)
+    env, log = agent_env(request, os.environ), Log(run.path, request["log_cap"]).add
+
+    def provide() -> None:
+        is_remote = "repository" in request
+        prepare_checkout(repo.within(path), base, inputs, env=env, stop=stop, log=log, is_remote=is_remote)
+
+    if spare:
+        try:
+            git_dir = spare.install(repo, base)
+            provide()
+            return git_dir
+        except (GitError, OSError, Unprepared) as error:
+            if stop.is_set():
+                raise
+            log(f"[dwpd] making a fresh worktree, as in a used one: {error}\n".encode(errors="replace"))
+            Tree(MARKER, request["marker"], root=os.getpid()).end()
+            git_worktree.remove(repo, path)
+    git_dir = git_worktree.add(repo, path, base)
+    provide()
+    return git_dir
+
+
+def commit_work(run: RunDir, request: Json) -> Json:
+    repo, path = _repo(request), Path(request["worktree"])
+    worktree = run.read("worktree")
+    if worktree is None:
+        return {}
+    if worktree["git_dir"] is None:
+        # Half made, so no agent ever worked in it.
+        with suppress(GitError, OSError):
+            git_worktree.remove(repo, path)
+            git_worktree.delete(Path(run.request()["worktree"]))
+        return {}
+    try:
+        captured = capture(
+            repo.within(path),
+            Path(worktree["git_dir"]),
+            base=request["base"],
+            branch=request["branch"],
+            message=request["message"],
+            read_only=request["read_only"],
+        )
+    except (GitError, OSError, ValueError) as error:
+        return {"capture_error": f"{error}; the work is kept in {path}"}
+    work: Json = {"commit": captured.commit, "changed": captured.changed}
+    if captured.stranded:
+        names = ", ".join(map(repr, captured.stranded))
+        work["capture_error"] = f"work in the submodule {names} exists nowhere else; it is kept in {path}"
+    return work
+
+
+def release_worktree(run: RunDir, outcome: Json) -> bool:
+    """Release an ended run's worktree, unless it holds the only copy of something."""
+    request = run.request()
+    if outcome.get("capture_error"):
+        return False
+    if not outcome.get("commit"):
+        return True
+    repo, commit = Git(Path(request["repo"])), outcome["commit"]
+
+    def disown() -> None:
+        if (link := Path(request["worktree"])).is_symlink():
+            link.unlink()
+        if "repository" in request:
+            drop_branches(repo, base=request["base"], commit=commit, branch=request["branch"])
+        run.write("released", {"at": time.time()})
+
+    with _release_slots(repo.cwd), run.lock(wait=True):
+        if run.read("released"):
+            return True
+        if commit != request["base"] and not _is_with_the_controller(run, request, commit):
+            return False
+        path, worktree = worktree_of(run), run.read("worktree") or {}
+        # Only a keeper that lived to the end has seen all of the run's processes go.
+        if "path" in worktree and not (run.path / TAKEN_OVER).exists():
+            spares.offer(run.path.parents[1], repo.within(path), Path(worktree["git_dir"]), disown)
+        if not run.read("released"):
+            git_worktree.remove(repo, path)
+            disown()
+    return True
+
+
+@cache
+def _release_slots(_repository: Path) -> threading.Semaphore:
+    """Hundreds of threads at once would spend their time waking each other for the interpreter's lock."""
+    return threading.Semaphore(_RELEASES_AT_ONCE)
+
+
+def _is_with_the_controller(run: RunDir, request: Json, commit: str) -> bool:
+    if "repository" in request:
+        return run.read("retrieved") == {"commit": commit}
+    repo = Git(Path(request["repo"]))
+    if repo.commit_at(f"refs/heads/{request['branch']}") == commit:
+        return True
+    return bool(repo("for-each-ref", "--count=1", "--contains", commit, "refs/heads"))

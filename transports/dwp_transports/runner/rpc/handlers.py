@@ -1,0 +1,229 @@
+"""What a controller can ask of a runner. Each request runs in a thread of its own and may block."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from .. import cleanup, pool_worker
+from ..herdr.workspace import Workspace
+from ..keeper import lifecycle
+from ..keeper.fork_server import ForkServer
+from ..run.command_line import probe_launcher
+from ..run.directory import RequestRefused, RunDir, make_root, note_controller, order_stop
+from ..run.last_activity import last_activity
+from ..run.log import Log
+from ..sync.replicas import Replicas
+from ..util import file_bundle
+from ..util.commands import ProbeFailed, probe
+from ..util.frames import MAX_PAYLOAD, Frame
+from ..util.git import Git
+from ..util.json_lines import Json
+
+PROBE_CAP = 1 << 20
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+
+
+class Handlers:
+    def __init__(self, root: Path, launcher: Json, fork_server: ForkServer) -> None:
+        self._root = root
+        self._launcher = launcher
+        self._fork_server = fork_server
+        self._replicas = replicas = Replicas(root)
+        self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
+            "probe": self._probe,
+            "sweep": lambda header, _: Frame(cleanup.sweep(root, header)),
+            "holdings": lambda *_: Frame({"held": len(pool_worker.held_runs(root))}),
+            "survey": self._conditions,
+            "reserve_pane": self._reserve_pane,
+            "focus_pane": self._focus_pane,
+            "start": self._start,
+            "status": self._status,
+            "pulse": self._pulse,
+            "wait": self._wait,
+            "stop": self._stop,
+            "read_log": self._read_log,
+            "plan_changes": self._plan_changes,
+            "release": self._release,
+            "list_bases": replicas.list_bases,
+            "put_base": replicas.put_base,
+            "snapshot": replicas.snapshot,
+            "pack_work": replicas.pack_work,
+            "read_pack": replicas.read_pack,
+            "drop_pack": replicas.drop_pack,
+            "note_retrieved": replicas.note_retrieved,
+        }
+
+    def answer(self, request: Frame) -> Frame:
+        operation = request.header["op"]
+        if operation not in self._handlers:
+            raise RequestRefused(f"this runner has no operation {operation!r}")
+        return self._handlers[operation](request.header, request.payload)
+
+    def _run(self, header: Json) -> RunDir:
+        return RunDir.of(self._root, header["run"])
+
+    def _probe(self, header: Json, _: bytes) -> Frame:
+        argv = header["argv"]
+        try:
+            if argv[0] == "ak":
+                done = probe_launcher(self._launcher, argv[1:], timeout_s=header["timeout_s"], cap=PROBE_CAP)
+            else:
+                done = probe(argv, timeout_s=header["timeout_s"], cap=PROBE_CAP)
+        except ProbeFailed as error:
+            return Frame({"not_run": error.reason})
+        facts = {"exit_code": done.exit_code, "timed_out": done.timed_out, "truncated": done.truncated}
+        return Frame({**facts, "stdout_size": len(done.stdout)}, done.stdout + done.stderr)
+
+    def _conditions(self, *_: object) -> Frame:
+        make_root(self._root)  # It may have been wiped since the link came up.
+        free_bytes, is_leaving = shutil.disk_usage(self._root).free, pool_worker.is_leaving(self._root)
+        return Frame({"free_bytes": free_bytes, "path": os.environ["PATH"], "is_leaving": is_leaving})
+
+    def _reserve_pane(self, header: Json, _: bytes) -> Frame:
+        make_root(self._root)
+        return Frame({"address": Workspace(self._run(header)).reserve()})
+
+    def _focus_pane(self, header: Json, _: bytes) -> Frame:
+        return Frame({"argv": Workspace(self._run(header)).focus()})
+
+    def _start(self, header: Json, payload: bytes) -> Frame:
+        run, launch = self._run(header), header["launch"]
+        if not _COMMIT_ID.fullmatch(launch["base"]):
+            raise RequestRefused(f"the base {launch['base']!r} is not a full commit id")
+        note_controller(self._root)
+        if not run.path.exists():
+            if key := launch.get("repository"):
+                submodules = launch.get("replicas", {})
+                needed = [(key, launch["base"]), *submodules.values()]
+                if header["check_base"] and not all(self._replicas.has(*each) for each in needed):
+                    return Frame({"lacks_base": True})
+                launch["repo"] = str(self._replicas.path_of(key))
+                sources = {path: str(self._replicas.path_of(each[0])) for path, each in submodules.items()}
+                launch["provisions"]["submodules"] = sources
+            worktree = str(self._root / "worktrees" / run.path.name)
+            request = {**launch, "worktree": worktree, "launcher": self._launcher}
+            lent = sum(size for _, size, _ in launch["provisions"]["files"])
+            staged = run.stage(request, payload[lent:], payload[:lent])
+            try:
+                if launch.get("interactive"):
+                    Workspace(run).hand_over(staged, self._fork_server.environ)
+                else:
+                    self._fork_server.spawn(staged)
+            finally:
+                staged.bundle.unlink(missing_ok=True)  # It is still there only if no keeper took the run.
+        if not run.path.exists():
+            # A definite no must stay true, so the id is used up.
+            fault = "was not waiting in a pane" if launch.get("interactive") else "could not start"
+            self._bar_id(run, f"its keeper {fault}")
+            raise RequestRefused(f"the keeper of {run.path.name} {fault}")
+        return Frame({})
+
+    def _status(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        if not run.path.exists():
+            return Frame({"status": None})
+        outcome, request = lifecycle.outcome_of(run, wait=False), run.request()
+        status = {
+            "id": request["id"],
+            "state": "ended" if outcome else "running",
+            "started_at": request["started_at"],
+            "last_activity": last_activity(run, request),
+            "outcome": outcome,
+        }
+        return Frame({"status": status})
+
+    def _pulse(self, header: Json, _: bytes) -> Frame:
+        note_controller(self._root)
+        pulses = {}
+        for run_id, share in header["shares"].items():
+            with suppress(RequestRefused):  # An unknown or damaged run must not hide the others.
+                pulses[run_id] = _pulse_of(RunDir.of(self._root, run_id), share)
+        return Frame({"pulses": pulses})
+
+    def _wait(self, header: Json, _: bytes) -> Frame:
+        return Frame({"outcome": lifecycle.outcome_of(self._run(header), wait=True)})
+
+    def _stop(self, header: Json, _: bytes) -> Frame:
+        runs = [RunDir.of(self._root, name) for name in header.get("runs") or [header["run"]]]
+        for run in runs:
+            if not run.path.exists():
+                with suppress(OSError):  # It fails again below, once the others are stopped.
+                    self._bar_id(run, header["reason"])
+        live = [run for run in runs if not run.written_at("outcome")]
+        order_stop(live, header["reason"])
+        for run in live:
+            lifecycle.outcome_of(run, wait=False)
+        return Frame({})
+
+    def _bar_id(self, run: RunDir, reason: str) -> None:
+        make_root(self._root)
+        staged, now = run.stage({}), time.time()
+        staged.write(
+            "outcome", {"ending": "never_started", "detail": reason, "started_at": now, "ended_at": now}
+        )
+        if staged.publish():
+            Workspace(run).close()
+
+    def _read_log(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        run.request()
+        try:
+            with Log(run.path, 0).path.open("rb") as log:
+                log.seek(max(header["offset"], 0))
+                return Frame({}, log.read(min(max(header["limit"], 0), MAX_PAYLOAD)))
+        except FileNotFoundError:
+            return Frame({})
+
+    def _plan_changes(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        files, lent = {}, {}
+        if run.path.exists():
+            if lifecycle.outcome_of(run, wait=False) is None:
+                raise RequestRefused(f"the run {run.path.name} has not ended")
+            request, lent = run.request(), (run.read("worktree") or {}).get("plan_digests", {})
+            if (plan_path := request.get("provisions", {}).get("plan_path")) and not run.read("released"):
+                folder = file_bundle.inside(Path(request["worktree"]), plan_path)
+                paths = (path for path in file_bundle.plan_files(folder) if path.isprintable())
+                files = file_bundle.read(folder, (path for path in paths if _differs(folder, path, lent)))
+                files.update(_other_records(Path(request["worktree"]), plan_path, run.path.name))
+        listing, content = file_bundle.pack(files)
+        return Frame({"files": listing, "lent": lent}, content)
+
+    def _release(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        return Frame({"released": not run.path.exists() or lifecycle.release(run)})
+
+
+def _other_records(worktree: Path, plan_path: str, run_id: str) -> dict[str, file_bundle.File]:
+    """What else was written under `.dwp`, where no commit may hold it, named as results of the plan."""
+    written = Git(worktree).records("ls-files", "-z", "--others", "--", ".dwp")
+    paths = (
+        path
+        for path in written
+        if path.isprintable()
+        and not (worktree / path).is_symlink()
+        and not (path.startswith(f"{plan_path}/") and file_bundle.is_plan_file(path[len(plan_path) + 1 :]))
+    )
+    files = file_bundle.read(worktree, paths).items()
+    return {f"analysis_results/written/{run_id}/{path.removeprefix('.dwp/')}": file for path, file in files}
+
+
+def _differs(folder: Path, path: str, digests: Json) -> bool:
+    return path not in digests or file_bundle.read(folder, [path])[path].digest != digests[path]
+
+
+def _pulse_of(run: RunDir, share: Json) -> Json:
+    request, outcome = run.request(), run.read("outcome")
+    if not outcome and share != run.share():
+        with suppress(OSError):  # On a full disk, usage must still be heard.
+            run.write("share", share)
+            run.ring()
+    usage = (outcome or run.read("usage") or {}).get("usage", {})
+    blocked = None if outcome else (run.read("pane") or {}).get("blocked")
+    return {"last_activity": last_activity(run, request), "usage": usage, "blocked": blocked}

@@ -1,0 +1,1 @@
+"""One run on a host: its directory, its launcher, its log, its usage and its limits."""

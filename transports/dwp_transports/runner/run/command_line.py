@@ -1,0 +1,85 @@
+"""The command line and the environment that an agent's launcher is given."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from ..util.commands import Finished, locate, probe
+from ..util.json_lines import Json
+from .directory import MARKER
+
+BUILTIN = "builtin"
+_LOGIN_NAMES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
+_LOGIN_NAMES |= {
+    f"XDG_{name}" for name in ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "STATE_HOME", "RUNTIME_DIR")
+}
+
+
+def program_argv(*words: str) -> list[str]:
+    """The command that starts one of this runner's programs, which `__main__.py` lists."""
+    return [sys.executable, "-I", "-S", str(Path(__file__).parents[1] / "__main__.py"), *words]
+
+
+def launcher_argv(launcher: Json) -> list[str]:
+    """The words that stand for `ak` on this host. Raises `ProbeFailed` if there is no such program."""
+    if launcher["ak"] == BUILTIN:
+        return program_argv("launcher")
+    return [locate(str(Path(launcher["ak"]).expanduser()), os.environ)]
+
+
+def launcher_env(launcher: Json) -> dict[str, str]:
+    return {"DWP_COMMANDS": json.dumps(launcher["commands"])} if launcher["ak"] == BUILTIN else {}
+
+
+def probe_launcher(launcher: Json, words: list[str], *, timeout_s: float, cap: int) -> Finished:
+    env = {**os.environ, **launcher_env(launcher)}
+    if launcher["ak"] == BUILTIN and words == ["doctor", "--json"]:
+        # It is asked in every dispatch round, and runs nothing, so it needs no process of its own.
+        from ..agents.launcher import doctor  # Not before the keepers' parent has been forked.
+
+        return Finished(0, json.dumps(doctor(env)).encode(), b"", timed_out=False, truncated=False)
+    return probe([*launcher_argv(launcher), *words], env=env, timeout_s=timeout_s, cap=cap)
+
+
+def run_arguments(request: Json) -> list[str]:
+    """The arguments of `ak run`, with the prompt on standard input."""
+    return [
+        *("run", request["kind"], "@" + request["profile"].removeprefix("@")),
+        *("--cwd", request["worktree"]),
+        *("--timeout", str(request["timeout_s"]).removesuffix(".0")),
+        *("--output-format", "json"),
+        *(["--ask"] if request["ask"] else []),
+        *("--", "-"),
+    ]
+
+
+def pane_arguments(request: Json) -> list[str]:
+    """The arguments with which `ak` becomes the agent's own interface."""
+    kind = request["kind"]
+    # Codex's shared background server would run its commands outside the run's tree and environment.
+    is_codex = kind.partition("-")[0] == "codex" and kind not in request["launcher"]["commands"]
+    return [
+        *(kind, "@" + request["profile"].removeprefix("@")),
+        *(["--ask"] if request["ask"] else []),
+        *(["--trust-cwd"] if request["trust_cwd"] else []),
+        *(["--", "--no-daemon"] if is_codex else []),
+    ]
+
+
+def login_env(inherited: Mapping[str, str], also: Iterable[str] = ()) -> dict[str, str]:
+    allowed = _LOGIN_NAMES.union(also)
+    return {name: value for name, value in inherited.items() if name in allowed or name.startswith("LC_")}
+
+
+def agent_env(request: Json, inherited: Mapping[str, str]) -> dict[str, str]:
+    """What a login shell has, the names that were asked for, and the marks."""
+    env = login_env(inherited, request["env_names"])
+    env.update(request["env"], **launcher_env(request["launcher"]))
+    env.update({"PWD": request["worktree"], "HERDR_PEERS_DEPTH": "1", MARKER: request["marker"]})
+    if inherited.get("AGENTKIT_PERMISSIONS") == "ask":
+        env["AGENTKIT_PERMISSIONS"] = "ask"
+    return env

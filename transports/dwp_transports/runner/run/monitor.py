@@ -1,0 +1,168 @@
+"""Watching over one launcher until it exits, reaches a limit or is stopped. Sleeps when it can."""
+
+from __future__ import annotations
+
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ..util.commands import Capped, ProbeFailed
+from ..util.json_lines import Json
+from ..util.processes import Tree
+from .command_line import agent_env, launcher_argv, run_arguments
+from .directory import RunDir
+from .limits import overrun, safe_for_s
+from .log import FinalEvents, Log
+from .meter import Meter
+
+ENVELOPE_CAP = 1 << 20
+CANNOT_START = 127
+_CHUNK = 1 << 16
+_LONGEST_SLEEP_S = 3600
+_DRAIN_S = 1
+
+
+class _ContinuedLog(Log):
+    """A log that goes on after what set-up wrote to it."""
+
+    def __init__(self, folder: Path, cap: int) -> None:
+        super().__init__(folder, cap)
+        ends = [int(part.suffix[1:]) + part.stat().st_size for part in self._parts()]
+        self._size = max([*ends, self.path.stat().st_size if self.path.exists() else 0])
+
+
+class LauncherMonitor:
+    """Lives in a keeper's main thread, since it takes over SIGCHLD and reaps every child."""
+
+    def __init__(self, run: RunDir, request: Json, meter: Meter) -> None:
+        self._run = run
+        self._request = request
+        self._meter = meter
+        self._share: Json = {}
+        self._log = _ContinuedLog(run.path, request["log_cap"])
+        self._events = FinalEvents()
+        self._envelope = Capped(ENVELOPE_CAP)
+        self._readers: dict[int, Callable[[bytes], object]] = {}
+        self._launcher: subprocess.Popen[bytes] | None = None
+        self._stop: Json | None = None
+
+    def run_to_end(self, tree: Tree) -> Json:
+        """Run the agent, end `tree`, and say how it went."""
+        self._listen()
+        if self._stop:
+            return {"ending": "stopped", "detail": self._stop["reason"]}
+        try:
+            launcher = self._launcher = self._spawn()
+        except (ProbeFailed, OSError, ValueError) as error:
+            detail = f"the launcher could not start: {error}"
+            return {"ending": "exited", "exit_code": CANNOT_START, "detail": detail}
+        ending = self._await_ending(launcher)
+        # Ending the tree can take seconds, and the true outcome must survive our death during them.
+        # A stop's own document says as much, so its signal waits for no disk.
+        if ending["ending"] != "stopped":
+            with suppress(OSError):
+                self._run.write("ending", self._report(ending, launcher))
+        lull_ends = time.monotonic() + (self._stop or {}).get("lull_s", 0)
+        tree.end(pause=lambda pause_s: self._pump_for(max(pause_s, lull_ends - time.monotonic())))
+        return self._report(ending, launcher)
+
+    def _listen(self) -> None:
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        self._readers[woken] = lambda _: self._reap()
+        # Opened before the first look, so that no stop falls between the two.
+        self._readers[os.open(self._run.bell, os.O_RDWR)] = lambda _: self._take_orders()
+        self._take_orders()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        with self._run.prompt.open("rb") as prompt:
+            launcher = subprocess.Popen(
+                [*launcher_argv(self._request["launcher"]), *run_arguments(self._request)],
+                cwd=self._request["worktree"],
+                env=agent_env(self._request, os.environ),
+                stdin=prompt,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+                # Ours all close on exec. So the child holds the run's lock until it has the marker.
+                close_fds=False,
+            )
+        assert launcher.stdout and launcher.stderr
+        self._readers[launcher.stdout.fileno()] = self._envelope.add
+        self._readers[launcher.stderr.fileno()] = self._transcribe
+        return launcher
+
+    def _await_ending(self, launcher: subprocess.Popen[bytes]) -> Json:
+        deadline = time.monotonic() + self._request["timeout_s"]
+        began = time.monotonic() - max(time.time() - self._request["started_at"], 0)
+        while launcher.returncode is None:
+            allowance = {} if self._share.get("lifted") else self._request["allowance"]
+            if self._stop:
+                return {"ending": "stopped", "detail": self._stop["reason"]}
+            if (left_s := deadline - time.monotonic()) <= 0:
+                return {"ending": "deadline"}
+            ending, next_look_s = self._look()
+            if ending:
+                return ending
+            next_look_s = min(next_look_s, self._meter.look())
+            used = {**self._meter.usage, "seconds": time.monotonic() - began}
+            silent_s = time.time() - self._run.controller_heard_at()
+            if reason := overrun(used, allowance, self._share, silent_s=silent_s):
+                return {"ending": "allowance", "detail": reason}
+            safe_s = safe_for_s(used, allowance, self._share, silent_s=silent_s)
+            self._pump(min(left_s, next_look_s, safe_s, _LONGEST_SLEEP_S))
+        return {"ending": "exited"}
+
+    def _look(self) -> tuple[Json | None, float]:
+        """An ending other than an exit or a limit, and the seconds until it is time to look again."""
+        return None, _LONGEST_SLEEP_S
+
+    def _report(self, ending: Json, launcher: subprocess.Popen[bytes]) -> Json:
+        if launcher.poll() is not None:
+            give_up = time.monotonic() + _DRAIN_S
+            while self._pump(0) and time.monotonic() < give_up:
+                pass
+        return {
+            **ending,
+            "exit_code": launcher.returncode,
+            "envelope": bytes(self._envelope).decode(errors="replace"),
+            "final_events": self._events.so_far(),
+        }
+
+    def _pump(self, timeout_s: float) -> bool:
+        """Handle what is ready within `timeout_s`; False if nothing was."""
+        ready, _, _ = select.select(list(self._readers), [], [], timeout_s)
+        for descriptor in ready:
+            if chunk := os.read(descriptor, _CHUNK):
+                self._readers[descriptor](chunk)
+            else:
+                del self._readers[descriptor]
+        return bool(ready)
+
+    def _pump_for(self, duration_s: float) -> None:
+        until = time.monotonic() + duration_s
+        while (left_s := until - time.monotonic()) > 0:
+            self._pump(left_s)
+
+    def _transcribe(self, chunk: bytes) -> None:
+        self._log.add(chunk)
+        self._events.add(chunk)
+        self._meter.add(chunk)
+
+    def _take_orders(self) -> None:
+        self._stop = self._run.read("stop")
+        if not self._stop:
+            self._share = self._run.share()
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (child := os.waitpid(-1, os.WNOHANG))[0]:
+                if self._launcher and child[0] == self._launcher.pid:
+                    self._launcher.returncode = os.waitstatus_to_exitcode(child[1])

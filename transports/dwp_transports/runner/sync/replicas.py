@@ -1,0 +1,137 @@
+"""A host's own repositories, one for each of the controller's, and the packs on their way in and out."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from ..run.directory import RequestRefused, RunDir, make_root
+from ..util.frames import Frame
+from ..util.git import Git, GitError
+from ..util.json_lines import Json
+from ..worktree.capture import snapshot
+from ..worktree.git_worktree import registry_lock
+from . import packs
+
+_KEY = re.compile(r"[0-9a-f]{16}")
+_BASES = "refs/dwp/bases"
+_IDENTITY = {"user.name": "dwpd", "user.email": "dwpd@localhost"}
+
+
+class Replicas:
+    """Each public method but `path_of` and `has` answers the request of its name."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        # Files with no name, so a link that is cut leaves nothing behind.
+        self._packs: dict[str, IO[bytes]] = {}
+
+    def path_of(self, key: str) -> Path:
+        if not _KEY.fullmatch(key):
+            raise RequestRefused(f"{key[:80]!r} does not name a repository")
+        return self._root / "repositories" / key
+
+    def has(self, key: str, commit: str) -> bool:
+        return self._open(key).commit_at(commit) is not None
+
+    def list_bases(self, header: Json, _: bytes) -> Frame:
+        make_root(self._root)
+        with registry_lock(self._root / "repositories"):
+            if not (path := self.path_of(header["repository"])).exists():
+                self._create(path, header["object_format"], header["shallow"])
+        bases = self._open(header["repository"])("for-each-ref", "--format=%(objectname)", _BASES)
+        return Frame({"bases": bases.split()})
+
+    def put_base(self, header: Json, chunk: bytes) -> Frame:
+        if header["offset"] == 0:
+            self._packs[header["pack"]] = self._new_pack()
+        packs.write_chunk(self._packs[header["pack"]], header["offset"], chunk)
+        if header["offset"] + len(chunk) < header["size"]:
+            return Frame({})
+        repo, base = self._open(header["repository"]), header["base"]
+        with self._packs.pop(header["pack"]) as pack:
+            packs.absorb(repo, pack)
+        repo("rev-list", "--quiet", "--objects", base, "--not", f"--glob={_BASES}")
+        # A ref says that its commit is whole. Naming it by one digit keeps at most 16, with no pruning.
+        ref = f"{_BASES}/{base[0]}"
+        with registry_lock(repo.cwd) as lock:
+            (repo.cwd / ".git" / f"{ref}.lock").unlink(missing_ok=True)  # Left by a git that was killed.
+            repo("update-ref", ref, base, hold=[lock])
+        return Frame({})
+
+    def snapshot(self, header: Json, _: bytes) -> Frame:
+        run = RunDir.of(self._root, header["run"])
+        request, git_dir = run.request(), (run.read("worktree") or {}).get("git_dir")
+        if git_dir is None or run.read("outcome"):
+            return Frame({"commit": None})
+        with tempfile.TemporaryDirectory(dir=self._root / "staging") as scratch:
+            commit = snapshot(
+                Git(Path(request["worktree"])),
+                Path(git_dir),
+                Path(scratch, "index"),
+                base=request["base"],
+                branch=request["branch"],
+                message=request["message"],
+                previous=next(iter(packs.present(Git(Path(request["repo"])), header["known"])), None),
+            )
+        return Frame({"commit": commit})
+
+    def pack_work(self, header: Json, _: bytes) -> Frame:
+        request = RunDir.of(self._root, header["run"]).request()
+        repo, pack = Git(Path(request["repo"])), self._new_pack()
+        known = [request["base"], *packs.present(repo, header["known"])]
+        packs.write(repo, pack, header["commit"], known=known)
+        offer = {"size": packs.size(pack), "base": request["base"], "read_only": request["read_only"]}
+        if offer["size"] > header["inline"]:
+            self._packs[header["pack"]] = pack
+            return Frame(offer)
+        with pack:
+            return Frame(offer, packs.read_chunk(pack, 0))
+
+    def read_pack(self, header: Json, _: bytes) -> Frame:
+        return Frame({}, packs.read_chunk(self._packs[header["pack"]], header["offset"]))
+
+    def drop_pack(self, header: Json, _: bytes) -> Frame:
+        with suppress(KeyError):
+            self._packs.pop(header["pack"]).close()
+        return Frame({})
+
+    def note_retrieved(self, header: Json, _: bytes) -> Frame:
+        RunDir.of(self._root, header["run"]).write("retrieved", {"commit": header["commit"]})
+        return Frame({})
+
+    def _open(self, key: str) -> Git:
+        # Named outright, or git would look further up if the repository were damaged.
+        return Git(self.path_of(key), {"GIT_DIR": ".git"})
+
+    def _new_pack(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self._root / "staging")
+
+    def _create(self, path: Path, object_format: str, shallow: str) -> None:
+        draft = self._root / "staging" / os.urandom(16).hex()
+        draft.mkdir()
+        repo = Git(draft, {"GIT_DEFAULT_HASH": object_format})
+        repo("init", "--quiet", "--template=")
+        if shallow:
+            (draft / ".git/shallow").write_text(shallow, "ascii")
+        for name, fallback in _IDENTITY.items():
+            if not repo.attempt("config", name):
+                repo("config", name, fallback)
+        draft.rename(path)
+
+
+def drop_branches(repo: Git, *, base: str, commit: str, branch: str) -> None:
+    """Delete a retrieved run's branch, and the idle branches and tags that its agent left on that work."""
+    listing = ("for-each-ref", "--format=%(refname) %(worktreepath)", "--merged", commit, "--no-merged", base)
+    with registry_lock(repo.common_dir()):
+        lines = repo(*listing, "refs/heads", "refs/tags").split("\n")
+    refs = (line.partition(" ") for line in lines if line)
+    for ref in [ref for ref, _, worktree in refs if not worktree]:
+        with suppress(GitError):  # Another agent may have it locked.
+            repo("update-ref", "--no-deref", "-d", ref)
+    if repo.commit_at(f"refs/heads/{branch}") == commit:
+        repo("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", commit)

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of runs. The controller uses it too."""

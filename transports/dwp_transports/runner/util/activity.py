@@ -1,0 +1,78 @@
+"""When some work last showed a sign of life: output, CPU time or a changed file.
+
+Healthy work may lack any two of them, so only the lack of all three means a stall.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections import deque
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from .processes import cpu_seconds
+
+SAMPLE_EVERY_S = 2.0
+# Of one core. A shell that polls twenty times a second uses a few hundredths.
+BUSY_SHARE = 0.1
+FILES_PER_SAMPLE = 10_000
+
+
+class Watch:
+    """Watches the processes that have `marker_name=marker_value`, their descendants, and a folder."""
+
+    def __init__(self, marker_name: str, marker_value: str, folder: Path) -> None:
+        self._marker = f"{marker_name}={marker_value}"
+        self._active_at = time.time()
+        self._sampled_at = -math.inf
+        self._signs = Signs(folder)
+
+    def note_output(self) -> None:
+        self._active_at = time.time()
+
+    def quiet_for_s(self) -> float:
+        """Seconds since the last sign of life, or since the watch was made. Blocks."""
+        if time.monotonic() - self._sampled_at >= SAMPLE_EVERY_S:
+            self._sampled_at = time.monotonic()
+            cpu_s = cpu_seconds([self._marker])[self._marker]
+            self._active_at = max(self._active_at, self._signs.latest(cpu_s, FILES_PER_SAMPLE))
+        return max(time.time() - self._active_at, 0)
+
+
+class Signs:
+    """The costly signs of one piece of work, from one sample to the next."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._unvisited: deque[str] = deque()
+        self._baseline: tuple[float, float] | None = None
+
+    def latest(self, cpu_s: float, files: int) -> float:
+        """The time of the latest sign that this sample shows, or 0. It looks at about `files` files."""
+        now = time.monotonic()
+        before, self._baseline = self._baseline, (now, cpu_s)
+        if before and cpu_s - before[1] > BUSY_SHARE * (now - before[0]):
+            return time.time()
+        return min(self._latest_change(files), time.time())
+
+    def _latest_change(self, files: int) -> float:
+        """Go on from where the last walk stopped, so that a large tree is covered in time."""
+        latest = 0.0
+        if not self._unvisited:
+            self._unvisited.append(str(self._folder))
+        while self._unvisited and files > 0:
+            folder = self._unvisited.popleft()
+            files -= 1
+            with suppress(OSError), os.scandir(folder) as entries:
+                # Unlike an mtime, a ctime cannot be set by an archive that is being unpacked.
+                latest = max(latest, Path(folder).stat().st_ctime)
+                for entry in islice(entries, FILES_PER_SAMPLE):
+                    files -= 1
+                    if entry.is_dir(follow_symlinks=False):
+                        self._unvisited.append(entry.path)
+                    else:
+                        latest = max(latest, entry.stat(follow_symlinks=False).st_ctime)
+        return latest
