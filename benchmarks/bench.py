@@ -1,4 +1,4 @@
-"""Measure dwpd beside its peers and floors. docs/performance.md gives the method.
+"""Measure dwpd beside its peers and floors. docs/internals/performance.md gives the method.
 
     make bench
     make bench ARGS="1 2 --scale 0.25 --runs 1"

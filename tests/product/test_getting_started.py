@@ -24,7 +24,7 @@ def model(prompt, step):
 
 
 def test_the_getting_started_page_leads_to_a_landed_plan(home, monkeypatch):
-    page = (PROJECT / "docs/getting-started.md").read_text()
+    page = (PROJECT / "docs/start/getting-started.md").read_text()
     commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
 
     with (

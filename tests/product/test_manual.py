@@ -6,7 +6,8 @@ from dwp.supervisor.settings import AgentSettings, Settings, TaskSettings
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
 from tests.support.tools import PROJECT, run
 
-PAGE = PROJECT / "docs" / "conformance.md"
+DOCS = PROJECT / "docs"
+PAGE = DOCS / "conformance.md"
 RULES = {f"{group}{n}" for group, last in {"D": 13, "R": 16, "A": 12}.items() for n in range(1, last + 1)}
 
 
@@ -21,24 +22,42 @@ def test_every_rule_has_one_row_and_every_test_that_it_names_exists():
             assert re.search(defined, (PROJECT / file).read_text(), re.MULTILINE), f"{rule}: {file}::{name}"
 
 
+def anchors(page, level="#+"):
+    prose = re.sub(r"^```.*?^```", "", page.read_text().lower(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(rf"^{level} (.*)", prose, re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def links(page):
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / name if name else page).resolve(), anchor
+
+
 def test_every_table_of_differences_is_linked():
-    heading = re.compile(r"^#+ Differences from the reference pack$", re.MULTILINE)
-    pages = {page.name for page in PAGE.parent.glob("*.md") if heading.search(page.read_text())}
-    linked = re.findall(r"\]\(([\w-]+\.md)#differences-from-the-reference-pack\)", PAGE.read_text())
-    assert set(linked) == pages - {PAGE.name}
+    differences = DOCS / "standard/differences.md"
+    linked = [anchor for target, anchor in links(PAGE) if target == differences]
+    assert linked and linked == anchors(differences, "##")
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
-    for page in *PROJECT.glob("*.md"), *PAGE.parent.glob("*.md"):
-        for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / name if name else page
-            assert target.exists(), f"{page.name}: {name}"
-            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE) if anchor else [""]
-            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], page.name
+    for page in *PROJECT.glob("*.md"), *DOCS.rglob("*.md"):
+        for target, anchor in links(page):
+            assert target.exists(), f"{page}: {target}"
+            assert not anchor or anchor in anchors(target), f"{page}: {target}#{anchor}"
+
+
+def test_every_page_is_in_the_contents():
+    contents = DOCS / "README.md"
+    assert set(DOCS.rglob("*.md")) - {target for target, _ in links(contents)} == {contents}
+
+
+def test_every_page_that_the_code_names_exists():
+    cited = run("git", "grep", "-hoE", r"docs/[a-z/-]+\.md", "--", ":!tests", ":!*.md", cwd=PROJECT).stdout
+    assert cited and [name for name in cited.split() if not (PROJECT / name).exists()] == []
 
 
 def test_every_command_and_setting_has_its_entry():
-    commands, settings = (PAGE.with_name(name).read_text() for name in ("commands.md", "settings.md"))
+    commands, settings = ((DOCS / f"reference/{name}.md").read_text() for name in ("commands", "settings"))
     for command in re.findall(r"^  (\w+)  ", run("dwpd", "--help").stdout, re.MULTILINE):
         assert re.search(rf"^\| .*`{command}[ `]", commands, re.MULTILINE), command
     for section in Settings, AgentSettings, TaskSettings, HostSettings, PoolSettings:

@@ -88,7 +88,7 @@ class Cluster:
         self._start("server", server=SERVER)
         until(lambda: self.nomad("acl", "bootstrap", "-", stdin=TOKEN, expect=None).returncode == 0)
         self.nomad("namespace", "apply", NAMESPACE)
-        policy = (PROJECT / "docs/pools.md").read_text().partition("```hcl")[2].partition("```")[0]
+        policy = (PROJECT / "docs/guides/pools.md").read_text().partition("```hcl")[2].partition("```")[0]
         self.nomad("acl", "policy", "apply", "dwpd", "-", stdin=policy)
         token = json.loads(self.nomad("acl", "token", "create", "-policy=dwpd", "-json").stdout)
         self.variables = self._admin | {"NOMAD_TOKEN": token["SecretID"]}
