@@ -4,7 +4,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from dwp.errors import DwpError
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.store import Store
 from dwp.supervisor.turns import Turns
-from dwp_transports.hosts import Host, Pool, entry_of, open_host, open_pool
+from dwp_transports.hosts import Changes, Host, Pool, entry_of, open_host, open_pool
 
 FIRST_TRIES = 3
 
@@ -35,13 +34,14 @@ class Fleet:
             if not host.is_pool
         }
         self.pools = {
-            name: open_pool(name, host, home=home, commands=commands, owner=owner)
+            name: open_pool(name, host, home=home, commands=commands, owner=owner, demand=self)
             for name, host in entries
             if host.is_pool
         }
         self._demands: dict[Hashable, Counter[str | None]] = {}
         self._occupants: dict[str, set[str]] = defaultdict(set)
         self._on_change = on_change
+        self._changes = Changes()
         self._closed = False
         self._rounds = 0
         self.store = store
@@ -53,10 +53,14 @@ class Fleet:
         self.last_detected: dict[str, Detected] = {}
         """For status alone: no launch ever relies on it."""
         for host in self._fixed.values():
-            host.on_change = on_change
-        for pool in self.pools.values():
-            pool.on_change, pool.running = on_change, self.running
-            pool.waiting, pool.is_placing = partial(self._waiting_for, pool), lambda: self._rounds > 0
+            host.on_change = self.note_change
+
+    def note_change(self) -> None:
+        self._changes.notify()
+        self._on_change()
+
+    def is_placing(self) -> bool:
+        return self._rounds > 0
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -111,17 +115,18 @@ class Fleet:
         if runs:
             self._demands[who] = Counter(host if host in known else None for host in runs.elements())
 
-    def _waiting_for(self, wanted: Pool) -> int:
+    def waiting_for(self, pool: Pool) -> int:
         """A run that may go anywhere is for the fixed hosts first, and then for the pools in their order."""
         runs = sum(self._demands.values(), Counter[str | None]())
         if any(host.state == "connecting" for host in self._fixed.values()):
-            return runs[wanted.name]
-        earlier = takewhile(lambda pool: pool is not wanted, self.pools.values())
-        taken = sum(max(pool.capacity() - runs[pool.name], 0) for pool in earlier)
-        return runs[wanted.name] + max(runs[None] - taken, 0)
+            return runs[pool.name]
+        earlier = takewhile(lambda each: each is not pool, self.pools.values())
+        taken = sum(max(each.capacity() - runs[each.name], 0) for each in earlier)
+        return runs[pool.name] + max(runs[None] - taken, 0)
 
     def occupy(self, host: str, run_id: str, *, parent_of: Path | None = None) -> None:
         self._occupants[host].add(run_id)
+        self._changes.notify()  # This may be the slot that someone waits for a pool to bring.
         if parent_of:
             self.parents[parent_of] = run_id
 
@@ -129,7 +134,7 @@ class Fleet:
         if run_id in self._occupants[host]:
             self._occupants[host].remove(run_id)
             self.parents = {repo: name for repo, name in self.parents.items() if name != run_id}
-            self._on_change()
+            self.note_change()
 
     def running(self, host: str) -> int:
         return len(self._occupants[host])
@@ -146,7 +151,7 @@ class Fleet:
             yield
         finally:
             self._closed = False
-            self._on_change()
+            self.note_change()
 
     @contextmanager
     def placing(self) -> Iterator[None]:
@@ -160,7 +165,7 @@ class Fleet:
     async def settled(self, name: str | None) -> None:
         """Wait until this host, or with None any host, has had its first connection made or refused."""
         while self.is_connecting(name):
-            await anyio.sleep(0.01)
+            await self._changes.wait()
 
     def is_connecting(self, name: str | None) -> bool:
         states = {host.state for host in self.hosts_of(name)}
@@ -179,7 +184,7 @@ class Fleet:
                 for pool in self.pools_of(entry)
             ):
                 self.demand(me, Counter([entry]))
-                await anyio.sleep(0.05)
+                await self._changes.wait()
         finally:
             self.demand(me, Counter())
 
@@ -205,7 +210,7 @@ class Fleet:
 
     def give_way(self, lane: Hashable) -> None:
         if self.turns.withdraw(lane):
-            self._on_change()
+            self.note_change()
 
     def why_busy(self, host: Host) -> str:
         is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs or host.is_leaving

@@ -35,7 +35,8 @@ async def problem_of(host):
     """Why the first attempt at a link failed; None if it did not."""
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(host.serve)
-        await eventually(lambda: host.links_lost or host.state == "up")
+        with anyio.fail_after(60):
+            await host.changed()
         problem = host.problem
         tasks.cancel_scope.cancel()
     return problem

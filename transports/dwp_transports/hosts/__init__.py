@@ -4,15 +4,26 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from dwp_transports.hosts.changes import Changes
 from dwp_transports.hosts.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.command import command_link
 from dwp_transports.hosts.host import Host, Link, entry_of
 from dwp_transports.hosts.local import local_link
 from dwp_transports.hosts.nomad import LOCATING_VARIABLES, Nomad
-from dwp_transports.hosts.pool import Pool
+from dwp_transports.hosts.pool import Demand, Pool
 from dwp_transports.hosts.settings import HostSettings
 
-__all__ = ["Host", "HostSettings", "Pool", "directory_of", "entry_of", "open_host", "open_pool"]
+__all__ = [
+    "Changes",
+    "Demand",
+    "Host",
+    "HostSettings",
+    "Pool",
+    "directory_of",
+    "entry_of",
+    "open_host",
+    "open_pool",
+]
 
 _REMOTE_HOME = "~/.local/state/dwpd"
 
@@ -33,7 +44,13 @@ def open_host(
 
 
 def open_pool(
-    name: str, settings: HostSettings, *, home: Path, commands: Mapping[str, Sequence[str]], owner: str
+    name: str,
+    settings: HostSettings,
+    *,
+    home: Path,
+    commands: Mapping[str, Sequence[str]],
+    owner: str,
+    demand: Demand,
 ) -> Pool:
     """The same for a pool. `owner` tells this controller's workers from those of another."""
 
@@ -41,7 +58,7 @@ def open_pool(
         return open_host(f"{name}/{worker}", reached_by, home=home, commands=commands)
 
     cluster_identity = ClusterIdentity(home / "pools" / f"{name}.json", LOCATING_VARIABLES)
-    return Pool(name, settings, Nomad(name, settings, owner=owner), cluster_identity, open_worker)
+    return Pool(name, settings, Nomad(name, settings, owner=owner), cluster_identity, open_worker, demand)
 
 
 def _link_to(name: str, settings: HostSettings, directory: str) -> Link:

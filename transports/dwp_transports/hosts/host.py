@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field
 
 from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed, TransportError, WorkRefused
 from dwp_transports.hosts import quarantine
+from dwp_transports.hosts.changes import Changes
 from dwp_transports.hosts.channel import Channel, Reply
 from dwp_transports.hosts.quarantine import Tip
 from dwp_transports.hosts.settings import HostSettings
@@ -119,7 +120,7 @@ class Host:
         launcher = {"ak": settings.ak, "commands": {kind: list(argv) for kind, argv in commands.items()}}
         self._hello = {"op": "hello", "dir": directory, "path": settings.path, "launcher": launcher}
         self._channel: Channel | None = None
-        self._came_up = anyio.Event()
+        self._changes = Changes()
         self._up_at = -math.inf
         self._worktrees: str | None = None
         self._awaited: dict[str, Reply] = {}
@@ -146,7 +147,11 @@ class Host:
     async def ready(self) -> None:
         """Return once the link is up."""
         while self.state != "up":
-            await self._came_up.wait()
+            await self.changed()
+
+    async def changed(self) -> None:
+        """Return when the link next comes up or goes down, or an attempt to make it fails."""
+        await self._changes.wait()
 
     @property
     def has_been_up(self) -> bool:
@@ -398,8 +403,7 @@ class Host:
         self._transfer = Transfer(self.name, channel)
         self.state, self.since, self.problem = "up", time.time(), None
         self._up_at = anyio.current_time()
-        self._came_up.set()
-        self._came_up = anyio.Event()
+        self._changes.notify()
         self.on_change()
         return None
 
@@ -409,6 +413,7 @@ class Host:
         self.state, self.problem, self._channel = "unreachable", problem, None
         self._transfer = None
         self._awaited.clear()
+        self._changes.notify()
         self.on_change()
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import anyio
 from anyio.abc import TaskGroup
@@ -26,6 +26,22 @@ LONGEST_PAUSE_S = 15
 LONGEST_BACKOFF_S = 600
 WIND_DOWN_S = 20
 POLL_TIMEOUT_S = 3
+
+
+class Demand(Protocol):
+    """What a pool needs to know of the work, which it grows and shrinks to fit."""
+
+    def waiting_for(self, pool: "Pool") -> int:
+        """How many runs wait for a slot in that pool."""
+
+    def running(self, host: str) -> int:
+        """How many runs the host of that name has."""
+
+    def is_placing(self) -> bool:
+        """Whether runs are being given hosts, so that a worker with none may be about to have one."""
+
+    def note_change(self) -> None:
+        """Called when the pool, or the link to one of its workers, may have changed."""
 
 
 class _Holdings(BaseModel):
@@ -49,6 +65,7 @@ class Pool:
         cluster: Nomad,
         cluster_identity: ClusterIdentity,
         open_worker: Callable[[HostSettings, str], Host],
+        demand: Demand,
     ) -> None:
         assert settings.nomad
         self.name = name
@@ -58,13 +75,8 @@ class Pool:
         self.failures = 0
         """In a row: refusals and silences of the cluster, or workers that ended unused."""
         self.has_been_up = False
-        self.on_change: Callable[[], None] = lambda: None
-        self.waiting: Callable[[], int] = lambda: 0
-        """How many runs wait for a slot here."""
-        self.running: Callable[[str], int] = lambda _: 0
-        """How many runs the host of that name has."""
-        self.is_placing: Callable[[], bool] = lambda: False
-        """Whether runs are being given hosts, so that a worker with none may be about to have one."""
+        self._demand = demand
+        self._is_winding_down = False
         self._idle_s = settings.nomad.idle_s
         self._cluster = cluster
         self._cluster_identity = cluster_identity
@@ -134,6 +146,10 @@ class Pool:
             return f"it stays, as it holds work that has not been collected: {way_out}"
         return "it is being stopped, and goes once its work is collected" if worker.host.is_leaving else None
 
+    def waiting(self) -> int:
+        """How many runs wait for a slot here."""
+        return 0 if self._is_winding_down else self._demand.waiting_for(self)
+
     def capacity(self) -> int:
         """How many more runs it could soon take."""
         return 0 if self.problem else self._spare() + (self.max_workers - self.size) * self.settings.slots
@@ -169,11 +185,11 @@ class Pool:
 
     async def wind_down(self) -> None:
         """Dismiss every worker that holds nothing. One that cannot be asked ends by itself."""
-        self.waiting, self.is_placing = lambda: 0, lambda: False
+        self._is_winding_down = True
         with anyio.move_on_after(WIND_DOWN_S):
             if self.size or self._adjusting.locked():
                 await self._adjust(idle_s=0)
-                if not (self.size or self.fault or any(map(self.running, self.hosts))):
+                if not (self.size or self.fault or any(map(self._demand.running, self.hosts))):
                     with suppress(OSError):
                         self._cluster_identity.note_none()
 
@@ -192,7 +208,7 @@ class Pool:
         for allocation in self._staying():
             host = self._workers[allocation.worker].host if allocation.worker in self._workers else None
             if not (host and host.has_been_up and host.state != "up"):
-                spare += self.settings.slots - (self.running(host.name) if host else 0)
+                spare += self.settings.slots - (self._demand.running(host.name) if host else 0)
         return spare
 
     def _shortfall(self) -> int:
@@ -204,11 +220,12 @@ class Pool:
 
         def is_idle(allocation: Allocation) -> bool:
             worker = self._workers.get(allocation.worker or "")
-            if worker and self.running(worker.host.name):
+            if worker and self._demand.running(worker.host.name):
                 return False
             return time.monotonic() - max(self._wanted_at, worker.busy_at if worker else 0) >= idle_s
 
-        return [] if self.waiting() or self.is_placing() else list(filter(is_idle, self._staying()))
+        is_wanted = not self._is_winding_down and (self.waiting() or self._demand.is_placing())
+        return [] if is_wanted else list(filter(is_idle, self._staying()))
 
     def _outlook(self) -> object:
         links = [each.host.state for each in self._workers.values()]
@@ -217,7 +234,7 @@ class Pool:
     def _worker(self, name: str) -> _Worker:
         if name not in self._workers:
             host = self._open_worker(self._cluster.settings_of(name), name)
-            host.on_change, host.takes_runs = self.on_change, False
+            host.on_change, host.takes_runs = self._demand.note_change, False
             self._workers[name] = _Worker(host)
         return self._workers[name]
 
@@ -238,7 +255,7 @@ class Pool:
         elif self._startup_failure and now >= self._may_grow_at:
             self._startup_failure = None
         for each in self._workers.values():
-            if self.running(each.host.name):
+            if self._demand.running(each.host.name):
                 each.busy_at, each.is_kept = now, False
             if each.host.has_been_up:
                 self.has_been_up = True
@@ -266,7 +283,7 @@ class Pool:
                 self._refusal, self.failures = str(error), self.failures + 1
             if self.problem != problem:
                 self.since = time.time()
-            self.on_change()
+            self._demand.note_change()
 
     def _follow(self, allocations: list[Allocation]) -> None:
         self._note_use()
@@ -308,7 +325,7 @@ class Pool:
         worker = self._workers.get(allocation.worker or "")
         if worker:
             worker.host.takes_runs = False
-            if self.running(worker.host.name) or not await self._holds_nothing(worker):
+            if self._demand.running(worker.host.name) or not await self._holds_nothing(worker):
                 worker.host.takes_runs = True
                 return
         await self._cluster.stop_worker(allocation.job)
