@@ -180,7 +180,9 @@ class Fleet:
         me = object()
         try:
             while not any(self.free_slots(host) > 0 for host in self.hosts_of(entry)) and any(
-                pool.capacity() > 0 and all(host.links_lost < FIRST_TRIES for host in pool.hosts.values())
+                pool.capacity() > 0
+                # A worker on its way out says nothing of whether a new one can be reached.
+                and all(host.links_lost < FIRST_TRIES for host in pool.hosts.values() if host.takes_runs)
                 for pool in self.pools_of(entry)
             ):
                 self.demand(me, Counter([entry]))
