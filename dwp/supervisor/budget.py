@@ -14,7 +14,7 @@ from dwp.record.tally import is_dwpds
 from dwp.supervisor import attempts
 from dwp.supervisor.attempts import Fate
 from dwp.supervisor.settings import Settings
-from dwp_transports.headless.meters import meters_of
+from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runs import Allowance, Usage
 
 SAMPLE_EVERY_S = 10

@@ -1,6 +1,7 @@
 """Pools of workers on a real Nomad."""
 
 import json
+import shlex
 from collections import Counter
 
 import pytest
@@ -12,7 +13,7 @@ from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
-from dwp_transports.runner.agents import launcher
+from dwp_transports.runner.run.command_line import program_argv
 from tests.support.nomad import TOKEN
 from tests.support.project import task
 from tests.support.tools import until
@@ -106,7 +107,7 @@ def test_forty_tasks_grow_a_pool_from_none_and_back_through_a_stopped_allocation
 
 def test_a_worker_is_not_dismissed_while_a_slow_detection_is_giving_it_work(project, nomad, pool):
     (slow := project.signals / "ak").write_text(
-        f'#!/bin/sh\n[ "$1" = doctor ] && sleep 3\nexec python3 {launcher.__file__} "$@"\n'
+        f'#!/bin/sh\n[ "$1" = doctor ] && sleep 3\nexec {shlex.join(program_argv("launcher"))} "$@"\n'
     )
     slow.chmod(0o755)
     pool(idle_s=0, ak=str(slow))

@@ -10,11 +10,11 @@ import tomllib
 import psutil
 import pytest
 
-from dwp_transports.runner.agents import launcher
+from dwp_transports.runner.run.command_line import program_argv
 from tests.support import fake_ak
 from tests.support.tools import run, until
 
-AK = [sys.executable, "-I", "-S", launcher.__file__]
+AK = program_argv("launcher")
 
 
 def ak_run(command, *options, prompt="hello", kind="mine", **env):

@@ -15,10 +15,10 @@ import anyio
 import psutil
 import pytest
 
-from dwp_transports.headless.meters import meters_of
 from dwp_transports.headless.verdict import classify
 from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.lineage import enclosing_run
+from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runner.run.directory import RunDir
 from dwp_transports.runner.run.limits import overrun, safe_for_s
 from dwp_transports.runner.run.meter import Meter

@@ -5,6 +5,7 @@ import pytest
 
 from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.runner.agents import launcher
+from dwp_transports.runner.agents.registry import CLIS
 from dwp_transports.runs import Outcome, Usage
 from tests.support import fake_ak
 from tests.support.tools import sample
@@ -59,7 +60,7 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
     endings = ("result", "error", "turn.failed", "turn.completed")
     events = [event for event in map(json.loads, stdout.splitlines()) if event["type"] in endings]
     verdicts = set()
-    for read in (launcher.read_answer, fake_ak.summarise):
+    for read in (lambda kind, text: launcher.read_answer(CLIS[kind], text), fake_ak.summarise):
         answer, errored, *_ = read(case["argv"][0], stdout)
         outcome = exited(
             int(errored or case["exit"] != 0), *events, cli_exit=case["exit"], result_text=answer

@@ -26,7 +26,7 @@ from dwp.supervisor.git import Repository
 from dwp.supervisor.placement import ADDON_OF
 from dwp.supervisor.settings import Settings, load_settings
 from dwp_addons.config import read_config
-from dwp_transports.headless.meters import meters_of
+from dwp_transports.runner.agents.registry import meters_of
 
 
 def print_example() -> None:

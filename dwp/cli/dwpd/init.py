@@ -19,13 +19,8 @@ from dwp.supervisor.settings import Settings, load_settings
 from dwp_addons.config import Config, read_config
 from dwp_addons.config_writer import editable_document, set_values
 from dwp_addons.errors import AddonError
+from dwp_transports.runner.agents.registry import CLIS
 
-# For each agent that the built-in launcher starts, the variables that it can sign in with.
-KEYS = {
-    "codex": ("CODEX_API_KEY", "OPENAI_API_KEY"),
-    "claude": ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"),
-    "opencode": ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"),
-}
 IGNORE_RULES = [".dwp/*", "!.dwp/config.json"]
 BUILTIN = "builtin"
 
@@ -49,7 +44,7 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
     config, (settings, warnings) = read_config(repo.path / ".dwp"), load_settings(repo.path / ".dwp")
     for warning in warnings:
         complain(f"warning: {warning}")
-    found = {name: path for name in (*KEYS, "ak") if (path := shutil.which(name))}
+    found = {name: path for name in (*CLIS, "ak") if (path := shutil.which(name))}
     if not as_json:
         say("\n".join([*(f"Found {name}: {path}" for name, path in found.items()), ""] if found else []))
     chosen = _ask(flags, config, settings, found, asking=can_ask() and not (yes or as_json))
@@ -102,14 +97,14 @@ def _ask(
 
 def _agent(settings: Settings, found: dict[str, str], *, asking: bool) -> str:
     kinds = [
-        *(kind for kind in KEYS if kind in found),
+        *(kind for kind in CLIS if kind in found),
         *(kind for kind in settings.commands if kind not in found),
     ]
     if "kind" in settings.agent.model_fields_set:
         kinds = list(dict.fromkeys([settings.agent.kind, *kinds]))
     if not kinds:
         raise DwpError(
-            f"found none of {', '.join(KEYS)} on PATH",
+            f"found none of {', '.join(CLIS)} on PATH",
             remedy="install one and sign in to it, or name one that your hosts have with --agent KIND",
         )
     while asking and len(kinds) > 1:
@@ -129,7 +124,8 @@ def _path_of(settings: Settings, host: str) -> str:
 
 
 def _withheld_keys(agent: str | None, settings: Settings) -> list[str]:
-    return [key for key in KEYS.get(agent or "", ()) if os.environ.get(key) and key not in settings.agent.env]
+    keys = CLIS[agent].login_variables if agent in CLIS else ()
+    return [key for key in keys if os.environ.get(key) and key not in settings.agent.env]
 
 
 def _edits(chosen: Choices, config: Config, settings: Settings) -> dict[Path, Values]:

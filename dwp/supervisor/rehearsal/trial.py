@@ -15,9 +15,9 @@ from dwp.supervisor.launches import new_launch
 from dwp.supervisor.rehearsal.checks import Check, failed, last_line, ok, warning
 from dwp.supervisor.settings import Account, Settings
 from dwp_transports.errors import TransportError
-from dwp_transports.headless.meters import meters_of
 from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.hosts import Host, sweeping
+from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import Launch, Outcome, Usage
 

@@ -7,12 +7,13 @@ an agent that works on a rate limiter will write "429" and "usage limit" in it.
 
 import json
 import math
-import re
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dwp_transports.headless import resets
 from dwp_transports.runner.agents import launcher
+from dwp_transports.runner.agents.adapter import Result
+from dwp_transports.runner.agents.registry import read_result
+from dwp_transports.runner.util.json_lines import text_of
 from dwp_transports.runs import Outcome
 
 State = Literal["completed", "failed", "cancelled"]
@@ -36,14 +37,8 @@ Cause = Literal[
 ]
 
 AGENT_FAULTS: frozenset[Cause] = frozenset({"agent", "crash", "timeout", "wrote", "capture"})
-HTTP_CAUSES: dict[str, Cause] = {"401": "login", "429": "usage_limit"}
 MAX_DETAIL_CHARACTERS = 400
 CRASH_WITHIN_S = 5
-
-# Codex reports a failed turn in prose only. What follows these openings may quote a server.
-CODEX_STATUS = re.compile(r"(?:exceeded retry limit, last status:|unexpected status) (\d{3})\b")
-CODEX_LIMIT = re.compile(r"You.ve hit your usage limit|Quota exceeded")
-CODEX_RETRY = re.compile(r"Reconnecting\.\.\. \d+/\d+ \(")
 
 
 @dataclass(frozen=True)
@@ -60,13 +55,19 @@ class Verdict:
 
 def classify(outcome: Outcome, *, read_only: bool) -> Verdict:
     envelope = _read_envelope(outcome.envelope)
-    cause, detail = _explain(outcome, envelope, read_only=read_only)
+    last_event = outcome.final_events[-1] if outcome.final_events else {}
+    cli, result = read_result(last_event) or (None, None)
+    cause, detail = _explain(outcome, envelope, result, read_only=read_only)
     state: State = "completed" if not cause else "failed" if cause in AGENT_FAULTS else "cancelled"
-    resets_at = _reset_time(outcome, detail) if cause == "usage_limit" else None
-    return Verdict(state, cause, _one_line(detail), _text(envelope.get("result_text")), resets_at)
+    resets_at = None
+    if cli and cause == "usage_limit":
+        resets_at = cli.reset_time(last_event, after=outcome.ended_at, utc_offset_s=outcome.utc_offset_s)
+    return Verdict(state, cause, _one_line(detail), text_of(envelope.get("result_text")), resets_at)
 
 
-def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> tuple[Cause, str]:
+def _explain(
+    outcome: Outcome, envelope: dict[str, Any], result: Result | None, *, read_only: bool
+) -> tuple[Cause, str]:
     match outcome.ending:
         case "stopped" | "unprepared":
             return outcome.ending, outcome.detail
@@ -88,28 +89,25 @@ def _explain(outcome: Outcome, envelope: dict[str, Any], *, read_only: bool) -> 
         return "", ""
     if outcome.ending == "unanswered":
         return "agent", f"{_exit_in_words('the agent', outcome.exit_code)} and sent no reply"
-    last_event = _last_event(outcome)
     if outcome.ending == "deadline" or outcome.exit_code == launcher.TIMED_OUT:
-        if limit := _unresolved_limit(last_event):
+        if limit := _unresolved_limit(result):
             return "usage_limit", limit
         return "timeout", "it ran past its timeout"
     if outcome.exit_code not in (launcher.OK, launcher.FAILED) or not envelope:
         return "launcher", outcome.detail or _launcher_problem(outcome.exit_code, envelope)
 
     agent_exit = envelope.get("cli_exit")
-    if (outcome.exit_code == launcher.OK or agent_exit == 0) and (limit := _unresolved_limit(last_event)):
+    if (outcome.exit_code == launcher.OK or agent_exit == 0) and (limit := _unresolved_limit(result)):
         return "usage_limit", limit
-    # `ak` exits 1 on any `error` event, even one for a reconnect that Codex recovered from.
-    if outcome.exit_code == launcher.OK or (agent_exit == 0 and last_event.get("type") == "turn.completed"):
+    # `ak` exits 1 on any error that the CLI reported, even one that it recovered from.
+    if outcome.exit_code == launcher.OK or (agent_exit == 0 and result and result.clears_errors):
         return "", ""
-    cause, reported = _reported_failure(last_event)
+    # After a failure that it was still retrying, the CLI may have gone on and ended for another reason.
+    cause: Cause
+    cause, reported = (result.cause, result.message) if result and not result.may_recover else ("agent", "")
     if cause == "agent" and agent_exit != 0 and _did_nothing(outcome, envelope):
         cause = "crash"
     return cause, reported or _exit_in_words("the agent", agent_exit)
-
-
-def _last_event(outcome: Outcome) -> dict[str, Any]:
-    return outcome.final_events[-1] if outcome.final_events else {}
 
 
 def _did_nothing(outcome: Outcome, envelope: dict[str, Any]) -> bool:
@@ -120,45 +118,15 @@ def _did_nothing(outcome: Outcome, envelope: dict[str, Any]) -> bool:
     return lasted_s <= CRASH_WITHIN_S and not outcome.changed and not outcome.usage.tokens
 
 
-def _unresolved_limit(event: dict[str, Any]) -> str | None:
+def _unresolved_limit(result: Result | None) -> str | None:
     """The words of a limit, if that is the last event of a run that exited 0 or never ended."""
-    match event:
-        case {"type": "error", "message": str(message)}:  # Codex, with no `turn.completed` after it
-            event = {"type": "turn.failed", "error": {"message": CODEX_RETRY.sub("", message, count=1)}}
-            return message if _reported_failure(event)[0] == "usage_limit" else None
-    cause, message = _reported_failure(event)
-    return (message or "it reported a usage limit") if cause == "usage_limit" else None
-
-
-def _reset_time(outcome: Outcome, message: str) -> float | None:
-    match _last_event(outcome):
-        case {"error": {"data": {"responseHeaders": dict(headers)}}}:  # OpenCode
-            return resets.from_headers(headers, after=outcome.ended_at)
-    return resets.from_prose(message, after=outcome.ended_at, utc_offset_s=outcome.utc_offset_s)
-
-
-def _reported_failure(event: dict[str, Any]) -> tuple[Cause, str]:
-    """Read an event that ends a run. Codex's bare `error` is not one: it may have gone on since."""
-    match event:
-        case {"type": "result", "is_error": True}:  # Claude
-            message = _text(event.get("result")) or _text(event.get("terminal_reason"))
-            if event.get("terminal_reason") == "api_error" and message.startswith("Not logged in"):
-                return "login", message
-            return HTTP_CAUSES.get(str(event.get("api_error_status")), "agent"), message
-        case {"type": "turn.failed", "error": {"message": str(message)}}:  # Codex
-            if CODEX_LIMIT.match(message):
-                return "usage_limit", message
-            if message.startswith("Missing environment variable"):  # the key of its model's provider
-                return "login", message
-            status = CODEX_STATUS.match(message)
-            return HTTP_CAUSES.get(status[1], "agent") if status else "agent", message
-        case {"type": "error", "error": {"data": dict(data)}}:  # OpenCode
-            return HTTP_CAUSES.get(str(data.get("statusCode")), "agent"), _text(data.get("message"))
-    return "agent", ""
+    if result and result.cause == "usage_limit":
+        return result.message or "it reported a usage limit"
+    return None
 
 
 def _launcher_problem(status: int | None, envelope: dict[str, Any]) -> str:
-    error = _text(envelope.get("error"))
+    error = text_of(envelope.get("error"))
     if error.endswith("Argument list too long"):
         return f"{error}; ak passes the prompt as one argument, limit {launcher.MAX_ARGUMENT_BYTES:,} bytes"
     if status == launcher.CANCELLED:
@@ -180,11 +148,6 @@ def _read_envelope(stdout: str) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return envelope if isinstance(envelope, dict) and envelope.get("interface") == launcher.INTERFACE else {}
-
-
-def _text(value: object) -> str:
-    # JSON can spell a lone surrogate, which no file or terminal could then take.
-    return value.encode(errors="replace").decode() if isinstance(value, str) else ""
 
 
 def _one_line(text: str) -> str:

@@ -1,13 +1,13 @@
 """The built-in launcher: the part of `ak` interface 1 that the transports speak.
 
-    launcher.py --version
-    launcher.py doctor --json
-    launcher.py run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask] -- PROMPT
-    launcher.py KIND [@PROFILE] [--ask] [--trust-cwd] [-- CLI ARGUMENTS]
+    launcher --version
+    launcher doctor --json
+    launcher run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask] -- PROMPT
+    launcher KIND [@PROFILE] [--ask] [--trust-cwd] [-- CLI ARGUMENTS]
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
 The last form becomes the agent's interactive CLI.
-One of these lives beside every agent, so it imports little, and nothing of its package.
+One of these lives beside every agent, so it imports little: of its package, only the adapters.
 """
 
 from __future__ import annotations
@@ -26,6 +26,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
+from .adapter import AgentAdapter
+from .registry import launchable
+from .sessions import profiles_of
+
 VERSION = "0.1.0-builtin"
 INTERFACE = 1
 OK, FAILED, USAGE, NOT_READY, TIMED_OUT, CANCELLED = range(6)
@@ -36,38 +40,7 @@ TAIL_BYTES = 8 << 20
 PIPE_BYTES = 1 << 20  # The most that a pipe holds.
 GRACE_S = 3
 
-
-class Agent(NamedTuple):
-    argv: list[str]
-    interactive_argv: list[str]
-    auto_flags: list[str]
-    ask_flags: list[str]
-    homes: dict[str, str]  # variable -> folder within a named profile
-
-
-AGENTS = {
-    "claude": Agent(
-        ["claude", "-p", "{prompt}", "--output-format", "json"],
-        ["claude"],
-        ["--dangerously-skip-permissions"],
-        ["--permission-mode", "default"],
-        {"CLAUDE_CONFIG_DIR": ""},
-    ),
-    "codex": Agent(
-        ["codex", "exec", "--json", "{prompt}"],
-        ["codex"],
-        ["--dangerously-bypass-approvals-and-sandbox"],
-        ["--sandbox", "workspace-write"],
-        {"CODEX_HOME": ""},
-    ),
-    "opencode": Agent(
-        ["opencode", "run", "--format", "json", "{prompt}"],
-        ["opencode"],
-        ["--auto"],
-        [],
-        {f"XDG_{part.upper()}_HOME": part for part in ("config", "data", "state", "cache")},
-    ),
-}
+# The keys that `ak` lets each profile have its own of, as KEY_PROFILE.
 PROFILE_KEYS = (
     "AZURE_OPENAI_API_KEY",
     "CLAUDE_CODE_OAUTH_TOKEN",
@@ -94,20 +67,11 @@ class Refused(Exception):
         self.status = status
 
 
-def known_agents(environ: Mapping[str, str]) -> dict[str, Agent]:
-    """An entry of `commands` named after a built-in kind replaces its command line and keeps its profiles."""
-    agents = dict(AGENTS)
-    for kind, argv in json.loads(environ.get("DWP_COMMANDS", "{}")).items():
-        agents[kind] = Agent(argv, argv, [], [], AGENTS[kind].homes if kind in AGENTS else {})
-    return agents
+def known_agents(environ: Mapping[str, str]) -> dict[str, AgentAdapter]:
+    return launchable(json.loads(environ.get("DWP_COMMANDS", "{}")))
 
 
-def profiles_of(kind: str, environ: Mapping[str, str]) -> Path:
-    data = Path(environ.get("AGENTKIT_HOME") or Path.home() / ".local/share/agentkit")
-    return Path(environ.get("AGENTKIT_PROFILES_DIR") or data / "profiles") / kind
-
-
-def agent_named(kind: str, environ: Mapping[str, str]) -> Agent:
+def agent_named(kind: str, environ: Mapping[str, str]) -> AgentAdapter:
     agents = known_agents(environ)
     if kind not in agents:
         raise Refused(USAGE, f"unknown kind {kind!r}; use one of: {', '.join(sorted(agents))}")
@@ -164,8 +128,8 @@ def parse_timeout(text: str) -> float:
     raise Refused(USAGE, f"--timeout {text} is not a number of seconds")
 
 
-def command_line(agent: Agent, request: Request) -> list[str]:
-    argv = [word.replace("{prompt}", request.prompt) for word in agent.argv]
+def command_line(agent: AgentAdapter, request: Request) -> list[str]:
+    argv = agent.headless_argv(request.prompt, ask=request.ask)
     longest = max(len(os.fsencode(word)) for word in argv)
     if longest > MAX_ARGUMENT_BYTES:
         raise Refused(
@@ -173,13 +137,13 @@ def command_line(agent: Agent, request: Request) -> list[str]:
             f"the prompt makes an argument of {longest:,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,};"
             " shorten it, or use a command without {prompt}, which reads it on stdin",
         )
-    return argv + (agent.ask_flags if request.ask else agent.auto_flags)
+    return argv
 
 
-def environment(agent: Agent, request: Request, environ: Mapping[str, str]) -> dict[str, str]:
+def environment(agent: AgentAdapter, request: Request, environ: Mapping[str, str]) -> dict[str, str]:
     withheld = ("DWP_COMMANDS", "AGENTKIT_PERMISSIONS", *(f"{key}_" for key in PROFILE_KEYS))
     env = {name: value for name, value in environ.items() if not name.startswith(withheld)}
-    env["PWD"] = str(request.cwd)  # OpenCode works where this points, whatever its real directory.
+    env["PWD"] = str(request.cwd)  # A CLI may work where this points, whatever its real directory.
     env["AGENTKIT_ACTIVE_ACCOUNT"] = f"{request.kind}/@{request.profile}"
     if request.ask:
         env["AGENTKIT_PERMISSIONS"] = "ask"
@@ -190,7 +154,7 @@ def environment(agent: Agent, request: Request, environ: Mapping[str, str]) -> d
     if not home.is_dir():
         raise Refused(NOT_READY, f"{request.kind} has no profile @{request.profile}; create {home}")
     env["AGENTKIT_ACTIVE_PROFILE"] = f"@{request.profile}"
-    env.update({name: str(home / folder) for name, folder in agent.homes.items()})
+    env.update({name: str(home / folder) for name, folder in agent.profile_folders.items()})
     suffix = re.sub(r"[.-]", "_", request.profile.upper())
     for key in PROFILE_KEYS:
         env.pop(key, None)  # Falling back to the default's key would spend the wrong account.
@@ -200,8 +164,8 @@ def environment(agent: Agent, request: Request, environ: Mapping[str, str]) -> d
 
 
 @contextlib.contextmanager
-def standard_input(agent: Agent, prompt: str) -> Iterator[int | IO[bytes]]:
-    if any("{prompt}" in word for word in agent.argv):
+def standard_input(agent: AgentAdapter, prompt: str) -> Iterator[int | IO[bytes]]:
+    if not agent.prompt_on_stdin:
         yield subprocess.DEVNULL
         return
     import tempfile
@@ -283,24 +247,14 @@ def events(stdout: str) -> Iterator[dict[str, Any]]:
             yield json.loads(line[0])
 
 
-def read_answer(kind: str, stdout: str) -> tuple[str, bool]:
-    """The agent's last message, and whether its events say that it failed."""
+def read_answer(agent: AgentAdapter, stdout: str) -> tuple[str, bool]:
+    """The agent's last message, or else all that it printed, and whether its events say that it failed."""
     answer, failed = None, False
     for event in events(stdout):
-        step = (kind, event.get("type"))
-        item, part = event.get("item"), event.get("part")
-        if step == ("claude", "result"):
-            answer, failed = event.get("result"), bool(event.get("is_error"))
-            failed |= event.get("subtype") != "success"
-        elif step in (("codex", "error"), ("codex", "turn.failed"), ("opencode", "error")):
-            failed = True
-        elif step == ("codex", "turn.completed"):
-            failed = False  # Any error before this was a reconnect that worked.
-        elif kind == "codex" and isinstance(item, dict) and item.get("type") == "agent_message":
-            answer = item.get("text")
-        elif step == ("opencode", "text") and isinstance(part, dict):
-            answer = part.get("text")
-    return answer if isinstance(answer, str) else stdout.strip(), failed
+        answer = agent.answer(event, answer)
+        if result := agent.result(event):
+            failed = result.failed
+    return stdout.strip() if answer is None else answer, failed
 
 
 def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
@@ -315,12 +269,12 @@ def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
                 argv, cwd=request.cwd, env=env, stdin=stdin, stdout=stdout, start_new_session=True
             )
     except OSError as error:
-        raise Refused(NOT_READY, f"{agent.argv[0]} failed to start: {error.strerror}") from error
+        raise Refused(NOT_READY, f"{agent.program} failed to start: {error.strerror}") from error
     finally:
         os.close(stdout)
     output = Output(pipe)
     cut_short = follow(child, output, signals, request.timeout_s)
-    answer, failed = read_answer(request.kind, output.tail.decode(errors="replace"))
+    answer, failed = read_answer(agent, output.tail.decode(errors="replace"))
     return {
         "exit": cut_short or (FAILED if failed or child.returncode else OK),
         "cli_exit": child.returncode,
@@ -343,11 +297,6 @@ def run(words: list[str], environ: Mapping[str, str]) -> dict[str, Any]:
     return {**envelope, "duration_s": round(time.monotonic() - started, 3)}
 
 
-def trust_flags(cwd: Path) -> list[str]:
-    """Has Codex trust a folder for one session. A dotted key would be split at each dot of the path."""
-    return ["-c", f'projects={{{json.dumps(str(cwd), ensure_ascii=False)}={{trust_level="trusted"}}}}']
-
-
 def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
     divide = words.index("--", 1) if "--" in words[1:] else len(words)
     kind, *options = words[:divide]
@@ -355,16 +304,13 @@ def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
     for option in options:
         if option not in ("--ask", "--trust-cwd"):
             raise Refused(USAGE, f"unknown option {option}; put arguments for the CLI after --")
-    if any("{prompt}" in word for word in agent.interactive_argv):
-        raise Refused(
-            USAGE,
-            f"the command {kind!r} has a {{prompt}} argument, but an interactive agent reads its terminal;"
-            " use an entry of `commands` without {prompt}",
-        )
     request = Request(kind, profile, Path.cwd(), math.inf, inherits_ask(environ) or "--ask" in options, "")
-    argv = agent.interactive_argv + (agent.ask_flags if request.ask else agent.auto_flags)
-    if "--trust-cwd" in options and agent is AGENTS["codex"]:
-        argv += trust_flags(request.cwd)
+    try:
+        argv = agent.interactive_argv(
+            ask=request.ask, trust=request.cwd if "--trust-cwd" in options else None
+        )
+    except ValueError as error:
+        raise Refused(USAGE, str(error)) from error
     env = environment(agent, request, environ)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would keep that.
         signal.signal(number, signal.SIG_DFL)
@@ -384,7 +330,7 @@ def doctor(environ: Mapping[str, str]) -> dict[str, object]:
         "version": VERSION,
         "os": {"linux": "linux", "darwin": "macos"}.get(sys.platform, "unknown"),
         "kinds": {
-            kind: {"installed": bool(shutil.which(agent.argv[0])), "version": None, "logged_in": None}
+            kind: {"installed": bool(shutil.which(agent.program)), "version": None, "logged_in": None}
             for kind, agent in agents.items()
         },
         "profiles": {
@@ -424,7 +370,3 @@ def main(*words: str) -> NoReturn:
     status = run_command(list(words))
     sys.stdout.flush()
     os._exit(status)  # Taking the interpreter apart takes milliseconds, and nothing needs it.
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

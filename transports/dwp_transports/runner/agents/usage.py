@@ -10,10 +10,6 @@ from ..util.json_lines import Json, dig
 
 FIGURES = ("tokens", "cost_usd")
 REMEMBERED = 4096
-MAY_MATTER = re.compile(rb'"(usage|step_start|step_finish|token_count|cost-state|thread\.started)"')
-_CLAUDE_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-_CLAUDE_MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
-_THREAD = re.compile(r"[\w.-]{1,200}", re.ASCII)
 _LARGEST = 1 << 53
 
 
@@ -36,53 +32,35 @@ class Tally:
 
 
 class Count:
-    """One run's usage, from events of Codex, Claude Code and OpenCode in any order."""
+    """One run's usage, from reports that may come in any order and more than once."""
 
-    def __init__(self) -> None:
-        self.thread: str | None = None
-        """The Codex thread or OpenCode session that the stream is about."""
-        self._running = Tally()
-        self._sessions = Tally()  # Totals, which overlap the messages and steps in `_running`.
+    def __init__(self, thread: str | None = None) -> None:
+        self.thread = thread
+        """The CLI's own name for the conversation that the stream is about."""
+        self._parts = Tally()
+        self._sessions = Tally()  # Totals, which overlap the parts.
         self._unnamed = 0
 
     @property
     def usage(self) -> Json:
-        return highest(self._running.total, self._sessions.total)
+        return highest(self._parts.total, self._sessions.total)
 
-    def hear(self, event: Json) -> None:
-        """Take an event of the agent's output or of a Claude session."""
-        kind = event.get("type")
-        if kind in ("thread.started", "step_start"):
-            thread = event.get("thread_id") or event.get("sessionID")
-            self.thread = thread if isinstance(thread, str) and _THREAD.fullmatch(thread) else None
-        elif kind == "turn.completed":
-            self.hear_thread(self.thread, event.get("usage"))
-        elif kind == "assistant":
-            tokens = _sum(dig(event, "message", "usage"), _CLAUDE_TOKENS)
-            self._running.report(self._name(dig(event, "message", "id")), tokens)
-        elif kind == "result":
-            tokens = _claude_total(event)
-            self._sessions.report(event.get("session_id"), tokens, _cost(event.get("total_cost_usd"), tokens))
-        elif kind == "cost-state":
-            tokens = _claude_total(event)
-            self._sessions.report(event.get("sessionId"), tokens, _cost(event.get("totalCostUSD"), tokens))
-        elif kind == "step_finish":
-            tokens = _opencode_total(dig(event, "part", "tokens"))
-            cost = _cost(dig(event, "part", "cost"), tokens)
-            self._running.report(self._name(dig(event, "part", "id")), tokens, cost)
+    def name_thread(self, name: object) -> None:
+        is_safe = isinstance(name, str) and re.fullmatch(r"[\w.-]{1,200}", name, re.ASCII)
+        self.thread = str(name) if is_safe else None
 
-    def hear_session(self, session: str, tokens: Json, cost: object) -> None:
-        """Take an OpenCode session's running total."""
-        total = _opencode_total(tokens)
-        self._sessions.report(session, total, _cost(cost, total))
-
-    def hear_thread(self, thread: str | None, usage: object) -> None:
-        """Take a Codex thread's running total, in which input includes what was cached."""
-        self._running.report(thread, _sum(usage, ("input_tokens", "output_tokens")))
-
-    def _name(self, given: object) -> object:
+    def report_step(self, name: object, tokens: int | None, cost: object = None) -> None:
+        """What one request to the model used. Steps without a name are all different."""
         self._unnamed += 1
-        return given or self._unnamed
+        self._parts.report(name or self._unnamed, tokens, _cost(cost, tokens))
+
+    def report_thread(self, name: object, tokens: int | None) -> None:
+        """The running total of a conversation whose steps are not reported."""
+        self._parts.report(name, tokens)
+
+    def report_session(self, name: object, tokens: int | None, cost: object) -> None:
+        """The running total of a conversation whose steps may be reported too."""
+        self._sessions.report(name, tokens, _cost(cost, tokens))
 
 
 def highest(*usages: Json) -> Json:
@@ -90,25 +68,7 @@ def highest(*usages: Json) -> Json:
     return {figure: round(max(values), 9) for figure, values in known.items() if values}
 
 
-def _claude_total(result: Json) -> int | None:
-    # `usage` leaves out sub-agents and side requests.
-    models = result.get("modelUsage")
-    each = (
-        [_sum(one, _CLAUDE_MODEL_TOKENS) or 0 for one in models.values()] if isinstance(models, dict) else []
-    )
-    own = _sum(result.get("usage"), _CLAUDE_TOKENS)
-    return max(own or 0, sum(each)) or own
-
-
-def _opencode_total(tokens: object) -> int | None:
-    fresh, cached = (
-        _sum(tokens, ("input", "output", "reasoning")),
-        _sum(dig(tokens, "cache"), ("read", "write")),
-    )
-    return None if fresh is None else fresh + (cached or 0)
-
-
-def _sum(usage: object, names: tuple[str, ...]) -> int | None:
+def sum_of(usage: object, *names: str) -> int | None:
     counts = [count for name in names if type(count := dig(usage, name)) is int and 0 <= count < _LARGEST]
     return sum(counts) if counts else None
 

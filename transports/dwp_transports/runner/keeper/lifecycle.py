@@ -9,6 +9,7 @@ import os
 import time
 from collections.abc import Callable
 
+from ..agents.sessions import MTIME_SLACK_S
 from ..herdr.replies import Replies
 from ..herdr.workspace import Workspace
 from ..pool_worker import EVICTED, is_leaving
@@ -16,7 +17,6 @@ from ..run.directory import MARKER, RunDir
 from ..run.log import Log
 from ..run.meter import Meter
 from ..run.monitor import LauncherMonitor
-from ..run.sessions import MTIME_SLACK_S
 from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session

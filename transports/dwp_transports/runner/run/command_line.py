@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ..agents.registry import CLIS
 from ..util.commands import Finished, locate, probe
 from ..util.json_lines import Json
 from .directory import MARKER
@@ -60,13 +61,12 @@ def run_arguments(request: Json) -> list[str]:
 def pane_arguments(request: Json) -> list[str]:
     """The arguments with which `ak` becomes the agent's own interface."""
     kind = request["kind"]
-    # Codex's shared background server would run its commands outside the run's tree and environment.
-    is_codex = kind.partition("-")[0] == "codex" and kind not in request["launcher"]["commands"]
+    cli = None if kind in request["launcher"]["commands"] else CLIS.get(kind.partition("-")[0])
     return [
         *(kind, "@" + request["profile"].removeprefix("@")),
         *(["--ask"] if request["ask"] else []),
         *(["--trust-cwd"] if request["trust_cwd"] else []),
-        *(["--", "--no-daemon"] if is_codex else []),
+        *(["--", *cli.pane_flags] if cli and cli.pane_flags else []),
     ]
 
 

@@ -9,10 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..agents.registry import CLIS
 from ..util.commands import cut_mark
 from ..util.json_lines import Json, Lines, event_in
 
-FINAL_TYPES = ("result", "error", "turn.failed", "turn.completed")
+FINAL_TYPES = sorted({kind for cli in CLIS.values() for kind in cli.closing_types})
 MAX_EVENTS = 8
 _MAX_EVENT = 64 << 10
 _MAX_TEXT = 4000

@@ -3,28 +3,19 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from contextlib import suppress
 
-from ..agents.usage import MAY_MATTER, Count, highest
+from ..agents.registry import CLIS, adapter_of, reports_true_cost
+from ..agents.sessions import SessionSearch, any_string_of
+from ..agents.usage import Count, highest
 from ..util.json_lines import Json, Lines, event_in
+from .command_line import agent_env
 from .directory import RunDir
-from .sessions import ClaudeSessions, CodexSessions, OpenCodeSessions
 
 LOOK_EVERY_S = 0.5
-PRICED_KINDS = ("claude", "opencode")
-_SESSIONS: dict[str, type[ClaudeSessions | CodexSessions | OpenCodeSessions]] = {
-    "claude": ClaudeSessions,
-    "codex": CodexSessions,
-    "opencode": OpenCodeSessions,
-}
-_PROVIDERS = ("azure", "glm", "xai")
-
-
-def cli_of(kind: str) -> str | None:
-    """The metered CLI behind a kind, such as `codex` for `codex-azure`."""
-    cli, dash, provider = kind.partition("-")
-    return cli if cli in _SESSIONS and (not dash or provider in _PROVIDERS) else None
+_MAY_MATTER = any_string_of(*(mark for cli in CLIS.values() for mark in cli.usage_marks))
 
 
 class Meter:
@@ -34,20 +25,23 @@ class Meter:
         self._run = run
         self._stored = run.read("usage") or {"usage": {}, "thread": None}
         self._lines = Lines()
-        self._count = Count()
-        self._count.thread = self._stored["thread"]
-        cli = cli_of(request["kind"])
-        # A command of the user's may wrap Codex, whose files are looked for only once it names a thread.
-        self._sessions = _SESSIONS[cli or "codex"](request, self._count)
-        # Behind another provider, a CLI still works out cost from its own maker's prices.
-        self._trusts_cost = cli in (None, request["kind"])
+        self._count = Count(self._stored["thread"])
+        search = SessionSearch(
+            worktree=request["worktree"],
+            started_at=request["started_at"],
+            in_pane=bool(request.get("interactive")),
+            env=agent_env(request, os.environ),
+            profile=request["profile"],
+        )
+        self._sessions = adapter_of(request["kind"]).session_files(search, self._count)
+        self._trusts_cost = reports_true_cost(request["kind"])
         self._looked_at = -math.inf
         self.usage: Json = self._stored["usage"]
 
     def add(self, chunk: bytes) -> None:
         """Take some of the agent's output."""
         for line in self._lines.add(chunk):
-            self._hear(line)
+            self._count_line(line)
         self._store()
 
     def look(self) -> float:
@@ -62,14 +56,15 @@ class Meter:
 
     def close(self) -> Json:
         """The final usage. Call it once the agent's processes are gone."""
-        self._hear(self._lines.unfinished)
+        self._count_line(self._lines.unfinished)
         self._sessions.read()
         self._store()
         return self.usage
 
-    def _hear(self, line: bytes) -> None:
-        if event := event_in(line, MAY_MATTER):
-            self._count.hear(event)
+    def _count_line(self, line: bytes) -> None:
+        if event := event_in(line, _MAY_MATTER):
+            for cli in CLIS.values():  # A command of any name may wrap any of them.
+                cli.count_usage(event, self._count)
 
     def _store(self) -> None:
         self.usage = highest(self.usage, self._count.usage)

@@ -45,3 +45,8 @@ def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def text_of(value: object) -> str:
+    """A string, or else nothing. JSON can spell a lone surrogate, which no file or terminal could take."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else ""

@@ -1,4 +1,9 @@
-"""When a spent account can be used again, by what its CLI reported. Times are seconds since the epoch."""
+"""When a spent account can be used again, by what its CLI reported. Times are seconds since the epoch.
+
+Adapters import this late, since the launcher never needs it and its own imports are slow.
+"""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Mapping
@@ -23,7 +28,7 @@ _PROSE = re.compile(
 
 
 def from_prose(message: str, *, after: float, utc_offset_s: float | None) -> float | None:
-    """The next time that fits Codex's or Claude Code's words, in the zone that they name, else the host's."""
+    """The next time that fits a message, in the zone that it names, else the host's."""
     said = _PROSE.search(message)
     if not said or not (zone := _zone(said["zone"], utc_offset_s)):
         return None

@@ -1,0 +1,115 @@
+"""The adapter for Claude Code."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from types import MappingProxyType
+
+from ..util.json_lines import Json, dig, text_of
+from .adapter import HTTP_CAUSES, AgentAdapter, Result
+from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
+from .usage import Count, sum_of
+
+_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+_MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_LONGEST_PROJECT_NAME = 200  # It cuts a longer one here, and adds a hash.
+
+
+class ClaudeCode(AgentAdapter):
+    name = program = "claude"
+    login_variables = ("ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN")
+    profile_folders = MappingProxyType({"CLAUDE_CONFIG_DIR": ""})
+    meters = frozenset({"meter_tokens", "meter_spend"})
+    prompt_on_stdin = False
+    pane_flags = ()
+    closing_types = ("result",)
+    usage_marks = ("usage", "cost-state")
+
+    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
+        return [self.program, "-p", prompt, "--output-format", "json", *_permissions(ask)]
+
+    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
+        return [self.program, *_permissions(ask)]
+
+    def answer(self, event: Json, so_far: str | None) -> str | None:
+        if event.get("type") != "result":
+            return so_far
+        return text if isinstance(text := event.get("result"), str) else None
+
+    def result(self, event: Json) -> Result | None:
+        if event.get("type") != "result":
+            return None
+        if not event.get("is_error"):
+            return Result(failed=event.get("subtype") != "success")
+        message = text_of(event.get("result")) or text_of(event.get("terminal_reason"))
+        if event.get("terminal_reason") == "api_error" and message.startswith("Not logged in"):
+            return Result(True, "login", message)
+        return Result(True, HTTP_CAUSES.get(str(event.get("api_error_status")), "agent"), message)
+
+    def reset_time(self, event: Json, *, after: float, utc_offset_s: float | None) -> float | None:
+        from . import reset_times
+
+        return reset_times.from_prose(text_of(event.get("result")), after=after, utc_offset_s=utc_offset_s)
+
+    def count_usage(self, event: Json, count: Count) -> None:
+        if event.get("type") == "assistant":
+            count.report_step(dig(event, "message", "id"), sum_of(dig(event, "message", "usage"), *_TOKENS))
+        elif event.get("type") == "result":
+            count.report_session(event.get("session_id"), _total_tokens(event), event.get("total_cost_usd"))
+        elif event.get("type") == "cost-state":
+            count.report_session(event.get("sessionId"), _total_tokens(event), event.get("totalCostUSD"))
+
+    def session_files(self, search: SessionSearch, count: Count) -> SessionFiles:
+        home = search.home(self.name, self.profile_folders, "CLAUDE_CONFIG_DIR", ".claude")
+        return _Sessions(self, home / "projects", search, count)
+
+
+class _Sessions:
+    """The sessions that began in the run's worktree, and those of their sub-agents."""
+
+    expected = True
+
+    def __init__(self, claude: ClaudeCode, projects: Path, search: SessionSearch, count: Count) -> None:
+        self._claude = claude
+        self._projects = projects
+        self._search = search
+        self._count = count
+        self._ours: dict[Path, GrowingFile] = {}
+
+    def read(self) -> None:
+        for session in self._paths():
+            if session in self._ours or self._began_here(session):
+                for path in session, *matches(session.with_suffix(""), "**/*.jsonl"):
+                    for event in self._ours.setdefault(path, GrowingFile(path)).events(
+                        *ClaudeCode.usage_marks
+                    ):
+                        self._claude.count_usage(event, self._count)
+
+    def _paths(self) -> list[Path]:
+        # One dash for each UTF-16 unit.
+        name = re.sub(
+            r"[^A-Za-z0-9]", lambda char: "--" if char[0] > "\uffff" else "-", self._search.worktree
+        )
+        if len(name) > _LONGEST_PROJECT_NAME:
+            return matches(self._projects, f"{name[:_LONGEST_PROJECT_NAME]}*/*.jsonl")
+        return matches(self._projects / name, "*.jsonl")
+
+    def _began_here(self, session: Path) -> bool:
+        """Different paths can give one folder name, so the folder alone does not tell."""
+        if not written_since(session, self._search.started_at):
+            return False
+        first = next((event for event in GrowingFile(session).events("cwd") if "cwd" in event), {})
+        return first.get("cwd") == self._search.worktree
+
+
+def _permissions(ask: bool) -> list[str]:
+    return ["--permission-mode", "default"] if ask else ["--dangerously-skip-permissions"]
+
+
+def _total_tokens(event: Json) -> int | None:
+    # `usage` leaves out sub-agents and side requests.
+    models = event.get("modelUsage")
+    each = [sum_of(one, *_MODEL_TOKENS) or 0 for one in models.values()] if isinstance(models, dict) else []
+    own = sum_of(event.get("usage"), *_TOKENS)
+    return max(own or 0, sum(each)) or own

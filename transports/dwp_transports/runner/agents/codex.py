@@ -1,0 +1,163 @@
+"""The adapter for Codex."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from types import MappingProxyType
+
+from ..util.json_lines import Json, dig, text_of
+from .adapter import HTTP_CAUSES, AgentAdapter, FailureCause, Result
+from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
+from .usage import Count, sum_of
+
+# Codex reports a failed turn in prose only. What follows these openings may quote a server.
+_STATUS = r"(?:exceeded retry limit, last status:|unexpected status) (\d{3})\b"
+_LIMIT = r"You.ve hit your usage limit|Quota exceeded"
+_RETRY = r"Reconnecting\.\.\. \d+/\d+ \("
+_NO_KEY = "Missing environment variable"
+_THREAD_ID_SIZE = 36
+_DAY_S = 24 * 3600
+
+
+class Codex(AgentAdapter):
+    name = program = "codex"
+    login_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    profile_folders = MappingProxyType({"CODEX_HOME": ""})
+    meters = frozenset({"meter_tokens"})
+    prompt_on_stdin = False
+    # Its shared background server would run its commands outside the run's tree and environment.
+    pane_flags = ("--no-daemon",)
+    closing_types = ("error", "turn.failed", "turn.completed")
+    usage_marks = ("usage", "thread.started")
+
+    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
+        return [self.program, "exec", "--json", prompt, *_permissions(ask)]
+
+    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
+        return [self.program, *_permissions(ask), *(_trust_flags(trust) if trust else ())]
+
+    def answer(self, event: Json, so_far: str | None) -> str | None:
+        if dig(event, "item", "type") != "agent_message":
+            return so_far
+        return text if isinstance(text := event["item"].get("text"), str) else None
+
+    def result(self, event: Json) -> Result | None:
+        if event.get("type") == "turn.completed":
+            return Result(
+                failed=False, clears_errors=True
+            )  # Any error before it was a reconnect that worked.
+        if event.get("type") == "turn.failed":
+            message = text_of(dig(event, "error", "message"))
+            return Result(True, _cause_of(message), message)
+        if event.get("type") == "error":
+            message = text_of(event.get("message"))
+            return Result(True, _cause_of(re.sub(_RETRY, "", message, count=1)), message, may_recover=True)
+        return None
+
+    def reset_time(self, event: Json, *, after: float, utc_offset_s: float | None) -> float | None:
+        from . import reset_times
+
+        result = self.result(event)
+        return reset_times.from_prose(
+            result.message if result else "", after=after, utc_offset_s=utc_offset_s
+        )
+
+    def count_usage(self, event: Json, count: Count) -> None:
+        if event.get("type") == "thread.started":
+            count.name_thread(event.get("thread_id"))
+        elif event.get("type") == "turn.completed":
+            count.report_thread(count.thread, _tokens(event.get("usage")))
+
+    def session_files(self, search: SessionSearch, count: Count) -> SessionFiles:
+        home = search.home(self.name, self.profile_folders, "CODEX_HOME", ".codex")
+        return _Rollouts(home / "sessions", search, count)
+
+
+class _Rollouts:
+    """The files of the run's thread, and of the threads that descend from it."""
+
+    def __init__(self, folder: Path, search: SessionSearch, count: Count) -> None:
+        self._folder = folder
+        self._search = search
+        self._count = count
+        self._ours: dict[str, GrowingFile] = {}
+        self._parents: dict[str, object] = {}
+        self._not_ours: set[Path] = set()
+
+    @property
+    def expected(self) -> bool:
+        return self._count.thread is not None or self._search.in_pane
+
+    def read(self) -> None:
+        if self._count.thread is None and self._search.in_pane:
+            self._count.thread = self._thread_in_pane()
+        if self._count.thread is None:
+            return
+        for path in self._paths():
+            self._consider(path, self._count.thread)
+        for thread, rollout in self._ours.items():
+            for event in rollout.events("token_usage_record", "token_count"):
+                payload = event.get("payload")
+                # The record is written with the response, and the count only after its tools have run.
+                if event.get("type") == "token_usage_record":
+                    tokens = _tokens(dig(payload, "thread_token_usage"))
+                    self._count.report_thread(dig(payload, "thread_id"), tokens)
+                elif dig(payload, "type") == "token_count":
+                    self._count.report_thread(thread, _tokens(dig(payload, "info", "total_token_usage")))
+
+    def _thread_in_pane(self) -> str | None:
+        """In a pane Codex prints no events, so its thread is the first that began in the worktree."""
+        for path in self._paths():
+            if path in self._not_ours or not written_since(path, self._search.started_at):
+                continue
+            if meta := next(GrowingFile(path).events("session_meta"), None):
+                if dig(meta, "payload", "cwd") == self._search.worktree:
+                    return path.stem[-_THREAD_ID_SIZE:]
+                self._not_ours.add(path)
+        return None
+
+    def _paths(self) -> Iterator[Path]:
+        # A day more on each side, since the folders are named in the agent's time zone.
+        for day in range(int(self._search.started_at // _DAY_S) - 1, int(time.time() // _DAY_S) + 2):
+            folder = self._folder / time.strftime("%Y/%m/%d", time.gmtime(day * _DAY_S))
+            yield from matches(folder, "rollout-*.jsonl")
+
+    def _consider(self, path: Path, own: str) -> None:
+        thread = own if path.stem.endswith(f"-{own}") else path.stem[-_THREAD_ID_SIZE:]
+        if thread in self._ours:
+            return
+        if thread != own and thread not in self._parents:
+            if not written_since(path, self._search.started_at):
+                self._parents[thread] = None
+            elif meta := next(GrowingFile(path).events("session_meta"), None):
+                spawn = dig(meta, "payload", "source", "subagent", "thread_spawn")
+                self._parents[thread] = dig(spawn, "parent_thread_id")
+        if thread == own or self._parents.get(thread) in (own, *self._ours):
+            self._ours[thread] = GrowingFile(path)
+
+
+def _permissions(ask: bool) -> list[str]:
+    return ["--sandbox", "workspace-write"] if ask else ["--dangerously-bypass-approvals-and-sandbox"]
+
+
+def _trust_flags(folder: Path) -> list[str]:
+    """Trusts a folder for one session. A dotted key would be split at each dot of the path."""
+    return ["-c", f'projects={{{json.dumps(str(folder), ensure_ascii=False)}={{trust_level="trusted"}}}}']
+
+
+def _cause_of(message: str) -> FailureCause:
+    if re.match(_LIMIT, message):
+        return "usage_limit"
+    if message.startswith(_NO_KEY):
+        return "login"
+    status = re.match(_STATUS, message)
+    return HTTP_CAUSES.get(status[1], "agent") if status else "agent"
+
+
+def _tokens(usage: object) -> int | None:
+    """Its input includes what was cached."""
+    return sum_of(usage, "input_tokens", "output_tokens")

@@ -1,0 +1,111 @@
+"""The adapter for OpenCode."""
+
+from __future__ import annotations
+
+from contextlib import closing, suppress
+from pathlib import Path
+from types import MappingProxyType
+
+from ..util.json_lines import Json, dig, text_of
+from .adapter import HTTP_CAUSES, AgentAdapter, Result
+from .sessions import SessionFiles, SessionSearch, written_since
+from .usage import Count, sum_of
+
+_BUSY_S = 0.2
+_FAMILY_TOTALS = """
+    WITH RECURSIVE family(id) AS (
+        SELECT ?
+        UNION SELECT session.id FROM session JOIN family ON parent_id = family.id
+    )
+    SELECT id, cost, tokens_input, tokens_output, tokens_reasoning, tokens_cache_read, tokens_cache_write
+    FROM session JOIN family USING (id)
+"""
+
+
+class OpenCode(AgentAdapter):
+    name = program = "opencode"
+    login_variables = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY")
+    profile_folders = MappingProxyType(
+        {f"XDG_{part.upper()}_HOME": part for part in ("config", "data", "state", "cache")}
+    )
+    meters = frozenset({"meter_tokens", "meter_spend"})
+    prompt_on_stdin = False
+    pane_flags = ()
+    closing_types = ("error",)
+    usage_marks = ("step_start", "step_finish")
+
+    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
+        return [self.program, "run", "--format", "json", prompt, *_permissions(ask)]
+
+    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
+        return [self.program, *_permissions(ask)]
+
+    def answer(self, event: Json, so_far: str | None) -> str | None:
+        if event.get("type") != "text" or not isinstance(event.get("part"), dict):
+            return so_far
+        return text if isinstance(text := event["part"].get("text"), str) else None
+
+    def result(self, event: Json) -> Result | None:
+        if event.get("type") != "error":
+            return None
+        data = dig(event, "error", "data")
+        cause = HTTP_CAUSES.get(str(dig(data, "statusCode")), "agent")
+        return Result(True, cause, text_of(dig(data, "message")))
+
+    def reset_time(self, event: Json, *, after: float, utc_offset_s: float | None) -> float | None:
+        from . import reset_times
+
+        data = dig(event, "error", "data")
+        if isinstance(headers := dig(data, "responseHeaders"), dict):
+            return reset_times.from_headers(headers, after=after)
+        return reset_times.from_prose(text_of(dig(data, "message")), after=after, utc_offset_s=utc_offset_s)
+
+    def count_usage(self, event: Json, count: Count) -> None:
+        if event.get("type") == "step_start":
+            count.name_thread(event.get("sessionID"))
+        elif event.get("type") == "step_finish":
+            part = event.get("part")
+            count.report_step(dig(part, "id"), _total_tokens(dig(part, "tokens")), dig(part, "cost"))
+
+    def session_files(self, search: SessionSearch, count: Count) -> SessionFiles:
+        data = search.home(self.name, self.profile_folders, "XDG_DATA_HOME", ".local/share")
+        return _Database(data / "opencode/opencode.db", count)
+
+
+class _Database:
+    """The run's session and those of its sub-agents, which OpenCode leaves out of its stream."""
+
+    def __init__(self, path: Path, count: Count) -> None:
+        self._path = path
+        self._count = count
+
+    @property
+    def expected(self) -> bool:
+        return self._count.thread is not None and written_since(self._path, 0)
+
+    def read(self) -> None:
+        with suppress(ImportError):  # Python can be built without SQLite.
+            if self.expected:
+                self._query()
+
+    def _query(self) -> None:
+        import sqlite3
+
+        address = f"{self._path.as_uri()}?mode=ro"
+        with (
+            suppress(sqlite3.Error),
+            closing(sqlite3.connect(address, uri=True, timeout=_BUSY_S)) as database,
+        ):
+            for name, cost, *counts in database.execute(_FAMILY_TOTALS, [self._count.thread]):
+                tokens = dict(zip(("input", "output", "reasoning", "read", "write"), counts))
+                if any(counts):  # A new session holds zeros, which are no report.
+                    self._count.report_session(name, _total_tokens({**tokens, "cache": tokens}), cost)
+
+
+def _permissions(ask: bool) -> list[str]:
+    return [] if ask else ["--auto"]
+
+
+def _total_tokens(tokens: object) -> int | None:
+    fresh = sum_of(tokens, "input", "output", "reasoning")
+    return None if fresh is None else fresh + (sum_of(dig(tokens, "cache"), "read", "write") or 0)
