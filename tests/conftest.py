@@ -1,5 +1,4 @@
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -16,23 +15,6 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
-# What `make test-long` runs, so that `make test` takes under five minutes on two slow cores.
-LONG = {
-    "other machines": r"test_(pools|hosts|three_hosts|links|transfer)\.py",
-    "the host contract on them": r"test_host_contract.*\[(ssh|connect|nomad)",
-    "panes": r"test_(panes|interactive)\.py",
-    "the real Codex": r"test_getting_started\.py|real_codex",
-    "crashes": r"test_(chaos|daemon|recovery|beside_the_pack)\.py|killed_after_any_write",
-    "crowds": r"test_(backlog|train)\.py|test_thirty_",
-    "real pauses": r"test_(nights|alerts|deadlines|budget|gc)\.py",
-}
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if re.search("|".join(LONG.values()), item.nodeid):
-            item.add_marker(pytest.mark.long)
 
 
 def pytest_addoption(parser):

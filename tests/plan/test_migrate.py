@@ -189,6 +189,7 @@ def test_rollback_refuses_a_damaged_backup_even_with_force(plan):
     assert files(plan) == before
 
 
+@pytest.mark.long
 def test_migrate_killed_after_any_write_resumes_to_the_same_files(plan):
     write(plan / "state.json", v5_state(TASKS[:1]))
     run(plan, "preview")
@@ -199,6 +200,7 @@ def test_migrate_killed_after_any_write_resumes_to_the_same_files(plan):
     assert ends == [timeless(plan)] * len(ends)
 
 
+@pytest.mark.long
 def test_rollback_killed_after_any_write_resumes_to_the_same_files(plan):
     migrated(plan)
     ends = []

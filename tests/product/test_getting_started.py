@@ -3,11 +3,15 @@
 import re
 import shlex
 
+import pytest
+
 from dwp.cli.dwpd.demo.agent import CAREFUL
 from tests.support import codex
 from tests.support.scripted_model import Answer, Shell
 from tests.support.terminal import Terminal
 from tests.support.tools import PROJECT, git, run
+
+pytestmark = pytest.mark.long
 
 REVIEW = ".dwp/plans/PLAN_001_blog_helpers/analysis_results"
 

@@ -16,6 +16,8 @@ from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import until
 
+pytestmark = pytest.mark.long
+
 
 class Inbox:
     def __init__(self, project):

@@ -2,9 +2,13 @@
 
 import shlex
 
+import pytest
+
 from dwp.supervisor.dispatcher import LANDING_BACKLOG
 from tests.support.project import task
 from tests.support.tools import until
+
+pytestmark = pytest.mark.long
 
 
 def test_launches_wait_while_too_much_finished_work_has_yet_to_land(project):

@@ -11,6 +11,8 @@ from tests.support.pack_writer import STALE_AFTER_S, PackWriter
 from tests.support.project import task
 from tests.support.tools import until
 
+pytestmark = pytest.mark.long
+
 
 def test_a_writer_on_the_packs_protocol_appends_beside_dwpd_and_nothing_is_lost_or_numbered_twice(project):
     names = list("abcd")

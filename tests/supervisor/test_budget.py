@@ -5,6 +5,7 @@ import os
 import shlex
 
 import psutil
+import pytest
 
 from dwp.record.folder import PlanFolder
 from dwp.record.lock import PlanLock
@@ -43,6 +44,7 @@ def statements(project, start):
     return [each for each in project.events("observation") if each["statement"].startswith(start)]
 
 
+@pytest.mark.long
 def test_five_agents_share_one_cap_through_a_restart_and_a_held_lock(project):
     names = list("abcde")
     as_opencode(project, fan_out=5, hosts={"local": {"ak": "builtin", "slots": 5}})
@@ -100,6 +102,7 @@ def test_a_hold_ends_the_runs_and_recovery_goes_on_from_their_work(project):
     assert not project.events("adaptation")
 
 
+@pytest.mark.long
 def test_the_clock_runs_out_between_events(project):
     project.plan(task("a"), **envelope(5, "wall seconds"))
     project.agent("a", "await never")
@@ -133,6 +136,7 @@ def test_nothing_is_metered_without_the_grant(project):
     assert not project.events("resource_sample")
 
 
+@pytest.mark.long
 def test_the_real_codex_and_its_tools_end_when_the_tokens_run_out(project, monkeypatch):
     pid = project.signals / "pid"
 
@@ -155,6 +159,7 @@ def test_the_real_codex_and_its_tools_end_when_the_tokens_run_out(project, monke
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_a_run_that_loses_its_controller_keeps_to_its_share_and_an_exhaustion_reaches_it_later(project):
     as_opencode(project, fan_out=2)
     (mini,) = far_hosts(project, mini={})

@@ -11,6 +11,8 @@ import pytest
 
 from tests.support.project import Project, task
 
+pytestmark = pytest.mark.long
+
 NAMES = [f"n{number}" for number in range(30)]
 AGENT = """
 echo "$DWP_DELEGATION" >> $NAME.txt; tell "wrote-$DWP_DELEGATION"

@@ -18,6 +18,8 @@ from dwp.control.client import RequestRefused
 from tests.support.project import task
 from tests.support.tools import make_repo, until
 
+pytestmark = pytest.mark.long
+
 
 def test_one_daemon_runs_many_plans_and_a_broken_one_stops_no_other(project, tmp_path):
     assert "dwpd serve" in project.dwpd("submit", project.plan(task("a")), expect=1).stderr

@@ -6,6 +6,8 @@ from tests.support.hosts import alive
 from tests.support.project import task
 from tests.support.tools import make_repo, until
 
+pytestmark = pytest.mark.long
+
 
 @pytest.mark.parametrize(("culprit", "step"), [("signer", "commit-tree"), ("hook", "merge")])
 def test_a_git_step_that_never_returns_times_out_by_name_and_loses_nothing(project, tmp_path, culprit, step):

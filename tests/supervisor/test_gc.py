@@ -6,11 +6,15 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from dwp_transports.runner.cleanup import sweep
 from dwp_transports.runner.run.directory import RunDir, make_root
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import git, make_repo, until
+
+pytestmark = pytest.mark.long
 
 WATCHFUL_GIT = """#!/bin/sh
 case "$*" in *worktreepath*)

@@ -4,10 +4,13 @@ import json
 import shutil
 
 import psutil
+import pytest
 
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import until
+
+pytestmark = pytest.mark.long
 
 
 def targets(project):

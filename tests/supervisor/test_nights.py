@@ -5,11 +5,15 @@ import shlex
 import shutil
 import time
 
+import pytest
+
 from dwp.supervisor.store import Store
 from tests.support import codex, contracts
 from tests.support.project import task
 from tests.support.scripted_model import Answer, Error, Shell
 from tests.support.tools import make_repo, until
+
+pytestmark = pytest.mark.long
 
 
 def fails_with(message):

@@ -11,6 +11,8 @@ from tests.support.scripted_model import Answer, Shell
 from tests.support.sshd import Sshd
 from tests.support.tools import until
 
+pytestmark = pytest.mark.long
+
 WORK = 'echo right > "${DWP_TASK#T-}.txt"'
 
 

@@ -18,6 +18,8 @@ from tests.support.nomad import TOKEN
 from tests.support.project import task
 from tests.support.tools import until
 
+pytestmark = pytest.mark.long
+
 HALF_DONE = "[ $ATTEMPT = 1 ] && { echo begun > half.txt; tell half; await never; }; cp half.txt a.txt"
 
 OTHER_TASK = """

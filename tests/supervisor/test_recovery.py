@@ -6,6 +6,7 @@ import shlex
 import signal
 
 import psutil
+import pytest
 
 from tests.support.project import task
 from tests.support.tools import until
@@ -62,6 +63,7 @@ def test_a_launch_that_never_started_is_closed_and_made_again(project):
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_a_crash_between_the_merge_and_its_record_lands_once_and_gates_no_more(project):
     count = project.signals / "count"
     project.plan(task("a", check=f"grep right a.txt >> {shlex.quote(str(count))}"))
@@ -83,6 +85,7 @@ def test_a_crash_between_the_merge_and_its_record_lands_once_and_gates_no_more(p
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_a_gate_that_a_killed_daemon_left_running_is_ended(project):
     pid = shlex.quote(str(project.signals / "pid"))
     project.plan(task("a", check=f"test -e {pid} || {{ echo $$ > {pid}; exec sleep 1000; }}"))
@@ -93,6 +96,7 @@ def test_a_gate_that_a_killed_daemon_left_running_is_ended(project):
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_a_journal_that_cannot_be_written_launches_nothing_and_loses_nothing(project):
     project.plan(task("a"), task("b"))
     project.configure(fan_out=1)

@@ -71,6 +71,7 @@ def test_fan_out_and_overlapping_surfaces_bound_what_is_in_flight(project):
     )
 
 
+@pytest.mark.long
 def test_thirty_launch_at_once_while_the_git_config_is_locked(project):
     names = [f"n{number}" for number in range(30)]
     project.configure(fan_out=30, hosts={"local": {"ak": "builtin", "slots": 30}})
@@ -247,6 +248,7 @@ def test_an_ascii_terminal_gets_accents_spelt_out(project):
     assert "the r\\xe9po" in project.dwpd("status", env={"PYTHONIOENCODING": "ascii"}, cold=True).stdout
 
 
+@pytest.mark.long
 def test_the_real_codex_takes_a_plan_to_completion(project, monkeypatch):
     def script(prompt, step):
         commands = {"a": "echo right > a.txt", "b": "echo right > b.txt", "c": "cat a.txt b.txt > c.txt"}

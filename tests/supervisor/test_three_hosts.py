@@ -2,10 +2,14 @@
 
 from contextlib import ExitStack
 
+import pytest
+
 from tests.support.network import network
 from tests.support.project import task
 from tests.support.sshd import Sshd
 from tests.support.tools import until
+
+pytestmark = pytest.mark.long
 
 NAMES = [f"n{number}" for number in range(30)]
 # Each third of the plan waits for the test to let it go.

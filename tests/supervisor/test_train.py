@@ -71,6 +71,7 @@ def test_those_behind_a_failure_are_rebuilt_and_charged_nothing(project):
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_a_failure_in_the_middle_is_recorded_once_those_ahead_have_landed(project):
     project.agent("b", "[ $ATTEMPT = 1 ] && echo wrong > b.txt || echo right > b.txt")
     daemon = board(project)
@@ -85,6 +86,7 @@ def test_a_failure_in_the_middle_is_recorded_once_those_ahead_have_landed(projec
     assert_proven(project)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("upset", ["cancel", "commit", "crash"])
 def test_passes_on_a_tree_that_never_lands_are_discarded(project, upset):
     daemon = board(project)
@@ -113,6 +115,7 @@ def test_passes_on_a_tree_that_never_lands_are_discarded(project, upset):
     project.assert_sound()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("ahead_passes", [True, False])
 def test_a_conflict_with_one_ahead_counts_only_if_that_lands(project, ahead_passes):
     signals = shlex.quote(str(project.signals))
@@ -139,6 +142,7 @@ def test_a_conflict_with_one_ahead_counts_only_if_that_lands(project, ahead_pass
     assert len(project.marks("rejected")) == ahead_passes
 
 
+@pytest.mark.long
 def test_the_gate_of_a_task_that_an_amendment_removed_holds_up_nobody(project):
     signals = shlex.quote(str(project.signals))
     project.plan(task("a", check=f"true > {signals}/gating && sleep 600"), task("b"))
@@ -152,6 +156,7 @@ def test_the_gate_of_a_task_that_an_amendment_removed_holds_up_nobody(project):
     project.assert_sound()
 
 
+@pytest.mark.long
 def test_ignored_files_carry_over_between_gates_but_never_from_an_agent(project):
     project.commit(".gitignore", ".dwp/\ncache-*\n")
     project.plan(
@@ -164,6 +169,7 @@ def test_ignored_files_carry_over_between_gates_but_never_from_an_agent(project)
     assert project.landed() == ["a", "b"]
 
 
+@pytest.mark.long
 def test_what_a_gate_built_from_rejected_work_decides_no_other(project):
     project.commit(".gitignore", ".dwp/\nbuild/\n")
     build = "mkdir -p build && cp ?.txt build/ && ! grep wrong build/*"
@@ -178,6 +184,7 @@ def test_what_a_gate_built_from_rejected_work_decides_no_other(project):
     assert project.landed() == ["b"]
 
 
+@pytest.mark.long
 def test_an_agents_own_ignore_file_never_hides_the_next_agents_work(project):
     project.plan(task("a"), task("b", after=["a"], surface="out", check="test -e out/new"))
     project.agent("a", "echo right > a.txt; mkdir out; echo '*' > out/.gitignore")

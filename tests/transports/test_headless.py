@@ -201,6 +201,7 @@ async def test_a_missing_launcher_is_named(open_bench):
         assert "no-such-ak" in verdict.detail
 
 
+@pytest.mark.long
 async def test_the_real_codex_recovers_from_a_cut_stream_and_reports_a_spent_account(open_bench, monkeypatch):
     replies = {
         "Greet": [Disconnect(), Shell("echo hi > hello"), Answer("Greeted")],

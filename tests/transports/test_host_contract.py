@@ -30,9 +30,10 @@ from tests.support.tools import git
 pytestmark = pytest.mark.anyio
 
 BRANCH = "dwp/plan/d1"
+FAR_LINKS = ("ssh", "connect", "nomad")
 
 
-@pytest.fixture(params=["local", "ssh", "connect", "nomad"])
+@pytest.fixture(params=["local", *(pytest.param(link, marks=pytest.mark.long) for link in FAR_LINKS)])
 def link(request):
     return request.param
 
@@ -213,6 +214,7 @@ async def test_a_flood_of_output_is_capped_and_the_closing_events_survive(host, 
     assert await host.read_log("d1", 1, 3) == b"irs"
 
 
+@pytest.mark.long
 async def test_thirty_start_at_once_while_the_configuration_is_locked(host, repo, tmp_path):
     git(repo, "update-ref", "refs/remotes/origin/main", "HEAD")
     git(repo, "worktree", "add", "-q", "--detach", tmp_path / "unplugged")

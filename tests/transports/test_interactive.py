@@ -18,7 +18,7 @@ from tests.support.hosts import STRAY, alive, eventually, launch, pid_in, servin
 from tests.support.scripted_model import Answer, Shell
 from tests.support.tools import git
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
 WORK = "echo work > new.txt\n" + STRAY.format(env="env -i")
 

@@ -19,7 +19,7 @@ from tests.support.hosts import alive, eventually, finish, launch, own_runner, p
 from tests.support.sshd import Sshd, need_openssh, new_key
 from tests.support.tools import git, missing_peer, run, until
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
 
 def sources_in(folder):

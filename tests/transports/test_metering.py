@@ -275,6 +275,7 @@ async def test_a_process_is_traced_to_its_run_and_an_idle_keeper_sleeps(host, re
     assert keeper.num_ctx_switches().voluntary == woken
 
 
+@pytest.mark.long
 async def test_the_real_codex_is_metered_while_its_tool_runs(repo, tmp_path, monkeypatch):
     replies = {
         "Finish": [Shell(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done"), Answer("Done")],

@@ -21,7 +21,7 @@ from dwp_transports.runs import RunStatus, parse_report
 from tests.support.hosts import eventually, finish, launch, serving
 from tests.support.tools import git
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
 BRANCH = "dwp/plan/d1"
 
