@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import warm
+from tests.support.agent_clis import without_agent_clis
 from tests.support.herdr import herdr as herdr
 from tests.support.nomad import cluster
 from tests.support.project import Project
@@ -24,6 +25,13 @@ def pytest_addoption(parser):
 def pytest_configure():
     # A shell's background job ignores SIGINT, and so would every command that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def hidden_agent_clis():
+    with without_agent_clis(os.environ["PATH"]) as path, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", path)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,32 +1,13 @@
-"""The real Codex CLI, as `.ci/run` installs it, pointed at a scripted model."""
+"""The real Codex, run by the test's own user in the test's HOME. `agent_user` runs a CLI as another."""
 
 import contextlib
 import os
 from pathlib import Path
 
+from tests.support.agent_clis import CODEX
 from tests.support.scripted_model import ScriptedModel
-from tests.support.tools import PROJECT, missing_peer
 
-PEERS = PROJECT / ".peers" / "bin"
 KEY = "OPENAI_API_KEY"
-
-CONFIG = """\
-model = "scripted"
-model_provider = "scripted"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features.plugins = false
-features.apps = false
-
-[model_providers.scripted]
-name = "scripted"
-base_url = "{url}"
-wire_api = "responses"
-env_key = "{key}"
-request_max_retries = 0
-stream_max_retries = 1
-"""
 
 
 @contextlib.contextmanager
@@ -34,14 +15,12 @@ def real_codex(script, monkeypatch):
     """Put Codex on PATH with a dummy key, and yield the model that it will talk to.
 
     Enter this before starting a host or a daemon, and pass `KEY` through to the agent.
-    A Codex found anywhere else could be logged in to a real account, so it is never used.
     """
-    if not (PEERS / "codex").exists():
-        missing_peer("Codex is not in .peers/bin; .ci/run installs it")
-    monkeypatch.setenv("PATH", str(PEERS), prepend=os.pathsep)
-    monkeypatch.setenv(KEY, "dummy")
+    programs = Path.home() / ".codex-bin"
+    programs.mkdir()
+    (programs / CODEX.name).symlink_to(CODEX.program())
+    monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
     with ScriptedModel(script) as model:
-        config = Path.home() / ".codex" / "config.toml"
-        config.parent.mkdir(exist_ok=True)
-        config.write_text(CONFIG.format(url=model.url, key=KEY))
+        for name, value in CODEX.point_at(model.url, Path.home()).items():
+            monkeypatch.setenv(name, value)
         yield model

@@ -1,4 +1,4 @@
-"""A model on loopback that speaks the responses API to the real Codex, and does what a test scripts.
+"""A model on loopback that does what a test scripts, for the real Codex, Claude Code and OpenCode.
 
 def script(prompt, step):
     return [Shell("echo hi > hello.txt"), Answer("Done")][step]
@@ -6,18 +6,22 @@ def script(prompt, step):
 with ScriptedModel(script) as model:
     ...
 
-`step` counts the shell commands whose results Codex has sent back. A retried request has the same step.
+`step` counts the shell commands whose results the CLI has sent back. A retried request has the same step.
 """
 
 import json
 import threading
-import uuid
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from tests.support.model_apis import APIS
 
 
 @dataclass(frozen=True)
 class Usage:
+    """`input` includes `cached`."""
+
     input: int = 100
     cached: int = 40
     output: int = 20
@@ -41,7 +45,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Error:
-    """Refuse the request. `Error(429, {"type": "usage_limit_reached"})` is a spent subscription."""
+    """Refuse the request. To Codex, `Error(429, {"type": "usage_limit_reached"})` is a spent subscription."""
 
     status: int
     error: dict = field(default_factory=dict)
@@ -52,13 +56,24 @@ class Disconnect:
     """Close the stream before the response is complete."""
 
 
+@dataclass(frozen=True)
+class Request:
+    """`body` is all that the CLI sent, such as the model's name and the conversation so far."""
+
+    prompt: str
+    step: int
+    body: dict = field(repr=False)
+    headers: dict = field(repr=False)
+    reply: Shell | Answer | Error | Disconnect
+
+
 class ScriptedModel(ThreadingHTTPServer):
-    """`requests` lists each (prompt, step). An exception in the script is raised on leaving the block."""
+    """`requests` lists each `Request`. An exception in the script is raised on leaving the block."""
 
     def __init__(self, script):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script = script
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.failures = []
 
@@ -72,31 +87,42 @@ class ScriptedModel(ThreadingHTTPServer):
         if self.failures:
             raise self.failures[0]
 
-    def reply_to(self, conversation):
-        # Codex puts its own context in earlier user messages.
-        asked = [item for item in conversation if item.get("role") == "user"][-1]
-        prompt = "".join(part.get("text", "") for part in asked["content"])
-        step = sum(item.get("type") == "function_call_output" for item in conversation)
-        self.requests.append((prompt, step))
+    def tokens_served(self):
+        served = [each.reply.usage for each in self.requests if isinstance(each.reply, Shell | Answer)]
+        return sum(usage.input + usage.output for usage in served)
+
+    def reply_to(self, api, body, headers):
+        if api.asks_for_a_title(body):
+            return Answer("A title")
+        prompt, step = api.read(body)
         try:
-            return self.script(prompt, step)
+            reply = self.script(prompt, step)
         except Exception as failure:
             self.failures.append(failure)
-            return Error(400, {"message": f"the script raised {failure!r}"})
+            reply = Error(400, {"message": f"the script raised {failure!r}"})
+        self.requests.append(Request(prompt, step, body, headers, reply))
+        return reply
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        reply = self.server.reply_to(request["input"])
-        if isinstance(reply, Error):
-            body = json.dumps({"error": {"message": "scripted error", **reply.error}})
-            self.respond(reply.status, {"content-type": "application/json", **reply.headers}, body)
-        else:
-            body = "".join(
-                f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in stream(reply)
-            )
-            self.respond(200, {"content-type": "text/event-stream"}, body)
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if not (api := APIS.get(urlsplit(self.path).path)):
+            self.send_error(404)
+            return
+        match self.server.reply_to(api, body, {name.lower(): value for name, value in self.headers.items()}):
+            case Error(status, error, headers):
+                refusal = {"type": "error", "error": {"message": "scripted error", **error}}
+                self.respond(status, {"content-type": "application/json", **headers}, json.dumps(refusal))
+            case Shell(command, usage):
+                self.stream(api.shell(body, command, usage))
+            case Answer(text, usage):
+                self.stream(api.answer(body, text, usage))
+            case Disconnect():
+                self.stream(api.answer(body, "", Usage())[:1])
+
+    def stream(self, events):
+        self.respond(200, {"content-type": "text/event-stream"}, "".join(events))
 
     def respond(self, status, headers, body):
         self.send_response(status)
@@ -107,26 +133,3 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
-
-
-def stream(reply):
-    unique = uuid.uuid4().hex
-    yield {"type": "response.created", "response": {"id": f"resp_{unique}"}}
-    match reply:
-        case Disconnect():
-            return
-        case Shell(command):
-            item = {"type": "function_call", "call_id": f"call_{unique}", "name": "exec_command"}
-            item["arguments"] = json.dumps({"cmd": command, "yield_time_ms": 30_000})
-        case Answer(text):
-            item = {"type": "message", "role": "assistant", "id": f"msg_{unique}"}
-            item["content"] = [{"type": "output_text", "text": text}]
-    yield {"type": "response.output_item.done", "item": item}
-    usage = {
-        "input_tokens": reply.usage.input,
-        "input_tokens_details": {"cached_tokens": reply.usage.cached},
-        "output_tokens": reply.usage.output,
-        "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": reply.usage.input + reply.usage.output,
-    }
-    yield {"type": "response.completed", "response": {"id": f"resp_{unique}", "usage": usage}}

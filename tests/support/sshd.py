@@ -36,6 +36,12 @@ def ordinary_account():
     return next((each for each in pwd.getpwall() if each.pw_name == CI_ACCOUNT), None)
 
 
+def as_account(account):
+    """The words that run a command as the account that `ordinary_account` gave."""
+    ids = f"--reuid={account.pw_uid}", f"--regid={account.pw_gid}"
+    return [] if os.getuid() else ["setpriv", *ids, "--clear-groups"]
+
+
 def has_openssh():
     return Path(SSHD).exists() and ordinary_account() is not None
 
@@ -165,8 +171,7 @@ class Sshd:
         file = self.folder / "sshd_config"
         file.write_text("".join(f"{name} {value}\n" for name, value in options.items()))
         # Run by the account itself, sshd needs no system folder and can let no one else in.
-        ids = f"--reuid={self.account.pw_uid}", f"--regid={self.account.pw_gid}"
-        return [*([] if os.getuid() else ["setpriv", *ids, "--clear-groups"]), SSHD, "-D", "-e", "-f", file]
+        return [*as_account(self.account), SSHD, "-D", "-e", "-f", file]
 
     def _stand_in(self):
         where = json.dumps([str(self.folder), self.address, self.port])

@@ -211,7 +211,8 @@ async def test_the_real_codex_recovers_from_a_cut_stream_and_reports_a_spent_acc
         async with open_bench() as bench:
             verdict, files = await bench.run(prompt="Greet")
             assert (verdict.state, verdict.answer, files) == ("completed", "Greeted", {"hello": "hi"})
-            assert model.requests == [("Greet", 0), ("Greet", 0), ("Greet", 1)]
+            asked = [(each.prompt, each.step) for each in model.requests]
+            assert asked == [("Greet", 0), ("Greet", 0), ("Greet", 1)]
 
             verdict, files = await bench.run(prompt="Go on")
             assert (verdict.state, verdict.cause, files) == ("cancelled", "usage_limit", {"work": "half"})
