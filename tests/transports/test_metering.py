@@ -25,8 +25,8 @@ from dwp_transports.runner.run.meter import Meter
 from dwp_transports.runs import Allowance, Usage
 from tests.support import codex
 from tests.support.hosts import alive, eventually, finish, launch, own_keepers, pid_in, serving
+from tests.support.recordings import Recording
 from tests.support.scripted_model import Answer, Error, Shell
-from tests.support.tools import sample
 
 pytestmark = pytest.mark.anyio
 
@@ -128,14 +128,19 @@ def test_what_is_printed_counts_once_and_what_is_not_stays_unknown(meter, kind, 
     ("case", "tokens", "priced"),
     [
         ("claude-success", 240, True),
+        ("claude-usage-limit", 120, True),
+        ("claude-sigterm", None, False),
         ("codex-success", 240, False),
         ("codex-reconnect-then-success", 240, False),
         ("codex-sigterm", None, False),
         ("opencode-success", 240, True),
+        ("opencode-429", 120, True),
     ],
 )
 def test_recorded_output_is_read(meter, case, tokens, priced):
-    usage = meter(case.partition("-")[0], sample(f"agent-clis/{case}.stdout.jsonl").read_text()).close()
+    recording = Recording.load(case)
+    usage = meter(recording.argv[0], recording.stdout).close()
+    assert tokens in (None, recording.tokens_served)
     assert (usage.get("tokens"), usage.get("cost_usd", 0) > 0) == (tokens, priced)
 
 

@@ -8,13 +8,14 @@ from dwp_transports.runner.agents import launcher
 from dwp_transports.runner.agents.registry import CLIS
 from dwp_transports.runs import Outcome, Usage
 from tests.support import fake_ak
-from tests.support.tools import sample
+from tests.support.record_agents import CASES, late_on
+from tests.support.recordings import FOLDER, Recording
 
 DONE = ("completed", "", "")
 TRANSCRIPTS = {
     "claude-success": DONE,
     "claude-ask-denied": DONE,
-    "claude-usage-limit": ("cancelled", "usage_limit", "resets 7:18pm"),
+    "claude-usage-limit": ("cancelled", "usage_limit", "resets 11:59pm"),
     "claude-usage-limit-weekly": ("cancelled", "usage_limit", "weekly limit"),
     "claude-429": ("cancelled", "usage_limit", "429"),
     "claude-401": ("cancelled", "login", "401"),
@@ -25,8 +26,8 @@ TRANSCRIPTS = {
     "codex-reconnect-then-success": DONE,
     "codex-read-only": DONE,
     "codex-workspace-write": DONE,
-    "codex-usage-limit": ("cancelled", "usage_limit", "try again at 7:18 PM"),
-    "codex-usage-limit-weekly": ("cancelled", "usage_limit", "Dec 28th"),
+    "codex-usage-limit": ("cancelled", "usage_limit", "try again at 11:59 PM"),
+    "codex-usage-limit-weekly": ("cancelled", "usage_limit", "11:59 PM"),
     "codex-quota": ("cancelled", "usage_limit", "Quota exceeded"),
     "codex-429": ("cancelled", "usage_limit", "429"),
     "codex-429-retry-after": ("cancelled", "usage_limit", "429"),
@@ -55,16 +56,14 @@ def but(outcome, **changes):
 
 @pytest.mark.parametrize("name", TRANSCRIPTS)
 def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
-    case = json.loads(sample("agent-clis/index.json").read_text())["samples"][name]
-    stdout = sample(f"agent-clis/{case['stdout_file']}").read_text() if case["stdout_file"] else ""
+    case = Recording.load(name)
     endings = ("result", "error", "turn.failed", "turn.completed")
-    events = [event for event in map(json.loads, stdout.splitlines()) if event["type"] in endings]
+    events = [event for event in map(json.loads, case.stdout.splitlines()) if event["type"] in endings]
     verdicts = set()
     for read in (lambda kind, text: launcher.read_answer(CLIS[kind], text), fake_ak.summarise):
-        answer, errored, *_ = read(case["argv"][0], stdout)
-        outcome = exited(
-            int(errored or case["exit"] != 0), *events, cli_exit=case["exit"], result_text=answer
-        )
+        answer, errored, *_ = read(case.argv[0], case.stdout)
+        outcome = exited(int(errored or case.exit != 0), *events, cli_exit=case.exit, result_text=answer)
+        outcome = but(outcome, ended_at=case.ended_at, utc_offset_s=0)
         verdicts.add(classify(outcome, read_only=False))
     [verdict] = verdicts
     state, cause, detail = TRANSCRIPTS[name]
@@ -72,6 +71,12 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
     assert detail in verdict.detail
     if name.endswith("success"):
         assert verdict.answer == "Done: added hello.txt"
+    if "usage-limit" in name:
+        assert verdict.resets_at == late_on(3 if name.endswith("weekly") else 0, after=case.ended_at)
+
+
+def test_every_case_of_the_recorder_has_a_verdict():
+    assert CASES.keys() == TRANSCRIPTS.keys() == {file.stem for file in FOLDER.glob("*.json")}
 
 
 @pytest.mark.parametrize(
