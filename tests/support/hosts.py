@@ -60,14 +60,14 @@ def alive(pid):
 
 
 def own_runner():
-    """The runner of this test's host. Its one child is the spawner, whose children are keepers."""
+    """The runner of this test's host. Its one child is the fork server, whose children are keepers."""
     # A parent is listed before its children.
     return next(filter(_is_runner, psutil.Process().children(recursive=True)))
 
 
 def own_keepers():
-    [spawner] = filter(_is_runner, own_runner().children())
-    return spawner.children()
+    [fork_server] = filter(_is_runner, own_runner().children())
+    return fork_server.children()
 
 
 def _is_runner(process):
