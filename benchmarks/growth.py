@@ -7,8 +7,8 @@ from itertools import count, islice
 
 from benchmarks.figures import Figure, Unmeasured, command, medians, timed
 from benchmarks.workload import Workload
-from dwp.record.encoding import compact
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import compact
 from dwp.record.ledger import Ledger
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
 from dwp.record.materialize import materialize
 from tests.support import contracts
 from tests.support.tools import until

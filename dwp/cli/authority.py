@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from dwp.cli.terminal import complain
-from dwp.record.fingerprints import file_digest
+from dwp.record.evidence.fingerprints import file_digest
 
 CONSENT = "yes, I authorize this"
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from dwp.record.catalogue import resolve_plan
-from dwp.record.folder import PlanFolder
+from dwp.record.files.catalogue import resolve_plan
+from dwp.record.files.folder import PlanFolder
 
 
 def select_plan(selector: str) -> PlanFolder:

@@ -11,11 +11,14 @@ from dwp.control import messages
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
-from dwp.supervisor import attempts, kept_logs, operations, status
-from dwp.supervisor.briefs import Errand
+from dwp.supervisor import operations
+from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.lane import Lane
+from dwp.supervisor.launch.brief import RunRequest
+from dwp.supervisor.runs import log_archive
+from dwp.supervisor.state import attempts
 from dwp.supervisor.store import Mode
-from dwp.supervisor.supervisor import Supervisor
+from dwp.supervisor.views import status
 from dwp_transports.lineage import enclosing_run
 
 LONG_POLL_S = 0.2
@@ -46,7 +49,7 @@ class Handlers:
             case messages.Steer():
                 mode: Mode = "paused" if request.op == "pause" else "driven"
                 remember = request.op != "run" or supervisor.resident
-                return status.of_lane(await supervisor.steer(Path(request.plan), mode, remember=remember))
+                return status.of_lane(await supervisor.set_mode(Path(request.plan), mode, remember=remember))
         lane = await supervisor.lane(Path(request.plan))
         match request:
             case messages.Progress():
@@ -54,8 +57,8 @@ class Handlers:
                 entry = status.of_lane(lane) if request.tasks or lane.idle else {"idle": False}
                 return entry | {"stall": lane.stall}
             case messages.Delegate():
-                errand = Errand(read_only=request.read_only, prompt=request.prompt)
-                launched = status.of_delegation(lane, await operations.delegate(lane, request.task, errand))
+                asked = RunRequest(read_only=request.read_only, prompt=request.prompt)
+                launched = status.of_delegation(lane, await operations.delegate(lane, request.task, asked))
                 return launched | {"warnings": [*lane.plan.warnings, *lane.plan.budget.advisories()]}
             case messages.Wait():
                 await _until(lambda: operations.is_settled(lane, request.id), LONG_POLL_S)
@@ -69,7 +72,7 @@ class Handlers:
                 return {"delegations": [status.of_delegation(lane, each) for each in abandoned]}
             case messages.Cancel():
                 if request.id is None:
-                    await supervisor.steer(lane.plan.folder.path, "paused")
+                    await supervisor.set_mode(lane.plan.folder.path, "paused")
                 return {"delegations": await self._cancel(lane, request.id)}
             case messages.Attach():
                 return {"argv": await operations.attach(lane, supervisor.fleet, request.id)}
@@ -111,19 +114,19 @@ class Handlers:
         """Answers once the ends are recorded. On a host that is away, a cancellation stays pending."""
 
         def is_away(name: str) -> bool:
-            return bool(lane.roster.why_unheard(lane.plan.state.runs[name]))
+            return bool(lane.monitor.why_unheard(lane.plan.state.runs[name]))
 
         def is_over(name: str) -> bool:
             return is_away(name) if name in lane.plan.state.open_runs else not lane.is_landing(name)
 
-        running = [each.id for each in lane.roster.ours() if delegation_id in (None, each.id)]
+        running = [each.id for each in lane.monitor.ours() if delegation_id in (None, each.id)]
         try:
             cancelled = await operations.cancel(lane, delegation_id)
         except (DwpError, OSError) as error:
             if not running:
                 raise
             await _until(
-                lambda: all(is_away(each) or not lane.roster.is_live(each) for each in running),
+                lambda: all(is_away(each) or not lane.monitor.is_live(each) for each in running),
                 CANCEL_PATIENCE_S,
             )
             raise DwpError(f"{', '.join(running)} was stopped, but that is not recorded: {error}") from error
@@ -140,7 +143,7 @@ class Handlers:
         }
 
     async def _doctor(self, request: messages.Doctor) -> Json:
-        from dwp.supervisor.rehearsal import rehearse  # Or every `dwpd run` would wait for the import.
+        from dwp.supervisor.doctor import rehearse  # Or every `dwpd run` would wait for the import.
 
         async def end_at_a_stop() -> None:
             await self._stopping.wait()
@@ -160,7 +163,7 @@ class Handlers:
         lane = self._supervisor.lanes.get(folder)
         plan = lane.plan if lane else await self._supervisor.open(folder)
         fleet, name = self._supervisor.fleet, attempts.host_of(operations.own_delegation(plan, request.id))
-        if (kept := kept_logs.read(self._supervisor.home, request.id, request.offset)) is not None:
+        if (kept := log_archive.read(self._supervisor.home, request.id, request.offset)) is not None:
             return {"data": base64.b64encode(kept).decode(), "ended": True}
         await fleet.settled(name)
         is_over = request.id not in plan.state.open_runs
@@ -170,7 +173,7 @@ class Handlers:
                 f"the log of {request.id} was cleaned up on {name}",
                 remedy=f"its result is in {plan.results(request.id)}; `keep_days` sets how long logs stay",
             )
-        data = await fleet.host(name).read_log(request.id, request.offset, kept_logs.CHUNK) if run else b""
+        data = await fleet.host(name).read_log(request.id, request.offset, log_archive.CHUNK) if run else b""
         ended = run is not None and run.state == "ended"
         return {"data": base64.b64encode(data).decode(), "ended": ended}
 

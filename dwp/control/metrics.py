@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from dwp.control import client
 from dwp.control.wire import Json
 from dwp.errors import DwpError
-from dwp.supervisor.scene import State
+from dwp.supervisor.state.inputs import State
 
 ADDRESS = "127.0.0.1"
 PLAN_STATES = ("running", "needs_parent", "paused", "stopped", "completed", "error")

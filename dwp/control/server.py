@@ -18,9 +18,9 @@ from dwp.control.peers import Peer, peer_of
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import Refused
-from dwp.supervisor.alerts_watch import alerting
+from dwp.supervisor.alerts.watch import alerting
+from dwp.supervisor.daemon import supervising
 from dwp.supervisor.jobs import describe, is_expected
-from dwp.supervisor.supervisor import supervising
 
 CLIENT_PATIENCE_S = 10
 MAX_CLIENTS = 256

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from dwp.record.encoding import JsonObject, pretty
+from dwp.record.format.encoding import JsonObject, pretty
 from dwp.record.state import PlanState
 
 

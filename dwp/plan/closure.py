@@ -6,9 +6,9 @@ This is stricter than task completion: a controlled criterion closes only on a c
 import re
 from dataclasses import dataclass, field
 
-from dwp.record.contract import Criterion
-from dwp.record.encoding import JsonObject
-from dwp.record.signoff_rules import SIGNOFF_COMMAND
+from dwp.record.format.contract import Criterion
+from dwp.record.format.encoding import JsonObject
+from dwp.record.rules.signoff_rules import SIGNOFF_COMMAND
 from dwp.record.state import PlanState
 
 

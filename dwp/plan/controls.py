@@ -5,13 +5,19 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from dwp.record import task_rules
-from dwp.record.control_pairs import PairRun, conclusive, scripts_of, start_fingerprint_of, why_no_old_side
-from dwp.record.encoding import JsonObject
 from dwp.record.errors import RecordError
-from dwp.record.fingerprints import inside
-from dwp.record.gates import GateRun, run_gate
+from dwp.record.evidence.control_pairs import (
+    PairRun,
+    conclusive,
+    scripts_of,
+    start_fingerprint_of,
+    why_no_old_side,
+)
+from dwp.record.evidence.fingerprints import inside
+from dwp.record.evidence.gates import GateRun, run_gate
+from dwp.record.format.encoding import JsonObject
 from dwp.record.ledger import Ledger
+from dwp.record.rules import task_rules
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.worktree import git_worktree
 

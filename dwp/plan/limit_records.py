@@ -1,8 +1,8 @@
 """Writing that a limit is exhausted or recovered, and that a reservation is settled."""
 
 from dwp.errors import DwpError
-from dwp.record.encoding import JsonObject
-from dwp.record.events import Actor
+from dwp.record.format.encoding import JsonObject
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 
 # The reference pack's own name, so that it takes our records for its own and does not repeat them.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from dwp.plan.refusal import Refusal
-from dwp.record.contract import Limit
-from dwp.record.encoding import JsonObject
+from dwp.record.format.contract import Limit
+from dwp.record.format.encoding import JsonObject
 from dwp.record.state import PlanState
 
 Family = Literal["money", "tokens", "time", "retries", "dispatches"]

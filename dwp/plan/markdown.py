@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from dwp.errors import DwpError
-from dwp.record.contract import Contract, Task
+from dwp.record.format.contract import Contract, Task
 
 MAX_MARKDOWN_BYTES = 4 << 20
 

@@ -1,6 +1,6 @@
 """Telling a plan that `dwpd create` made from any other. A contract has no field for that."""
 
-from dwp.record.contract import Contract
+from dwp.record.format.contract import Contract
 
 TASK_FILE_BOUNDARIES = "The files that the tasks name, in this repository."
 

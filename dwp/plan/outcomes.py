@@ -3,8 +3,8 @@
 import os
 
 from dwp.plan.closure import closure
-from dwp.record.encoding import JsonObject, pretty, sha256_hex
-from dwp.record.fingerprints import file_digest
+from dwp.record.evidence.fingerprints import file_digest
+from dwp.record.format.encoding import JsonObject, pretty, sha256_hex
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 

@@ -3,11 +3,11 @@
 from dwp.plan import schedule
 from dwp.plan.limits import Meters
 from dwp.plan.refusal import Refusal
-from dwp.record.append_rules import new_event
-from dwp.record.encoding import JsonObject
-from dwp.record.events import Actor, Adaptation, Event, InvalidEvent, journal_problems
-from dwp.record.fields import listed, shown
+from dwp.record.format.encoding import JsonObject
+from dwp.record.format.events import Actor, Adaptation, Event, InvalidEvent, journal_problems
+from dwp.record.format.fields import listed, shown
 from dwp.record.ledger import Ledger
+from dwp.record.rules.append_rules import new_event
 from dwp.record.state import PlanState
 
 _SCHEDULER = Actor("agent", "dwp-scheduler/6.0")

@@ -2,12 +2,13 @@
 
 import shlex
 
-from dwp.plan.context_next import NextAction, closures_by_id, next_action
+from dwp.plan.context.next_step import NextAction, closures_by_id, next_action
 from dwp.plan.schedule import ready
-from dwp.record import evidence_cache, landing_notes
-from dwp.record.contract import Task
-from dwp.record.encoding import JsonObject, compact
-from dwp.record.fingerprints import gate_fingerprint
+from dwp.record import landing_notes
+from dwp.record.evidence import evidence_cache
+from dwp.record.evidence.fingerprints import gate_fingerprint
+from dwp.record.format.contract import Task
+from dwp.record.format.encoding import JsonObject, compact
 from dwp.record.ledger import Ledger
 
 

@@ -10,11 +10,11 @@ from typing import Literal
 
 from dwp.plan.limits import Meters, admission
 from dwp.plan.refusal import Refusal
-from dwp.record.contract import Contract, Task
-from dwp.record.encoding import JsonObject
+from dwp.record.format.contract import Contract, Task
+from dwp.record.format.encoding import JsonObject
+from dwp.record.format.surfaces import overlap
+from dwp.record.rules.task_rules import open_prerequisites
 from dwp.record.state import PlanState
-from dwp.record.surfaces import overlap
-from dwp.record.task_rules import open_prerequisites
 
 _JOURNAL_ONLY = Meters()
 # The events that report something. The others are decisions or bookkeeping, and teach nothing new.

@@ -7,14 +7,14 @@ from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.plan import verify_evidence
-from dwp.record.contract import Contract, load_contract
-from dwp.record.contract_rules import chain_problems, draft_problems
-from dwp.record.encoding import MIB, pretty, read_json
 from dwp.record.errors import JournalDamaged
-from dwp.record.events import numbered_problems
 from dwp.record.export import Sources
-from dwp.record.folder import MAX_MANIFEST_BYTES, PlanFolder, UnusablePlan
+from dwp.record.files.folder import MAX_MANIFEST_BYTES, PlanFolder, UnusablePlan
+from dwp.record.format.contract import Contract, load_contract
+from dwp.record.format.encoding import MIB, pretty, read_json
+from dwp.record.format.events import numbered_problems
 from dwp.record.ledger import Ledger
+from dwp.record.rules.contract_rules import chain_problems, draft_problems
 from dwp.record.state import PlanState
 
 SECURITY_REVIEW = "analysis_results/SECURITY_REVIEW.md"

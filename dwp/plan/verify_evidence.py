@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping
 
 from dwp.record import landing_notes
-from dwp.record.contract import Contract
+from dwp.record.evidence.fingerprints import file_digest
 from dwp.record.export import Sources, citations, landings
-from dwp.record.fingerprints import file_digest
-from dwp.record.signoff_rules import signed_digest
+from dwp.record.format.contract import Contract
+from dwp.record.rules.signoff_rules import signed_digest
+from dwp.record.rules.task_rules import criteria_of
 from dwp.record.state import PlanState
-from dwp.record.task_rules import criteria_of
 
 
 def missing_files(state: PlanState, sources: Sources, *, vouched: bool) -> Iterator[str]:

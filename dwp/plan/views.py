@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 from dwp.plan.views_text import view_text
-from dwp.record.append_rules import person
-from dwp.record.encoding import pretty, sha256_hex, write_atomic
+from dwp.record.format.encoding import pretty, sha256_hex, write_atomic
 from dwp.record.ledger import Ledger
+from dwp.record.rules.append_rules import person
 from dwp.record.state import PlanState
 
 Mode = Literal["human-wins", "generated-wins"]

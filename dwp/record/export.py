@@ -11,13 +11,13 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from dwp.record.encoding import MIB, JsonObject, pretty, read_json, sha256_hex, write_atomic
 from dwp.record.errors import RecordError
-from dwp.record.fingerprints import file_digest, inside
-from dwp.record.folder import EXPORT_MANIFEST, PlanFolder
-from dwp.record.journal import ARCHIVE_NAME
+from dwp.record.evidence.fingerprints import file_digest, inside
+from dwp.record.files.folder import EXPORT_MANIFEST, PlanFolder
+from dwp.record.files.journal import ARCHIVE_NAME
+from dwp.record.format.encoding import MIB, JsonObject, pretty, read_json, sha256_hex, write_atomic
 from dwp.record.ledger import Ledger
-from dwp.record.state import Delegation, PlanState
+from dwp.record.state import PlanState, Run
 
 MAX_EXPORT_MANIFEST_BYTES = 256 * MIB
 
@@ -86,7 +86,7 @@ def citations(state: PlanState) -> Iterator[Citation]:
             yield Citation(path, event)
 
 
-def landings(state: PlanState) -> Iterator[tuple[Delegation, str]]:
+def landings(state: PlanState) -> Iterator[tuple[Run, str]]:
     """Each delegation that dwpd landed, with its commit."""
     for delegation in state.runs.values():
         if mark := delegation.marks.get("landed"):

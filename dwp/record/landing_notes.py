@@ -2,7 +2,7 @@
 
 import re
 
-from dwp.record.encoding import JsonObject
+from dwp.record.format.encoding import JsonObject
 
 _NOTE = re.compile(r"(?:candidate|commit \w+ tree \w+) from (\S+)")
 

@@ -11,27 +11,21 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from dwp.record import (
-    amendment_rules,
-    append_rules,
-    blocker_rules,
-    delegation_rules,
-    evidence_cache,
-    staging,
-    task_rules,
-)
-from dwp.record.control_pairs import PairRun
-from dwp.record.encoding import JsonObject, compact, pretty, write_atomic
 from dwp.record.errors import BlockerRefused, CompletionRefused, DelegationRefused, RecordError, StartRefused
-from dwp.record.events import Actor, InvalidEvent
-from dwp.record.fingerprints import file_digest, gate_fingerprint, start_fingerprint, tree_mark
-from dwp.record.folder import EXPORT_MANIFEST, PlanFolder
-from dwp.record.gates import DEFAULT_TIMEOUT_S, Command, GateRun, command_text, log_name, run_gate
-from dwp.record.journal import Journal
-from dwp.record.leftovers import sweep
-from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
-from dwp.record.signoff_rules import signoff_fields, signoff_note
-from dwp.record.snapshot import snapshot
+from dwp.record.evidence import evidence_cache
+from dwp.record.evidence.control_pairs import PairRun
+from dwp.record.evidence.fingerprints import file_digest, gate_fingerprint, start_fingerprint, tree_mark
+from dwp.record.evidence.gates import DEFAULT_TIMEOUT_S, Command, GateRun, command_text, log_name, run_gate
+from dwp.record.files import staging
+from dwp.record.files.folder import EXPORT_MANIFEST, PlanFolder
+from dwp.record.files.journal import Journal
+from dwp.record.files.leftovers import sweep
+from dwp.record.files.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.files.snapshot import snapshot
+from dwp.record.format.encoding import JsonObject, compact, pretty, write_atomic
+from dwp.record.format.events import Actor, InvalidEvent
+from dwp.record.rules import amendment_rules, append_rules, blocker_rules, delegation_rules, task_rules
+from dwp.record.rules.signoff_rules import signoff_fields, signoff_note
 from dwp.record.state import PlanState, is_read_only
 
 

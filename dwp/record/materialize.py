@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-from dwp.record.append_rules import new_event
-from dwp.record.contract import Contract, load_contract, parse_contract
-from dwp.record.contract_rules import chain_problems, draft_problems
-from dwp.record.encoding import JsonObject, pretty, read_json, write_atomic
 from dwp.record.errors import RecordError
-from dwp.record.events import Actor
-from dwp.record.folder import MAX_MANIFEST_BYTES, PlanFolder
+from dwp.record.files.folder import MAX_MANIFEST_BYTES, PlanFolder
+from dwp.record.files.leftovers import sweep
+from dwp.record.files.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.format.contract import Contract, load_contract, parse_contract
+from dwp.record.format.encoding import JsonObject, pretty, read_json, write_atomic
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
-from dwp.record.leftovers import sweep
-from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.rules.append_rules import new_event
+from dwp.record.rules.contract_rules import chain_problems, draft_problems
 
 _USE_ANOTHER = "materialize the draft that it was made from, or use a new plan folder"
 

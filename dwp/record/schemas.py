@@ -7,11 +7,11 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
-from dwp.record.contract import Contract
-from dwp.record.derived import Manifest, Snapshot
-from dwp.record.encoding import JsonObject, pretty
-from dwp.record.events import EVENT_TYPES, event_types
-from dwp.record.generations import EVENTS_SINCE, FIELDS_SINCE, GENERATIONS, Generation
+from dwp.record.format.contract import Contract
+from dwp.record.format.derived import Manifest, Snapshot
+from dwp.record.format.encoding import JsonObject, pretty
+from dwp.record.format.events import EVENT_TYPES, event_types
+from dwp.record.format.generations import EVENTS_SINCE, FIELDS_SINCE, GENERATIONS, Generation
 
 _HEADER = {
     "$schema": GenerateJsonSchema.schema_dialect,

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from dwp.record.contract import Contract, Task
-from dwp.record.encoding import JsonObject
+from dwp.record.format.contract import Contract, Task
+from dwp.record.format.encoding import JsonObject
 from dwp.record.tally import Tally
 
 Status = Literal["pending", "in_progress", "completed", "blocked"]
@@ -45,7 +45,7 @@ def read_mark(statement: str) -> tuple[str, str, str] | None:
 
 
 @dataclass
-class Delegation:
+class Run:
     """Or a run of the parent agent, which the journal holds as marks and the fold gives the same shape."""
 
     id: str
@@ -87,11 +87,11 @@ class PlanState:
         self.review: JsonObject | None = None
         self.evaluations: dict[str, Evaluation] = {}
         self.latest_samples: dict[str, JsonObject] = {}
-        self.delegations: dict[str, Delegation] = {}
-        self.runs: dict[str, Delegation] = {}
+        self.delegations: dict[str, Run] = {}
+        self.runs: dict[str, Run] = {}
         """The delegations, and the runs of the parent agent."""
-        self.open_runs: dict[str, Delegation] = {}
-        self.ended_runs: list[Delegation] = []
+        self.open_runs: dict[str, Run] = {}
+        self.ended_runs: list[Run] = []
         self.consents: set[str] = set()
         self.tally = Tally()
         self.touched: list[str] = []
@@ -104,7 +104,7 @@ class PlanState:
         self._passes: dict[tuple[str, str, str], JsonObject] = {}
         self._cutoffs: dict[str, int] = {}
         self._unapproved_amendments: dict[str, list[JsonObject]] = defaultdict(list)
-        self._task_runs: dict[str, list[Delegation]] = defaultdict(list)
+        self._task_runs: dict[str, list[Run]] = defaultdict(list)
         self._adaptations: dict[str, list[JsonObject]] = defaultdict(list)
         self._pairs: dict[str, list[JsonObject]] = defaultdict(list)
         self._task_marks: dict[str, dict[str, Mark]] = defaultdict(dict)
@@ -175,7 +175,7 @@ class PlanState:
     def _apply_delegation(self, event: JsonObject, *, by_parent: bool = False) -> None:
         run = self.runs.get(event["delegation_id"])
         if run is None:
-            run = Delegation(event["delegation_id"], event["task"], launch=event, by_parent=by_parent)
+            run = Run(event["delegation_id"], event["task"], launch=event, by_parent=by_parent)
             self.runs[run.id] = run
             self._task_runs[run.task].append(run)
         if event["state"] == "launched":
@@ -320,13 +320,13 @@ class PlanState:
         return task in self.contract.task_by_id and self.status(task) == "in_progress"
 
     @property
-    def open_delegations(self) -> dict[str, Delegation]:
+    def open_delegations(self) -> dict[str, Run]:
         return {name: run for name, run in self.open_runs.items() if not run.by_parent}
 
-    def runs_of(self, task: str) -> Sequence[Delegation]:
+    def runs_of(self, task: str) -> Sequence[Run]:
         return self._task_runs.get(task, ())
 
-    def delegations_of(self, task: str) -> Sequence[Delegation]:
+    def delegations_of(self, task: str) -> Sequence[Run]:
         return [run for run in self.runs_of(task) if not run.by_parent]
 
     def marks_of(self, task: str) -> Mapping[str, Mark]:

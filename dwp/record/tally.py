@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from dwp.record.encoding import JsonObject
+from dwp.record.format.encoding import JsonObject
 
 _LIMIT = re.compile(r"LIMIT: (exhausted|recovered) ([a-z][a-z0-9_]*)(?:: (.*))?", re.DOTALL)
 _PARENT_JUDGES = re.compile(r'PARENT: \S+: launched: .*"task":""')

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from dwp.plan import limit_records, limits
 from dwp.plan.limits import Meters, Row
-from dwp.record.encoding import MIB, pretty, read_json, write_atomic
-from dwp.record.events import Actor
+from dwp.record.format.encoding import MIB, pretty, read_json, write_atomic
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.tally import is_dwpds
-from dwp.supervisor import attempts
-from dwp.supervisor.attempts import Fate
 from dwp.supervisor.settings import Settings
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.attempts import Fate
 from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runs import Allowance, Usage
 
@@ -47,7 +47,7 @@ class Budget:
                 usage[delegation.id] = Usage.model_validate_json(used.detail)
         return usage
 
-    def hear(self, delegation_id: str, usage: Usage) -> None:
+    def update_usage(self, delegation_id: str, usage: Usage) -> None:
         if usage == _NOTHING:
             return
         known = self.usage.get(delegation_id, _NOTHING)

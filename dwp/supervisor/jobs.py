@@ -44,7 +44,7 @@ class Jobs:
         self.problems = {key: problem for key, problem in self.problems.items() if key in self._wanted}
         self._wanted = set()
 
-    def rouse(self) -> None:
+    def retry_now(self) -> None:
         """Something has changed that resting jobs may have been waiting for."""
         self._resting_until = {key: at for key, at in self._resting_until.items() if key in self.problems}
 
@@ -62,7 +62,7 @@ class Jobs:
         finally:
             del self.running[key]
         if progressed:
-            self.rouse()
+            self.retry_now()
         else:
             self._resting_until[key] = time.monotonic() + REST_S
         self._on_end()

@@ -10,17 +10,18 @@ from anyio.abc import TaskGroup
 from anyio.to_thread import run_sync
 
 from dwp.plan.limits import admission
-from dwp.supervisor import attempts, consent, invariants, parent, tip_checks
-from dwp.supervisor.dispatcher import Dispatcher
-from dwp.supervisor.fleet import Fleet
-from dwp.supervisor.gatehouse import Gatehouse
-from dwp.supervisor.holds import hold
+from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.gates.local import Gatehouse
 from dwp.supervisor.jobs import REST_S, Jobs, describe
-from dwp.supervisor.landing import Landing
-from dwp.supervisor.open_plan import OpenPlan
-from dwp.supervisor.roster import Roster
-from dwp.supervisor.scene import Scene, Standing
-from dwp.supervisor.standing import Survey, is_complete
+from dwp.supervisor.landing import branch_checks
+from dwp.supervisor.landing.lander import Landing
+from dwp.supervisor.launch.dispatcher import Dispatcher
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.runs.monitor import RunMonitor
+from dwp.supervisor.state import attempts, consent, invariants, parent
+from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
+from dwp.supervisor.state.plan_blockers import hold
+from dwp.supervisor.state.task_status import TaskStatuses, is_complete
 
 JOURNAL_POLL_S = 0.2
 CROWD = 16
@@ -29,12 +30,12 @@ GAP_PER_OPEN_RUN_S = 0.001
 
 class Lane:
     def __init__(
-        self, plan: OpenPlan, scene: Scene, fleet: Fleet, gatehouse: Gatehouse, group: TaskGroup
+        self, plan: PlanContext, inputs: StatusInputs, fleet: Fleet, gatehouse: Gatehouse, group: TaskGroup
     ) -> None:
         self.plan = plan
-        self.scene = scene
-        self.standings = Survey(plan.state, self.scene)
-        self.surveyed_at = time.time()
+        self.inputs = inputs
+        self.statuses = TaskStatuses(plan.state, self.inputs)
+        self.reconciled_at = time.time()
         self.idle = False
         """Nothing is under way, and nothing will be until somebody else acts."""
         self._log = structlog.get_logger().bind(plan=plan.folder.name)
@@ -46,28 +47,30 @@ class Lane:
         self._woken = anyio.Event()
         self._closing = anyio.CancelScope()
         self._unreadable: str | None = None
-        self.roster = Roster(plan, fleet, self._jobs, self.wake)
-        self.dispatcher = Dispatcher(plan, fleet, self.roster)
+        self.monitor = RunMonitor(plan, fleet, self._jobs, self.wake)
+        self.dispatcher = Dispatcher(plan, fleet, self.monitor)
 
     @property
     def problem(self) -> str | None:
         stranded = self._fleet.problem
-        if stranded and not (any(self._ready()) or self.roster.ours()):
+        if stranded and not (any(self._ready()) or self.monitor.ours()):
             stranded = None
         return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
 
     @property
     def stall(self) -> str | None:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
-        if (needs := self.roster.needs()) or self.roster.ours():
+        if (needs := self.monitor.needs()) or self.monitor.ours():
             return next((f"{need.reason}: {need.next}" for need in needs.values()), None)
         if self._fleet.is_connecting(None):
             return None
-        timed = (each.reason for each in self.standings.pending() if each.until and each.moves_by_itself)
+        timed = (each.reason for each in self.statuses.pending() if each.until and each.moves_by_itself)
         return next(filter(None, map(self.dispatcher.why_waiting, self._to_launch())), next(timed, None))
 
     def is_over(self) -> bool:
-        return is_complete(self.plan.state, self.scene, self.standings) and not self.roster.strays()
+        return (
+            is_complete(self.plan.state, self.inputs, self.statuses) and not self.monitor.unconfirmed_ends()
+        )
 
     def stop_landing(self, delegation_id: str) -> None:
         self._jobs.cancel(f"land {delegation_id}")
@@ -86,19 +89,19 @@ class Lane:
     async def judge_invariants(self) -> None:
         state = self.plan.state
         if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
-            await tip_checks.judge_invariants(self.plan, self._gatehouse)
+            await branch_checks.judge_invariants(self.plan, self._gatehouse)
 
     async def serve(self) -> None:
         with self._closing:
             async with anyio.create_task_group() as group:
-                group.start_soon(self.roster.listen, Jobs(group, self._log, on_end=lambda: None))
+                group.start_soon(self.monitor.listen, Jobs(group, self._log, on_end=lambda: None))
                 while True:
-                    await self._turn()
+                    await self._reconcile_and_wait()
 
-    async def _turn(self) -> None:
+    async def _reconcile_and_wait(self) -> None:
         self._woken = anyio.Event()
         try:
-            await self._step()
+            await self._reconcile()
             self._unreadable = None
             # A step looks at every open run, so a crowd's news is taken in batches.
             await anyio.sleep(GAP_PER_OPEN_RUN_S * max(len(self.plan.state.open_runs) - CROWD, 0))
@@ -108,42 +111,42 @@ class Lane:
                 self._log.error("survey_failed", problem=problem)
             self.dispatcher.withdraw()
             if not self.plan.folder.path.exists():
-                self.roster.stop_all("operator: its plan was removed")
+                self.monitor.stop_all("operator: its plan was removed")
             self._unreadable, self.idle = problem, not self._jobs.running
             await anyio.sleep(REST_S)
 
     async def _until_news(self) -> None:
         """Return when a job ends or the records change, and now and then for what git and the clock hold."""
-        timers = (each.until - time.time() for each in self.standings.pending() if each.until)
+        timers = (each.until - time.time() for each in self.statuses.pending() if each.until)
         deadline = time.monotonic() + min(REST_S, min(timers, default=REST_S))
         while not self._woken.is_set() and time.monotonic() < deadline and not self.plan.ledger.refresh():
             with anyio.move_on_after(JOURNAL_POLL_S):
                 await self._woken.wait()
 
-    async def _step(self) -> None:
+    async def _reconcile(self) -> None:
         plan, jobs = self.plan, self._jobs
         plan.ledger.refresh()
         self._log_news()
-        self.roster.adopt()
-        surveyed_seq = plan.state.last_seq
-        self.scene = await run_sync(plan.scene, plan.budget.meters())
-        self.standings.update(plan.state, self.scene)
-        self.surveyed_at, pending = time.time(), self.standings.pending()
-        current = plan.state.last_seq == surveyed_seq
+        self.monitor.adopt()
+        read_seq = plan.state.last_seq
+        self.inputs = await run_sync(plan.inputs, plan.budget.meters())
+        self.statuses.update(plan.state, self.inputs)
+        self.reconciled_at, pending = time.time(), self.statuses.pending()
+        current = plan.state.last_seq == read_seq
 
         self._stop_landing_removed_tasks()
-        for standing in pending:
-            task = standing.task
-            if standing.step == "land" and (last := attempts.latest(plan.state, task.id)):
+        for status in pending:
+            task = status.task
+            if status.step == "land" and (last := attempts.latest(plan.state, task.id)):
                 jobs.ensure(f"land {last.id}", Landing(plan, self._gatehouse, last.id).run)
-            elif standing.step == "confirm" and current:
-                jobs.ensure(f"confirm {task.id}", partial(tip_checks.confirm, plan, self._gatehouse, task))
+            elif status.step == "confirm" and current:
+                jobs.ensure(f"confirm {task.id}", partial(branch_checks.confirm, plan, self._gatehouse, task))
         ready, wants_a_judge = any(self._ready()), self._wants_a_judge()
         self.dispatcher.queue(wants_a_slot=(ready or wants_a_judge) and not self.problem)
         self.dispatcher.demand(self._to_launch())
         # The clock must not exhaust a plan that is finished, or that nobody is running.
-        unfinished = not self.standings.all_completed()
-        if (self.roster.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
+        unfinished = not self.statuses.all_completed()
+        if (self.monitor.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
             jobs.ensure("budget", self._record_budget)
         elif plan.mode == "driven":
             self._drive(ready=ready, wants_a_judge=wants_a_judge and current)
@@ -152,7 +155,7 @@ class Lane:
         parked = plan.mode == "driven" and any(each.until and each.moves_by_itself for each in pending)
         stuck = not (ready or wants_a_judge or parked) or bool(self.problem) or self.dispatcher.is_crowded()
         stranded = bool(self._fleet.problem)
-        busy = (jobs.running and not stranded) or self.roster.expects_a_host()
+        busy = (jobs.running and not stranded) or self.monitor.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
 
     def _stop_landing_removed_tasks(self) -> None:
@@ -166,30 +169,32 @@ class Lane:
         plan, jobs = self.plan, self._jobs
         if consent.awaited(plan.state):
             return
-        if invariants.unjudged(plan.state, plan.settings.invariants, self.scene.tree, plan.forgiven_seq):
+        if invariants.unjudged(
+            plan.state, plan.settings.invariants, self.inputs.tree, plan.refusals_cleared_seq
+        ):
             jobs.ensure("invariants", self.judge_invariants)
         elif wants_a_judge and self.dispatcher.has_room():
             jobs.ensure("dispatch", self.dispatcher.launch_judge)
         elif ready and self.dispatcher.has_room():
             jobs.ensure("dispatch", partial(self.dispatcher.launch_ready, self._ready))
-        elif held := next((each for each in self.standings.pending() if each.step == "refuse"), None):
+        elif held := next((each for each in self.statuses.pending() if each.step == "refuse"), None):
             jobs.ensure("refuse", partial(self.dispatcher.refuse, held.task.id, held.reason))
 
     def _wants_a_judge(self) -> bool:
         """Only once the tip has stopped moving, since a verdict is about one tree and costs a run."""
-        state, scene = self.plan.state, self.scene
-        if self.plan.mode != "driven" or not scene.settings.parent or self.roster.ours():
+        state, inputs = self.plan.state, self.inputs
+        if self.plan.mode != "driven" or not inputs.settings.parent or self.monitor.ours():
             return False
-        held = hold(state, scene)
-        if held is None or held.step != "judge" or admission(state, scene.meters, launch=True):
+        held = hold(state, inputs)
+        if held is None or held.step != "judge" or admission(state, inputs.meters, launch=True):
             return False
-        return not attempts.in_flight(state, scene.identity)
+        return not attempts.in_flight(state, inputs.identity)
 
     def _to_launch(self) -> Iterable[str]:
         return [parent.NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())
 
-    def _ready(self) -> Iterator[Standing]:
-        for each in self.standings.ready() if self.plan.mode == "driven" else ():
+    def _ready(self) -> Iterator[TaskStatus]:
+        for each in self.statuses.ready() if self.plan.mode == "driven" else ():
             # The standings may be older than an amendment.
             if self.plan.state.contract.task_by_id.get(each.task.id) == each.task:
                 yield each

@@ -3,23 +3,23 @@
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
-from dwp.record.contract import Task
 from dwp.record.errors import DelegationRefused
-from dwp.record.state import Delegation
-from dwp.supervisor import attempts
-from dwp.supervisor.attempts import Fate
-from dwp.supervisor.attendance import OPERATOR_STOP
-from dwp.supervisor.briefs import Errand
-from dwp.supervisor.dispatch import NotNow, record_retry, renew_invariants
-from dwp.supervisor.fleet import Fleet
-from dwp.supervisor.landing import has_moved_branch
+from dwp.record.format.contract import Task
+from dwp.record.state import Run
+from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.landing.lander import has_moved_branch
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.open_plan import OpenPlan
-from dwp.supervisor.standing import parents_own, survey
+from dwp.supervisor.launch.brief import RunRequest
+from dwp.supervisor.launch.record import NotNow, record_retry, renew_invariants
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.runs.collect import OPERATOR_STOP
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state.task_status import not_for_a_delegate, survey
 from dwp_transports.interactive.terminal import terminal_argv
 
 
-def own_delegation(plan: OpenPlan, delegation_id: str) -> Delegation:
+def own_delegation(plan: PlanContext, delegation_id: str) -> Run:
     delegation = plan.state.runs.get(delegation_id)
     if delegation is None:
         raise DwpError(f"{plan.folder.name} has no delegation {delegation_id}", remedy="see `dwpd status`")
@@ -29,20 +29,20 @@ def own_delegation(plan: OpenPlan, delegation_id: str) -> Delegation:
     return delegation
 
 
-def _task(plan: OpenPlan, task_id: str) -> Task:
+def _task(plan: PlanContext, task_id: str) -> Task:
     if task := plan.state.contract.task_by_id.get(task_id):
         return task
     raise DwpError(f"{plan.folder.name} has no task {task_id}", remedy="`dwpd status` lists its tasks")
 
 
-async def delegate(lane: Lane, task_id: str, errand: Errand) -> str:
+async def delegate(lane: Lane, task_id: str, request: RunRequest) -> str:
     """Launch one delegate, and return its id once its host has it. Every refusal is recorded."""
     plan = lane.plan
     plan.ledger.refresh()
     try:
-        await _check_delegable(lane, task_id, errand)
+        await _check_delegable(lane, task_id, request)
         await lane.judge_invariants()
-        delegation_id = await lane.dispatcher.launch_one(_task(plan, task_id), errand)
+        delegation_id = await lane.dispatcher.launch_one(_task(plan, task_id), request)
     except NotNow as refusal:
         await lane.dispatcher.refuse(task_id, str(refusal))
         raise DelegationRefused(str(refusal)) from refusal
@@ -50,7 +50,7 @@ async def delegate(lane: Lane, task_id: str, errand: Errand) -> str:
     return delegation_id
 
 
-async def _check_delegable(lane: Lane, task_id: str, errand: Errand) -> None:
+async def _check_delegable(lane: Lane, task_id: str, request: RunRequest) -> None:
     """Before the task is started for it, since a start cannot be taken back."""
     plan = lane.plan
     task = plan.state.contract.task_by_id.get(task_id)
@@ -58,12 +58,12 @@ async def _check_delegable(lane: Lane, task_id: str, errand: Errand) -> None:
         raise NotNow(f"the contract has no task {task_id[:100]}")
     if not task.gate_intent or not plan.state.contract.grants("git_operations"):
         raise NotNow(f"{task_id} has no gate" if not task.gate_intent else "git_operations is not granted")
-    scene = await run_sync(plan.scene, plan.budget.meters())
-    standings = survey(plan.state, scene)
-    if unmet := [other for other in task.prerequisites if standings[other].state != "completed"]:
+    inputs = await run_sync(plan.inputs, plan.budget.meters())
+    statuses = survey(plan.state, inputs)
+    if unmet := [other for other in task.prerequisites if statuses[other].state != "completed"]:
         raise NotNow(f"{task_id} needs {', '.join(unmet)} first")
-    if not errand.read_only and (standing := parents_own(task, plan.state, scene)):
-        raise NotNow(f"{task_id} cannot have a writing delegate: {standing.reason}")
+    if not request.read_only and (status := not_for_a_delegate(task, plan.state, inputs)):
+        raise NotNow(f"{task_id} cannot have a writing delegate: {status.reason}")
 
 
 def is_settled(lane: Lane, delegation_id: str) -> bool:
@@ -71,24 +71,24 @@ def is_settled(lane: Lane, delegation_id: str) -> bool:
     delegation = own_delegation(lane.plan, delegation_id)
     if delegation.end is None:
         return False
-    standing = lane.standings.get(delegation.task)
-    stuck = standing is not None and standing.state == "needs_parent" and not lane.is_landing(delegation_id)
+    status = lane.statuses.get(delegation.task)
+    stuck = status is not None and status.state == "needs_parent" and not lane.is_landing(delegation_id)
     waits = not {Fate.AWAITING, Fate.BLOCKED}.isdisjoint(delegation.marks)
-    return standing is None or not attempts.awaits_landing(delegation) or (waits and stuck)
+    return status is None or not attempts.awaits_landing(delegation) or (waits and stuck)
 
 
 async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
     """Bar one delegation from landing, or all of the plan's, and stop those that run."""
     plan = lane.plan
 
-    def cancellable() -> list[Delegation]:
+    def cancellable() -> list[Run]:
         named = [own_delegation(plan, delegation_id)] if delegation_id else plan.state.runs.values()
         ours = (each for each in named if attempts.launched_by(each, plan.actor.identity))
         return [each for each in ours if each.end is None or attempts.awaits_landing(each)]
 
     # First, because the lock may be long in coming, and the journal may be unreadable.
     stopped = {each.id: each for each in cancellable() if each.end is None}
-    lane.roster.stop(stopped.values(), OPERATOR_STOP)
+    lane.monitor.stop(stopped.values(), OPERATOR_STOP)
     async with plan.writing():
         names = [each.id for each in cancellable()]
         cancelled = await run_sync(lambda: [name for name in names if not has_moved_branch(plan, name)])
@@ -107,11 +107,11 @@ async def abandon(lane: Lane, fleet: Fleet, delegation_id: str | None) -> list[s
     if delegation_id and own_delegation(lane.plan, delegation_id).end:
         raise DwpError(f"{delegation_id} has ended")
     abandoned = []
-    for delegation in lane.roster.ours():
+    for delegation in lane.monitor.ours():
         if delegation_id in (None, delegation.id):
             await fleet.settled(attempts.host_of(delegation))
-            if why := lane.roster.why_unheard(delegation):
-                await lane.roster.abandon(delegation, why)
+            if why := lane.monitor.why_unheard(delegation):
+                await lane.monitor.abandon(delegation, why)
                 abandoned.append(delegation.id)
     if not abandoned:
         problem = (
@@ -141,24 +141,24 @@ async def retry(lane: Lane, task_id: str) -> None:
     task = _task(plan, task_id)
     await lane.judge_invariants()
     async with plan.writing():
-        scene = await run_sync(plan.scene, plan.budget.meters())
-        standing, last = survey(plan.state, scene)[task_id], attempts.latest(plan.state, task_id)
-        if standing.state != "needs_parent":
-            raise DwpError(f"{task_id} is {standing.state}, so there is nothing to retry")
-        own = parents_own(task, plan.state, scene)
-        if (own and not (own.parents_work and scene.settings.parent)) or (
+        inputs = await run_sync(plan.inputs, plan.budget.meters())
+        status, last = survey(plan.state, inputs)[task_id], attempts.latest(plan.state, task_id)
+        if status.state != "needs_parent":
+            raise DwpError(f"{task_id} is {status.state}, so there is nothing to retry")
+        own = not_for_a_delegate(task, plan.state, inputs)
+        if (own and not (own.parents_work and inputs.settings.parent)) or (
             last and (not last.end or attempts.awaits_landing(last))
         ):
-            raise DwpError(f"a retry cannot help {task_id}: {standing.reason}", remedy=standing.next)
+            raise DwpError(f"a retry cannot help {task_id}: {status.reason}", remedy=status.next)
         if last and Fate.RELEASED not in last.marks:
             if not last.by_parent and (last.state == "failed" or Fate.REJECTED in last.marks):
-                _authorize(plan, task, last, scene.tree)
+                _authorize(plan, task, last, inputs.tree)
             plan.mark(last.id, Fate.RELEASED, "by an operator")
-        plan.forgive()
+        plan.reload_and_clear_refusals()
     lane.wake()
 
 
-def _authorize(plan: OpenPlan, task: Task, last: Delegation, tree: str) -> None:
+def _authorize(plan: PlanContext, task: Task, last: Run, tree: str) -> None:
     renew_invariants(plan, tree)
     if refusal := record_retry(plan, task, last):
         raise DelegationRefused(f"{refusal.reason}; amend the contract, or do the task yourself")

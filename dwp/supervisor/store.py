@@ -37,7 +37,7 @@ class KnownPlan:
     mode: Mode
 
 
-class Park(NamedTuple):
+class Cooldown(NamedTuple):
     account: Account
     host: str  # empty for every host
     cause: str
@@ -71,19 +71,19 @@ class Store:
             row = (bytes(plan.folder), plan.branch, plan.mode)
             database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?)", row)
 
-    def parks(self) -> list[Park]:
+    def parks(self) -> list[Cooldown]:
         return [
-            Park(Account(kind, profile), *rest)
+            Cooldown(Account(kind, profile), *rest)
             for kind, profile, *rest in self._select("SELECT * FROM parks")
         ]
 
-    def park(self, park: Park) -> None:
+    def park(self, park: Cooldown) -> None:
         with self._open() as database:
             database.execute(
                 "INSERT OR REPLACE INTO parks VALUES (?, ?, ?, ?, ?, ?, ?)", (*park.account, *park[1:])
             )
 
-    def unpark(self, park: Park) -> None:
+    def unpark(self, park: Cooldown) -> None:
         with self._open() as database:
             database.execute(
                 "DELETE FROM parks WHERE (kind, profile, host) = (?, ?, ?)", (*park.account, park.host)

@@ -1,6 +1,6 @@
 """States folded from hand-made events."""
 
-from dwp.record.contract import parse_contract
+from dwp.record.format.contract import parse_contract
 from dwp.record.state import PlanState
 from tests.support import contracts
 from tests.support.project import task

@@ -1,7 +1,7 @@
 """What a brief takes from the task's context."""
 
-from dwp.supervisor.briefs import MAX_DEAD_ENDS, Errand, write_brief
-from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.launch.brief import MAX_DEAD_ENDS, RunRequest, write_brief
+from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
 from tests.support.ledgers import Plan, draft
 
@@ -10,13 +10,13 @@ def test_a_brief_has_the_authority_the_rules_and_only_its_own_tasks_dead_ends(tm
     document = draft(invariants=[{"id": "INV-tidy", "statement": "The tree is tidy."}])
     plan = Plan(tmp_path).materialized(document)
     plan.dwp("start --task T-a")
-    opened = OpenPlan(plan.path, Store(tmp_path / "store.sqlite"))
+    opened = PlanContext(plan.path, Store(tmp_path / "store.sqlite"))
     failure = opened.ledger.gate("T-a", "AC-a", "test -f a.txt").event
     for later in range(1, MAX_DEAD_ENDS + 2):
         opened.state.apply(failure | {"seq": failure["seq"] + later})
 
     first, second = (
-        write_brief(opened, task, Errand(), worktree="/tree", handoff="")
+        write_brief(opened, task, RunRequest(), worktree="/tree", handoff="")
         for task in opened.state.contract.tasks
     )
 

@@ -8,10 +8,10 @@ import pytest
 
 from dwp.cli.dwp import main
 from dwp.plan.accounting import accounting
-from dwp.plan.context_dead_ends import dead_ends, task_dead_ends
-from dwp.plan.context_next import next_action
-from dwp.record.events import Actor
-from dwp.record.fingerprints import file_digest
+from dwp.plan.context.dead_ends import dead_ends, task_dead_ends
+from dwp.plan.context.next_step import next_action
+from dwp.record.evidence.fingerprints import file_digest
+from dwp.record.format.events import Actor
 from tests.plan.states import APPROVAL, RETRIED, TASKS, gate, limit, said, start, state_of
 from tests.support.contracts import criterion
 from tests.support.events import PAYLOADS

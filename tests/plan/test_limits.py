@@ -6,7 +6,7 @@ import pytest
 
 from dwp.plan import limits
 from dwp.plan.limits import Meters
-from dwp.record.contract import Limit
+from dwp.record.format.contract import Limit
 from dwp.record.tally import is_dwpds
 from tests.plan.states import RETRIED, gate, limit, said, start, state_of
 

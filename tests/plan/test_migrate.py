@@ -12,9 +12,9 @@ from dwp.errors import DwpError
 from dwp.plan import schedule
 from dwp.plan.migrate.mapping import map_plan
 from dwp.plan.migrate.source import FILES, read_source
-from dwp.record.events import journal_problems
-from dwp.record.folder import PlanFolder
-from dwp.record.generations import schema_url
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.events import journal_problems
+from dwp.record.format.generations import schema_url
 from dwp.record.ledger import Ledger
 from tests.support import tools
 from tests.support.crashes import crashes

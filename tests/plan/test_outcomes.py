@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from dwp.record.encoding import pretty, sha256_hex
+from dwp.record.format.encoding import pretty, sha256_hex
 from tests.support import contracts
 from tests.support.ledgers import Plan, draft
 from tests.support.tools import git, run

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dwp.cli.dwp import main
-from dwp.record.catalogue import allocate_plan
+from dwp.record.files.catalogue import allocate_plan
 
 
 @pytest.fixture

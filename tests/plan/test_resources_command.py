@@ -8,7 +8,7 @@ import pytest
 from dwp.cli.dwp import main
 from dwp.errors import DwpError
 from dwp.plan import limit_records
-from dwp.record.events import Actor
+from dwp.record.format.events import Actor
 from tests.plan.states import limit
 from tests.support.events import PAYLOADS
 from tests.support.ledgers import AGENT, CLEAN, HEADLESS, LAUNCH, Plan, draft

@@ -7,7 +7,7 @@ import pytest
 
 from dwp.plan import proposals
 from dwp.plan.limits import Meters
-from dwp.record.snapshot import snapshot
+from dwp.record.files.snapshot import snapshot
 from tests.plan.states import limit
 from tests.support.ledgers import AGENT, CLEAN, Plan, draft
 from tests.support.tools import run

@@ -7,8 +7,8 @@ import pytest
 
 from dwp.record.errors import RecordError
 from dwp.record.export import export
-from dwp.record.folder import PlanFolder
-from dwp.record.generations import schema_url
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.generations import schema_url
 from dwp.record.ledger import Ledger
 from tests.support.ledgers import AGENT, NAME, Plan, draft
 from tests.support.project import Project, task

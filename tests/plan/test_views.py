@@ -4,8 +4,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dwp.plan.views import Decision, render
-from dwp.record.encoding import sha256_hex
-from dwp.record.events import journal_problems
+from dwp.record.format.encoding import sha256_hex
+from dwp.record.format.events import journal_problems
 from tests.support.crashes import crashes
 from tests.support.ledgers import AGENT, CLEAN, Plan
 from tests.support.tools import run

@@ -3,8 +3,8 @@
 import json
 import signal
 
+from dwp.supervisor.doctor.repository import rehearse_repository
 from dwp.supervisor.git import Repository
-from dwp.supervisor.rehearsal.repository import rehearse_repository
 from dwp.supervisor.settings import Settings
 from tests.support import contracts
 from tests.support.far_hosts import far_hosts

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp.record.contract import InvalidContract, load_contract, parse_contract
-from dwp.record.contract_rules import (
+from dwp.record.format.contract import InvalidContract, load_contract, parse_contract
+from dwp.record.format.encoding import compact, pretty
+from dwp.record.format.generations import GENERATIONS, schema_url
+from dwp.record.rules.contract_rules import (
     MAX_PAIR_WARNINGS,
     chain_problems,
     command_class,
     draft_problems,
     warnings,
 )
-from dwp.record.encoding import compact, pretty
-from dwp.record.generations import GENERATIONS, schema_url
 from tests.support.contracts import contract, task
 from tests.support.tools import run, sample
 

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from dwp.errors import DwpError
 from dwp.plan import limits
 from dwp.plan.outcomes import closure_report
-from dwp.record.contract import load_contract
-from dwp.record.contract_rules import draft_problems, warnings
-from dwp.record.encoding import compact, pretty
 from dwp.record.errors import JournalDamaged
-from dwp.record.events import journal_problems
-from dwp.record.generations import GENERATIONS
-from dwp.record.snapshot import snapshot
+from dwp.record.files.snapshot import snapshot
+from dwp.record.format.contract import load_contract
+from dwp.record.format.encoding import compact, pretty
+from dwp.record.format.events import journal_problems
+from dwp.record.format.generations import GENERATIONS
+from dwp.record.rules.contract_rules import draft_problems, warnings
 from dwp.supervisor.settings import load_settings
 from dwp_addons.config import read_config
 from tests.support.events import PAYLOADS, event

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp.record.encoding import (
+from dwp.record.format.encoding import (
     MAX_DEPTH,
     UnreadableJson,
     compact,

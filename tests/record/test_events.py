@@ -1,9 +1,9 @@
 import pytest
 
-from dwp.record.contract import parse_contract
-from dwp.record.encoding import compact
-from dwp.record.events import EVENT_TYPES, MAX_LINE_BYTES, InvalidEvent, check_event, journal_problems
-from dwp.record.generations import GENERATIONS
+from dwp.record.format.contract import parse_contract
+from dwp.record.format.encoding import compact
+from dwp.record.format.events import EVENT_TYPES, MAX_LINE_BYTES, InvalidEvent, check_event, journal_problems
+from dwp.record.format.generations import GENERATIONS
 from tests.support.contracts import contract, task
 from tests.support.events import HASH, PLAN, event
 from tests.support.tools import run, sample

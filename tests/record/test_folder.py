@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from dwp.errors import DwpError
-from dwp.record.catalogue import list_plans, resolve_plan
-from dwp.record.encoding import pretty, sha256_hex, write_atomic
-from dwp.record.folder import PlanFolder, PlanNotFound, UnusablePlan
-from dwp.record.generations import schema_url
+from dwp.record.files.catalogue import list_plans, resolve_plan
+from dwp.record.files.folder import PlanFolder, PlanNotFound, UnusablePlan
+from dwp.record.format.encoding import pretty, sha256_hex, write_atomic
+from dwp.record.format.generations import schema_url
 from tests.support.contracts import contract, task
 
 PLAN = "PLAN_001_add_search"

@@ -7,9 +7,9 @@ import time
 
 import pytest
 
-from dwp.record.encoding import compact
 from dwp.record.errors import Collision
-from dwp.record.events import MAX_LINE_BYTES
+from dwp.record.format.encoding import compact
+from dwp.record.format.events import MAX_LINE_BYTES
 from tests.support.ledgers import AGENT, Plan
 from tests.support.tools import PROJECT
 
@@ -134,7 +134,7 @@ def test_a_lock_is_broken_only_when_its_holder_is_gone(plan):
 
 
 def test_an_ownerless_lock_gets_a_grace_period(plan, monkeypatch):
-    monkeypatch.setattr("dwp.record.lock.OWNERLESS_GRACE_S", 300)
+    monkeypatch.setattr("dwp.record.files.lock.OWNERLESS_GRACE_S", 300)
     plan.lock.mkdir()
     plan.dwp("project --wait 0", expect=1)
     os.utime(plan.lock, (0, 0))

@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from dwp.record.contract import parse_contract
-from dwp.record.encoding import compact, pretty
-from dwp.record.events import journal_problems
-from dwp.record.generations import GENERATIONS
-from dwp.record.snapshot import snapshot
+from dwp.record.files.snapshot import snapshot
+from dwp.record.format.contract import parse_contract
+from dwp.record.format.encoding import compact, pretty
+from dwp.record.format.events import journal_problems
+from dwp.record.format.generations import GENERATIONS
 from dwp.record.state import PlanState
 from tests.support.events import PAYLOADS
 from tests.support.ledgers import AGENT, HEADLESS, LAUNCH, NAME, Plan, draft

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from dwp.record.errors import Refused
-from dwp.record.events import journal_problems
-from dwp.record.gates import GateRun
+from dwp.record.evidence.gates import GateRun
+from dwp.record.format.events import journal_problems
 from tests.support.ledgers import AGENT, CLEAN, HEADLESS, LAUNCH, Plan, draft
 
 TASKS = st.sampled_from(["T-a", "T-b"])

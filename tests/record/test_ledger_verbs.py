@@ -8,10 +8,10 @@ import re
 import pytest
 
 from dwp.cli.authority import CONSENT
-from dwp.record.contract import load_contract
 from dwp.record.errors import RecordError
-from dwp.record.events import Actor, journal_problems
-from dwp.record.generations import GENERATIONS
+from dwp.record.format.contract import load_contract
+from dwp.record.format.events import Actor, journal_problems
+from dwp.record.format.generations import GENERATIONS
 from tests.support.contracts import criterion
 from tests.support.crashes import crashes
 from tests.support.ledgers import AGENT, HEADLESS, LAUNCH, Plan, draft
@@ -175,7 +175,7 @@ def test_a_refused_amendment_writes_nothing(plan):
 
 
 def test_an_approved_amendment_must_be_finished_and_voids_evidence_from_the_gap(plan, monkeypatch):
-    interrupt_amendment(plan, monkeypatch, before="dwp.record.staging.switch")
+    interrupt_amendment(plan, monkeypatch, before="dwp.record.files.staging.switch")
     assert "finish it first" in plan.dwp(*amending(plan, draft(title="Other")), expect=1).err
     plan.dwp(GATE, data="test 1")
     assert status(plan) == "completed"

@@ -4,10 +4,10 @@ import sys
 import pytest
 from jsonschema import Draft202012Validator
 
-from dwp.record.events import Actor, event_types
-from dwp.record.folder import PlanFolder
-from dwp.record.gates import run_gate
-from dwp.record.generations import GENERATIONS
+from dwp.record.evidence.gates import run_gate
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.events import Actor, event_types
+from dwp.record.format.generations import GENERATIONS
 from dwp.record.ledger import Ledger
 from dwp.record.materialize import materialize
 from dwp.record.schemas import file_name

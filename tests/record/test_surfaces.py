@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp.record.surfaces import covers, neighbours, overlap
+from dwp.record.format.surfaces import covers, neighbours, overlap
 
 NAMES = ["a", "b", "ab", "[a]"]
 PATHS = ["/".join(names) for depth in (1, 2, 3) for names in product(NAMES, repeat=depth)]

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from dwp.errors import DwpError
-from dwp.supervisor import alerts, alerts_delivery
+from dwp.supervisor.alerts import delivery, rules
 from tests.support import warm
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
@@ -157,10 +157,10 @@ def test_a_hanging_notifier_holds_up_neither_the_lane_nor_other_notifiers(projec
 
 @pytest.mark.anyio
 async def test_a_notifier_past_its_time_is_ended(monkeypatch):
-    monkeypatch.setattr(alerts_delivery, "TIMEOUT_S", 0.1)
-    alert = alerts_delivery.message(alerts.Alert("host_lost", "far", "no route", host="far"))
+    monkeypatch.setattr(delivery, "TIMEOUT_S", 0.1)
+    alert = delivery.message(rules.Alert("host_lost", "far", "no route", host="far"))
     with pytest.raises(DwpError, match="took more than"):
-        await alerts_delivery.deliver(["sleep", "600"], alert)
+        await delivery.deliver(["sleep", "600"], alert)
     assert "sleep" not in [each.name() for each in psutil.Process().children()]
 
 
@@ -181,12 +181,12 @@ def test_a_host_is_lost_once_and_only_after_a_while(project):
     up = project.ask("status")
     far.cut()
     until(lambda: project.ask("status")["hosts"][0]["state"] == "unreachable")
-    away, memory = project.ask("status"), alerts.Memory({})
+    away, memory = project.ask("status"), rules.Memory({})
 
     blips = [(away, 0), (away, 100), (up, 101), (away, 102), (away, 200)]
     assert not any(say(memory, *each) for each in blips)
     assert say(memory, away, 300) == [("host_lost",)]
-    restarted = alerts.Memory(memory.said)
+    restarted = rules.Memory(memory.said)
     still = [(away, 0), (away, 500), (up, 501), (away, 502), (away, 900), (up, 901), (up, 999), (away, 1000)]
     assert not any(say(restarted, *each) for each in still)
     assert say(restarted, away, 1200) == [("host_lost",)]
@@ -206,7 +206,7 @@ def test_the_same_failure_is_said_again_only_after_progress():
     def failed(name, when):
         return "needs_parent", f"{name} failed: it exited at once; next try at {when}", "dwpd run 1"
 
-    memory = alerts.Memory({})
+    memory = rules.Memory({})
     first = status_of(a=failed("a-1", "Oct 31 23:59:59"), b=failed("b-1", "Oct 31 23:59:59"), c=RUNNING)
     assert say(memory, first) == [("needs_person", "T-a", "T-b")]
     assert not say(memory, status_of(a=RUNNING, b=RUNNING, c=RUNNING), 1)

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from dwp.supervisor.dispatcher import LANDING_BACKLOG
+from dwp.supervisor.launch.dispatcher import LANDING_BACKLOG
 from tests.support.project import task
 from tests.support.tools import until
 

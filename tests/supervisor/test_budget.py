@@ -7,8 +7,8 @@ import shlex
 import psutil
 import pytest
 
-from dwp.record.folder import PlanFolder
-from dwp.record.lock import PlanLock
+from dwp.record.files.folder import PlanFolder
+from dwp.record.files.lock import PlanLock
 from tests.support import codex, contracts
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task

@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from dwp.supervisor import attempts
-from dwp.supervisor.fleet import Fleet
+from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.settings import Settings
+from dwp.supervisor.state import attempts
 from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad

@@ -8,15 +8,15 @@ import pytest
 
 from dwp.plan import schedule
 from dwp.plan.limits import Meters
-from dwp.record.contract import parse_contract
+from dwp.record.format.contract import parse_contract
 from dwp.record.state import PlanState
 from dwp.record.tally import epoch
-from dwp.supervisor import attempts
-from dwp.supervisor.attempts import Fate
-from dwp.supervisor.scene import Scene
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.standing import Survey
-from dwp.supervisor.store import Park
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state.inputs import StatusInputs
+from dwp.supervisor.state.task_status import TaskStatuses
+from dwp.supervisor.store import Cooldown
 from tests.support import contracts
 from tests.support.project import task
 
@@ -82,17 +82,17 @@ def random_events(chance, state):
     return [chance.choice(anything) | {"actor": {"identity": chance.choice([US, US, US, "another"])}}]
 
 
-def random_scene(chance, scene, state):
-    account = scene.settings.agent_for(parent=False).accounts(any_kind=False)[0]
+def random_scene(chance, inputs, state):
+    account = inputs.settings.agent_for(parent=False).accounts(any_kind=False)[0]
     changes = [
         {"now": NOW + chance.choice([0, 10_000])},
-        {"parks": chance.choice([(), (), [Park(account, "", "usage_limit", "", NOW + 60, 1)]])},
+        {"parks": chance.choice([(), (), [Cooldown(account, "", "usage_limit", "", NOW + 60, 1)]])},
         {"tree": chance.choice(["old", "new"])},
         {"outside_branch": chance.choice([(), ["shared", "n1.txt"]])},
-        {"forgiven_seq": state.last_seq, "resumed_seq": state.last_seq},
+        {"refusals_cleared_seq": state.last_seq, "resumed_seq": state.last_seq},
         {"settings": Settings.model_validate(chance.choice([{}, {"parent": {"kind": "claude"}}]))},
     ]
-    return replace(scene, **chance.choice(changes)) if chance.random() < 0.3 else scene
+    return replace(inputs, **chance.choice(changes)) if chance.random() < 0.3 else inputs
 
 
 def calls_for_more(standing):
@@ -104,17 +104,17 @@ def test_an_updated_survey_equals_a_new_one(seed):
     chance = random.Random(seed)
     contract = random_contract(chance)
     state = PlanState(contract)
-    scene = Scene(Path("/plan"), "main", Settings(), US, Meters(), NOW)
-    kept, seen = Survey(state, scene), set()
+    inputs = StatusInputs(Path("/plan"), "main", Settings(), US, Meters(), NOW)
+    kept, seen = TaskStatuses(state, inputs), set()
     news = [{"type": "approval", "contract_id": contract.id}]
     for _ in range(120):
         for event in news:
             state.apply({"seq": state.last_seq + 1, "ts": TIME, "actor": {"identity": US}} | event)
-        scene = random_scene(chance, scene, state)
-        kept.update(state, scene)
+        inputs = random_scene(chance, inputs, state)
+        kept.update(state, inputs)
 
         restarted = PlanState(contract, state.events)
-        expected = list(Survey(restarted, scene).values())
+        expected = list(TaskStatuses(restarted, inputs).values())
         assert list(kept.values()) == expected
         assert list(kept.ready()) == sorted(
             (each for each in expected if each.state == "ready"),
@@ -127,8 +127,8 @@ def test_an_updated_survey_equals_a_new_one(seed):
         ]
         assert attempts.in_flight(state, US) == attempts.in_flight(restarted, US)
         assert attempts.unconfirmed(state) == attempts.unconfirmed(restarted)
-        assert {each.id for each in attempts.strays(state, US)} == {
-            each.id for each in state.runs.values() if attempts.is_stray(each, US)
+        assert {each.id for each in attempts.unconfirmed_ends(state, US)} == {
+            each.id for each in state.runs.values() if attempts.has_unconfirmed_end(each, US)
         }
         seen |= {each.state for each in expected}
         news = random_events(chance, state)

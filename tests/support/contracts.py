@@ -1,7 +1,7 @@
 """Builders of valid contract documents."""
 
-from dwp.record.contract_rules import command_class
-from dwp.record.generations import GENERATIONS
+from dwp.record.format.generations import GENERATIONS
+from dwp.record.rules.contract_rules import command_class
 
 GRANTS = [
     "agent_delegation",

@@ -1,6 +1,6 @@
 """One valid event of every type, for a plan with the task `T-a` and its criterion `AC-a`."""
 
-from dwp.record.generations import GENERATIONS
+from dwp.record.format.generations import GENERATIONS
 
 PLAN = "PLAN_001_add_search"
 HASH = "ab" * 32

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import pytest
 
 from dwp.cli.dwp import main
-from dwp.record.events import Actor
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.materialize import materialize
 from tests.support.contracts import contract, task

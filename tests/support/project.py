@@ -9,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from dwp.control import client
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
 from dwp.record.materialize import materialize
 from tests.support import contracts
 from tests.support.tools import git, make_repo, run, until

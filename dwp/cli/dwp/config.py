@@ -14,7 +14,7 @@ from dwp.abilities import local_probe
 from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
 from dwp_addons import config_writer
 from dwp_addons.backfill import propose_backfill
 from dwp_addons.config import Config, read_config

@@ -10,14 +10,14 @@ from dwp.cli.dwp.output import json_text, say_json
 from dwp.cli.terminal import complain, inert, say
 from dwp.errors import DwpError
 from dwp.plan.accounting import accounting
-from dwp.plan.context import SECTIONS, manifest
-from dwp.plan.context_markdown import manifest_markdown
-from dwp.plan.context_surface import freshness, inputs_fingerprint, surface_files
-from dwp.record.encoding import MIB, read_json, write_atomic
-from dwp.record.fingerprints import inside
-from dwp.record.folder import PlanFolder
+from dwp.plan.context.manifest import SECTIONS, manifest
+from dwp.plan.context.markdown import manifest_markdown
+from dwp.plan.context.surface import freshness, inputs_fingerprint, surface_files
+from dwp.record.evidence.fingerprints import inside
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import MIB, read_json, write_atomic
 from dwp.record.ledger import Ledger
-from dwp.record.task_rules import declared_task
+from dwp.record.rules.task_rules import declared_task
 
 MAX_SUMMARY_BYTES = 64 * MIB
 

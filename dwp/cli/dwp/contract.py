@@ -9,10 +9,10 @@ import typer
 
 from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import say
-from dwp.record.contract import Contract, InvalidContract, canonical, load_contract, read_document
-from dwp.record.contract_rules import chain_problems, draft_problems, warnings
-from dwp.record.encoding import UnreadableJson, parse_json, sha256_hex
-from dwp.record.events import MAX_LINE_BYTES, numbered_problems
+from dwp.record.format.contract import Contract, InvalidContract, canonical, load_contract, read_document
+from dwp.record.format.encoding import UnreadableJson, parse_json, sha256_hex
+from dwp.record.format.events import MAX_LINE_BYTES, numbered_problems
+from dwp.record.rules.contract_rules import chain_problems, draft_problems, warnings
 
 app = new_group(
     "Validate contracts and journals, and compute ids. Exits 0 if valid, 1 if not, 2 on bad usage."

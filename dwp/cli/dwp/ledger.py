@@ -14,8 +14,6 @@ from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.ledger_call import Call, gate_command, json_object, text_field
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
-from dwp.record.contract import read_document
-from dwp.record.encoding import JsonObject
 from dwp.record.errors import (
     BlockerRefused,
     Collision,
@@ -24,12 +22,14 @@ from dwp.record.errors import (
     RecordError,
     StartRefused,
 )
+from dwp.record.evidence.gates import DEFAULT_TIMEOUT_S
 from dwp.record.export import export
-from dwp.record.folder import PlanFolder
-from dwp.record.gates import DEFAULT_TIMEOUT_S
-from dwp.record.journal import Journal
+from dwp.record.files.folder import PlanFolder
+from dwp.record.files.journal import Journal
+from dwp.record.format.contract import read_document
+from dwp.record.format.encoding import JsonObject
 from dwp.record.materialize import materialize
-from dwp.record.task_rules import criteria_of
+from dwp.record.rules.task_rules import criteria_of
 
 app = new_group()
 

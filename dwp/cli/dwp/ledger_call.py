@@ -8,14 +8,14 @@ import typer
 from typer import Argument, Option
 
 from dwp.cli.authority import human_marker
-from dwp.record.append_rules import marked
-from dwp.record.encoding import JsonObject, UnreadableJson, parse_json
 from dwp.record.errors import RecordError
-from dwp.record.events import Actor
-from dwp.record.folder import PlanFolder
-from dwp.record.gates import Command
+from dwp.record.evidence.gates import Command
+from dwp.record.files.folder import PlanFolder
+from dwp.record.files.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.format.encoding import JsonObject, UnreadableJson, parse_json
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
-from dwp.record.lock import DEFAULT_WAIT_S, PlanLock
+from dwp.record.rules.append_rules import marked
 
 T = TypeVar("T")
 _VERB_HELP = (

@@ -12,7 +12,7 @@ from dwp.plan.migrate import forward
 from dwp.plan.migrate.mapping import PREVIEW_PATH
 from dwp.plan.migrate.rollback import rollback
 from dwp.plan.migrate.source import MigrationRefused
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
 
 app = new_group()
 

@@ -12,13 +12,13 @@ from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan.controls import run_control
 from dwp.plan.outcomes import closure_report, receipt
-from dwp.record.encoding import JsonObject, pretty, write_atomic
-from dwp.record.events import Actor
-from dwp.record.folder import PlanFolder
-from dwp.record.gates import DEFAULT_TIMEOUT_S
+from dwp.record.evidence.gates import DEFAULT_TIMEOUT_S
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import JsonObject, pretty, write_atomic
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
+from dwp.record.rules.task_rules import declared_task
 from dwp.record.state import REVIEW_STATES
-from dwp.record.task_rules import declared_task
 
 T = TypeVar("T")
 

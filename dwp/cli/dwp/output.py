@@ -1,7 +1,7 @@
 """How `dwp` prints a JSON document: in the form that records have on disk."""
 
 from dwp.cli.terminal import say
-from dwp.record.encoding import pretty
+from dwp.record.format.encoding import pretty
 
 
 def json_text(document: object) -> str:

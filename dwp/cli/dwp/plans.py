@@ -8,7 +8,7 @@ import typer
 from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
-from dwp.record.catalogue import allocate_plan, list_plans, resolve_plan
+from dwp.record.files.catalogue import allocate_plan, list_plans, resolve_plan
 
 app = new_group()
 

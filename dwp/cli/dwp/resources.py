@@ -12,8 +12,8 @@ from dwp.cli.dwp.group import new_group
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan import limit_records, limits, schedule
-from dwp.record.encoding import JsonObject
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import JsonObject
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 from dwp_addons.abilities import Abilities, checked_caps

@@ -15,8 +15,8 @@ from dwp.errors import DwpError
 from dwp.plan.resume import next_steps, standing
 from dwp.plan.verify import findings
 from dwp.plan.views import Rendered, render
-from dwp.record.encoding import JsonObject
 from dwp.record.export import Sources
+from dwp.record.format.encoding import JsonObject
 from dwp.record.ledger import Ledger
 
 # Nothing is written on top of records that fail one of these.

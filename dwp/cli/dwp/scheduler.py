@@ -14,9 +14,9 @@ from dwp.errors import DwpError
 from dwp.plan import proposals, schedule
 from dwp.plan.limits import Meters
 from dwp.plan.refusal import Refusal
-from dwp.record.contract import InvalidContract
-from dwp.record.encoding import MIB, JsonObject, UnreadableJson, parse_json, read_json
-from dwp.record.folder import PlanFolder, UnusablePlan
+from dwp.record.files.folder import PlanFolder, UnusablePlan
+from dwp.record.format.contract import InvalidContract
+from dwp.record.format.encoding import MIB, JsonObject, UnreadableJson, parse_json, read_json
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
 

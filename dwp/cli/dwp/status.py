@@ -9,7 +9,7 @@ from dwp.cli.dwp.output import say_json
 from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
 from dwp.plan.resume import standing
-from dwp.record.encoding import JsonObject
+from dwp.record.format.encoding import JsonObject
 from dwp.record.ledger import Ledger
 
 app = new_group()

@@ -12,9 +12,9 @@ from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
 from dwp.plan.views import DEFAULT_VIEWS, Decision, Mode, render
 from dwp.plan.views_text import BODIES
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.files.lock import PlanLock
 from dwp.record.ledger import Ledger
-from dwp.record.lock import PlanLock
 
 DIVERGED = 5
 

@@ -17,14 +17,14 @@ from dwp.plan.create import create_plan
 from dwp.plan.create.amend import amend_plan, done_again
 from dwp.plan.create.draft import Draft, draft_of
 from dwp.plan.create.task_file import read_task_file
-from dwp.record.contract import Task
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.contract import Task
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
-from dwp.supervisor.attempts import listed
+from dwp.supervisor.capacity.placement import ADDON_OF
 from dwp.supervisor.git import Repository
-from dwp.supervisor.placement import ADDON_OF
 from dwp.supervisor.settings import Settings, load_settings
+from dwp.supervisor.state.attempts import listed
 from dwp_addons.config import read_config
 from dwp_transports.runner.agents.registry import meters_of
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.supervisor.attempts import branch_of
-from dwp.supervisor.history import revisions_of
-from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state.attempts import branch_of
 from dwp.supervisor.store import Store
+from dwp.supervisor.views.report import revisions_of
 
 
 def diff_of(folder: Path, delegation_id: str, *, stat: bool) -> str:
-    plan = OpenPlan(folder, Store(state_directory()))
+    plan = PlanContext(folder, Store(state_directory()))
     revisions = revisions_of(plan, plan.state.runs[delegation_id])
     if revisions is None:
         branch = branch_of(plan.state, delegation_id)

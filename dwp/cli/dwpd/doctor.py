@@ -14,7 +14,7 @@ from dwp.cli.terminal import say
 from dwp.control.session import Session
 from dwp.control.wire import Json
 from dwp.home import state_directory
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
 from dwp.supervisor.git import Repository
 
 PARTS = {

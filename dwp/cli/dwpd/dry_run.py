@@ -11,14 +11,14 @@ from dwp.cli.dwpd import display
 from dwp.cli.dwpd.display import text
 from dwp.cli.terminal import complain, say
 from dwp.home import state_directory
-from dwp.supervisor.attempts import listed
-from dwp.supervisor.forecast import Forecast, Step, forecast_of
-from dwp.supervisor.open_plan import OpenPlan
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state.attempts import listed
 from dwp.supervisor.store import Store
+from dwp.supervisor.views.dry_run import Forecast, Step, forecast_of
 
 
 def show_forecast(folder: Path, *, as_json: bool) -> None:
-    plan = OpenPlan(folder, Store(state_directory()))
+    plan = PlanContext(folder, Store(state_directory()))
     plan.check()
     forecast = forecast_of(plan)
     for warning in *plan.warnings, *plan.budget.advisories():

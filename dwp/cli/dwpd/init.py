@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, is_agreed
 from dwp.cli.terminal import complain, say
 from dwp.errors import DwpError
-from dwp.record.catalogue import list_plans
+from dwp.record.files.catalogue import list_plans
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Settings, load_settings
 from dwp_addons.config import Config, read_config

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from dwp.record.encoding import JsonObject
-from dwp.record.state import Delegation, PlanState, read_mark
-from dwp.supervisor.attempts import Fate
+from dwp.record.format.encoding import JsonObject
+from dwp.record.state import PlanState, Run, read_mark
+from dwp.supervisor.state.attempts import Fate
 from dwp_transports.runs import Usage
 
 
@@ -51,7 +51,7 @@ def _launched(launch: JsonObject) -> str:
     return f"{launch['delegation_id']}: {launch.get('kind', 'agent')} on {launch.get('target', '?')}"
 
 
-def _claim(run: Delegation) -> str:
+def _claim(run: Run) -> str:
     used = run.marks.get(Fate.USED)
     tokens = used and Usage.model_validate_json(used.detail).tokens
     return f"claims success, after {tokens:,} tokens" if tokens else "claims success"

@@ -15,8 +15,8 @@ from dwp.cli.terminal import complain, ending_signals
 from dwp.control.session import Session
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.record.encoding import JsonObject
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import JsonObject
 from dwp.record.ledger import Ledger
 
 INTERRUPTED = 130

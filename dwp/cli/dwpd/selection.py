@@ -8,8 +8,8 @@ from dwp.cli.selection import plans_here, select_plan
 from dwp.control import client
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.record.catalogue import list_plans
-from dwp.record.folder import PlanFolder, PlanNotFound
+from dwp.record.files.catalogue import list_plans
+from dwp.record.files.folder import PlanFolder, PlanNotFound
 from dwp.record.ledger import Ledger
 from dwp.supervisor.store import Store
 

@@ -43,8 +43,8 @@ def gather(selector: str | None) -> Json:
 
 
 def _of_plans(folders: list[Path], live: Json | None) -> Json:
-    from dwp.supervisor.status import from_records
     from dwp.supervisor.store import Store
+    from dwp.supervisor.views.status import from_records
 
     supervised = {plan["folder"] for plan in live["plans"]} & set(map(str, folders)) if live else set()
     stored = from_records([each for each in folders if str(each) not in supervised], Store(state_directory()))

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from dwp.plan.create.draft import Draft
-from dwp.record.catalogue import allocate_plan
-from dwp.record.folder import PlanFolder
+from dwp.record.files.catalogue import allocate_plan
+from dwp.record.files.folder import PlanFolder
 from dwp.record.materialize import materialize
 
 

@@ -5,9 +5,9 @@ from dwp.plan.create.draft import Draft
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
 from dwp.plan.origin import is_from_a_task_file
-from dwp.record.amendment_rules import amendment_fields, next_revision
-from dwp.record.encoding import JsonObject, write_atomic
+from dwp.record.format.encoding import JsonObject, write_atomic
 from dwp.record.ledger import Ledger
+from dwp.record.rules.amendment_rules import amendment_fields, next_revision
 from dwp.record.state import PlanState
 
 _REASON = "its task file was edited"

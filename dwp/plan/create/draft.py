@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dwp.errors import DwpError
-from dwp.plan.context_markdown import document
+from dwp.plan.context.markdown import document
 from dwp.plan.create.task_file import Budget, Entry, TaskFile, task_id
 from dwp.plan.origin import TASK_FILE_BOUNDARIES
 from dwp.plan.verify import SECURITY_REVIEW
-from dwp.record.contract import GateIntent, Task
-from dwp.record.contract_rules import collisions, command_class
-from dwp.record.encoding import JsonObject, timestamp
-from dwp.record.fields import repeated
-from dwp.record.generations import GENERATIONS
+from dwp.record.format.contract import GateIntent, Task
+from dwp.record.format.encoding import JsonObject, timestamp
+from dwp.record.format.fields import repeated
+from dwp.record.format.generations import GENERATIONS
+from dwp.record.rules.contract_rules import collisions, command_class
 
 REVIEW = "final-review"
 LAUNCHES_PER_TASK = 10

@@ -13,10 +13,10 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
 from dwp.errors import DwpError
-from dwp.record.contract import MAX_TITLE_LENGTH
-from dwp.record.encoding import MIB, field_path
-from dwp.record.events import MAX_COMMAND_LENGTH
-from dwp.record.fields import Closed, NonEmpty, NotBlank, Text, explain, listed
+from dwp.record.format.contract import MAX_TITLE_LENGTH
+from dwp.record.format.encoding import MIB, field_path
+from dwp.record.format.events import MAX_COMMAND_LENGTH
+from dwp.record.format.fields import Closed, NonEmpty, NotBlank, Text, explain, listed
 
 VERSION = 1
 MAX_BYTES = MIB

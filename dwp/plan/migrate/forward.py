@@ -3,14 +3,14 @@
 from dwp.plan.migrate.mapping import PREVIEW_PATH, Mapping, map_plan
 from dwp.plan.migrate.progress import MIGRATOR, Marker, Progress
 from dwp.plan.migrate.source import MAX_FILE_BYTES, MigrationRefused, read_source, still_v5
-from dwp.record.append_rules import new_event
-from dwp.record.contract import Contract, load_contract
-from dwp.record.encoding import JsonObject, pretty, read_json, write_atomic
-from dwp.record.events import Actor
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.files.lock import PlanLock
+from dwp.record.format.contract import Contract, load_contract
+from dwp.record.format.encoding import JsonObject, pretty, read_json, write_atomic
+from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
-from dwp.record.lock import PlanLock
 from dwp.record.materialize import manifest_of
+from dwp.record.rules.append_rules import new_event
 
 _START_OVER = "run `dwp migrate rollback`, then preview and migrate again"
 

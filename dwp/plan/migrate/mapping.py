@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import get_args
 
 from dwp.plan.migrate.source import Gate, Source, Task
-from dwp.record.contract import MAX_TITLE_LENGTH, Capability, Contract, parse_contract
-from dwp.record.encoding import JsonObject
-from dwp.record.folder import PlanFolder
-from dwp.record.gates import DEFAULT_TIMEOUT_S
-from dwp.record.generations import GENERATIONS
+from dwp.record.evidence.gates import DEFAULT_TIMEOUT_S
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.contract import MAX_TITLE_LENGTH, Capability, Contract, parse_contract
+from dwp.record.format.encoding import JsonObject
+from dwp.record.format.generations import GENERATIONS
 
 PREVIEW_PATH = "migration_v5/PREVIEW.json"
 

@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from dwp.plan.migrate.source import FILES, MAX_FILE_BYTES, MigrationRefused, checked
-from dwp.record import leftovers
-from dwp.record.encoding import pretty, read_json, sha256_hex, sync_folder, write_atomic
-from dwp.record.events import Actor
-from dwp.record.folder import PlanFolder
+from dwp.record.files import leftovers
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import pretty, read_json, sha256_hex, sync_folder, write_atomic
+from dwp.record.format.events import Actor
 
 MIGRATOR = Actor("helper", "dwp-migrate")
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from dwp.errors import DwpError
 from dwp.plan.migrate.progress import MIGRATOR, Marker, Progress
 from dwp.plan.migrate.source import FILES, MigrationRefused, still_v5
-from dwp.record.encoding import pretty, sync_folder, write_atomic
-from dwp.record.folder import PlanFolder
+from dwp.record.files.folder import PlanFolder
+from dwp.record.files.lock import PlanLock
+from dwp.record.format.encoding import pretty, sync_folder, write_atomic
 from dwp.record.ledger import Ledger
-from dwp.record.lock import PlanLock
 
 
 def rollback(folder: PlanFolder, *, force: bool = False) -> tuple[Path, str | None]:

@@ -7,9 +7,9 @@ from typing import Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from dwp.errors import DwpError
-from dwp.record.encoding import MIB, UnreadableJson, compact, read_json, sha256_hex
-from dwp.record.fields import NonEmpty, Ordinal, Text, Timestamp, listed, problems_in, repeated, shown
-from dwp.record.generations import schema_url
+from dwp.record.format.encoding import MIB, UnreadableJson, compact, read_json, sha256_hex
+from dwp.record.format.fields import NonEmpty, Ordinal, Text, Timestamp, listed, problems_in, repeated, shown
+from dwp.record.format.generations import schema_url
 
 FILES = ("manifest.json", "state.json")
 MAX_FILE_BYTES = 16 * MIB

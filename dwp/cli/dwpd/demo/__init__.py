@@ -13,7 +13,7 @@ from dwp.errors import DwpError
 from dwp.plan.create import create_plan
 from dwp.plan.create.draft import draft_of
 from dwp.plan.create.task_file import read_task_file
-from dwp.record.encoding import JsonObject, pretty
+from dwp.record.format.encoding import JsonObject, pretty
 from dwp.supervisor.git import Repository
 
 # For each module, the test that the repository starts with.

@@ -14,15 +14,15 @@ from dwp.cli.dwpd.status import gather
 from dwp.cli.terminal import inert, say
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.record.encoding import JsonObject
-from dwp.supervisor.history import history
-from dwp.supervisor.open_plan import OpenPlan
+from dwp.record.format.encoding import JsonObject
+from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
+from dwp.supervisor.views.report import history
 
 
 def write_report(folder: Path, out: Path | None, *, as_json: bool) -> None:
     status = gather(str(folder))
-    document = history(plan := OpenPlan(folder, Store(state_directory())), status)
+    document = history(plan := PlanContext(folder, Store(state_directory())), status)
     if out or not as_json:
         plan.folder.refuse_as_output(out := out or folder / "report.html")
         try:

@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
 
-from dwp.record.encoding import JsonObject
+from dwp.record.format.encoding import JsonObject
 from dwp_transports.hosts import entry_of
 
 TICKS = 4

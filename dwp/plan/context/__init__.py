@@ -1,0 +1,1 @@
+"""What an agent needs to know to work on one task."""

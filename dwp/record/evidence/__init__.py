@@ -1,0 +1,1 @@
+"""Running checks, and telling whether an earlier run still counts."""

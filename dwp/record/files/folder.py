@@ -1,0 +1,127 @@
+"""A plan's folder: where its records are, and which contract is live."""
+
+import os
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from dwp.errors import DwpError
+from dwp.record.format.contract import Contract, load_contract, read_document
+from dwp.record.format.encoding import MIB, read_json, sha256_hex
+from dwp.record.format.generations import GENERATIONS, schema_url
+
+EXPORT_MANIFEST = "EXPORT_MANIFEST.json"
+MAX_MANIFEST_BYTES = MIB
+_RECORD = re.compile(
+    r"(manifest|contract)\.json|journal[^/]*|(contracts|gates|analysis_results/delegations)/.*"
+)
+
+
+class PlanNotFound(DwpError):
+    """A path or selector names no plan, or several."""
+
+
+class UnusablePlan(DwpError):
+    """The folder lacks what a plan of v6 or later has."""
+
+
+@dataclass(frozen=True)
+class PlanFolder:
+    path: Path
+
+    def __post_init__(self) -> None:
+        # Symlinks stay: a `.dwp` that links elsewhere still belongs to the repository that holds the link.
+        object.__setattr__(self, "path", Path(os.path.normpath(self.path.absolute())))
+
+    @classmethod
+    def at(cls, argument: Path) -> Self:
+        """The plan that a command line names by its folder, or by a file directly inside it."""
+        if argument.is_dir():
+            return cls(argument)
+        folder = cls(argument.parent)
+        if argument.is_file() and folder.name.startswith("PLAN_"):
+            return folder
+        raise PlanNotFound(
+            f"{argument} is not a plan folder", remedy="give a folder such as .dwp/plans/PLAN_001_add_search"
+        )
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def dwp_root(self) -> Path:
+        """The folder that holds `plans/` and `config.json`: normally the repository's `.dwp`."""
+        return self.path.parent.parent
+
+    @property
+    def repo_root(self) -> Path:
+        return self.dwp_root.parent if self.dwp_root.name == ".dwp" else self.path.parent
+
+    def cited_file(self, cited: str) -> Path | None:
+        """The file that an event's path names: absolute, or else in this folder or in the repository."""
+        # Evidence may be prose, and `Path.is_file` raises for a name that is too long.
+        return next(filter(os.path.isfile, (self.path / cited, self.repo_root / cited)), None)
+
+    def revision_files(self) -> list[Path]:
+        """The chain in `contracts/`, by name. It is empty until the first amendment."""
+        chain = self.path / "contracts"
+        return (
+            sorted(file for file in chain.iterdir() if file.name.endswith(".json")) if chain.is_dir() else []
+        )
+
+    def live_contract(self) -> Contract:
+        """The highest revision of the chain, or else `contract.json`."""
+        if chain := self.revision_files():
+            return load_contract(max(chain, key=_revision))
+        if not (self.path / "contract.json").exists():
+            raise self._why_no_contract()
+        return load_contract(self.path / "contract.json")
+
+    def contract_stamp(self) -> Hashable:
+        """Changes whenever the live contract may have. It reads no file; take it before loading."""
+        return tuple(_stamp(file) for file in [self.path / "contract.json", *self.revision_files()])
+
+    def refuse_as_output(self, path: Path) -> None:
+        """A slip in `--out` must not cost the plan's history."""
+        real, top = path.resolve(), self.path.resolve()
+        if real.is_relative_to(top) and _RECORD.fullmatch(real.relative_to(top).as_posix()):
+            raise DwpError(f"{path} is among the plan's records", remedy="give --out another file")
+
+    def plan_digest(self) -> str:
+        """The hash of the plan's markdown, which an approval records."""
+        files = sorted(file for file in self.path.iterdir() if file.name.endswith(".md") and file.is_file())
+        if not files:
+            raise UnusablePlan(
+                f"{self.path} has no markdown to approve", remedy="describe the plan in a README.md there"
+            )
+        return sha256_hex(b"".join(file.read_bytes() for file in files))
+
+    def _why_no_contract(self) -> UnusablePlan:
+        path = self.path / "manifest.json"
+        manifest = read_json(path, limit=MAX_MANIFEST_BYTES) if path.exists() else None
+        older = [schema_url("plan-manifest", number) for number in range(1, min(GENERATIONS))]
+        if isinstance(manifest, dict) and manifest.get("schema") in older:
+            return UnusablePlan(
+                f"{self.path} is a plan of v5 or older, which has no contract or journal to prove work with",
+                remedy="take it to v6 first: `dwp migrate --plan DIR preview`",
+            )
+        return UnusablePlan(
+            f"{self.path} has no contract.json",
+            remedy="materialize the plan with `dwp ledger --plan DIR materialize --contract FILE`",
+        )
+
+
+def _revision(file: Path) -> int:
+    revision = read_document(file).get("revision")
+    return revision if type(revision) is int else 0
+
+
+def _stamp(file: Path) -> Hashable:
+    try:
+        status = file.stat()
+    except FileNotFoundError:
+        return None
+    return file.name, status.st_ino, status.st_size, status.st_ctime_ns

@@ -1,0 +1,1 @@
+"""The shapes and bytes of contracts and events."""

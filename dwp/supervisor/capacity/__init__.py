@@ -1,0 +1,1 @@
+"""The hosts, slots and accounts that all plans share."""

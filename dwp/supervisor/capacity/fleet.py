@@ -1,0 +1,231 @@
+"""The hosts that all lanes share: their links, who holds their slots, and who waits for one."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from dwp.errors import DwpError
+from dwp.supervisor.capacity.fair_share import FairShare
+from dwp.supervisor.settings import Settings
+from dwp.supervisor.store import Store
+from dwp_transports.hosts import Changes, Host, Pool, entry_of, open_host, open_pool
+
+FIRST_TRIES = 3
+
+
+class Detected(NamedTuple):
+    abilities: list[str]
+    at: float
+
+
+class Fleet:
+    def __init__(self, store: Store, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
+        """`on_change` is called whenever there may be room that there was not before."""
+        entries, commands, owner = settings.hosts.items(), settings.commands, str(store.identity())
+        self._fixed = {
+            name: open_host(name, host, home=home, commands=commands)
+            for name, host in entries
+            if not host.is_pool
+        }
+        self.pools = {
+            name: open_pool(name, host, home=home, commands=commands, owner=owner, demand=self)
+            for name, host in entries
+            if host.is_pool
+        }
+        self._demands: dict[Hashable, Counter[str | None]] = {}
+        self._occupants: dict[str, set[str]] = defaultdict(set)
+        self._on_change = on_change
+        self._changes = Changes()
+        self._closed = False
+        self._rounds = 0
+        self.store = store
+        self.settings = settings
+        """As they were when the daemon started."""
+        self.fair_share = FairShare()
+        self.parents: dict[Path, str] = {}
+        """The run of the one parent agent that each repository may have."""
+        self.last_detected: dict[str, Detected] = {}
+        """For status alone: no launch ever relies on it."""
+        for host in self._fixed.values():
+            host.on_change = self.note_change
+
+    def note_change(self) -> None:
+        self._changes.notify()
+        self._on_change()
+
+    def is_placing(self) -> bool:
+        return self._rounds > 0
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        """Those of the settings, and the workers that the pools have now."""
+        return self._fixed | {name: host for pool in self.pools.values() for name, host in pool.hosts.items()}
+
+    def hosts_of(self, entry: str | None) -> list[Host]:
+        """The hosts of that name or pool, or with None all."""
+        return [host for host in self.hosts.values() if entry in (None, host.name, host.entry)]
+
+    def pools_of(self, entry: str | None) -> list[Pool]:
+        return [pool for pool in self.pools.values() if entry in (None, pool.name)]
+
+    async def serve(self) -> None:
+        async with anyio.create_task_group() as group:
+            for host in self._fixed.values():
+                group.start_soon(host.serve)
+            for pool in self.pools.values():
+                group.start_soon(pool.serve)
+
+    async def wind_down(self) -> None:
+        async with anyio.create_task_group() as group:
+            for pool in self.pools.values():
+                group.start_soon(pool.wind_down)
+
+    def host(self, name: str) -> Host:
+        if pool := self._pool_of(name):
+            return pool.host(name)
+        if name not in self._fixed:
+            raise DwpError(f"there is no host {name} in the settings", remedy="add it to dwpd.hosts")
+        return self._fixed[name]
+
+    def _pool_of(self, worker: str) -> Pool | None:
+        return None if worker == entry_of(worker) else self.pools.get(entry_of(worker))
+
+    @property
+    def problem(self) -> str | None:
+        """Why no host has ever come up. One that has is worth waiting for."""
+        hosts, pools = self.hosts.values(), [pool for pool in self.pools.values() if not pool.hosts]
+        if any(host.has_been_up or host.links_lost < FIRST_TRIES for host in hosts) or any(
+            pool.has_been_up or pool.failures < FIRST_TRIES for pool in pools
+        ):
+            return None
+        failing: list[Host | Pool] = [*hosts, *pools]
+        return "; ".join(f"host {each.name} cannot be reached: {each.problem}" for each in failing)
+
+    def demand(self, who: Hashable, runs: Counter[str | None]) -> None:
+        """Say how many runs wait for a slot, by the host that they are pinned to. Pools grow to meet that."""
+        self._demands.pop(who, None)
+        # A run pinned to an unknown host is refused by a dispatch round, and a round needs a free slot.
+        known = self._fixed.keys() | self.pools.keys()
+        if runs:
+            self._demands[who] = Counter(host if host in known else None for host in runs.elements())
+
+    def waiting_for(self, pool: Pool) -> int:
+        """A run that may go anywhere is for the fixed hosts first, and then for the pools in their order."""
+        runs = sum(self._demands.values(), Counter[str | None]())
+        if any(host.state == "connecting" for host in self._fixed.values()):
+            return runs[pool.name]
+        earlier = takewhile(lambda each: each is not pool, self.pools.values())
+        taken = sum(max(each.capacity() - runs[each.name], 0) for each in earlier)
+        return runs[pool.name] + max(runs[None] - taken, 0)
+
+    def take_slot(self, host: str, run_id: str, *, parent_of: Path | None = None) -> None:
+        self._occupants[host].add(run_id)
+        self._changes.notify()  # This may be the slot that someone waits for a pool to bring.
+        if parent_of:
+            self.parents[parent_of] = run_id
+
+    def free_slot(self, host: str, run_id: str) -> None:
+        if run_id in self._occupants[host]:
+            self._occupants[host].remove(run_id)
+            self.parents = {repo: name for repo, name in self.parents.items() if name != run_id}
+            self.note_change()
+
+    def running(self, host: str) -> int:
+        return len(self._occupants[host])
+
+    def free_slots(self, host: Host) -> int:
+        is_open = host.state == "up" and host.takes_runs and not (host.is_leaving or self._closed)
+        return host.settings.slots - self.running(host.name) if is_open else 0
+
+    @contextmanager
+    def closed(self) -> Iterator[None]:
+        """Offer no slot meanwhile."""
+        self._closed = True
+        try:
+            yield
+        finally:
+            self._closed = False
+            self.note_change()
+
+    @contextmanager
+    def placing(self) -> Iterator[None]:
+        """No pool dismisses a worker meanwhile, however long detection takes."""
+        self._rounds += 1
+        try:
+            yield
+        finally:
+            self._rounds -= 1
+
+    async def settled(self, name: str | None) -> None:
+        """Wait until this host, or with None any host, has had its first connection made or refused."""
+        while self.is_connecting(name):
+            await self._changes.wait()
+
+    def is_connecting(self, name: str | None) -> bool:
+        states = {host.state for host in self.hosts_of(name)}
+        unheard = any(not (pool.is_known or pool.fault) for pool in self.pools_of(name and entry_of(name)))
+        return (unheard or "connecting" in states) and "up" not in states
+
+    async def wait_for_slot(self, entry: str | None) -> None:
+        """As `settled`; and if only a pool's growth can bring a free slot, wait for that."""
+        await self.settled(entry)
+        for pool in self.pools_of(entry):
+            await pool.poll_workers()
+        me = object()
+        try:
+            while not any(self.free_slots(host) > 0 for host in self.hosts_of(entry)) and any(
+                pool.capacity() > 0
+                # A worker on its way out says nothing of whether a new one can be reached.
+                and all(host.links_lost < FIRST_TRIES for host in pool.hosts.values() if host.takes_runs)
+                for pool in self.pools_of(entry)
+            ):
+                self.demand(me, Counter([entry]))
+                await self._changes.wait()
+        finally:
+            self.demand(me, Counter())
+
+    def is_up(self, name: str) -> bool:
+        return (host := self.hosts.get(name)) is not None and host.state == "up"
+
+    def why_gone(self, name: str) -> str | None:
+        """Only a cluster can say that a host will never return."""
+        return pool.why_gone(name) if (pool := self._pool_of(name)) else None
+
+    def why_away(self, name: str) -> str | None:
+        """None also while the first connection is being made."""
+        host = self.hosts.get(name)
+        if host is None:
+            return self.why_gone(name) if self._pool_of(name) else f"{name} is no longer among the hosts"
+        if host.state != "unreachable":
+            return None
+        since = time.strftime("%b %d %H:%M:%S", time.localtime(host.since))
+        return f"{name} has been unreachable since {since}: {host.problem}"
+
+    def has_room(self, *, leaving: int = 0) -> bool:
+        return sum(max(self.free_slots(host), 0) for host in self.hosts.values()) > leaving
+
+    def give_way(self, lane: Hashable) -> None:
+        if self.fair_share.withdraw(lane):
+            self.note_change()
+
+    def why_busy(self, host: Host) -> str:
+        is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs or host.is_leaving
+        return self.why_away(host.name) or f"{host.name} has {'no free slot' if is_full else 'yet to answer'}"
+
+    def why_short(self, pool: Pool) -> str:
+        if pool.problem:
+            return f"{pool.name} cannot grow: {pool.problem}"
+        if away := next(filter(None, map(self.why_away, pool.hosts)), None):
+            return away
+        return f"{pool.name} {'is adding a worker' if pool.capacity() > 0 else 'has no free slot'}"
+
+    def why_full(self) -> str:
+        return "; ".join(
+            [*map(self.why_busy, self._fixed.values()), *map(self.why_short, self.pools.values())]
+        )

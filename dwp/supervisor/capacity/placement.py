@@ -1,0 +1,259 @@
+"""Which host runs a delegate: one detection for each dispatch round, and the choice that follows from it."""
+
+import shutil
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+
+from dwp.abilities import host_probe
+from dwp.record.format.contract import Contract
+from dwp.record.format.encoding import MIB
+from dwp.supervisor.capacity.accounts import park_on
+from dwp.supervisor.capacity.fleet import Detected, Fleet
+from dwp.supervisor.settings import Account, Settings
+from dwp.supervisor.store import Cooldown
+from dwp_addons.abilities import Abilities, effective_abilities
+from dwp_addons.config import Config, read_config
+from dwp_addons.detection import Probed
+from dwp_transports.errors import HostError, HostUnreachable
+from dwp_transports.headless import accounts
+from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
+from dwp_transports.hosts.host import Host
+from dwp_transports.runs import Conditions, WorktreeInputs
+
+ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
+LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
+SLOW_HOST_GRACE_S = 1
+NO_GRANT = "the contract does not grant agent_delegation"
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a run needs of a host."""
+
+    host: str | None
+    transport: str
+    accounts: tuple[Account, ...]
+    kind: str  # Any other kind needs the ability model_routing.
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A host with a free slot, the transports detected on it in this round, and the account to use."""
+
+    host: Host
+    transports: dict[str, str]
+    account: Account
+
+
+@dataclass(frozen=True)
+class NoPlacement:
+    reason: str
+    lasting: bool = False  # Waiting will not help.
+
+
+class Unmet(NamedTuple):
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.problem}; {self.remedy}"
+
+
+@dataclass(frozen=True)
+class HostCapabilities:
+    abilities: Abilities
+    inventory: Inventory
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Detection:
+    """One detection, shared by the launches of one dispatch round and then dropped."""
+
+    fleet: Fleet
+    settings: Settings
+    detected: dict[str, HostCapabilities]
+    faults: dict[str, str]
+    free_here: int
+    provisions: dict[tuple[str, bool], WorktreeInputs] = field(default_factory=dict)
+    """Gathered once for each host, and once more for the parent agent."""
+    _profiles: accounts.Round = field(default_factory=accounts.Round)
+
+    async def place(self, needs: Requirements, *, owner: str) -> Placement | NoPlacement:
+        """The emptiest host that can run it, and the first account that is not parked there."""
+        eligible, pools = self.fleet.hosts_of(needs.host), self.fleet.pools_of(needs.host)
+        if nowhere := why_nowhere(needs, self.fleet.settings.hosts):
+            return NoPlacement(nowhere, lasting=True)
+        if short := self._shortage("the plan's disk", self.free_here):
+            return short
+        parks = self.fleet.store.parks()
+        obstacles = {host.name: self._obstacle(host, needs, parks) for host in eligible}
+        able = [host for host in eligible if obstacles[host.name] is None]
+        if not able:
+            found = list(filter(None, obstacles.values()))
+            # A pool's workers are alike, so those that it has speak for it.
+            found += [
+                NoPlacement(self.fleet.why_short(pool)) for pool in pools if pool.problem or not pool.hosts
+            ]
+            reasons = dict.fromkeys(each.reason for each in found)
+            return NoPlacement("; ".join(reasons), lasting=all(each.lasting for each in found))
+        # Spread out, so that no one host's silence holds all of a plan's fan_out.
+        host = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
+        usable = self._usable(host, needs, parks)
+        kind = usable[0].kind
+        profiles = [each.profile for each in usable if each.kind == kind]
+        profile = await self._profiles.choose_profile(host, kind, profiles, owner=owner)
+        if self.fleet.free_slots(host) <= 0:
+            return NoPlacement(self.fleet.why_busy(host))
+        return Placement(host, self.detected[host.name].abilities.transports, Account(kind, profile))
+
+    def _usable(self, host: Host, needs: Requirements, parks: Sequence[Cooldown]) -> list[Account]:
+        runnable = runnable_accounts(self.detected[host.name], needs)
+        return [each for each in runnable if not park_on(parks, each, host.entry, time.time())]
+
+    def _obstacle(self, host: Host, needs: Requirements, parks: Sequence[Cooldown]) -> NoPlacement | None:
+        if fault := self.faults.get(host.name):
+            return NoPlacement(f"{host.name} is at fault: {fault}")
+        capabilities = self.detected.get(host.name)
+        if capabilities and (unmet := unmet_by(host.entry, capabilities, needs)):
+            return NoPlacement(str(unmet), lasting=True)
+        if capabilities is None or self.fleet.free_slots(host) <= 0:
+            return NoPlacement(self.fleet.why_busy(host))
+        if not self._usable(host, needs, parks):
+            return NoPlacement(f"every account that {host.name} can use is parked")
+        return self._shortage(host.name, capabilities.conditions.free_bytes)
+
+    def _shortage(self, where: str, free_bytes: int) -> NoPlacement | None:
+        floor = self.settings.min_free_mib
+        if free_bytes >= floor * MIB:
+            return None
+        return NoPlacement(f"{where} has less than {floor} MiB free: free some, or lower dwpd.min_free_mib")
+
+
+def requirements_of(
+    settings: Settings, contract: Contract | None, task: str, *, by_parent: bool
+) -> Requirements:
+    agent, chosen = settings.agent_for(parent=by_parent), settings.of_task(task)
+    listed = tuple(agent.accounts(any_kind=contract is None or contract.grants("model_routing")))
+    return Requirements(chosen.host, "headless" if by_parent else chosen.transport, listed, agent.kind)
+
+
+async def detect_hosts(
+    fleet: Fleet, settings: Settings, dwp_root: Path, all_needs: Collection[Requirements]
+) -> Detection:
+    """Detect afresh on every host that has room for one of `wants`. A slow one waits for a later round."""
+    config = read_config(dwp_root)
+    transports = {needs.transport for needs in all_needs}
+    detected: dict[str, HostCapabilities] = {}
+    faults: dict[str, str] = {}
+
+    async def detect(host: Host) -> None:
+        try:
+            capabilities = await examine(host, config, transports)
+        except HostUnreachable:
+            return
+        except HostError as error:
+            faults[host.name] = str(error)
+            return
+        if host.is_leaving:
+            return
+        detected[host.name] = capabilities
+        able = [name for name, present in capabilities.abilities.abilities.items() if present]
+        fleet.last_detected[host.name] = Detected(able, time.time())
+        if not any(unmet_by(host.entry, capabilities, needs) for needs in all_needs):
+            scope = group.cancel_scope
+            scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
+
+    wanted = {needs.host for needs in all_needs}
+    async with anyio.create_task_group() as group:
+        for host in fleet.hosts.values():
+            if not wanted.isdisjoint({None, host.entry}) and fleet.free_slots(host) > 0:
+                group.start_soon(detect, host)
+    return Detection(fleet, settings, detected, faults, shutil.disk_usage(dwp_root).free)
+
+
+async def examine(host: Host, config: Config, transports: Iterable[str]) -> HostCapabilities:
+    answers: dict[tuple[str, ...], Probed] = {}
+
+    async def probe(argv: Sequence[str], timeout_s: float) -> Probed:
+        answer = answers[tuple(argv)] = await host_probe(host)(argv, timeout_s)
+        return answer
+
+    abilities = await effective_abilities(
+        config, probe, only={LAUNCHER_ADDON, *(ADDON_OF[each] for each in transports)}
+    )
+    doctor = answers.get(DOCTOR)
+    return HostCapabilities(
+        abilities, read_inventory(doctor.stdout if doctor else None), await host.conditions()
+    )
+
+
+def runnable_accounts(capabilities: HostCapabilities, needs: Requirements) -> list[Account]:
+    may_route = capabilities.abilities.abilities["model_routing"]
+    return [
+        each
+        for each in needs.accounts
+        if capabilities.inventory.has(each.kind) and (may_route or each.kind == needs.kind)
+    ]
+
+
+def why_nowhere(needs: Requirements, hosts: Collection[str]) -> str | None:
+    is_known = needs.host is None or needs.host in hosts
+    return None if is_known else f"it is set to run on {needs.host}, which is not in dwpd.hosts"
+
+
+def why_never(needs: Requirements, enabled_addons: Collection[str]) -> Unmet | None:
+    """What no host could make up for."""
+    for addon in LAUNCHER_ADDON, ADDON_OF[needs.transport]:
+        if addon not in enabled_addons:
+            return _not_enabled(addon)
+    if not needs.accounts:
+        problem = f"no listed profile is of {needs.kind}, and the contract does not grant model_routing"
+        return Unmet(problem, "add one to dwpd.agent.profiles")
+    return None
+
+
+def unmet_launcher(host: str, capabilities: HostCapabilities) -> Unmet | None:
+    abilities = capabilities.abilities
+    if LAUNCHER_ADDON not in abilities.addons:
+        return _not_enabled(LAUNCHER_ADDON)
+    if LAUNCHER_ADDON not in abilities.transports:
+        problem = f"on {host}, ak cannot be used ({abilities.addons[LAUNCHER_ADDON].reason})"
+        return _not_found(
+            host,
+            capabilities,
+            problem,
+            f'set dwpd.hosts.{host}.ak to "builtin", install it and its interpreter',
+        )
+    return None
+
+
+def unmet_by(host: str, capabilities: HostCapabilities, needs: Requirements) -> Unmet | None:
+    abilities, addon = capabilities.abilities, ADDON_OF[needs.transport]
+    if unmet := why_never(needs, abilities.addons) or unmet_launcher(host, capabilities):
+        return unmet
+    if addon not in abilities.transports:
+        problem = f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason})"
+        return _not_found(host, capabilities, problem)
+    if not runnable_accounts(capabilities, needs):
+        return _not_found(
+            host, capabilities, f"on {host}, the agent {needs.kind} is not installed, or not found"
+        )
+    return None
+
+
+def _not_enabled(addon: str) -> Unmet:
+    commands = "`dwpd init`, or " * (addon == LAUNCHER_ADDON) + f"`dwp config enable {addon} --repo .`"
+    return Unmet(f"the {addon} addon is not enabled", f"run {commands}")
+
+
+def _not_found(host: str, capabilities: HostCapabilities, problem: str, remedy: str = "install it") -> Unmet:
+    return Unmet(
+        f"{problem} with the PATH {capabilities.conditions.path}",
+        f"{remedy}, or add its folder to dwpd.hosts.{host}.path in ~/.dwp/config.json",
+    )

@@ -1,0 +1,245 @@
+"""The supervisor: the lanes and hosts of one state directory."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+from anyio.to_thread import run_sync
+
+from dwp.errors import DwpError
+from dwp.home import sole_owner
+from dwp.record.tally import epoch
+from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.gates.local import Gatehouse
+from dwp.supervisor.gc.sweep import DAY_S, Cleanup, Finding
+from dwp.supervisor.jobs import describe
+from dwp.supervisor.lane import Lane
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.runs.collect import retry_until_reachable
+from dwp.supervisor.settings import Settings, load_settings
+from dwp.supervisor.state import attempts
+from dwp.supervisor.store import KnownPlan, Mode, Store
+from dwp_transports.errors import HostError
+from dwp_transports.hosts import Host
+from dwp_transports.runner.util.git import GitError
+
+UPKEEP_S = 5
+FULL_CLEANUP_S = 3600
+KEEP_COMPLETED_S = 24 * 3600
+
+log = structlog.get_logger()
+
+
+class Supervisor:
+    def __init__(self, home: Path, settings: Settings, group: TaskGroup, *, resident: bool) -> None:
+        self.home = home
+        self.resident = resident
+        self.started_at = time.time()
+        self.store = Store(home)
+        self.fleet = Fleet(self.store, settings, home, on_change=self._wake_lanes)
+        self.lanes: dict[Path, Lane] = {}
+        self.unopened: dict[Path, str] = {}
+        """Stored plans that cannot be read at present, with the reason."""
+        self._gatehouses: dict[tuple[Path, str], Gatehouse] = {}
+        self._opening = anyio.Lock()
+        self._cleaning = anyio.Lock()
+        self._keep_days = settings.keep_days
+        self._group = group
+
+    async def open(self, folder: Path) -> PlanContext:
+        return await run_sync(PlanContext, folder, self.store)
+
+    async def lane(self, folder: Path) -> Lane:
+        """The plan's lane. A new one sees to what is in flight, and launches only if it was submitted."""
+        async with self._opening:
+            if folder not in self.lanes:
+                if not self.resident and not self.lanes:
+                    await self._count_other_plans(folder)
+                await self._open_lane(folder)
+        return self.lanes[folder]
+
+    async def set_mode(self, folder: Path, mode: Mode, *, remember: bool = True) -> Lane:
+        """Read the settings again, and try again whatever was refused or faulted before."""
+        lane = await self.lane(folder)
+        if mode == "driven":
+            lane.plan.ledger.refresh()
+            lane.plan.reload_and_clear_refusals()
+        stored = self.store.plans()[folder]
+        if remember or stored.mode == "paused":
+            self.store.remember(replace(stored, mode=mode if remember else "attended"))
+        lane.plan.mode = mode
+        lane.wake()
+        log.info("steered", plan=folder.name, mode=mode)
+        return lane
+
+    def gatehouse(self, plan: PlanContext) -> Gatehouse:
+        """Lanes that share a branch share one merge train."""
+        key = (plan.repo.common_dir, plan.branch)
+        return self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
+
+    def stop_dispatching(self) -> None:
+        for lane in self.lanes.values():
+            lane.plan.mode = "attended"
+
+    async def _open_lane(self, folder: Path) -> None:
+        plan = await self.open(folder)
+        await run_sync(plan.check)
+        if plan.mode == "completed" or folder not in self.store.plans():
+            plan.mode = "attended"
+            self.store.remember(KnownPlan(folder, plan.branch, plan.mode))
+        elif plan.mode == "driven" and not self.resident:
+            plan.mode = "attended"
+        plan.refusals_cleared_seq = plan.state.last_seq if plan.mode == "driven" else 0
+        inputs = await run_sync(plan.inputs, plan.budget.meters())
+        lane = self.lanes[folder] = Lane(plan, inputs, self.fleet, self.gatehouse(plan), self._group)
+        self.unopened.pop(folder, None)
+        lane.monitor.adopt()
+        self._group.start_soon(lane.serve)
+
+    def _stored(self) -> list[Path]:
+        plans = self.store.plans().values()
+        return [plan.folder for plan in plans if plan.mode != "completed" and plan.folder.exists()]
+
+    async def recover(self) -> None:
+        """Open the stored plans. Their runs take their slots before any lane may launch."""
+        with self.fleet.closed():
+            for folder in self._stored():
+                try:
+                    await self.lane(folder)
+                except Exception as error:  # One plan's failure never stops another.
+                    if self.unopened.get(folder) != (problem := describe(error)):
+                        log.error("open_failed", plan=folder.name, problem=problem)
+                    self.unopened[folder] = problem
+
+    async def _count_other_plans(self, folder: Path) -> None:
+        """A daemon that lasts for one command leaves other plans alone, but their agents do hold slots."""
+
+        async def hold_slot(name: str, run_id: str) -> None:
+            with suppress(DwpError, HostError):
+                host = self.fleet.host(name)
+                await retry_until_reachable(host, partial(host.wait, run_id))
+            self.fleet.free_slot(name, run_id)
+
+        for other in set(self._stored()) - {folder}:
+            with suppress(DwpError, OSError):
+                plan = await self.open(other)
+                for delegation in plan.state.open_runs.values():
+                    if attempts.launched_by(delegation, plan.actor.identity):
+                        self.fleet.take_slot(attempts.host_of(delegation), delegation.id)
+                        self._group.start_soon(hold_slot, attempts.host_of(delegation), delegation.id)
+
+    async def close_finished_plans(self) -> None:
+        while True:
+            await anyio.sleep(UPKEEP_S)
+            try:
+                if self.unopened:
+                    await self.recover()
+                await self.tidy(completed_for_s=KEEP_COMPLETED_S)
+            except Exception as error:
+                log.error("upkeep_failed", problem=describe(error))
+
+    async def tidy(self, *, completed_for_s: float) -> None:
+        """Let go of plans that are long complete or gone, and of landing worktrees that nobody needs."""
+        for folder, lane in list(self.lanes.items()):
+            stale = time.time() - (epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
+            if lane.idle and not folder.exists():
+                self.lanes.pop(folder).close()
+            elif lane.idle and stale and lane.is_over():
+                self.store.remember(KnownPlan(folder, lane.plan.branch, "completed"))
+                self.lanes.pop(folder).close()
+        self.unopened = {folder: problem for folder, problem in self.unopened.items() if folder.exists()}
+        busy = {
+            (lane.plan.repo.common_dir, lane.plan.branch) for lane in self.lanes.values() if not lane.idle
+        }
+        for key, gatehouse in list(self._gatehouses.items()):
+            if key not in busy:
+                await gatehouse.vacate()
+
+    async def keep_clean(self) -> None:
+        """A task of its own, so that a slow host holds up no other upkeep."""
+        last = last_full = -math.inf
+        while True:
+            await anyio.sleep(UPKEEP_S)
+            days = min([self._keep_days, *(lane.plan.settings.keep_days for lane in self.lanes.values())])
+            now = time.monotonic()
+            # Reading the journals of finished plans is the dear part, so that is done seldom.
+            full = now - last_full >= FULL_CLEANUP_S
+            if not full and now - last < days * DAY_S / 10:
+                continue
+            last, last_full = now, now if full else last_full
+            try:
+                found = await self.clean(lanes_only=not full)
+            except Exception as error:
+                log.error("cleanup_failed", problem=describe(error))
+            else:
+                if removed := Counter(each.kind for each in found if each.reason is None):
+                    log.info("cleaned", **removed)
+
+    async def clean(
+        self, *, older_than_days: float | None = None, dry_run: bool = False, lanes_only: bool = False
+    ) -> list[Finding]:
+        """Remove what is spent. No lane is opened for it, so nothing is set going."""
+        cleanup = Cleanup(self.home, older_than_days=older_than_days, dry_run=dry_run)
+
+        async def clean_host(host: Host) -> None:
+            await self.fleet.settled(host.name)
+            await cleanup.host(host, keep_days=self._keep_days)
+
+        async with self._cleaning:
+            for folder in list(self.lanes if lanes_only else self.store.plans()):
+                try:
+                    if lane := self.lanes.get(folder):
+                        lane.plan.ledger.refresh()
+                    if folder.exists():
+                        await cleanup.plan(lane.plan if lane else await self.open(folder))
+                except Exception as error:  # One plan's failure never stops another.
+                    cleanup.skip("plan", folder.name, describe(error))
+            async with anyio.create_task_group() as group:
+                for host in self.fleet.hosts.values():
+                    group.start_soon(clean_host, host)
+            async with self._opening:
+                await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._gatehouses})
+            cleanup.kept_logs(keep_days=self._keep_days)
+            cleanup.errors_log()
+        return cleanup.findings
+
+    def clear_gatehouses(self) -> None:
+        for gatehouse in self._gatehouses.values():
+            with suppress(GitError, OSError):  # its repository may be gone
+                gatehouse.clear()
+
+    def _wake_lanes(self) -> None:
+        for lane in self.lanes.values():
+            lane.wake()
+
+
+@asynccontextmanager
+async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor]:
+    """Own a state directory. Leaving the block leaves agents running, for the next supervisor to adopt."""
+    settings, _ = load_settings(None)
+    with sole_owner(home), ExitStack() as afterwards:
+        Store(home).create()
+        async with anyio.create_task_group() as group:
+            supervisor = Supervisor(home, settings, group, resident=resident)
+            afterwards.callback(supervisor.clear_gatehouses)
+            group.start_soon(supervisor.fleet.serve)
+            if resident:
+                await supervisor.recover()
+                group.start_soon(supervisor.close_finished_plans)
+                group.start_soon(supervisor.keep_clean)
+            else:
+                with suppress(OSError):  # A full disk must not keep `dwpd gc` from starting.
+                    Cleanup(home, older_than_days=None, dry_run=False).errors_log()
+            yield supervisor
+            if not resident:
+                await supervisor.tidy(completed_for_s=0)
+            await supervisor.fleet.wind_down()
+            group.cancel_scope.cancel()

@@ -1,0 +1,48 @@
+"""What a rehearsal finds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from dwp.errors import DwpError
+from dwp.record.format.encoding import MIB
+from dwp.supervisor.jobs import describe
+from dwp_transports.errors import TransportError
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "warning", "failed"]
+    detail: str
+    remedy: str | None = None
+
+
+def ok(name: str, detail: str) -> Check:
+    return Check(name, "ok", detail)
+
+
+def warning(name: str, detail: str, remedy: str | None = None) -> Check:
+    return Check(name, "warning", detail, remedy)
+
+
+def failed(name: str, detail: str, remedy: str) -> Check:
+    return Check(name, "failed", detail, remedy)
+
+
+def failed_with(name: str, error: Exception, remedy: str) -> Check:
+    """An error's own remedy is the more exact."""
+    if isinstance(error, DwpError | TransportError) and error.remedy:
+        return failed(name, error.message, error.remedy)
+    return failed(name, describe(error), remedy)
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2].strip()[:200]
+
+
+def of_disk(free_bytes: int, floor_mib: int) -> Check:
+    free = f"{free_bytes / 2**30:,.1f} GiB free"
+    if free_bytes >= floor_mib * MIB:
+        return ok("disk", free)
+    remedy = "run `dwpd gc`, free some space, or lower dwpd.min_free_mib"
+    return failed("disk", f"{free}, and launches pause under {floor_mib} MiB", remedy)

@@ -1,0 +1,151 @@
+"""A plan: its records, what it may do, its briefs, its limits, and its checks on the base commit."""
+
+import re
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+
+from anyio.to_thread import run_sync
+
+from dwp.errors import DwpError
+from dwp.plan.verify import findings
+from dwp.record.evidence.control_pairs import conclusive, scripts_of
+from dwp.record.evidence.gates import GateRun
+from dwp.record.format.contract import Task
+from dwp.record.format.surfaces import covers
+from dwp.record.rules.contract_rules import command_class
+from dwp.supervisor.doctor.checks import Check, failed, failed_with, last_line, ok, warning
+from dwp.supervisor.gates.local import Gatehouse
+from dwp.supervisor.launch.brief import BriefRefused, RunRequest, write_brief
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import attempts, invariants
+from dwp.supervisor.state.attempts import DOCTOR_PREFIX
+from dwp.supervisor.state.task_status import GRANTS
+from dwp.supervisor.views.dry_run import forecast_of
+
+NOT_RUNNABLE = (126, 127)  # What `sh` exits with for a program that it cannot run, or find.
+_PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
+# As `python -m` words it for an installed tool. An import that fails has the name in quotes.
+_NO_TOOL = re.compile(r": No module named \w+$")
+
+
+async def rehearse_plan(plan: PlanContext, gatehouse: Gatehouse) -> list[Check]:
+    checks = await run_sync(
+        lambda: [
+            *_records(plan),
+            _grants(plan),
+            *_briefs(plan),
+            *_limits(plan),
+            *_waits(plan),
+            *_litter(plan),
+        ]
+    )
+    if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
+        return checks
+    try:
+        async for check in _on_the_base(plan, gatehouse):
+            checks.append(check)
+    except DwpError as error:
+        checks.append(failed_with("gates", error, "remove the cause, and rehearse again"))
+    return checks
+
+
+def _records(plan: PlanContext) -> Iterator[Check]:
+    if failures := [each.message for each in findings(plan.ledger) if each.level == "failure"]:
+        yield failed("records", attempts.listed(failures, 3), f"see `dwp verify {plan.folder.name}`")
+    else:
+        yield ok("records", "they hold together")
+
+
+def _grants(plan: PlanContext) -> Check:
+    if withheld := [each for each in ("agent_delegation", *GRANTS) if not plan.state.contract.grants(each)]:
+        remedy = "add them to permissions.granted with `dwp ledger amend`"
+        return failed("grants", f"the contract does not grant {', '.join(withheld)}", remedy)
+    return ok("grants", "dwpd may delegate, gate and land")
+
+
+def _briefs(plan: PlanContext) -> Iterator[Check]:
+    for task in _left(plan):
+        try:
+            write_brief(plan, task, RunRequest(), worktree="its worktree", handoff="")
+        except BriefRefused as refusal:
+            yield failed("brief", f"{task.id}: {refusal.message}", refusal.remedy or "correct its markdown")
+
+
+def _limits(plan: PlanContext) -> Iterator[Check]:
+    for advisory in plan.budget.advisories():
+        yield warning("limits", advisory, "add a limit on what can be metered, such as tokens or hours")
+    if enforced := [
+        f"{row.limit.limit:,.15g} {row.limit.unit}" for row in plan.budget.rows() if row.enforced
+    ]:
+        yield ok("limits", f"{', '.join(enforced)}: enforced")
+
+
+def _waits(plan: PlanContext) -> Iterator[Check]:
+    for wait in forecast_of(plan).waits:
+        yield warning("waits", ": ".join(filter(None, [wait.task, wait.reason])), wait.next)
+
+
+def _litter(plan: PlanContext) -> Iterator[Check]:
+    """An agent runs its check too, and all that it leaves is taken for its work."""
+    checks = (intent.check for task in _left(plan) for intent in task.gate_intent)
+    if any(map(_PYTHON.search, checks)) and not plan.repo.ignores("__pycache__/a.pyc"):
+        detail = "Python leaves __pycache__, for which an agent's work would be rejected"
+        yield warning("git", detail, "add __pycache__/ to .gitignore, and commit that")
+
+
+def _left(plan: PlanContext) -> list[Task]:
+    return [task for task in plan.state.contract.tasks if plan.state.status(task.id) != "completed"]
+
+
+async def _on_the_base(plan: PlanContext, gatehouse: Gatehouse) -> AsyncIterator[Check]:
+    contract, tip = plan.state.contract, await run_sync(plan.repo.tip, plan.branch)
+    owners: dict[str, list[str]] = defaultdict(list)
+    must_hold = invariants.commands(plan.state, plan.settings.invariants)
+    for name, command in must_hold.items():
+        owners[command].append(name)
+    for task in _left(plan):
+        for intent in attempts.observable(contract, task):
+            allowed = command_class(intent.check) in contract.scope.allowed_command_classes
+            if allowed and not (task.is_final_review and intent.check in owners):
+                owners[intent.check].append(task.id)
+    while owners:  # An inspection ends at the first command that alters a file.
+        inspection = await plan.inspect(gatehouse, tip, list(owners), task=DOCTOR_PREFIX)
+        if setup := inspection.failed_setup:
+            said = f"{setup.stderr} ({last_line(setup.stdout)})"
+            yield failed("set-up", said, "see that dwpd.setup works in a fresh clone")
+            return
+        for number, (command, run) in enumerate(inspection.runs.items(), start=1):
+            who = attempts.listed(owners.pop(command), 3)
+            if inspection.altered and number == len(inspection.runs):
+                detail = f"{who}: `{command}` changes {attempts.listed(inspection.altered, 3)}"
+                yield warning("gate", detail, "work is rejected if it still does; have the check only look")
+            else:
+                yield _verdict(plan, who, run, is_invariant=command in must_hold.values())
+
+
+def _verdict(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bool) -> Check:
+    name, subject = "invariant" if is_invariant else "gate", f"{who}: `{run.command}`"
+    said = ": ".join(filter(None, [f"exit {run.exit_code}", last_line(run.stderr) or last_line(run.stdout)]))
+    if not conclusive(run):
+        return failed(
+            name, f"{subject} did not finish ({said})", "see that it ends, or raise dwpd.gate_timeout_s"
+        )
+    if is_invariant:
+        remedy = f"put {plan.branch} right; nothing is launched until it holds"
+        return (
+            ok(name, f"{subject} holds") if run.passed else failed(name, f"{subject} fails ({said})", remedy)
+        )
+    if run.passed:
+        remedy = "unless it only guards against breakage, have it test the new work"
+        return warning(name, f"{subject} passes already, so it would also pass if nothing were done", remedy)
+    yet_to_be_written = any(
+        covers(plan.state.contract.scope.allowed_paths, each) for each in scripts_of(str(run.command))
+    )
+    provide = "install it, or have `dwpd init --setup COMMAND` provide it in each worktree"
+    if run.exit_code in NOT_RUNNABLE and not yet_to_be_written:
+        return failed(
+            name, f"{subject} cannot run ({said})", f"checks run in /bin/sh; for a program, {provide}"
+        )
+    if _NO_TOOL.search(said):
+        return warning(name, f"{subject} lacks its module ({said})", f"unless a task writes that, {provide}")
+    return ok(name, f"{subject} fails until the work is done ({said})")

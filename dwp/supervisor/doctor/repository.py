@@ -1,0 +1,58 @@
+"""The controller's side: the settings, and a repository that work can land in. Everything here blocks."""
+
+import shutil
+from collections.abc import Iterator
+
+from dwp.errors import DwpError
+from dwp.supervisor.alerts.delivery import why_unusable
+from dwp.supervisor.doctor.checks import Check, failed_with, of_disk, ok, warning
+from dwp.supervisor.git import Repository
+from dwp.supervisor.settings import READ_AT_START, Settings, load_settings
+from dwp.supervisor.state.attempts import listed
+
+COMMIT_PATIENCE_S = 30
+
+
+def rehearse_repository(repo: Repository, started_with: Settings) -> list[Check]:
+    """`started_with` is what the daemon read when it started."""
+    settings, ignored = load_settings(repo.path / ".dwp")
+    checks = list(_settings(settings, ignored, started_with)) or [ok("settings", "nothing is ignored")]
+    try:
+        checks.extend(_git(Repository(repo.path, COMMIT_PATIENCE_S)))
+    except DwpError as error:
+        checks.append(failed_with("git", error, "see that `git commit` works here with no prompt"))
+    return [*checks, of_disk(shutil.disk_usage(repo.path).free, settings.min_free_mib)]
+
+
+def _settings(settings: Settings, ignored: list[str], started_with: Settings) -> Iterator[Check]:
+    yield from (warning("settings", each, "correct it, or remove it") for each in ignored)
+    if stale := [key for key in READ_AT_START if getattr(settings, key) != getattr(started_with, key)]:
+        detail = f"the daemon has not read the changes to {listed(stale)}"
+        yield warning("settings", detail, "restart it; agents go on meanwhile")
+    if problem := next(filter(None, map(why_unusable, settings.notify)), None):
+        yield Check("alerts", "failed", f"an entry of dwpd.notify {problem.message}", problem.remedy)
+
+
+def _git(repo: Repository) -> Iterator[Check]:
+    repo.check()
+    if repo.current_branch() is None:
+        yield warning("git", "HEAD is detached", "check out the branch that a new plan should land on")
+    head = repo.head()
+    repo.commit(repo.tree(head), [head], "A rehearsal, on no branch", signed=True)
+    yield ok("git", f"{repo.git('version')}, which can make a landing's commit")
+    if not repo.ignores(".dwp/plans/"):
+        yield warning("git", "the plans in .dwp are not ignored", "run `dwpd init`, which adds the rules")
+    # A test that was written for the plan and never added is the likeliest of these.
+    if loose := [path for path in repo.uncommitted(untracked=True) if not _is_for_dwpd(repo, path)]:
+        yield warning(
+            "git", f"agents and checks will not see your {listed(loose, 3)}", "commit what they need"
+        )
+
+
+def _is_for_dwpd(repo: Repository, path: str) -> bool:
+    """What getting started leaves uncommitted is no news."""
+    if path == ".gitignore" and (repo.path / path).exists():
+        committed = repo.git("show", "HEAD:.gitignore", allow=[128]).split()
+        added = set((repo.path / path).read_text(errors="replace").split()).difference(committed)
+        return all(".dwp" in rule for rule in added)
+    return path == "tasks.toml" or path.startswith(".dwp/")

@@ -1,0 +1,142 @@
+"""One real run of one account on one host, with a task of one line. No journal hears of it."""
+
+import os
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import anyio
+from anyio.to_thread import run_sync
+
+from dwp.supervisor import worktree_inputs
+from dwp.supervisor.doctor.checks import Check, failed, last_line, ok, warning
+from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.launch.spec import new_launch
+from dwp.supervisor.settings import Account, Settings
+from dwp.supervisor.state.attempts import DOCTOR_PREFIX
+from dwp_transports.errors import TransportError
+from dwp_transports.headless.verdict import Verdict, classify
+from dwp_transports.hosts import Host, sweeping
+from dwp_transports.runner.agents.registry import meters_of
+from dwp_transports.runner.util.redaction import redact
+from dwp_transports.runs import Launch, Outcome, Usage
+
+FILE = "dwpd-rehearsal.txt"
+PROMPT = (
+    f"This is a rehearsal. Write the word ready to a new file {FILE} in your working directory, and stop."
+)
+AGENT_PATIENCE_S = 180
+PARTING_S = 20
+LOG_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Stage:
+    repo: Repository
+    base: str
+    settings: Settings
+
+
+def new_run_id() -> str:
+    return DOCTOR_PREFIX + secrets.token_hex(4)
+
+
+class Trial:
+    def __init__(self, host: Host, stage: Stage, account: Account) -> None:
+        self._host = host
+        self._stage = stage
+        self._account = account
+        self._id = new_run_id()
+        self._branch = f"dwp/{self._id}"
+
+    async def run(self) -> list[Check]:
+        host, repo, launch = self._host, self._stage.repo, await self._launch()
+        try:
+            await host.start(launch)
+            outcome = await host.wait(self._id)
+            work = await host.retrieve(self._id, repo.path, self._branch)
+            log = (await host.read_log(self._id, 0, LOG_BYTES)).decode(errors="replace")
+            checks = self._checks(
+                outcome, last_line(self._redacted(log)), has_work=bool(work and outcome.changed)
+            )
+            return [replace(each, detail=self._redacted(each.detail)) for each in checks]
+        finally:
+            with anyio.move_on_after(PARTING_S, shield=True), suppress(TransportError, GitError):
+                await self._clear_away()
+
+    def _redacted(self, text: str) -> str:
+        return redact(text, os.environ, self._stage.settings.agent.env)
+
+    async def _launch(self) -> Launch:
+        repo, settings = self._stage.repo, self._stage.settings
+        launch = new_launch(
+            self._id,
+            settings,
+            self._account,
+            repo=repo.path,
+            base=self._stage.base,
+            branch=self._branch,
+            task="rehearsal",
+            prompt=PROMPT,
+            provisions=await run_sync(
+                lambda: worktree_inputs.gather(repo.path, settings, host=self._host.settings)
+            ),
+        )
+        return replace(launch, timeout_s=min(launch.timeout_s, AGENT_PATIENCE_S))
+
+    async def _clear_away(self) -> None:
+        host, repo = self._host, self._stage.repo
+        await host.stop(self._id, "operator: the rehearsal was cut short")
+        await host.wait(self._id)
+        await host.retrieve(self._id, repo.path, self._branch)  # A host lets go only of work that is home.
+        await host.release(self._id)
+        await sweeping.sweep_runs(host, [self._id], dry_run=False)
+        await run_sync(repo.git, "update-ref", "-d", f"refs/heads/{self._branch}")
+
+    def _checks(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Check]:
+        verdict, setup = classify(outcome, read_only=False), self._stage.settings.setup
+        said = f"{verdict.detail} ({last_words})" if last_words and last_words[0] != "{" else verdict.detail
+        if verdict.cause == "unprepared":
+            return [failed("set-up", said, "see that dwpd.setup works in a fresh clone on this host")]
+        checks = [ok("set-up", "; ".join(setup))] if setup else []
+        if verdict.cause == "capture":
+            return [
+                *checks,
+                failed("commit", verdict.detail, "see that `git commit` works there with no prompt"),
+            ]
+        if verdict.cause:
+            return [*checks, self._why_not(verdict, said)]
+        checks.append(ok("agent", f"{self._account} is signed in, and answers"))
+        if has_work:
+            checks.append(ok("commit", "what it wrote was committed in its worktree, and came home"))
+        else:
+            detail = (
+                f"{self._account} did not write {FILE}, and said: {last_line(verdict.answer) or 'nothing'}"
+            )
+            checks.append(
+                warning("commit", detail, "see that it may write files; dwpd.agent.ask can stop that")
+            )
+        return [*checks, self._meters(outcome.usage)]
+
+    def _why_not(self, verdict: Verdict, said: str) -> Check:
+        account, where = self._account, self._host.entry
+        if verdict.cause == "usage_limit":
+            return warning("agent", f"{account}: {said}", "wait for its reset, or add to dwpd.agent.profiles")
+        keys = "if it signs in with a variable, name that with `dwpd init --env NAME`"
+        if verdict.cause == "login":
+            return failed("login", f"{account}: {said}", f"sign in to {account.kind} on {where}; {keys}")
+        return failed(
+            "agent", f"{account}: {said}", f"see that {account.kind} works by itself on {where}; {keys}"
+        )
+
+    def _meters(self, usage: Usage) -> Check:
+        kind = self._account.kind
+        if usage.tokens is None:
+            state = warning if meters_of(kind) else ok
+            return state(
+                "meters", f"{kind} reports no tokens or cost, so only time and launches can be limited"
+            )
+        return ok(
+            "meters",
+            f"{kind} reports {'tokens, but no cost' if usage.cost_usd is None else 'tokens and cost'}",
+        )

@@ -1,0 +1,1 @@
+"""Where and how checks run on a commit."""

@@ -1,0 +1,84 @@
+"""Where one branch's work is gated: its merge train, and a landing worktree for each gate slot."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from dwp.record.format.encoding import sha256_hex
+from dwp.supervisor.gates.worktree import MARKER, Checks, Inspection, LandingWorktree
+from dwp.supervisor.git import Repository
+from dwp.supervisor.landing.merge_train import Train
+from dwp_transports.runner.util import activity
+
+
+class Gatehouse:
+    def __init__(self, home: Path, repo: Repository, branch: str) -> None:
+        self.train = Train()
+        self._repo = repo
+        self._folder = home / "landing"
+        self._name = sha256_hex(bytes(repo.common_dir / branch))[:16]
+        self._slots = anyio.CapacityLimiter(1)
+        self._clearing = anyio.Lock()
+        self._free: list[LandingWorktree] = []
+        self._made = 0
+
+    async def inspect(self, checks: Checks, *, slots: int, on_quiet: Callable[[float], None]) -> Inspection:
+        """Run the checks once one of `slots` is free. Cancelling ends their processes.
+
+        `on_quiet` is told now and then for how many seconds they have shown no sign of life.
+        """
+        self._slots.total_tokens = slots
+        async with self._slots:
+            worktree = await self._take()
+            try:
+                return await _watched(worktree, checks, on_quiet)
+            finally:
+                self._free.append(worktree)
+
+    async def vacate(self) -> None:
+        """Give the disk back, unless a worktree is in use."""
+        async with self._clearing:
+            if self._made and len(self._free) == self._made:
+                await run_sync(self.clear)
+
+    def clear(self) -> None:
+        """Remove the worktrees, and any gate that a killed daemon left running in one. Blocks."""
+        self._free, self._made = [], 0
+        for path in self._folder.glob(f"{self._name}-*"):
+            LandingWorktree(self._repo, path).clear()
+
+    async def _take(self) -> LandingWorktree:
+        async with self._clearing:
+            if self._free:
+                return self._free.pop()
+            if not self._made:
+                await run_sync(self.clear)
+            self._made += 1
+            return LandingWorktree(self._repo, self._folder / f"{self._name}-{self._made}")
+
+
+async def _watched(
+    worktree: LandingWorktree, checks: Checks, on_quiet: Callable[[float], None]
+) -> Inspection:
+    stop = threading.Event()
+    watch = activity.Watch(MARKER, str(worktree.path), worktree.path)
+
+    async def watch_until_cancelled() -> None:
+        try:
+            while True:
+                await anyio.sleep(activity.SAMPLE_EVERY_S)
+                on_quiet(await run_sync(watch.quiet_for_s, abandon_on_cancel=True))
+        finally:
+            stop.set()
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(watch_until_cancelled)
+        # A thread of its own, so that long gates cannot use up those that git commands run in.
+        own = anyio.CapacityLimiter(1)
+        inspection = await run_sync(worktree.inspect, checks, stop, watch.note_output, limiter=own)
+        await anyio.lowlevel.checkpoint()  # a gate that we stopped has not failed
+        group.cancel_scope.cancel()
+    return inspection

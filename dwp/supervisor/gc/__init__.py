@@ -1,0 +1,1 @@
+"""Removing what finished runs have left behind."""

@@ -1,0 +1,64 @@
+"""Which of a plan's work branches hold nothing that its branch lacks. Everything here blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from pydantic import ValidationError
+
+from dwp.record.state import Run
+from dwp.supervisor.git import GitError
+from dwp.supervisor.landing.candidates import Candidate
+from dwp.supervisor.landing.checks import LandingRecord
+from dwp.supervisor.landing.lander import RECORD_FILE
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.attempts import Fate
+
+
+def landed_candidate(plan: PlanContext, run: Run) -> Candidate | None:
+    """What a run landed, if the journal and its landing record agree on that."""
+    if (landed := run.marks.get(Fate.LANDED)) is None:
+        return None
+    try:
+        record = LandingRecord.model_validate_json((plan.results(run.id) / RECORD_FILE).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+    return record.candidate if record.candidate.commit == landed.detail else None
+
+
+def prune(
+    plan: PlanContext, runs: Sequence[Run], held: Mapping[str, str], *, dry_run: bool
+) -> Iterator[tuple[str, str | None]]:
+    """Delete the spent branches of `runs`. Yields each branch, with the reason if it stays."""
+    listing = plan.repo.list_refs(
+        f"refs/heads/{attempts.branch_of(plan.state, '')}",
+        "%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)used%(else)idle%(end)",
+    )
+    branches = {
+        name: (tip, use) for name, tip, use in (line.split(" ") for line in listing.split("\n") if line)
+    }
+    for run in runs:
+        branch = attempts.branch_of(plan.state, run.id)
+        if branch not in branches:
+            continue
+        tip, use = branches[branch]
+        try:
+            reason = held.get(run.id) or (
+                "it is checked out" if use == "used" else _why_needed(plan, run, tip)
+            )
+            if reason is None and not dry_run:
+                plan.repo.git("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", tip)
+        except GitError as error:
+            reason = str(error)
+        yield branch, reason
+
+
+def _why_needed(plan: PlanContext, run: Run, tip: str) -> str | None:
+    reason = "it has commits that did not land" if Fate.LANDED in run.marks else "its work has not landed"
+    for attempt in plan.state.runs_of(run.task):
+        landed = landed_candidate(plan, attempt)
+        # Status 128: the landed attempt's own commits have been collected.
+        if landed and plan.repo.git("merge-base", tip, landed.work, allow=[1, 128]) == tip:
+            if plan.repo.contains(plan.branch, landed.commit):
+                return None
+            reason = f"its work landed as {landed.commit[:12]}, which is no longer on {plan.branch}"
+    return reason

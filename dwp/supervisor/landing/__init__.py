@@ -1,0 +1,1 @@
+"""From an agent's finished work to a checked commit on the plan's branch."""

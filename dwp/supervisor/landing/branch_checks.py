@@ -1,0 +1,71 @@
+"""Checks on the branch's own tip, as opposed to a candidate for it."""
+
+from anyio.to_thread import run_sync
+
+from dwp.errors import DwpError
+from dwp.record.format.contract import Task
+from dwp.record.format.surfaces import covers
+from dwp.supervisor.gates.local import Gatehouse
+from dwp.supervisor.gates.worktree import Inspection
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import attempts, invariants
+from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state.parent import NO_TASK
+
+
+async def judge_invariants(plan: PlanContext, gatehouse: Gatehouse) -> None:
+    # A landing of this plan that has just moved the tip brings its own verdicts, and needs no halt.
+    async with plan.writing():
+        if not (await _due(plan))[2]:
+            return
+    async with gatehouse.train.halted():
+        tip, tree, due = await _due(plan)
+        for invariant, command in due.items():
+            inspection = await _inspect_tip(plan, gatehouse, tip, [command], task=NO_TASK)
+            async with plan.writing() as ledger:
+                invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)
+
+
+async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
+    """The tip, its tree, and the invariants' commands that have yet to run on it."""
+    tip = await run_sync(plan.repo.tip, plan.branch)
+    tree = await run_sync(plan.repo.tree, tip)
+    return (
+        tip,
+        tree,
+        invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.refusals_cleared_seq),
+    )
+
+
+async def confirm(plan: PlanContext, gatehouse: Gatehouse, task: Task) -> None:
+    """Record whether the parent's work on a task is on the branch, so that later edits cast no doubt on it.
+
+    A clean checkout may only mean that the work was stashed. So if the branch has no change to the task's
+    files since its start, the gates must pass there.
+    """
+    tip = await run_sync(plan.repo.tip, plan.branch)
+    checks = [intent.check for intent in attempts.observable(plan.state.contract, task)]
+    present = not checks or not plan.state.contract.grants("gate_command_exec")
+    if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
+        inspection = await _inspect_tip(plan, gatehouse, tip, checks, task=task.id)
+        present = all(run.passed for run in inspection.runs.values())
+    fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
+    async with plan.writing():
+        plan.mark(task.id, fate, detail)
+
+
+async def _inspect_tip(
+    plan: PlanContext, gatehouse: Gatehouse, tip: str, commands: list[str], *, task: str
+) -> Inspection:
+    inspection = await plan.inspect(gatehouse, tip, commands, task=task)
+    if failed := inspection.failed_setup:
+        raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(failed.stderr)}")
+    return inspection
+
+
+def _has_changed(plan: PlanContext, task: Task, tip: str) -> bool:
+    """True also where the start names no commit of the branch, so that nothing can be told."""
+    revision = (plan.state.start(task.id) or {}).get("fingerprint", {}).get("revision", "")
+    if not revision.isalnum() or not plan.repo.contains(plan.branch, revision):
+        return True
+    return any(covers(task.touched_surface, path) for path in plan.repo.changed(revision, tip))

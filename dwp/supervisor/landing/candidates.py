@@ -1,0 +1,78 @@
+"""A candidate: a delegate's work merged onto the branch's tip, as the one commit that would land."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dwp.record.evidence.control_pairs import PairRun
+from dwp.record.evidence.gates import GateRun
+from dwp.record.format.contract import Contract, Task
+from dwp.record.format.surfaces import covers
+from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.state.attempts import listed
+
+# How `merge-tree` labels the sides of a conflict, given two commit ids.
+_CONFLICT_MARKER = "^(<{7}|>{7}) [0-9a-f]{40}"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    tip: str
+    work: str
+    commit: str  # the tip itself, if the work changes nothing
+    tree: str
+
+
+@dataclass(frozen=True)
+class Rejection:
+    reason: str
+    details: str = ""  # for the next attempt's brief
+    failed_gates: Sequence[tuple[str, GateRun]] = ()  # by criterion
+    failed_pair: tuple[str, PairRun] | None = None
+
+
+def build(
+    repo: Repository, contract: Contract, task: Task, delegation_id: str, *, tip: str, work: str
+) -> Candidate | Rejection:
+    """Blocks. Nothing that a branch or a checkout can see is changed."""
+    try:
+        merge = repo.merge(tip, work)
+    except GitError:
+        if repo.git("merge-base", tip, work, allow=[1]):
+            raise
+        return Rejection("its work shares no history with the branch")
+    if merge.conflicts:
+        return Rejection(
+            f"it conflicts with the branch in {listed(merge.conflicts)}",
+            "The branch has been merged into your worktree. Resolve the conflict markers in those files.",
+        )
+    changed = repo.changed(tip, merge.tree)
+    if stray := [path for path in changed if not _may_change(contract, task, path)]:
+        return Rejection(
+            f"it changes files outside the task's surface or the plan's scope: {listed(stray)}",
+            f"Restore these files to what they are in commit {tip}:\n" + "\n".join(stray[:200]),
+        )
+    if not changed:
+        return Candidate(tip, work, tip, merge.tree)
+    if marked := repo.changed(f"-G{_CONFLICT_MARKER}", tip, merge.tree):
+        return Rejection(f"it leaves a conflict unresolved in {listed(marked)}")
+    subject = " ".join(task.title.replace("\0", "").split())
+    trailers = f"DWP-Plan: {contract.plan}\nDWP-Task: {task.id}\nDWP-Delegation: {delegation_id}"
+    commit = repo.commit(merge.tree, [tip], f"{subject}\n\n{trailers}", signed=True)
+    return Candidate(tip, work, commit, merge.tree)
+
+
+def _may_change(contract: Contract, task: Task, path: str) -> bool:
+    # Compared without case, because on macOS `.DWP/` is the same folder.
+    records = path.partition("/")[0].lower() == ".dwp"
+    return not records and covers(task.touched_surface, path) and covers(contract.scope.allowed_paths, path)
+
+
+def resume_from(repo: Repository, *, tip: str, work: str) -> str:
+    """The commit that a later attempt starts from: earlier work on today's tip, conflicts marked. Blocks."""
+    match repo.git("merge-base", tip, work, allow=[1]):
+        case "":
+            return tip
+        case base if base in (tip, work):
+            return work if base == tip else tip
+        case _:
+            return repo.commit(repo.merge(tip, work).tree, [work, tip], "Merge the branch into earlier work")

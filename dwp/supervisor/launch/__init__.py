@@ -1,0 +1,1 @@
+"""From a ready task to a recorded launch."""

@@ -1,0 +1,106 @@
+"""The brief: all that a delegate is told, and all that it needs."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from dwp.errors import DwpError
+from dwp.plan.context import manifest
+from dwp.plan.context.dead_ends import describe, task_dead_ends
+from dwp.plan.context.markdown import acceptance_text, authorization_text, bullets, document, rules_text
+from dwp.plan.markdown import task_markdown
+from dwp.record.format.contract import Task
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import parent
+from dwp_transports.runner.util.redaction import find_secret
+
+# Agents take their prompt as one argument, and Linux allows no longer one.
+MAX_BRIEF_BYTES = 131_071
+MAX_DEAD_ENDS = 20
+
+
+class BriefRefused(DwpError):
+    pass
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """What is asked of a delegate, beyond what the plan says."""
+
+    read_only: bool = False
+    prompt: str = ""
+    by_parent: bool = False
+
+
+def write_brief(plan: PlanContext, task: Task, request: RunRequest, *, worktree: str, handoff: str) -> str:
+    """`handoff` says what became of the earlier attempt whose work the worktree holds."""
+    state, contract = plan.state, plan.state.contract
+    try:
+        markdown = task_markdown(plan.folder.path, contract, task)
+    except DwpError as error:
+        raise BriefRefused(str(error)) from error
+    sections = {
+        "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
+        "Your instructions": _as_parent(plan, task) if request.by_parent else request.prompt,
+        "The plan's notes on this task": markdown,
+        "Acceptance criteria": acceptance_text(manifest.acceptance(state, task)),
+        "Dead ends": _dead_ends(plan, task),
+        "The previous attempt": handoff,
+        "Where you work": _reading(worktree) if request.read_only else _writing(task, worktree),
+        "Authorization": authorization_text(manifest.authorization(state)),
+        "Repository rules": rules_text(manifest.repository_rules(state)),
+        "Out of scope": bullets(contract.outcome.out_of_scope),
+        "When you finish": (
+            "Answer with a short summary of what you did and what you could not do."
+            + (
+                ""
+                if plan.settings.of_task(task.id).is_interactive and not request.by_parent
+                else " Nobody can answer questions meanwhile."
+            )
+            + " Do not delegate, push, or write the plan's records."
+        ),
+    }
+    return checked(document(f"{task.id} of {contract.plan}", sections), plan.settings.agent.env)
+
+
+def _as_parent(plan: PlanContext, task: Task) -> str:
+    place = plan.folder.path.relative_to(plan.repo.path).as_posix()
+    files = (
+        f"The plan's markdown and its analysis_results/ are in {place}/ of your worktree. You may change"
+        " those too; they are kept, outside git. dwpd keeps the plan's journal, so run no ledger command."
+    )
+    if not task.is_final_review:
+        return files
+    has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent.REVIEW_SKILL]))
+    return f"{files}\n\n{parent.reviewing_instructions(plan.state, place, has_skill=has_skill)}"
+
+
+def _dead_ends(plan: PlanContext, task: Task) -> str:
+    entries = task_dead_ends(plan.state, task)
+    lines = [plan.one_line(describe(entry)) for entry in entries[-MAX_DEAD_ENDS:]]
+    earlier = len(entries) - len(lines)
+    return bullets([f"{earlier} earlier ones are left out", *lines] if earlier else lines)
+
+
+def _writing(task: Task, worktree: str) -> str:
+    return (
+        f"Write only in the git worktree {worktree} (your working directory), and there change only:\n\n"
+        f"{bullets(task.touched_surface)}\n\n"
+        "A change outside those, or outside what the plan may change, to a file that git does not"
+        " ignore rejects your work, and ignored files are not kept. You may commit, but need not."
+        " Your work lands only if the checks above pass on it, so run them yourself first."
+    )
+
+
+def _reading(worktree: str) -> str:
+    return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
+
+
+def checked(brief: str, secret_names: Iterable[str]) -> str:
+    encoded = brief.replace("\0", "\\0").encode(errors="backslashreplace")
+    if len(encoded) > MAX_BRIEF_BYTES:
+        problem = f"the brief has {len(encoded)} bytes, and the size limit is {MAX_BRIEF_BYTES}"
+        raise BriefRefused(problem, remedy="move the long text to a file in the repository, and name that")
+    if secret := find_secret(brief, os.environ, list(secret_names)):
+        raise BriefRefused(f"the brief holds a secret ({secret})", remedy="remove it from the task's text")
+    return encoded.decode()

@@ -1,0 +1,45 @@
+"""What the settings make of a launch, whoever it is for."""
+
+import os
+from pathlib import Path
+
+from dwp.record.format.encoding import MIB
+from dwp.supervisor.settings import Account, Settings
+from dwp_transports.runs import Launch, WorktreeInputs
+
+
+def new_launch(
+    run_id: str,
+    settings: Settings,
+    account: Account,
+    *,
+    repo: Path,
+    base: str,
+    branch: str,
+    task: str,
+    prompt: str,
+    provisions: WorktreeInputs,
+    by_parent: bool = False,
+    read_only: bool = False,
+) -> Launch:
+    """A headless run with no allowance."""
+    agent = settings.agent_for(parent=by_parent)
+    return Launch(
+        id=run_id,
+        repo=repo,
+        base=base,
+        branch=branch,
+        prompt=prompt,
+        worktree_inputs=provisions,
+        kind=account.kind,
+        profile=account.profile,
+        git_timeout_s=settings.git_timeout_s,
+        ask=agent.ask or read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
+        read_only=read_only,
+        trust_cwd=agent.trust_cwd,
+        timeout_s=agent.timeout_s,
+        log_cap=settings.log_cap_mib * MIB,
+        env_names=agent.env,
+        env={"DWP_DELEGATION": run_id, "DWP_TASK": task, "HERDR_PEERS_DEPTH": "1"},
+        message=f"What {run_id} left uncommitted",
+    )

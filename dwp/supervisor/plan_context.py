@@ -1,0 +1,159 @@
+"""A plan as the supervisor holds it: its records, its repository and its settings."""
+
+import os
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import anyio
+from anyio.to_thread import run_sync
+
+from dwp.plan.limits import Meters
+from dwp.record.errors import LockHeld
+from dwp.record.evidence.gates import GateRun
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.events import Actor
+from dwp.record.ledger import Ledger
+from dwp.record.state import PlanState
+from dwp.supervisor import worktree_inputs
+from dwp.supervisor.budget import Budget
+from dwp.supervisor.capacity import accounts
+from dwp.supervisor.gates.local import Gatehouse
+from dwp.supervisor.gates.worktree import Checks, Inspection
+from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.settings import load_settings
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.inputs import StatusInputs
+from dwp.supervisor.store import Mode, Store
+from dwp_transports.hosts import HostSettings
+from dwp_transports.runner.util.redaction import redact
+from dwp_transports.runs import WorktreeInputs
+
+LOCK_POLL_S = 0.05
+
+
+class PlanContext:
+    """Opening a plan reads it and writes nothing."""
+
+    def __init__(self, folder: Path, store: Store) -> None:
+        self.folder = PlanFolder(folder)
+        self.ledger = Ledger(self.folder)
+        self.settings, self.warnings = load_settings(self.folder.dwp_root)
+        self.repo = Repository(self.folder.repo_root, self.settings.git_timeout_s)
+        self.store = store
+        known = store.plans().get(folder)
+        branch = known.branch if known else self.repo.current_branch()
+        if branch is None:
+            raise GitError(f"{self.repo.path} has a detached HEAD", remedy="check out the branch to land on")
+        self.branch = branch
+        self.actor = Actor("helper", f"dwpd:{store.identity()}")
+        self.mode: Mode = known.mode if known else "attended"
+        self.budget = Budget(self.ledger, self.actor, self.settings)
+        self.refusals_cleared_seq = self.resumed_seq = 0
+        self.gates_quiet_s: dict[str, float] = {}
+        """By task, how long its running checks have shown no sign of life."""
+        self._turn = anyio.Lock()
+
+    @property
+    def state(self) -> PlanState:
+        return self.ledger.state
+
+    def check(self) -> None:
+        """Refuse now what would otherwise fail in mid-run. Blocks."""
+        self.repo.check()
+        self.repo.tip(self.branch)
+
+    def reload_and_clear_refusals(self) -> None:
+        """Somebody may have removed the cause of a refusal or a fault, in the settings or elsewhere."""
+        self.settings, self.warnings = load_settings(self.folder.dwp_root)
+        self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
+        self.refusals_cleared_seq = self.resumed_seq = self.state.last_seq
+        accounts.clear_failed_logins(self.store)
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[Ledger]:
+        """Hold the plan's lock, waiting for as long as another writer has it."""
+        async with self._turn:
+            with ExitStack() as stack:
+                while True:
+                    try:
+                        stack.enter_context(self.ledger.locked(wait_s=0))
+                        break
+                    except LockHeld:
+                        await anyio.sleep(LOCK_POLL_S)
+                yield self.ledger
+
+    def mark(self, subject: str, fate: attempts.Fate, detail: str = "") -> None:
+        """Record what became of a delegation or a task. Call it while `writing`."""
+        self.ledger.mark(subject, fate, self.one_line(detail), actor=self.actor)
+
+    def inputs(self, meters: Meters) -> StatusInputs:
+        """Asks git only what this plan's standings depend on. Blocks."""
+        state = self.state
+        by_parent = bool(attempts.unconfirmed(state))
+        return StatusInputs(
+            self.folder.path,
+            self.branch,
+            self.settings,
+            self.actor.identity,
+            tree=self.repo.tree(f"refs/heads/{self.branch}")
+            if state.contract.invariants or by_parent
+            else "",
+            outside_branch=self.repo.outside(self.branch) if by_parent else (),
+            meters=meters,
+            now=time.time(),
+            parks=self.store.parks(),
+            refusals_cleared_seq=self.refusals_cleared_seq,
+            resumed_seq=self.resumed_seq,
+        )
+
+    async def provisions(self, *, for_parent: bool, host: HostSettings | None = None) -> WorktreeInputs:
+        folder = self.folder.path if for_parent else None
+        return await run_sync(
+            lambda: worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
+        )
+
+    async def inspect(
+        self,
+        gatehouse: Gatehouse,
+        commit: str,
+        commands: Sequence[str],
+        *,
+        task: str,
+        for_parent: bool = False,
+    ) -> Inspection:
+        """Run commands on a commit, after the plan's set-up. Their output comes back without secrets."""
+        ready = await self.provisions(for_parent=for_parent)
+        try:
+            found = await gatehouse.inspect(
+                Checks(commit, commands, ready, self.settings.gate_timeout_s),
+                slots=self.settings.gate_slots,
+                on_quiet=partial(self.gates_quiet_s.__setitem__, task),
+            )
+        finally:
+            self.gates_quiet_s.pop(task, None)
+
+        def redacted(run: GateRun) -> GateRun:
+            return run.model_copy(
+                update={"stdout": self.redacted(run.stdout), "stderr": self.redacted(run.stderr)}
+            )
+
+        runs = {command: redacted(run) for command, run in found.runs.items()}
+        return Inspection(runs, found.altered, found.failed_setup and redacted(found.failed_setup))
+
+    @property
+    def lease_owner(self) -> str:
+        return f"{self.actor.identity}:{self.folder.name}"[:80]
+
+    def results(self, delegation_id: str) -> Path:
+        return self.folder.path / attempts.results_of(delegation_id)
+
+    def redacted(self, text: str) -> str:
+        return redact(text, os.environ, self.settings.agent.env)
+
+    def one_line(self, text: str) -> str:
+        """Text from an agent, a gate or git, made fit for a note in the journal."""
+        line = " ".join(self.redacted(text).encode(errors="backslashreplace").decode().split())
+        return line if len(line) <= 500 else line[:499] + "…"

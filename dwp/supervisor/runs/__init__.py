@@ -1,0 +1,1 @@
+"""Watching agents while they run, and collecting their work when they end."""

@@ -1,0 +1,1 @@
+"""What the journal says of each attempt and task, and what must follow. Nothing here does any I/O."""

@@ -1,0 +1,18 @@
+"""A contract's consent checkpoints, and the operator's go-ahead for each."""
+
+from dwp.record.format.events import Actor
+from dwp.record.ledger import Ledger
+from dwp.record.state import CONSENT, PlanState
+
+
+def awaited(state: PlanState) -> list[str]:
+    """One that an amendment adds or rewords needs a go-ahead of its own."""
+    return [each for each in state.contract.authorization.consent_checkpoints if each not in state.consents]
+
+
+def give(ledger: Ledger, checkpoints: list[str], *, authority: str, marker: str | None) -> None:
+    for checkpoint in checkpoints:
+        statement = {"statement": CONSENT + checkpoint}
+        ledger.append(
+            "observation", statement, actor=Actor("human", authority), trust="asserted", marker=marker
+        )

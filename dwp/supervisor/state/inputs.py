@@ -1,0 +1,69 @@
+"""What a survey of a plan is given, and what it gives back."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from dwp.plan.limits import Meters
+from dwp.record.format.contract import Task
+from dwp.supervisor.settings import Settings
+from dwp.supervisor.store import Cooldown
+
+State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
+Step = Literal["launch", "retry", "parent", "judge", "land", "confirm", "refuse"]
+
+
+@dataclass(frozen=True)
+class StatusInputs:
+    """Everything beside the journal that a standing depends on."""
+
+    folder: Path
+    branch: str
+    settings: Settings
+    identity: str
+    meters: Meters
+    now: float
+    parks: Sequence[Cooldown] = ()
+    tree: str = ""  # of the branch's tip
+    outside_branch: Sequence[str] = ()  # files changed in the person's checkout
+    # Refusals up to here came before dwpd last took the plan up, so are tried again.
+    refusals_cleared_seq: int = 0
+    # The same for back-offs, which only a person can cut short.
+    resumed_seq: int = 0
+
+    def ledger(self, words: str) -> str:
+        return f"dwp ledger --plan {shlex.quote(str(self.folder))} {words}"
+
+    def dwpd(self, verb: str, words: str = "") -> str:
+        return f"dwpd {verb} {self.folder.name} {words}".strip()
+
+
+@dataclass(frozen=True)
+class TaskStatus:
+    task: Task
+    state: State
+    reason: str = ""
+    next: str | None = None  # the command that moves it on
+    step: Step | None = None  # what the supervisor does about it
+    until: float | None = None  # when it is ready again by itself
+    parents_work: bool = False  # A parent agent can do it as well as a person.
+
+    @property
+    def is_done(self) -> bool:
+        return self.state == "completed" and self.step is None
+
+    @property
+    def moves_by_itself(self) -> bool:
+        return self.state in ("ready", "running", "landing") or (self.state == "waiting" and bool(self.until))
+
+
+@dataclass(frozen=True)
+class PlanBlocker:
+    """Something about the whole plan that stops every launch."""
+
+    reason: str
+    next: str
+    step: Step | None = None
+    until: float | None = None

@@ -1,0 +1,1 @@
+"""What `status`, `report` and `run --dry-run` show."""

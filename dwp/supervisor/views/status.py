@@ -1,0 +1,233 @@
+"""The status document: what `dwpd status --json` prints, and every other view is drawn from.
+
+Times are seconds since the epoch. Nothing here asks a host, so a slow one cannot delay an answer.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dwp.errors import DwpError
+from dwp.plan import limits
+from dwp.record.format.encoding import JsonObject
+from dwp.record.state import Run
+from dwp.record.tally import epoch
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.settings import load_settings
+from dwp.supervisor.state import attempts, consent
+from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
+from dwp.supervisor.state.plan_blockers import unfinished
+from dwp.supervisor.state.task_status import survey
+from dwp.supervisor.store import Store
+from dwp_transports.hosts import HostSettings, entry_of
+from dwp_transports.runs import Usage
+
+if TYPE_CHECKING:  # Reading the records does not need them, and they are slow to import.
+    from dwp.supervisor.capacity.fleet import Fleet
+    from dwp.supervisor.daemon import Supervisor
+    from dwp.supervisor.lane import Lane
+    from dwp.supervisor.runs.monitor import Heartbeat
+
+VERSION = 1
+
+
+def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
+    """The status of plans that no daemon has. It writes nothing."""
+    plans, delegations = [], []
+    for folder in folders:
+        try:
+            plan = PlanContext(folder, store)
+            inputs = plan.inputs(plan.budget.meters())
+        except (DwpError, OSError) as error:
+            plans.append(_unreadable(folder, str(error)))
+            continue
+        entry = _plan(plan, inputs, survey(plan.state, inputs), as_of=time.time())
+        if entry["state"] == "running":
+            entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": inputs.dwpd("run")}
+        plans.append(entry)
+        delegations += [_delegation(plan, each, None) for each in plan.state.runs.values()]
+    hosts = [_host(name, host) for name, host in load_settings(None)[0].hosts.items()]
+    return _document(None, plans, delegations, hosts)
+
+
+def from_memory(supervisor: Supervisor) -> JsonObject:
+    lanes = supervisor.lanes.values()
+    plans = [*map(of_lane, lanes), *(_unreadable(*each) for each in supervisor.unopened.items())]
+    delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.runs]
+    return _document(of_daemon(supervisor), plans, delegations, of_hosts(supervisor.fleet))
+
+
+def of_hosts(fleet: Fleet) -> list[JsonObject]:
+    """A pool has an entry, and so has each of its workers."""
+    entries = []
+    for name, pool in fleet.pools.items():
+        facts = {"state": pool.state, "since": pool.since, "reason": pool.problem}
+        running = sum(map(fleet.running, pool.hosts))
+        size = {"workers": pool.size, "max_workers": pool.max_workers, "running": running}
+        entries.append(_host(name, pool.settings) | facts | size)
+    for name, host in fleet.hosts.items():
+        kept = fleet.pools[host.entry].why_kept(name) if host.settings.is_pool else None
+        link: JsonObject = {
+            "state": host.state,
+            "since": host.since,
+            "reason": host.problem or kept,
+            "running": fleet.running(name),
+        }
+        if detection := fleet.last_detected.get(name):
+            link |= {"abilities": detection.abilities, "detected_at": detection.at}
+        entries.append(_host(name, host.settings) | link)
+    return sorted(entries, key=lambda entry: entry["name"] if entry_of(entry["name"]) in fleet.pools else "")
+
+
+def of_daemon(supervisor: Supervisor) -> JsonObject:
+    return {"pid": os.getpid(), "resident": supervisor.resident, "started_at": supervisor.started_at}
+
+
+def of_lane(lane: Lane) -> JsonObject:
+    entry = _plan(lane.plan, lane.inputs, lane.statuses, as_of=lane.reconciled_at)
+    entry["idle"] = lane.idle
+    needs = lane.monitor.needs()
+    for task in entry["tasks"]:
+        if task["id"] in needs:
+            task["reason"], task["next"] = needs[task["id"]]
+        if task["state"] == "ready" and lane.plan.mode == "driven":
+            task["reason"] = lane.dispatcher.why_waiting(task["id"]) or task["reason"]
+    if lane.problem:
+        return entry | {"state": "error", "reason": lane.problem}
+    if not lane.idle:
+        return (
+            entry
+            if entry["state"] == "paused"
+            else entry | {"state": "running", "reason": None, "next": None}
+        )
+    if entry["state"] == "running" and lane.plan.mode == "driven":
+        return entry | {
+            "state": "needs_parent",
+            "reason": "delegations that dwpd did not launch fill its fan_out",
+        }
+    if entry["state"] == "running":
+        return entry | {
+            "state": "stopped",
+            "reason": "it is not submitted",
+            "next": lane.inputs.dwpd("submit"),
+        }
+    return entry
+
+
+def of_delegation(lane: Lane, delegation_id: str) -> JsonObject:
+    return _delegation(
+        lane.plan, lane.plan.state.runs[delegation_id], lane.monitor.heartbeats.get(delegation_id)
+    )
+
+
+def _document(
+    daemon: JsonObject | None, plans: list[JsonObject], delegations: list[JsonObject], hosts: list[JsonObject]
+) -> JsonObject:
+    listed = {"plans": plans, "delegations": delegations, "hosts": hosts}
+    return {"version": VERSION, "now": time.time(), "daemon": daemon, **listed}
+
+
+def _plan(
+    plan: PlanContext, inputs: StatusInputs, statuses: Mapping[str, TaskStatus], *, as_of: float
+) -> JsonObject:
+    tasks = list(statuses.values())
+    reason = command = None
+    if all(each.state == "completed" for each in tasks):
+        held = unfinished(plan.state, inputs)
+        state = "needs_parent" if held else "completed"
+        reason, command = (held.reason, held.next) if held else (None, None)
+    elif plan.mode == "paused":
+        state, reason, command = "paused", "it is paused", inputs.dwpd("resume")
+    else:
+        moving = any(each.moves_by_itself or each.step == "judge" for each in tasks)
+        state = "running" if moving else "needs_parent"
+    # The clock of a finished plan has stopped.
+    meters = replace(inputs.meters, now=None) if state == "completed" else plan.budget.meters()
+    asks = [f"the contract needs your go-ahead: {each}" for each in consent.awaited(plan.state)]
+    held_limits = {hold.limit_id for hold in limits.holds(plan.state)}
+    return {
+        "plan": plan.folder.name,
+        "folder": str(plan.folder.path),
+        "branch": plan.branch,
+        "state": state,
+        "reason": reason,
+        "next": command,
+        "as_of": as_of,
+        "warnings": [*plan.warnings, *plan.budget.advisories(), *_unconfirmed_ends(plan, inputs), *asks],
+        "meters": sorted(meters.abilities),
+        "limits": [
+            row.as_json() | {"held": row.limit.id in held_limits} for row in limits.report(plan.state, meters)
+        ],
+        "tasks": [
+            {
+                "id": standing.task.id,
+                "title": standing.task.title,
+                "state": standing.state,
+                "reason": standing.reason or None,
+                "next": standing.next,
+                "until": standing.until,
+            }
+            for standing in tasks
+        ],
+    }
+
+
+def _unconfirmed_ends(plan: PlanContext, inputs: StatusInputs) -> list[str]:
+    unconfirmed_ends = attempts.unconfirmed_ends(plan.state, inputs.identity)
+    remedy = f"once that host is back, a daemon or `{inputs.dwpd('run')}` ends it and fetches its work"
+    return [
+        f"{each.id} may still be running on {attempts.host_of(each)}; {remedy}" for each in unconfirmed_ends
+    ]
+
+
+def _unreadable(folder: Path, reason: str) -> JsonObject:
+    known = {
+        "plan": folder.name,
+        "folder": str(folder),
+        "state": "error",
+        "reason": reason,
+        "as_of": time.time(),
+    }
+    return known | {"branch": None, "next": None, "warnings": [], "meters": [], "limits": [], "tasks": []}
+
+
+def _delegation(plan: PlanContext, delegation: Run, heartbeats: Heartbeat | None) -> JsonObject:
+    ours = attempts.launched_by(delegation, plan.actor.identity)
+    marks = {word: mark for word, mark in delegation.marks.items() if word not in attempts.ASIDES}
+    fate = max(marks, key=lambda word: marks[word].seq, default=None)
+    return {
+        "id": delegation.id,
+        "plan": plan.folder.name,
+        "folder": str(plan.folder.path),
+        "task": delegation.task or None,
+        "by_parent": delegation.by_parent,
+        "host": attempts.host_of(delegation) if ours else None,
+        "state": delegation.state,
+        "transport": delegation.launch.get("transport"),
+        "agent": delegation.launch.get("kind"),
+        "profile": delegation.launch.get("profile"),
+        "read_only": delegation.read_only,
+        "launched_at": epoch(delegation.launch["ts"]),
+        "ended_at": epoch(delegation.end["ts"]) if delegation.end else None,
+        "last_activity": heartbeats.last_activity if heartbeats else None,
+        "question": heartbeats.question if heartbeats else None,
+        "heard_at": heartbeats.at if heartbeats else None,
+        **plan.budget.usage.get(delegation.id, Usage()).model_dump(),
+        "branch": attempts.branch_of(plan.state, delegation.id)
+        if ours and not delegation.read_only
+        else None,
+        "fate": fate,
+        "reason": marks[fate].detail if fate else (delegation.end or {}).get("note"),
+    }
+
+
+def _host(name: str, settings: HostSettings) -> JsonObject:
+    unknown = dict.fromkeys(
+        ("since", "reason", "running", "abilities", "detected_at", "workers", "max_workers")
+    )
+    return {"name": name, "state": "unknown", "slots": settings.slots, "launcher": settings.ak, **unknown}
