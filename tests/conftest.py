@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support import warm
-from tests.support.agent_clis import without_agent_clis
+from tests.support.agents.clis import without_agent_clis
 from tests.support.herdr import herdr as herdr
 from tests.support.nomad import cluster
 from tests.support.project import Project

@@ -6,8 +6,8 @@ import shutil
 import psutil
 import pytest
 
-from tests.support.agent_clis import CLAUDE, CLIS, CODEX, without_agent_clis
-from tests.support.agent_user import agent_user
+from tests.support.agents.clis import CLAUDE, CLIS, CODEX, without_agent_clis
+from tests.support.agents.user import agent_user
 from tests.support.project import task
 from tests.support.scripted_model import Answer, Shell, Usage
 

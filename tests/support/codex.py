@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from tests.support.agent_clis import CODEX
+from tests.support.agents.clis import CODEX
 from tests.support.scripted_model import ScriptedModel
 
 KEY = "OPENAI_API_KEY"

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from tests.support.model_apis import APIS
+from tests.support.agents.model_apis import APIS
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from dwp_transports.runner.agents import launcher
 from dwp_transports.runner.agents.registry import CLIS
 from dwp_transports.runs import Outcome, Usage
 from tests.support import fake_ak
-from tests.support.record_agents import CASES, late_on
-from tests.support.recordings import FOLDER, Recording
+from tests.support.agents.record import CASES, command_line, late_on
+from tests.support.agents.recordings import Recording, recorded_names
 
 DONE = ("completed", "", "")
 TRANSCRIPTS = {
@@ -57,14 +57,15 @@ def but(outcome, **changes):
 @pytest.mark.parametrize("name", TRANSCRIPTS)
 def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
     case = Recording.load(name)
-    endings = ("result", "error", "turn.failed", "turn.completed")
-    events = [event for event in map(json.loads, case.stdout.splitlines()) if event["type"] in endings]
-    verdicts = set()
-    for read in (lambda kind, text: launcher.read_answer(CLIS[kind], text), fake_ak.summarise):
-        answer, errored, *_ = read(case.argv[0], case.stdout)
+    kind, verdicts = case.argv[0], set()
+    printed = map(json.loads, case.stdout.splitlines())
+    events = [event for event in printed if event["type"] in CLIS[kind].closing_types]
+    for answer, errored, *_ in (
+        launcher.read_answer(CLIS[kind], case.stdout),
+        fake_ak.summarise(kind, case.stdout),
+    ):
         outcome = exited(int(errored or case.exit != 0), *events, cli_exit=case.exit, result_text=answer)
-        outcome = but(outcome, ended_at=case.ended_at, utc_offset_s=0)
-        verdicts.add(classify(outcome, read_only=False))
+        verdicts.add(classify(but(outcome, ended_at=case.ended_at, utc_offset_s=0), read_only=False))
     [verdict] = verdicts
     state, cause, detail = TRANSCRIPTS[name]
     assert (verdict.state, verdict.cause) == (state, cause)
@@ -75,8 +76,9 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
         assert verdict.resets_at == late_on(3 if name.endswith("weekly") else 0, after=case.ended_at)
 
 
-def test_every_case_of_the_recorder_has_a_verdict():
-    assert CASES.keys() == TRANSCRIPTS.keys() == {file.stem for file in FOLDER.glob("*.json")}
+def test_each_case_has_a_verdict_and_was_recorded_with_the_adapters_command_line():
+    assert CASES.keys() == TRANSCRIPTS.keys() == recorded_names()
+    assert {name: Recording.load(name).argv for name in CASES} == {name: command_line(name) for name in CASES}
 
 
 @pytest.mark.parametrize(

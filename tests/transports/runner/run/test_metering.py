@@ -24,8 +24,8 @@ from dwp_transports.runner.run.limits import overrun, safe_for_s
 from dwp_transports.runner.run.meter import Meter
 from dwp_transports.runs import Allowance, Usage
 from tests.support import codex
+from tests.support.agents.recordings import Recording
 from tests.support.hosts import alive, eventually, finish, launch, own_keepers, pid_in, serving
-from tests.support.recordings import Recording
 from tests.support.scripted_model import Answer, Error, Shell
 
 pytestmark = pytest.mark.anyio
