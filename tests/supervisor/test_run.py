@@ -7,13 +7,14 @@ import shlex
 import signal
 import subprocess
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
 from tests.support import codex, contracts
 from tests.support.project import task
 from tests.support.scripted_model import Answer, Shell
-from tests.support.tools import run, until
+from tests.support.tools import git, run, until
 
 
 def most_open_at_once(project):
@@ -90,15 +91,25 @@ def test_thirty_launch_at_once_while_the_git_config_is_locked(project):
     project.assert_sound()
 
 
-def test_status_never_disturbs_an_agent_that_commits(project):
-    project.plan(task("a"))
-    commits = "for n in $(seq 200); do echo right $n > a.txt; git add -A && git commit -qm $n || exit 1; done"
-    project.agent("a", commits)
-    runner = project.spawn("run", project.folder)
-    while runner.poll() is None:
-        project.status()
-    assert runner.returncode == 0, runner.output.read_text()
-    assert (project.repo / "a.txt").read_text() == "right 200\n"
+def test_looking_never_takes_the_index_from_a_person_or_an_agent_who_may_be_committing(project):
+    project.commit("tracked.txt", "as it was")
+    project.plan(task("a"), task("own", parallel_safe=False))
+    project.agent("a", "tell up; await go; echo right > a.txt")
+    project.spawn("run", project.folder)
+    project.wait_for("up")
+    checkouts = project.repo, Path(project.events("delegation")[0]["worktree"])
+    indexes = [each / git(each, "rev-parse", "--git-path", "index") for each in checkouts]
+    for checkout in checkouts:
+        # A plain `git status` would now lock the index, to write the file's new time into it.
+        os.utime(checkout / "tracked.txt", (1, 1))
+    before = [index.read_bytes() for index in indexes]
+
+    project.ledger("start", "--task", "T-own")
+    (project.repo / "own.txt").write_text("right")
+    project.ledger("gate", "--task", "T-own", "--criterion", "AC-own", "--json", '"grep right own.txt"')
+
+    until(lambda: "main lacks its changes to own.txt" in project.tasks()["own"]["reason"])
+    assert [index.read_bytes() for index in indexes] == before
 
 
 def test_the_parents_tasks_wait_until_done_and_committed(project):
@@ -211,13 +222,25 @@ def test_ctrl_c_leaves_agents_running_and_the_next_run_picks_them_up(project):
     project.assert_sound()
 
 
-def test_a_delegate_can_neither_run_a_plan_nor_write_its_journal(project):
-    project.plan(task("a"))
-    plan = shlex.quote(str(project.folder))
-    attempts = f"dwpd run {plan} && exit 1; dwp ledger --plan {plan} start --task T-a && exit 1"
-    project.agent("a", f"{attempts}; echo right > a.txt")
-    project.run()
-    assert len(project.events("task_start")) == 1
+@pytest.mark.parametrize(
+    ("command", "status", "refusal"),
+    [
+        ("dwpd run {plan}", 5, "the request comes from the delegate a-1-"),
+        ("env -u DWP_DELEGATION dwpd run {plan}", 5, "the request comes from the delegate a-1-"),
+        ('XDG_STATE_HOME="$SIGNALS/no daemon" dwpd run {plan}', 1, "this is the delegate a-1-"),
+        ("dwp ledger --plan {plan} start --task T-own", 1, "a delegate writes no plan records"),
+    ],
+)
+def test_a_delegate_can_neither_run_a_plan_nor_write_its_journal(project, command, status, refusal):
+    project.plan(task("a"), task("own", parallel_safe=False))
+    attempt = command.format(plan=shlex.quote(str(project.folder)))
+    project.agent("a", f'{attempt} 2> "$SIGNALS/said"; echo $? > "$SIGNALS/status"; echo right > a.txt')
+
+    project.run(expect=3)
+
+    assert refusal in (project.signals / "said").read_text()
+    assert (project.signals / "status").read_text() == f"{status}\n"
+    assert [each["task"] for each in project.events("task_start")] == ["T-a"]
 
 
 def test_a_terminal_gets_a_live_view(project):
