@@ -84,14 +84,19 @@ def worker_script(settings: HostSettings, folder: str, name: str, orphan_s: floa
     If a signal or a crash ends that, it has the program leave in good order.
     """
     worker = 'python3 -I -S "$main" worker "$root"'
-    stay = f'test -n "$evicted" || {{ {worker} stay {orphan_s} & wait $! && exit; kill $!; }}'
-    become = f'{{ {stay}; trap "" INT TERM; exec {worker} leave; }}'
-    look = f'for main in "$root"/runner/*/__main__.py; do test -f "$main" && {become}; done'
-    pause = 'test -z "$evicted" || exit 0; sleep 1; waited=$((waited + 1))'
-    # A run can begin during the pause, so a signal gets one more look.
-    begin = [f"root={_far_path(folder)}/{name}", "waited=0", "evicted=", "trap evicted=yes INT TERM"]
-    wait = f"while [ $waited -le {orphan_s:.0f} ]; do {look}; {pause}; done"
-    return "; ".join([*begin, *_path_setting(settings), wait])
+
+    def with_runner(command: str) -> str:
+        return f'for main in "$root"/runner/*/__main__.py; do test -f "$main" && {{ {command}; }}; done'
+
+    # KILL, since a child that has only just been forked still has this shell's handler for TERM.
+    end_stay = 'test -z "$!" || kill -9 $! 2>/dev/null'
+    leave = f'leave() {{ trap "" INT TERM; {end_stay}; {with_runner(f"exec {worker} leave")}; exit 0; }}'
+    stay = with_runner(f"{worker} stay {orphan_s} & wait $! && exit; leave")
+    wait = f"waited=0; while [ $waited -le {orphan_s:.0f} ]; do {stay}; sleep 1; waited=$((waited + 1)); done"
+    # The trap itself leaves. If it only set a flag, a signal just before `wait` would interrupt nothing.
+    return "; ".join(
+        [f"root={_far_path(folder)}/{name}", *_path_setting(settings), leave, "trap leave INT TERM", wait]
+    )
 
 
 def _path_setting(settings: HostSettings) -> list[str]:
