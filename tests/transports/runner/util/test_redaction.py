@@ -25,6 +25,7 @@ PEM = "-----{} OPENSSH PRIVATE " + "KEY-----"
 def test_a_secret_is_known_by_its_shape(secret, name):
     assert find_secret(f"use «{secret}» here", {}) == name
     assert redact(f"use «{secret}» here", {}) == f"use «[redacted: {name}]» here"
+    assert redact(secret, {}) == f"[redacted: {name}]"
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,8 @@ def test_a_secret_is_known_by_its_shape(secret, name):
         "ghp_" + "a" * 35,
         "ghp_" + "a" * 37,
         "task-" + "a1" * 20,
+        "_ghp_" + "a" * 36,
+        "1AKIA" + "A" * 16,
         "sk-ant-" + "a" * 19,
         "AKIA" + "A" * 17,
         "xoxz-" + "1" * 10,

@@ -8,18 +8,22 @@ from collections.abc import Collection, Iterator, Mapping
 SECRET_SUFFIXES = ("_API_KEY", "_TOKEN", "_SECRET", "_SECRET_KEY", "_ACCESS_KEY", "_PASSWORD")
 SHORTEST_VALUE = 8  # Shorter values turn up in ordinary text.
 
-SHAPES = {
-    name: re.compile(pattern, re.ASCII)
-    for name, pattern in {
-        # The header is what tells, but the body is what must be hidden.
-        "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)",
-        "a GitHub token": r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40,})\b",
-        "an Anthropic key": r"\bsk-ant-[\w-]{20,}",
-        "an OpenAI key": r"\bsk-(?:proj-)?[A-Za-z0-9]{32,}\b",
-        "a Slack token": r"\bxox[abposr]-[A-Za-z0-9-]{10,}",
-        "an AWS access key": r"\bAKIA[A-Z0-9]{16}\b",
-    }.items()
-}
+
+def _word_starting(prefix: str, rest: str) -> re.Pattern[str]:
+    """As `\\b` before `prefix`, but `re` skips quickly through text only to a literal that comes first."""
+    return re.compile(rf"{prefix}(?<!\w{prefix}){rest}", re.ASCII)
+
+
+SHAPES = [
+    # The header is what tells, but the body is what must be hidden.
+    ("a private key", re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)")),
+    ("a GitHub token", _word_starting("gh", r"[pousr]_[A-Za-z0-9]{36}\b")),
+    ("a GitHub token", _word_starting("github_pat_", r"\w{40,}\b")),
+    ("an Anthropic key", _word_starting("sk-ant-", r"[\w-]{20,}")),
+    ("an OpenAI key", _word_starting("sk-", r"(?:proj-)?[A-Za-z0-9]{32,}\b")),
+    ("a Slack token", _word_starting("xox", r"[abposr]-[A-Za-z0-9-]{10,}")),
+    ("an AWS access key", _word_starting("AKIA", r"[A-Z0-9]{16}\b")),
+]
 
 
 def find_secret(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -> str | None:
@@ -43,11 +47,11 @@ def redact(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -
 def _occurrences(
     text: str, environ: Mapping[str, str], names: Collection[str]
 ) -> Iterator[tuple[int, int, str]]:
-    values = {
-        name: re.compile(re.escape(value))
+    values = [
+        (name, re.compile(re.escape(value)))
         for name, value in sorted(environ.items())
         if len(value) >= SHORTEST_VALUE and (name in names or name.upper().endswith(SECRET_SUFFIXES))
-    }
-    for name, pattern in (values | SHAPES).items():
+    ]
+    for name, pattern in values + SHAPES:
         for match in pattern.finditer(text):
             yield match.start(), match.end(), name
