@@ -143,7 +143,7 @@ class Handlers:
         }
 
     async def _doctor(self, request: messages.Doctor) -> Json:
-        from dwp.supervisor.doctor import rehearse  # Or every `dwpd run` would wait for the import.
+        from dwp.supervisor.doctor import diagnose  # Or every `dwpd run` would wait for the import.
 
         async def end_at_a_stop() -> None:
             await self._stopping.wait()
@@ -152,7 +152,7 @@ class Handlers:
         plan = Path(request.plan) if request.plan else None
         async with anyio.create_task_group() as group:
             group.start_soon(end_at_a_stop)
-            found = await rehearse(self._supervisor, request.part, Path(request.repo), plan)
+            found = await diagnose(self._supervisor, request.part, Path(request.repo), plan)
             group.cancel_scope.cancel()
             return {"checks": [{"where": where, **asdict(each)} for where in found for each in found[where]]}
         raise DwpError("the daemon was stopped in mid-rehearsal")

@@ -18,8 +18,8 @@ from dwp.errors import DwpError
 from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
-from dwp.supervisor.gates.local import Gatehouse
-from dwp.supervisor.gc.sweep import DAY_S, Cleanup, Finding
+from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.plan_context import PlanContext
@@ -48,7 +48,7 @@ class Supervisor:
         self.lanes: dict[Path, Lane] = {}
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""
-        self._gatehouses: dict[tuple[Path, str], Gatehouse] = {}
+        self._gatehouses: dict[tuple[Path, str], LocalCheckRunner] = {}
         self._opening = anyio.Lock()
         self._cleaning = anyio.Lock()
         self._keep_days = settings.keep_days
@@ -80,10 +80,10 @@ class Supervisor:
         log.info("steered", plan=folder.name, mode=mode)
         return lane
 
-    def gatehouse(self, plan: PlanContext) -> Gatehouse:
+    def gatehouse(self, plan: PlanContext) -> LocalCheckRunner:
         """Lanes that share a branch share one merge train."""
         key = (plan.repo.common_dir, plan.branch)
-        return self._gatehouses.setdefault(key, Gatehouse(self.home, plan.repo, plan.branch))
+        return self._gatehouses.setdefault(key, LocalCheckRunner(self.home, plan.repo, plan.branch))
 
     def stop_dispatching(self) -> None:
         for lane in self.lanes.values():
@@ -161,7 +161,7 @@ class Supervisor:
         }
         for key, gatehouse in list(self._gatehouses.items()):
             if key not in busy:
-                await gatehouse.vacate()
+                await gatehouse.free_disk()
 
     async def keep_clean(self) -> None:
         """A task of its own, so that a slow host holds up no other upkeep."""
@@ -185,8 +185,8 @@ class Supervisor:
 
     async def clean(
         self, *, older_than_days: float | None = None, dry_run: bool = False, lanes_only: bool = False
-    ) -> list[Finding]:
-        """Remove what is spent. No lane is opened for it, so nothing is set going."""
+    ) -> list[CleanupItem]:
+        """Remove what is no longer needed. No lane is opened for it, so nothing is set going."""
         cleanup = Cleanup(self.home, older_than_days=older_than_days, dry_run=dry_run)
 
         async def clean_host(host: Host) -> None:
@@ -207,9 +207,9 @@ class Supervisor:
                     group.start_soon(clean_host, host)
             async with self._opening:
                 await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._gatehouses})
-            cleanup.kept_logs(keep_days=self._keep_days)
-            cleanup.errors_log()
-        return cleanup.findings
+            await run_sync(partial(cleanup.archived_logs, keep_days=self._keep_days))
+            await run_sync(cleanup.errors_log)
+        return cleanup.items
 
     def clear_gatehouses(self) -> None:
         for gatehouse in self._gatehouses.values():

@@ -15,8 +15,8 @@ from dwp_transports.runner.worktree.git_worktree import registry_lock
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 
 
-class GitError(DwpError):
-    pass
+class RepositoryError(DwpError):
+    """Something cannot be done in a plan's repository. Unlike a bare `GitError`, it says where."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ class Checkout:
         try:
             return git(*arguments, allow=allow)
         except plumbing.GitTimeout as error:
-            raise GitError(
+            raise RepositoryError(
                 f"{error} in {self.path}",
                 remedy="look for a hook or signer that waits, or raise git_timeout_s",
             ) from error
         except plumbing.GitError as error:
-            raise GitError(f"in {self.path}, {error}") from error
+            raise RepositoryError(f"in {self.path}, {error}") from error
 
     def paths(self, command: str, *arguments: str) -> list[str]:
         return [path for path in self.git(command, "-z", *arguments).split("\0") if path]
@@ -73,7 +73,7 @@ class Repository(Checkout):
         """The repository that a folder is in."""
         if top := Checkout(path).git("rev-parse", "--show-toplevel", allow=[128]):
             return cls(Path(top))
-        raise GitError(
+        raise RepositoryError(
             f"{path} is not in a git repository", remedy="go to your repository, or `git init` one"
         )
 
@@ -85,11 +85,13 @@ class Repository(Checkout):
         """Refuse early what would otherwise fail in the middle of a run."""
         version = self.git("version").split()[2]
         if tuple(map(int, version.split(".")[:2])) < OLDEST_GIT:
-            raise GitError(
+            raise RepositoryError(
                 f"git {version} is too old", remedy="install git {}.{} or later".format(*OLDEST_GIT)
             )
         if self.git("rev-parse", "--show-prefix"):
-            raise GitError(f"{self.path} is not the top of its repository", remedy="keep .dwp at the top")
+            raise RepositoryError(
+                f"{self.path} is not the top of its repository", remedy="keep .dwp at the top"
+            )
 
     def current_branch(self) -> str | None:
         return self.git("symbolic-ref", "-q", "HEAD", allow=[1]).removeprefix("refs/heads/") or None
@@ -97,7 +99,7 @@ class Repository(Checkout):
     def head(self) -> str:
         if commit := self.git("rev-parse", "-q", "--verify", "HEAD", allow=[1]):
             return commit
-        raise GitError(f"{self.path} has no commit yet", remedy="make one, for agents to start from")
+        raise RepositoryError(f"{self.path} has no commit yet", remedy="make one, for agents to start from")
 
     def find(self, branch: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None
@@ -106,7 +108,7 @@ class Repository(Checkout):
         if commit := self.find(branch):
             return commit
         problem = f"{self.path} has no commit on {branch}, the plan's branch"
-        raise GitError(problem, remedy=f"commit there, or make it again with `git branch {branch}`")
+        raise RepositoryError(problem, remedy=f"commit there, or make it again with `git branch {branch}`")
 
     def tree(self, commit: str) -> str:
         return self.git("rev-parse", f"{commit}^{{tree}}")
@@ -163,10 +165,10 @@ class Repository(Checkout):
         # A branch under rebase is checked out nowhere, but moving it would break the rebase's last step.
         for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
             if any(file.read_bytes().strip() == os.fsencode(ref) for file in self.common_dir.glob(pattern)):
-                raise GitError(f"{branch} is being rebased", remedy="finish or abort the rebase")
+                raise RepositoryError(f"{branch} is being rebased", remedy="finish or abort the rebase")
         tip, _, path = self.list_refs(ref, "%(objectname) %(worktreepath)").partition(" ")
         if tip != old:
-            raise GitError(f"{branch} has moved")
+            raise RepositoryError(f"{branch} has moved")
         if path:
             Checkout(Path(path), self.timeout_s).git(
                 *("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", new),

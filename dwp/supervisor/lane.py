@@ -11,7 +11,7 @@ from anyio.to_thread import run_sync
 
 from dwp.plan.limits import admission
 from dwp.supervisor.capacity.fleet import Fleet
-from dwp.supervisor.gates.local import Gatehouse
+from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import branch_checks
 from dwp.supervisor.landing.lander import Landing
@@ -30,7 +30,12 @@ GAP_PER_OPEN_RUN_S = 0.001
 
 class Lane:
     def __init__(
-        self, plan: PlanContext, inputs: StatusInputs, fleet: Fleet, gatehouse: Gatehouse, group: TaskGroup
+        self,
+        plan: PlanContext,
+        inputs: StatusInputs,
+        fleet: Fleet,
+        gatehouse: LocalCheckRunner,
+        group: TaskGroup,
     ) -> None:
         self.plan = plan
         self.inputs = inputs
@@ -89,7 +94,7 @@ class Lane:
     async def judge_invariants(self) -> None:
         state = self.plan.state
         if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
-            await branch_checks.judge_invariants(self.plan, self._gatehouse)
+            await branch_checks.check_invariants(self.plan, self._gatehouse)
 
     async def serve(self) -> None:
         with self._closing:

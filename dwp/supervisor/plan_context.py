@@ -20,9 +20,9 @@ from dwp.record.state import PlanState
 from dwp.supervisor import worktree_inputs
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.capacity import accounts
-from dwp.supervisor.gates.local import Gatehouse
-from dwp.supervisor.gates.worktree import Checks, Inspection
-from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.worktree import CheckRequest, CheckResult
+from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.inputs import StatusInputs
@@ -46,7 +46,9 @@ class PlanContext:
         known = store.plans().get(folder)
         branch = known.branch if known else self.repo.current_branch()
         if branch is None:
-            raise GitError(f"{self.repo.path} has a detached HEAD", remedy="check out the branch to land on")
+            raise RepositoryError(
+                f"{self.repo.path} has a detached HEAD", remedy="check out the branch to land on"
+            )
         self.branch = branch
         self.actor = Actor("helper", f"dwpd:{store.identity()}")
         self.mode: Mode = known.mode if known else "attended"
@@ -117,18 +119,18 @@ class PlanContext:
 
     async def inspect(
         self,
-        gatehouse: Gatehouse,
+        gatehouse: LocalCheckRunner,
         commit: str,
         commands: Sequence[str],
         *,
         task: str,
         for_parent: bool = False,
-    ) -> Inspection:
+    ) -> CheckResult:
         """Run commands on a commit, after the plan's set-up. Their output comes back without secrets."""
         ready = await self.provisions(for_parent=for_parent)
         try:
             found = await gatehouse.inspect(
-                Checks(commit, commands, ready, self.settings.gate_timeout_s),
+                CheckRequest(commit, commands, ready, self.settings.gate_timeout_s),
                 slots=self.settings.gate_slots,
                 on_quiet=partial(self.gates_quiet_s.__setitem__, task),
             )
@@ -141,7 +143,7 @@ class PlanContext:
             )
 
         runs = {command: redacted(run) for command, run in found.runs.items()}
-        return Inspection(runs, found.altered, found.failed_setup and redacted(found.failed_setup))
+        return CheckResult(runs, found.altered, found.failed_setup and redacted(found.failed_setup))
 
     @property
     def lease_owner(self) -> str:

@@ -3,7 +3,7 @@
 import json
 import signal
 
-from dwp.supervisor.doctor.repository import rehearse_repository
+from dwp.supervisor.doctor.repository import diagnose_repository
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Settings
 from tests.support import contracts
@@ -107,7 +107,7 @@ def test_a_plans_checks_are_tried_on_its_branch_and_nothing_is_recorded(project)
 
 def test_whatever_is_uncommitted_is_named_but_for_what_getting_started_leaves(project):
     def unseen():
-        checks = rehearse_repository(Repository(project.repo), Settings())
+        checks = diagnose_repository(Repository(project.repo), Settings())
         return [each.detail.partition(" your ")[2] for each in checks if "will not see" in each.detail]
 
     project.commit(".gitignore", "build/\n")

@@ -1,4 +1,4 @@
-"""`dwpd doctor`: the daemon rehearses, so that it is the daemon's environment that is tried."""
+"""`dwpd doctor`: the daemon does the trying, so that it is the daemon's environment that is tried."""
 
 import json
 from collections import Counter
@@ -24,7 +24,7 @@ PARTS = {
 }
 
 
-def rehearse(selector: str | None, *, as_json: bool) -> int:
+def diagnose(selector: str | None, *, as_json: bool) -> int:
     folder = find_plan(selector) if selector else None
     repo = PlanFolder(folder).repo_root if folder else Repository.around(Path.cwd()).path
     console = display.new_console()

@@ -90,6 +90,6 @@ def doctor(
     Each account does one task of one line, which spends tokens. With PLAN, its checks also run on
     its branch. Exits 1 if anything failed.
     """
-    from dwp.cli.dwpd.doctor import rehearse
+    from dwp.cli.dwpd.doctor import diagnose
 
-    raise typer.Exit(rehearse(plan, as_json=as_json))
+    raise typer.Exit(diagnose(plan, as_json=as_json))

@@ -1,9 +1,10 @@
-"""Each host, from its link to a real agent's commit."""
+"""Tries each host, from its link to a real agent's commit."""
 
 import sys
 from collections.abc import AsyncIterator, Sequence
 
 import anyio
+from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.supervisor.capacity.fleet import Fleet
@@ -14,40 +15,40 @@ from dwp.supervisor.capacity.placement import (
     unmet_by,
     unmet_launcher,
 )
-from dwp.supervisor.doctor.checks import Check, failed, failed_with, last_line, of_disk, ok, warning
-from dwp.supervisor.doctor.trial import Stage, Trial, new_run_id
+from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, of_disk, ok, warning
+from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
 from dwp_addons.config import read_config
 from dwp_transports.errors import HostError, TransportError
 from dwp_transports.hosts import Host
 
-LINK_PATIENCE_S = 300  # A pool may have an image to pull.
-PROBE_PATIENCE_S = 10
+LINK_TIMEOUT_S = 300  # A pool may have an image to pull.
+PROBE_TIMEOUT_S = 10
 
 
-async def rehearse_hosts(
-    fleet: Fleet, stage: Stage, all_needs: Sequence[Requirements]
-) -> dict[str, list[Check]]:
-    """By the key in the setting `hosts`. One worker speaks for its pool."""
-    found: dict[str, list[Check]] = {entry: [] for entry in fleet.settings.hosts}
+async def diagnose_hosts(
+    fleet: Fleet, inputs: TrialInputs, all_needs: Sequence[Requirements]
+) -> dict[str, list[Diagnosis]]:
+    """Return the diagnoses for each key of the setting `hosts`. Of a pool, one worker is tried."""
+    found: dict[str, list[Diagnosis]] = {entry: [] for entry in fleet.settings.hosts}
 
-    async def rehearse(entry: str) -> None:
-        its_wants = [each for each in all_needs if each.host in (None, entry)]
+    async def diagnose(entry: str) -> None:
+        its_needs = [each for each in all_needs if each.host in (None, entry)]
         try:
-            async for check in _host(fleet, entry, stage, its_wants):
-                found[entry].append(check)
+            async for diagnosis in _host(fleet, entry, inputs, its_needs):
+                found[entry].append(diagnosis)
         except (DwpError, TransportError, OSError) as error:
             found[entry].append(failed_with("host", error, "remove the cause, and rehearse again"))
 
     async with anyio.create_task_group() as group:
         for entry in found:
-            group.start_soon(rehearse, entry)
+            group.start_soon(diagnose, entry)
     return found
 
 
 async def _host(
-    fleet: Fleet, entry: str, stage: Stage, all_needs: Sequence[Requirements]
-) -> AsyncIterator[Check]:
-    with anyio.move_on_after(LINK_PATIENCE_S):
+    fleet: Fleet, entry: str, inputs: TrialInputs, all_needs: Sequence[Requirements]
+) -> AsyncIterator[Diagnosis]:
+    with anyio.move_on_after(LINK_TIMEOUT_S):
         await fleet.wait_for_slot(entry)
     up = (each for each in fleet.hosts_of(entry) if each.state == "up")
     host = max(up, key=fleet.free_slots, default=None)
@@ -62,55 +63,55 @@ async def _host(
         # The link comes up only where both are recent enough.
         yield ok("python", await _version(host, sys.executable if host.settings.is_local else "python3"))
         yield ok("git", await _version(host, "git"))
-        config = read_config(stage.repo.path / ".dwp")
+        config = await run_sync(read_config, inputs.repo.path / ".dwp")
         capabilities = await examine(host, config, {each.transport for each in all_needs})
-        yield of_disk(capabilities.conditions.free_bytes, stage.settings.min_free_mib)
-        async for check in _agents(host, stage, capabilities, all_needs, has_slot=has_slot):
-            yield check
+        yield of_disk(capabilities.conditions.free_bytes, inputs.settings.min_free_mib)
+        async for diagnosis in _agents(host, inputs, capabilities, all_needs, has_slot=has_slot):
+            yield diagnosis
     finally:
         fleet.free_slot(host.name, holder)
 
 
 async def _version(host: Host, program: str) -> str:
-    answer = await host.probe([program, "--version"], timeout_s=PROBE_PATIENCE_S)
+    answer = await host.probe([program, "--version"], timeout_s=PROBE_TIMEOUT_S)
     return last_line(answer.stdout.decode(errors="replace"))
 
 
 async def _agents(
     host: Host,
-    stage: Stage,
+    inputs: TrialInputs,
     capabilities: HostCapabilities,
     all_needs: Sequence[Requirements],
     *,
     has_slot: bool,
-) -> AsyncIterator[Check]:
-    if unable := unmet_launcher(host.entry, capabilities):
-        yield failed("launcher", *unable)
+) -> AsyncIterator[Diagnosis]:
+    if unmet := unmet_launcher(host.entry, capabilities):
+        yield failed("launcher", *unmet)
         return
     yield ok("launcher", "built in" if host.settings.ak == "builtin" else host.settings.ak)
-    said: set[Check] = set()
+    reported: set[Diagnosis] = set()
     for account in dict.fromkeys(each for needs in all_needs for each in needs.accounts):
-        if unable := unmet_by(
+        if unmet := unmet_by(
             host.entry, capabilities, Requirements(None, "headless", (account,), account.kind)
         ):
-            checks = [failed("agent", *unable)]
+            diagnoses = [failed("agent", *unmet)]
         elif has_slot:
-            checks = await Trial(host, stage, account).run()
+            diagnoses = await TrialRun(host, inputs, account).run()
         else:
-            checks = [
+            diagnoses = [
                 warning("agent", f"{account} was not tried, as no slot is free", "rehearse again later")
             ]
-        for check in checks:
-            if check not in said:
-                said.add(check)
-                yield check
+        for diagnosis in diagnoses:
+            if diagnosis not in reported:
+                reported.add(diagnosis)
+                yield diagnosis
     if in_a_pane := next((each for each in all_needs if each.transport == "interactive"), None):
         yield await _herdr(host, capabilities, in_a_pane)
 
 
-async def _herdr(host: Host, capabilities: HostCapabilities, needs: Requirements) -> Check:
-    if unable := unmet_by(host.entry, capabilities, needs):
-        return failed("herdr", *unable)
+async def _herdr(host: Host, capabilities: HostCapabilities, needs: Requirements) -> Diagnosis:
+    if unmet := unmet_by(host.entry, capabilities, needs):
+        return failed("herdr", *unmet)
     run_id = new_run_id()
     try:
         await host.reserve_pane(run_id)

@@ -1,4 +1,4 @@
-"""A plan: its records, what it may do, its briefs, its limits, and its checks on the base commit."""
+"""Tries a plan's records, grants, briefs and limits, and runs its checks on its branch."""
 
 import re
 from collections import defaultdict
@@ -13,8 +13,8 @@ from dwp.record.evidence.gates import GateRun
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
 from dwp.record.rules.contract_rules import command_class
-from dwp.supervisor.doctor.checks import Check, failed, failed_with, last_line, ok, warning
-from dwp.supervisor.gates.local import Gatehouse
+from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
+from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.launch.brief import BriefRefused, RunRequest, write_brief
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
@@ -28,50 +28,50 @@ _PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
 _NO_TOOL = re.compile(r": No module named \w+$")
 
 
-async def rehearse_plan(plan: PlanContext, gatehouse: Gatehouse) -> list[Check]:
-    checks = await run_sync(
+async def diagnose_plan(plan: PlanContext, gatehouse: LocalCheckRunner) -> list[Diagnosis]:
+    diagnoses = await run_sync(
         lambda: [
             *_records(plan),
             _grants(plan),
             *_briefs(plan),
             *_limits(plan),
             *_waits(plan),
-            *_litter(plan),
+            *_unignored_caches(plan),
         ]
     )
     if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
-        return checks
+        return diagnoses
     try:
-        async for check in _on_the_base(plan, gatehouse):
-            checks.append(check)
+        async for diagnosis in _on_the_base(plan, gatehouse):
+            diagnoses.append(diagnosis)
     except DwpError as error:
-        checks.append(failed_with("gates", error, "remove the cause, and rehearse again"))
-    return checks
+        diagnoses.append(failed_with("gates", error, "remove the cause, and rehearse again"))
+    return diagnoses
 
 
-def _records(plan: PlanContext) -> Iterator[Check]:
+def _records(plan: PlanContext) -> Iterator[Diagnosis]:
     if failures := [each.message for each in findings(plan.ledger) if each.level == "failure"]:
         yield failed("records", attempts.listed(failures, 3), f"see `dwp verify {plan.folder.name}`")
     else:
         yield ok("records", "they hold together")
 
 
-def _grants(plan: PlanContext) -> Check:
+def _grants(plan: PlanContext) -> Diagnosis:
     if withheld := [each for each in ("agent_delegation", *GRANTS) if not plan.state.contract.grants(each)]:
         remedy = "add them to permissions.granted with `dwp ledger amend`"
         return failed("grants", f"the contract does not grant {', '.join(withheld)}", remedy)
     return ok("grants", "dwpd may delegate, gate and land")
 
 
-def _briefs(plan: PlanContext) -> Iterator[Check]:
-    for task in _left(plan):
+def _briefs(plan: PlanContext) -> Iterator[Diagnosis]:
+    for task in _unfinished_tasks(plan):
         try:
             write_brief(plan, task, RunRequest(), worktree="its worktree", handoff="")
         except BriefRefused as refusal:
             yield failed("brief", f"{task.id}: {refusal.message}", refusal.remedy or "correct its markdown")
 
 
-def _limits(plan: PlanContext) -> Iterator[Check]:
+def _limits(plan: PlanContext) -> Iterator[Diagnosis]:
     for advisory in plan.budget.advisories():
         yield warning("limits", advisory, "add a limit on what can be metered, such as tokens or hours")
     if enforced := [
@@ -80,30 +80,30 @@ def _limits(plan: PlanContext) -> Iterator[Check]:
         yield ok("limits", f"{', '.join(enforced)}: enforced")
 
 
-def _waits(plan: PlanContext) -> Iterator[Check]:
+def _waits(plan: PlanContext) -> Iterator[Diagnosis]:
     for wait in forecast_of(plan).waits:
         yield warning("waits", ": ".join(filter(None, [wait.task, wait.reason])), wait.next)
 
 
-def _litter(plan: PlanContext) -> Iterator[Check]:
+def _unignored_caches(plan: PlanContext) -> Iterator[Diagnosis]:
     """An agent runs its check too, and all that it leaves is taken for its work."""
-    checks = (intent.check for task in _left(plan) for intent in task.gate_intent)
+    checks = (intent.check for task in _unfinished_tasks(plan) for intent in task.gate_intent)
     if any(map(_PYTHON.search, checks)) and not plan.repo.ignores("__pycache__/a.pyc"):
         detail = "Python leaves __pycache__, for which an agent's work would be rejected"
         yield warning("git", detail, "add __pycache__/ to .gitignore, and commit that")
 
 
-def _left(plan: PlanContext) -> list[Task]:
+def _unfinished_tasks(plan: PlanContext) -> list[Task]:
     return [task for task in plan.state.contract.tasks if plan.state.status(task.id) != "completed"]
 
 
-async def _on_the_base(plan: PlanContext, gatehouse: Gatehouse) -> AsyncIterator[Check]:
+async def _on_the_base(plan: PlanContext, gatehouse: LocalCheckRunner) -> AsyncIterator[Diagnosis]:
     contract, tip = plan.state.contract, await run_sync(plan.repo.tip, plan.branch)
     owners: dict[str, list[str]] = defaultdict(list)
     must_hold = invariants.commands(plan.state, plan.settings.invariants)
     for name, command in must_hold.items():
         owners[command].append(name)
-    for task in _left(plan):
+    for task in _unfinished_tasks(plan):
         for intent in attempts.observable(contract, task):
             allowed = command_class(intent.check) in contract.scope.allowed_command_classes
             if allowed and not (task.is_final_review and intent.check in owners):
@@ -120,10 +120,10 @@ async def _on_the_base(plan: PlanContext, gatehouse: Gatehouse) -> AsyncIterator
                 detail = f"{who}: `{command}` changes {attempts.listed(inspection.altered, 3)}"
                 yield warning("gate", detail, "work is rejected if it still does; have the check only look")
             else:
-                yield _verdict(plan, who, run, is_invariant=command in must_hold.values())
+                yield _diagnose_run(plan, who, run, is_invariant=command in must_hold.values())
 
 
-def _verdict(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bool) -> Check:
+def _diagnose_run(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bool) -> Diagnosis:
     name, subject = "invariant" if is_invariant else "gate", f"{who}: `{run.command}`"
     said = ": ".join(filter(None, [f"exit {run.exit_code}", last_line(run.stderr) or last_line(run.stdout)]))
     if not conclusive(run):

@@ -1,39 +1,39 @@
-"""The controller's side: the settings, and a repository that work can land in. Everything here blocks."""
+"""Tries the settings, and whether work can land in the repository. Everything here blocks."""
 
 import shutil
 from collections.abc import Iterator
 
 from dwp.errors import DwpError
 from dwp.supervisor.alerts.delivery import why_unusable
-from dwp.supervisor.doctor.checks import Check, failed_with, of_disk, ok, warning
+from dwp.supervisor.doctor.diagnosis import Diagnosis, failed_with, of_disk, ok, warning
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import READ_AT_START, Settings, load_settings
 from dwp.supervisor.state.attempts import listed
 
-COMMIT_PATIENCE_S = 30
+COMMIT_TIMEOUT_S = 30
 
 
-def rehearse_repository(repo: Repository, started_with: Settings) -> list[Check]:
+def diagnose_repository(repo: Repository, started_with: Settings) -> list[Diagnosis]:
     """`started_with` is what the daemon read when it started."""
     settings, ignored = load_settings(repo.path / ".dwp")
-    checks = list(_settings(settings, ignored, started_with)) or [ok("settings", "nothing is ignored")]
+    diagnoses = list(_settings(settings, ignored, started_with)) or [ok("settings", "nothing is ignored")]
     try:
-        checks.extend(_git(Repository(repo.path, COMMIT_PATIENCE_S)))
+        diagnoses.extend(_git(Repository(repo.path, COMMIT_TIMEOUT_S)))
     except DwpError as error:
-        checks.append(failed_with("git", error, "see that `git commit` works here with no prompt"))
-    return [*checks, of_disk(shutil.disk_usage(repo.path).free, settings.min_free_mib)]
+        diagnoses.append(failed_with("git", error, "see that `git commit` works here with no prompt"))
+    return [*diagnoses, of_disk(shutil.disk_usage(repo.path).free, settings.min_free_mib)]
 
 
-def _settings(settings: Settings, ignored: list[str], started_with: Settings) -> Iterator[Check]:
+def _settings(settings: Settings, ignored: list[str], started_with: Settings) -> Iterator[Diagnosis]:
     yield from (warning("settings", each, "correct it, or remove it") for each in ignored)
     if stale := [key for key in READ_AT_START if getattr(settings, key) != getattr(started_with, key)]:
         detail = f"the daemon has not read the changes to {listed(stale)}"
         yield warning("settings", detail, "restart it; agents go on meanwhile")
     if problem := next(filter(None, map(why_unusable, settings.notify)), None):
-        yield Check("alerts", "failed", f"an entry of dwpd.notify {problem.message}", problem.remedy)
+        yield Diagnosis("alerts", "failed", f"an entry of dwpd.notify {problem.message}", problem.remedy)
 
 
-def _git(repo: Repository) -> Iterator[Check]:
+def _git(repo: Repository) -> Iterator[Diagnosis]:
     repo.check()
     if repo.current_branch() is None:
         yield warning("git", "HEAD is detached", "check out the branch that a new plan should land on")
@@ -50,7 +50,7 @@ def _git(repo: Repository) -> Iterator[Check]:
 
 
 def _is_for_dwpd(repo: Repository, path: str) -> bool:
-    """What getting started leaves uncommitted is no news."""
+    """Whether `dwpd init` made this change, so that it needs no warning."""
     if path == ".gitignore" and (repo.path / path).exists():
         committed = repo.git("show", "HEAD:.gitignore", allow=[128]).split()
         added = set((repo.path / path).read_text(errors="replace").split()).difference(committed)

@@ -1,4 +1,4 @@
-"""One real run of one account on one host, with a task of one line. No journal hears of it."""
+"""One real run of one account on one host, with a task of one line. It is in no journal."""
 
 import os
 import secrets
@@ -9,8 +9,8 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.supervisor import worktree_inputs
-from dwp.supervisor.doctor.checks import Check, failed, last_line, ok, warning
-from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, last_line, ok, warning
+from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.settings import Account, Settings
 from dwp.supervisor.state.attempts import DOCTOR_PREFIX
@@ -25,13 +25,15 @@ FILE = "dwpd-rehearsal.txt"
 PROMPT = (
     f"This is a rehearsal. Write the word ready to a new file {FILE} in your working directory, and stop."
 )
-AGENT_PATIENCE_S = 180
-PARTING_S = 20
+AGENT_TIMEOUT_S = 180
+CLEANUP_TIMEOUT_S = 20
 LOG_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Stage:
+class TrialInputs:
+    """The repository, commit and settings that every trial run starts from."""
+
     repo: Repository
     base: str
     settings: Settings
@@ -41,40 +43,42 @@ def new_run_id() -> str:
     return DOCTOR_PREFIX + secrets.token_hex(4)
 
 
-class Trial:
-    def __init__(self, host: Host, stage: Stage, account: Account) -> None:
+class TrialRun:
+    def __init__(self, host: Host, inputs: TrialInputs, account: Account) -> None:
         self._host = host
-        self._stage = stage
+        self._inputs = inputs
         self._account = account
         self._id = new_run_id()
         self._branch = f"dwp/{self._id}"
 
-    async def run(self) -> list[Check]:
-        host, repo, launch = self._host, self._stage.repo, await self._launch()
+    async def run(self) -> list[Diagnosis]:
+        host, repo, launch = self._host, self._inputs.repo, await self._launch()
         try:
             await host.start(launch)
             outcome = await host.wait(self._id)
             work = await host.retrieve(self._id, repo.path, self._branch)
-            log = (await host.read_log(self._id, 0, LOG_BYTES)).decode(errors="replace")
-            checks = self._checks(
-                outcome, last_line(self._redacted(log)), has_work=bool(work and outcome.changed)
-            )
-            return [replace(each, detail=self._redacted(each.detail)) for each in checks]
+            log = await host.read_log(self._id, 0, LOG_BYTES)
+            text = await run_sync(self._redacted, log.decode(errors="replace"))
+            diagnoses = self._diagnose(outcome, last_line(text), has_work=bool(work and outcome.changed))
+            return [replace(each, detail=self._redacted(each.detail)) for each in diagnoses]
         finally:
-            with anyio.move_on_after(PARTING_S, shield=True), suppress(TransportError, GitError):
-                await self._clear_away()
+            with (
+                anyio.move_on_after(CLEANUP_TIMEOUT_S, shield=True),
+                suppress(TransportError, RepositoryError),
+            ):
+                await self._clean_up()
 
     def _redacted(self, text: str) -> str:
-        return redact(text, os.environ, self._stage.settings.agent.env)
+        return redact(text, os.environ, self._inputs.settings.agent.env)
 
     async def _launch(self) -> Launch:
-        repo, settings = self._stage.repo, self._stage.settings
+        repo, settings = self._inputs.repo, self._inputs.settings
         launch = new_launch(
             self._id,
             settings,
             self._account,
             repo=repo.path,
-            base=self._stage.base,
+            base=self._inputs.base,
             branch=self._branch,
             task="rehearsal",
             prompt=PROMPT,
@@ -82,43 +86,43 @@ class Trial:
                 lambda: worktree_inputs.gather(repo.path, settings, host=self._host.settings)
             ),
         )
-        return replace(launch, timeout_s=min(launch.timeout_s, AGENT_PATIENCE_S))
+        return replace(launch, timeout_s=min(launch.timeout_s, AGENT_TIMEOUT_S))
 
-    async def _clear_away(self) -> None:
-        host, repo = self._host, self._stage.repo
+    async def _clean_up(self) -> None:
+        host, repo = self._host, self._inputs.repo
         await host.stop(self._id, "operator: the rehearsal was cut short")
         await host.wait(self._id)
-        await host.retrieve(self._id, repo.path, self._branch)  # A host lets go only of work that is home.
+        await host.retrieve(self._id, repo.path, self._branch)  # A host releases only fetched work.
         await host.release(self._id)
         await sweeping.sweep_runs(host, [self._id], dry_run=False)
         await run_sync(repo.git, "update-ref", "-d", f"refs/heads/{self._branch}")
 
-    def _checks(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Check]:
-        verdict, setup = classify(outcome, read_only=False), self._stage.settings.setup
+    def _diagnose(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Diagnosis]:
+        verdict, setup = classify(outcome, read_only=False), self._inputs.settings.setup
         said = f"{verdict.detail} ({last_words})" if last_words and last_words[0] != "{" else verdict.detail
         if verdict.cause == "unprepared":
             return [failed("set-up", said, "see that dwpd.setup works in a fresh clone on this host")]
-        checks = [ok("set-up", "; ".join(setup))] if setup else []
+        diagnoses = [ok("set-up", "; ".join(setup))] if setup else []
         if verdict.cause == "capture":
             return [
-                *checks,
+                *diagnoses,
                 failed("commit", verdict.detail, "see that `git commit` works there with no prompt"),
             ]
         if verdict.cause:
-            return [*checks, self._why_not(verdict, said)]
-        checks.append(ok("agent", f"{self._account} is signed in, and answers"))
+            return [*diagnoses, self._diagnose_failure(verdict, said)]
+        diagnoses.append(ok("agent", f"{self._account} is signed in, and answers"))
         if has_work:
-            checks.append(ok("commit", "what it wrote was committed in its worktree, and came home"))
+            diagnoses.append(ok("commit", "what it wrote was committed in its worktree, and came home"))
         else:
             detail = (
                 f"{self._account} did not write {FILE}, and said: {last_line(verdict.answer) or 'nothing'}"
             )
-            checks.append(
+            diagnoses.append(
                 warning("commit", detail, "see that it may write files; dwpd.agent.ask can stop that")
             )
-        return [*checks, self._meters(outcome.usage)]
+        return [*diagnoses, self._meters(outcome.usage)]
 
-    def _why_not(self, verdict: Verdict, said: str) -> Check:
+    def _diagnose_failure(self, verdict: Verdict, said: str) -> Diagnosis:
         account, where = self._account, self._host.entry
         if verdict.cause == "usage_limit":
             return warning("agent", f"{account}: {said}", "wait for its reset, or add to dwpd.agent.profiles")
@@ -129,7 +133,7 @@ class Trial:
             "agent", f"{account}: {said}", f"see that {account.kind} works by itself on {where}; {keys}"
         )
 
-    def _meters(self, usage: Usage) -> Check:
+    def _meters(self, usage: Usage) -> Diagnosis:
         kind = self._account.kind
         if usage.tokens is None:
             state = warning if meters_of(kind) else ok

@@ -8,15 +8,15 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.record.format.encoding import sha256_hex
-from dwp.supervisor.gates.worktree import MARKER, Checks, Inspection, LandingWorktree
+from dwp.supervisor.gates.worktree import MARKER, CheckRequest, CheckResult, LandingWorktree
 from dwp.supervisor.git import Repository
-from dwp.supervisor.landing.merge_train import Train
+from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp_transports.runner.util import activity
 
 
-class Gatehouse:
+class LocalCheckRunner:
     def __init__(self, home: Path, repo: Repository, branch: str) -> None:
-        self.train = Train()
+        self.train = MergeTrain()
         self._repo = repo
         self._folder = home / "landing"
         self._name = sha256_hex(bytes(repo.common_dir / branch))[:16]
@@ -25,7 +25,9 @@ class Gatehouse:
         self._free: list[LandingWorktree] = []
         self._made = 0
 
-    async def inspect(self, checks: Checks, *, slots: int, on_quiet: Callable[[float], None]) -> Inspection:
+    async def inspect(
+        self, checks: CheckRequest, *, slots: int, on_quiet: Callable[[float], None]
+    ) -> CheckResult:
         """Run the checks once one of `slots` is free. Cancelling ends their processes.
 
         `on_quiet` is told now and then for how many seconds they have shown no sign of life.
@@ -38,7 +40,7 @@ class Gatehouse:
             finally:
                 self._free.append(worktree)
 
-    async def vacate(self) -> None:
+    async def free_disk(self) -> None:
         """Give the disk back, unless a worktree is in use."""
         async with self._clearing:
             if self._made and len(self._free) == self._made:
@@ -61,8 +63,8 @@ class Gatehouse:
 
 
 async def _watched(
-    worktree: LandingWorktree, checks: Checks, on_quiet: Callable[[float], None]
-) -> Inspection:
+    worktree: LandingWorktree, checks: CheckRequest, on_quiet: Callable[[float], None]
+) -> CheckResult:
     stop = threading.Event()
     watch = activity.Watch(MARKER, str(worktree.path), worktree.path)
 

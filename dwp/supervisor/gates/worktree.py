@@ -19,15 +19,15 @@ MARKER = "DWP_GATEHOUSE"
 
 
 @dataclass(frozen=True)
-class Checks:
+class CheckRequest:
     commit: str
     commands: Sequence[str]
-    provisions: WorktreeInputs
+    worktree_inputs: WorktreeInputs
     timeout_s: float
 
 
 @dataclass(frozen=True)
-class Inspection:
+class CheckResult:
     runs: dict[str, GateRun]  # by command
     altered: list[str]  # tracked files that the commands changed
     failed_setup: GateRun | None = None  # If there is one, no command ran.
@@ -40,7 +40,9 @@ class LandingWorktree:
         self._git_dir: Path | None = None
         self._built: str | None = None  # the commit whose checks, run to their end, made the ignored files
 
-    def inspect(self, checks: Checks, stop: threading.Event, on_output: Callable[[], None]) -> Inspection:
+    def inspect(
+        self, checks: CheckRequest, stop: threading.Event, on_output: Callable[[], None]
+    ) -> CheckResult:
         """Run each distinct command on a clean checkout of the commit.
 
         Raises `DwpError` if the daemon's environment would have them test the person's checkout.
@@ -54,25 +56,27 @@ class LandingWorktree:
         self._built = checks.commit if finished and not inspection.failed_setup else None
         return inspection
 
-    def _inspect(self, checks: Checks, stop: threading.Event, on_output: Callable[[], None]) -> Inspection:
-        path, setup, log = self.path, checks.provisions.setup, bytearray()
+    def _inspect(
+        self, checks: CheckRequest, stop: threading.Event, on_output: Callable[[], None]
+    ) -> CheckResult:
+        path, setup, log = self.path, checks.worktree_inputs.setup, bytearray()
         env = gate_environment(self._repo, path, [*setup, *checks.commands], has_setup=bool(setup))
         env[MARKER] = str(path)
         try:
             self._check_out(checks.commit)
             withheld = prepare_checkout(
-                self._git(path), checks.commit, checks.provisions, env=env, stop=stop, log=log.extend
+                self._git(path), checks.commit, checks.worktree_inputs, env=env, stop=stop, log=log.extend
             )
         except Unprepared as error:
             failure = GateRun(
                 command=error.command,
                 cwd=str(path),
-                timeout_seconds=checks.provisions.setup_timeout_s,
+                timeout_seconds=checks.worktree_inputs.setup_timeout_s,
                 exit_code=error.exit_code,
                 stdout=log.decode(errors="replace"),
                 stderr=str(error),
             )
-            return Inspection({}, [], failed_setup=failure)
+            return CheckResult({}, [], failed_setup=failure)
         spared = [f"--exclude=/{_escaped(each)}" for each in (*withheld.lent, *withheld.leftovers)]
         checkout = Checkout(path, self._repo.timeout_s)
         runs: dict[str, GateRun] = {}
@@ -85,8 +89,8 @@ class LandingWorktree:
             )
             altered = [each for each in checkout.changed(checks.commit) if not withheld.is_lent(each)]
             if altered or stop.is_set():
-                return Inspection(runs, altered)
-        return Inspection(runs, [])
+                return CheckResult(runs, altered)
+        return CheckResult(runs, [])
 
     def clear(self) -> None:
         """Remove it, and any gate that a killed daemon left running in it."""

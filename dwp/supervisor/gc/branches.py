@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydantic import ValidationError
 
 from dwp.record.state import Run
-from dwp.supervisor.git import GitError
+from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.landing.checks import LandingRecord
 from dwp.supervisor.landing.lander import RECORD_FILE
@@ -26,9 +26,9 @@ def landed_candidate(plan: PlanContext, run: Run) -> Candidate | None:
 
 
 def prune(
-    plan: PlanContext, runs: Sequence[Run], held: Mapping[str, str], *, dry_run: bool
+    plan: PlanContext, runs: Sequence[Run], reasons_to_keep: Mapping[str, str], *, dry_run: bool
 ) -> Iterator[tuple[str, str | None]]:
-    """Delete the spent branches of `runs`. Yields each branch, with the reason if it stays."""
+    """Delete those branches of `runs` that are not needed. Yields each one, with the reason if it stays."""
     listing = plan.repo.list_refs(
         f"refs/heads/{attempts.branch_of(plan.state, '')}",
         "%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)used%(else)idle%(end)",
@@ -42,12 +42,12 @@ def prune(
             continue
         tip, use = branches[branch]
         try:
-            reason = held.get(run.id) or (
+            reason = reasons_to_keep.get(run.id) or (
                 "it is checked out" if use == "used" else _why_needed(plan, run, tip)
             )
             if reason is None and not dry_run:
                 plan.repo.git("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", tip)
-        except GitError as error:
+        except RepositoryError as error:
             reason = str(error)
         yield branch, reason
 

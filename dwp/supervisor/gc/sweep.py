@@ -1,4 +1,4 @@
-"""Giving disk space back. Whatever cannot be shown to be spent stays, with the reason."""
+"""Giving disk space back. Whatever cannot be shown to be unneeded stays, with the reason."""
 
 import os
 import shutil
@@ -27,14 +27,16 @@ from dwp_transports.runner.util.processes import end_marked
 from dwp_transports.runner.worktree import git_worktree
 
 DAY_S = 24 * 3600
-HOST_PATIENCE_S = 120
+HOST_TIMEOUT_S = 120
 ERRORS_CAP = 1 << 20
 _BEING_MADE_S = 60
 _UNCLAIMED = "no readable plan of this state directory launched it"
 
 
 @dataclass(frozen=True)
-class Finding:
+class CleanupItem:
+    """Something that a cleanup removed, or kept for a reason."""
+
     kind: str
     name: str
     where: str  # a plan, a host or the state directory
@@ -42,10 +44,10 @@ class Finding:
 
 
 class Cleanup:
-    """One pass. Give it every plan first, since a host's runs go only on a journal's word."""
+    """One cleanup. Give it every plan first, since it removes a host's run only if a journal allows that."""
 
     def __init__(self, home: Path, *, older_than_days: float | None, dry_run: bool) -> None:
-        self.findings: list[Finding] = []
+        self.items: list[CleanupItem] = []
         self._home = home
         self._days = older_than_days
         self._dry_run = dry_run
@@ -53,50 +55,54 @@ class Cleanup:
         """By host and id, why a run must stay."""
 
     def skip(self, kind: str, name: str, reason: str) -> None:
-        self.findings.append(Finding(kind, name, str(self._home), reason))
+        self.items.append(CleanupItem(kind, name, str(self._home), reason))
 
     async def plan(self, plan: PlanContext) -> None:
         identity = plan.actor.identity
         days = plan.settings.keep_days if self._days is None else self._days
         runs, now = list(plan.state.runs.values()), time.time()
-        held = {run.id: why for run in runs if (why := _why_held(run, identity, days=days, now=now))}
+        reasons_to_keep = {
+            run.id: why for run in runs if (why := _why_journal_keeps(run, identity, days=days, now=now))
+        }
         for run in runs:
             key = (attempts.host_of(run), run.id)
             # A copy of a plan's folder names the same runs, and either journal may still need one.
-            self._runs[key] = self._runs.get(key) or held.get(run.id)
-        pruned = await run_sync(lambda: list(branches.prune(plan, runs, held, dry_run=self._dry_run)))
-        self.findings += [Finding("branch", name, plan.folder.name, reason) for name, reason in pruned]
+            self._runs[key] = self._runs.get(key) or reasons_to_keep.get(run.id)
+        pruned = await run_sync(
+            lambda: list(branches.prune(plan, runs, reasons_to_keep, dry_run=self._dry_run))
+        )
+        self.items += [CleanupItem("branch", name, plan.folder.name, reason) for name, reason in pruned]
 
     async def host(self, host: Host, *, keep_days: float) -> None:
         older_than_s = (keep_days if self._days is None else self._days) * DAY_S
         try:
-            with anyio.fail_after(HOST_PATIENCE_S):
+            with anyio.fail_after(HOST_TIMEOUT_S):
                 present = await sweeping.list_runs(host)
-                reasons = {run: self._why_stays(host, run) for run in present}
-                self.findings += [Finding("run", run, host.name, why) for run, why in reasons.items() if why]
-                spent = [run for run, why in reasons.items() if why is None]
-                self._add(host, await sweeping.sweep_runs(host, spent, dry_run=self._dry_run))
+                reasons = {run: self._why_keep(host, run) for run in present}
+                self.items += [CleanupItem("run", run, host.name, why) for run, why in reasons.items() if why]
+                unneeded = [run for run, why in reasons.items() if why is None]
+                self._add(host, await sweeping.sweep_runs(host, unneeded, dry_run=self._dry_run))
                 rest = await sweeping.sweep_leftovers(host, older_than_s=older_than_s, dry_run=self._dry_run)
                 self._add(host, rest)
         except TimeoutError:
-            self.skip("host", host.name, f"it did not finish within {HOST_PATIENCE_S} s")
+            self.skip("host", host.name, f"it did not finish within {HOST_TIMEOUT_S} s")
         except TransportError as error:
             self.skip("host", host.name, str(error))
 
-    def _why_stays(self, host: Host, run: str) -> str | None:
+    def _why_keep(self, host: Host, run: str) -> str | None:
         return (
             None if run.startswith(attempts.DOCTOR_PREFIX) else self._runs.get((host.name, run), _UNCLAIMED)
         )
 
     def _add(self, host: Host, swept: Iterable[sweeping.Swept]) -> None:
-        self.findings += [Finding(each.kind, each.name, host.name, each.kept) for each in swept]
+        self.items += [CleanupItem(each.kind, each.name, host.name, each.kept) for each in swept]
 
     def landing_worktrees(self, in_use: Collection[Path]) -> None:
         """Remove those that a killed daemon left, but none of the repositories `in_use`. Blocks."""
         for path in self._home.glob("landing/*"):
             try:
                 common_dir = _common_dir_of(path)
-                if common_dir in in_use or not (common_dir or _is_settled(path)):
+                if common_dir in in_use or not (common_dir or _is_old(path)):
                     continue
                 if not self._dry_run:
                     end_marked(MARKER, str(path))
@@ -104,20 +110,21 @@ class Cleanup:
                         git_worktree.remove(Git(common_dir, {"GIT_DIR": "."}), path)
                     else:
                         shutil.rmtree(path)
-                self.findings.append(Finding("landing", path.name, str(self._home), None))
+                self.items.append(CleanupItem("landing", path.name, str(self._home), None))
             except (DwpError, GitError, OSError) as error:
                 self.skip("landing", path.name, describe(error))
 
-    def kept_logs(self, *, keep_days: float) -> None:
+    def archived_logs(self, *, keep_days: float) -> None:
+        """Remove the old logs that were fetched from pools. Blocks."""
         oldest = time.time() - (keep_days if self._days is None else self._days) * DAY_S
         for log in log_archive.folder_of(self._home).glob("[!.]*"):
             if log.stat().st_mtime <= oldest:
                 if not self._dry_run:
                     log.unlink()
-                self.findings.append(Finding("log", log.name, str(self._home), None))
+                self.items.append(CleanupItem("log", log.name, str(self._home), None))
 
     def errors_log(self) -> None:
-        """Keep the newest lines. It is cut in place, since this process may be appending to it."""
+        """Keep the newest lines. It is cut in place, since this process may be appending to it. Blocks."""
         path = self._home / "errors.log"
         if not path.exists() or path.stat().st_size <= ERRORS_CAP:
             return
@@ -128,11 +135,11 @@ class Cleanup:
                 file.seek(0)
                 file.write(newest)
                 file.truncate()
-        self.findings.append(Finding("old_errors", path.name, str(self._home), None))
+        self.items.append(CleanupItem("old_errors", path.name, str(self._home), None))
 
 
-def _why_held(run: Run, identity: str, *, days: float, now: float) -> str | None:
-    """What the journal has against removing anything of a run's."""
+def _why_journal_keeps(run: Run, identity: str, *, days: float, now: float) -> str | None:
+    """The journal's reason, if it has one, to keep all that a run left."""
     if not attempts.launched_by(run, identity):
         return "this state directory did not launch it"
     if run.end is None:
@@ -151,5 +158,5 @@ def _common_dir_of(worktree: Path) -> Path | None:
         return None
 
 
-def _is_settled(path: Path) -> bool:
+def _is_old(path: Path) -> bool:
     return path.exists() and time.time() - path.stat().st_mtime > _BEING_MADE_S

@@ -5,20 +5,20 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
-from dwp.supervisor.gates.local import Gatehouse
-from dwp.supervisor.gates.worktree import Inspection
+from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.worktree import CheckResult
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
 from dwp.supervisor.state.attempts import Fate
 from dwp.supervisor.state.parent import NO_TASK
 
 
-async def judge_invariants(plan: PlanContext, gatehouse: Gatehouse) -> None:
+async def check_invariants(plan: PlanContext, gatehouse: LocalCheckRunner) -> None:
     # A landing of this plan that has just moved the tip brings its own verdicts, and needs no halt.
     async with plan.writing():
         if not (await _due(plan))[2]:
             return
-    async with gatehouse.train.halted():
+    async with gatehouse.train.paused():
         tip, tree, due = await _due(plan)
         for invariant, command in due.items():
             inspection = await _inspect_tip(plan, gatehouse, tip, [command], task=NO_TASK)
@@ -37,7 +37,7 @@ async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
     )
 
 
-async def confirm(plan: PlanContext, gatehouse: Gatehouse, task: Task) -> None:
+async def confirm(plan: PlanContext, gatehouse: LocalCheckRunner, task: Task) -> None:
     """Record whether the parent's work on a task is on the branch, so that later edits cast no doubt on it.
 
     A clean checkout may only mean that the work was stashed. So if the branch has no change to the task's
@@ -55,8 +55,8 @@ async def confirm(plan: PlanContext, gatehouse: Gatehouse, task: Task) -> None:
 
 
 async def _inspect_tip(
-    plan: PlanContext, gatehouse: Gatehouse, tip: str, commands: list[str], *, task: str
-) -> Inspection:
+    plan: PlanContext, gatehouse: LocalCheckRunner, tip: str, commands: list[str], *, task: str
+) -> CheckResult:
     inspection = await plan.inspect(gatehouse, tip, commands, task=task)
     if failed := inspection.failed_setup:
         raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(failed.stderr)}")

@@ -7,7 +7,7 @@ from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.surfaces import covers
-from dwp.supervisor.git import GitError, Repository
+from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.state.attempts import listed
 
 # How `merge-tree` labels the sides of a conflict, given two commit ids.
@@ -36,7 +36,7 @@ def build(
     """Blocks. Nothing that a branch or a checkout can see is changed."""
     try:
         merge = repo.merge(tip, work)
-    except GitError:
+    except RepositoryError:
         if repo.git("merge-base", tip, work, allow=[1]):
             raise
         return Rejection("its work shares no history with the branch")

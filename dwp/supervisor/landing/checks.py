@@ -16,8 +16,8 @@ from dwp.record.evidence.control_pairs import (
 from dwp.record.evidence.gates import GateRun
 from dwp.record.format.contract import Task
 from dwp.record.state import Run
-from dwp.supervisor.gates.local import Gatehouse
-from dwp.supervisor.gates.worktree import Inspection
+from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.worktree import CheckResult
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, parent
@@ -31,8 +31,8 @@ _TEST_FILE = re.compile(
 )
 
 
-class Terms(BaseModel, frozen=True):
-    """What a candidate was judged by. If any of it changes, the judgement is void."""
+class CheckBasis(BaseModel, frozen=True):
+    """What a candidate was judged by. If any of it changes, the result is void."""
 
     contract_id: str
     start_seq: int
@@ -44,16 +44,16 @@ class LandingRecord(BaseModel, frozen=True):
 
     version: Literal[1] = 1
     candidate: Candidate
-    terms: Terms
+    terms: CheckBasis
     runs: dict[str, GateRun]  # by command
     pairs: dict[str, PairRun] = {}  # by criterion
 
 
-class Judge:
+class CandidateChecks:
     """Runs checks, and records nothing."""
 
     def __init__(
-        self, plan: PlanContext, gatehouse: Gatehouse, task: Task, candidate: Candidate, run: Run
+        self, plan: PlanContext, gatehouse: LocalCheckRunner, task: Task, candidate: Candidate, run: Run
     ) -> None:
         self._run = run
         self._plan = plan
@@ -61,7 +61,7 @@ class Judge:
         self._task = task
         self._candidate = candidate
 
-    async def judge(self, terms: Terms) -> LandingRecord | Rejection:
+    async def run(self, terms: CheckBasis) -> LandingRecord | Rejection:
         contract = self._plan.state.contract
         if self._run.by_parent and (shortfall := self._parents_shortfall()):
             return Rejection(shortfall)
@@ -143,7 +143,7 @@ class Judge:
         changed = self._plan.repo.changed("--diff-filter=d", self._candidate.tip, self._candidate.commit)
         return [path for path in changed if _TEST_FILE.search(path) or path in scripts_of(check)]
 
-    async def _inspect(self, commit: str, commands: list[str]) -> Inspection:
+    async def _inspect(self, commit: str, commands: list[str]) -> CheckResult:
         return await self._plan.inspect(
             self._gatehouse, commit, commands, task=self._task.id, for_parent=self._run.by_parent
         )

@@ -7,12 +7,12 @@ from dwp.errors import DwpError
 from dwp.record import landing_notes
 from dwp.record.format.encoding import pretty, write_atomic
 from dwp.record.state import Run
-from dwp.supervisor.gates.local import Gatehouse
-from dwp.supervisor.git import GitError
+from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidates import Candidate, Rejection
-from dwp.supervisor.landing.checks import Judge, LandingRecord, Terms
-from dwp.supervisor.landing.merge_train import Car
+from dwp.supervisor.landing.checks import CandidateChecks, CheckBasis, LandingRecord
+from dwp.supervisor.landing.merge_train import Entry
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
 from dwp.supervisor.state.attempts import Fate
@@ -23,7 +23,7 @@ RECORD_FILE = "landing.json"
 class Landing:
     """Takes one completed delegation to a mark that says what became of it."""
 
-    def __init__(self, plan: PlanContext, gatehouse: Gatehouse, delegation_id: str) -> None:
+    def __init__(self, plan: PlanContext, gatehouse: LocalCheckRunner, delegation_id: str) -> None:
         self._plan = plan
         self._gatehouse = gatehouse
         self._id = delegation_id
@@ -35,29 +35,29 @@ class Landing:
             record = _read_record(self._plan, self._id)
             if (record and await self._finish_interrupted(record)) or await self._superseded():
                 break
-            async with self._gatehouse.train.board(gate_slots=self._plan.settings.gate_slots) as car:
-                if not await self._ride(car, record):
+            async with self._gatehouse.train.join(gate_slots=self._plan.settings.gate_slots) as entry:
+                if not await self._check_and_land(entry, record):
                     return False
         return True
 
-    async def _ride(self, car: Car, record: LandingRecord | None) -> bool:
+    async def _check_and_land(self, entry: Entry, record: LandingRecord | None) -> bool:
         """Nothing is recorded before the front, since until then a result may be another's doing."""
         plan = self._plan
         if not self._still_wanted() or self._is_done_without_it():
             return True
         terms = self._terms()
-        judgement = await self._judge(car, record, terms)
-        if isinstance(judgement, Rejection):
-            car.uncouple()
-        await car.reach_the_front()
-        if isinstance(judgement, Rejection):
-            await self._reject(judgement, terms)
+        result = await self._check(entry, record, terms)
+        if isinstance(result, Rejection):
+            entry.withdraw()
+        await entry.wait_for_front()
+        if isinstance(result, Rejection):
+            await self._reject(result, terms)
             return True
-        if judgement is not record:
-            write_atomic(plan.results(self._id) / RECORD_FILE, pretty(judgement.model_dump(mode="json")))
-        unhindered = await self._advance(judgement)
+        if result is not record:
+            write_atomic(plan.results(self._id) / RECORD_FILE, pretty(result.model_dump(mode="json")))
+        unhindered = await self._advance(result)
         if Fate.LANDED in self._delegation.marks:
-            car.arrive()
+            entry.mark_landed()
         return unhindered
 
     @property
@@ -72,16 +72,16 @@ class Landing:
             return False
         return not (Fate.AWAITING in delegation.marks and attempts.unsigned(self._plan.state, delegation))
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> CheckBasis:
         state = self._plan.state
         start = state.start(self._task_id)
-        return Terms(
+        return CheckBasis(
             contract_id=state.contract.id,
             start_seq=start["seq"] if start else 0,
             invariants=invariants.commands(state, self._plan.settings.invariants),
         )
 
-    def _stands(self, terms: Terms) -> bool:
+    def _stands(self, terms: CheckBasis) -> bool:
         return self._still_wanted() and terms == self._terms()
 
     def _checks(self) -> list[tuple[str, str]]:
@@ -100,10 +100,12 @@ class Landing:
             self._plan.mark(self._id, Fate.SUPERSEDED, "the task was completed without it")
         return True
 
-    async def _judge(self, car: Car, record: LandingRecord | None, terms: Terms) -> LandingRecord | Rejection:
+    async def _check(
+        self, entry: Entry, record: LandingRecord | None, terms: CheckBasis
+    ) -> LandingRecord | Rejection:
         plan, contract = self._plan, self._plan.state.contract
         task, branch = contract.task_by_id[self._task_id], attempts.branch_of(plan.state, self._id)
-        tip = car.base or await run_sync(plan.repo.tip, plan.branch)
+        tip = entry.base or await run_sync(plan.repo.tip, plan.branch)
         work = await run_sync(plan.repo.find, branch)
         if record and (record.candidate.tip, record.candidate.work, record.terms) == (tip, work, terms):
             return record
@@ -116,10 +118,10 @@ class Landing:
             return candidate
         # Nobody builds on work that will probably have to wait for a person.
         if Fate.BLOCKED not in self._delegation.marks and not attempts.unsigned(plan.state, self._delegation):
-            car.couple(candidate.commit)
-        return await Judge(plan, self._gatehouse, task, candidate, self._delegation).judge(terms)
+            entry.publish(candidate.commit)
+        return await CandidateChecks(plan, self._gatehouse, task, candidate, self._delegation).run(terms)
 
-    async def _reject(self, rejection: Rejection, terms: Terms) -> None:
+    async def _reject(self, rejection: Rejection, terms: CheckBasis) -> None:
         """Only failures are recorded: a passing gate would complete its criterion for good."""
         plan = self._plan
         text = plan.redacted(f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip())
@@ -151,7 +153,7 @@ class Landing:
                 await run_sync(
                     lambda: plan.repo.advance(plan.branch, old=candidate.tip, new=candidate.commit)
                 )
-            except GitError as error:
+            except RepositoryError as error:
                 if await run_sync(plan.repo.tip, plan.branch) != candidate.tip:
                     return True
                 earlier = self._delegation.marks.get(Fate.BLOCKED)

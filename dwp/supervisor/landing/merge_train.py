@@ -10,85 +10,87 @@ from contextlib import asynccontextmanager
 import anyio
 
 
-class Car:
+class Entry:
     """One candidate's place. Until it is coupled or uncoupled, nobody boards behind it."""
 
-    def __init__(self, train: "Train", base: str | None) -> None:
+    def __init__(self, train: "MergeTrain", base: str | None) -> None:
         self.base = base
         """The commit to build on, or None for the branch's tip."""
         self.commit: str | None = None
-        self.is_loading = True
-        self.ride = anyio.CancelScope()
+        self.is_building = True
+        self.scope = anyio.CancelScope()
         self._train = train
 
-    def couple(self, commit: str) -> None:
+    def publish(self, commit: str) -> None:
         """Let others build on `commit`."""
-        if self.ride.cancel_called:
+        if self.scope.cancel_called:
             return
-        self.commit, self.is_loading = commit, False
-        self._train.announce()
+        self.commit, self.is_building = commit, False
+        self._train.notify()
 
-    def uncouple(self) -> None:
+    def withdraw(self) -> None:
         """Its commit will not land, so whatever was built on it is void."""
         if self.commit:
-            self._train.derail_behind(self)
-        self.commit, self.is_loading = None, False
-        self._train.announce()
+            self._train.restart_behind(self)
+        self.commit, self.is_building = None, False
+        self._train.notify()
 
-    async def reach_the_front(self) -> None:
+    async def wait_for_front(self) -> None:
         """Return once all that it was built on has landed. If any of that does not, its ride is cancelled."""
-        await self._train.until(lambda: not any(car.commit for car in self._train.ahead_of(self)))
+        await self._train.until(lambda: not any(entry.commit for entry in self._train.ahead_of(self)))
 
-    def arrive(self) -> None:
+    def mark_landed(self) -> None:
         """Its commit is on the branch, so those behind it stand."""
         self.commit = None
 
 
-class Train:
+class MergeTrain:
     def __init__(self) -> None:
-        self._cars: list[Car] = []
-        self._platform = anyio.Lock()  # It serves its waiters in order.
+        self._entries: list[Entry] = []
+        self._joining = anyio.Lock()  # It serves its waiters in order.
         self._changed = anyio.Event()
 
     @asynccontextmanager
-    async def board(self, *, gate_slots: int) -> AsyncIterator[Car]:
-        """The block is cancelled, without an error, if a car that it was built on does not land."""
+    async def join(self, *, gate_slots: int) -> AsyncIterator[Entry]:
+        """The block is cancelled, without an error, if a entry that it was built on does not land."""
 
         def has_room() -> bool:
             # One more than can be gated, so that the next is built meanwhile.
-            coupled = sum(car.commit is not None for car in self._cars)
-            return coupled <= gate_slots and not any(car.is_loading for car in self._cars)
+            coupled = sum(entry.commit is not None for entry in self._entries)
+            return coupled <= gate_slots and not any(entry.is_building for entry in self._entries)
 
-        async with self._platform:
+        async with self._joining:
             await self.until(has_room)
-            car = Car(self, next((car.commit for car in reversed(self._cars) if car.commit), None))
-            self._cars.append(car)
+            entry = Entry(
+                self, next((entry.commit for entry in reversed(self._entries) if entry.commit), None)
+            )
+            self._entries.append(entry)
         try:
-            with car.ride:
-                yield car
+            with entry.scope:
+                yield entry
         finally:
-            car.uncouple()
-            if car in self._cars:
-                self._cars.remove(car)
+            entry.withdraw()
+            if entry in self._entries:
+                self._entries.remove(entry)
 
     @asynccontextmanager
-    async def halted(self) -> AsyncIterator[None]:
+    async def paused(self) -> AsyncIterator[None]:
         """Meanwhile, nothing lands."""
-        async with self._platform:
-            await self.until(lambda: not self._cars)
+        async with self._joining:
+            await self.until(lambda: not self._entries)
             yield
 
-    def ahead_of(self, car: Car) -> list[Car]:
-        return self._cars[: self._cars.index(car)] if car in self._cars else []
+    def ahead_of(self, entry: Entry) -> list[Entry]:
+        return self._entries[: self._entries.index(entry)] if entry in self._entries else []
 
-    def derail_behind(self, car: Car) -> None:
-        place = self._cars.index(car) + 1
-        for behind in self._cars[place:]:
+    def restart_behind(self, entry: Entry) -> None:
+        place = self._entries.index(entry) + 1
+        for behind in self._entries[place:]:
             behind.commit = None
-            behind.ride.cancel()
-        del self._cars[place:]
+            behind.scope.cancel()
+        del self._entries[place:]
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         self._changed.set()
         self._changed = anyio.Event()
 

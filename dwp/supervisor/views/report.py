@@ -15,7 +15,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.state import PlanState, Run
 from dwp.record.tally import epoch
 from dwp.supervisor.gc.branches import landed_candidate
-from dwp.supervisor.git import GitError
+from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp_transports.runner.util.file_bundle import inside
@@ -101,7 +101,7 @@ def _run(plan: PlanContext, entry: JsonObject, times: Mapping[int, float | None]
 
 def _changes(plan: PlanContext, run: Run) -> list[JsonObject] | None:
     """A binary file has no counts."""
-    with suppress(GitError):  # Its commits may have been collected.
+    with suppress(RepositoryError):  # Its commits may have been collected.
         if revisions := revisions_of(plan, run):
             rows = (
                 row.split("\t", 2)

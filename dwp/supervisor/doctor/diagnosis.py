@@ -1,4 +1,4 @@
-"""What a rehearsal finds."""
+"""What `dwpd doctor` reports about each thing that it tries."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,27 +10,27 @@ from dwp_transports.errors import TransportError
 
 
 @dataclass(frozen=True)
-class Check:
+class Diagnosis:
     name: str
     state: Literal["ok", "warning", "failed"]
     detail: str
     remedy: str | None = None
 
 
-def ok(name: str, detail: str) -> Check:
-    return Check(name, "ok", detail)
+def ok(name: str, detail: str) -> Diagnosis:
+    return Diagnosis(name, "ok", detail)
 
 
-def warning(name: str, detail: str, remedy: str | None = None) -> Check:
-    return Check(name, "warning", detail, remedy)
+def warning(name: str, detail: str, remedy: str | None = None) -> Diagnosis:
+    return Diagnosis(name, "warning", detail, remedy)
 
 
-def failed(name: str, detail: str, remedy: str) -> Check:
-    return Check(name, "failed", detail, remedy)
+def failed(name: str, detail: str, remedy: str) -> Diagnosis:
+    return Diagnosis(name, "failed", detail, remedy)
 
 
-def failed_with(name: str, error: Exception, remedy: str) -> Check:
-    """An error's own remedy is the more exact."""
+def failed_with(name: str, error: Exception, remedy: str) -> Diagnosis:
+    """Report an error. If it has a remedy of its own, that is more exact than `remedy`."""
     if isinstance(error, DwpError | TransportError) and error.remedy:
         return failed(name, error.message, error.remedy)
     return failed(name, describe(error), remedy)
@@ -40,7 +40,7 @@ def last_line(output: str) -> str:
     return output.strip().rpartition("\n")[2].strip()[:200]
 
 
-def of_disk(free_bytes: int, floor_mib: int) -> Check:
+def of_disk(free_bytes: int, floor_mib: int) -> Diagnosis:
     free = f"{free_bytes / 2**30:,.1f} GiB free"
     if free_bytes >= floor_mib * MIB:
         return ok("disk", free)
