@@ -18,6 +18,7 @@ from dwp.errors import DwpError
 from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
@@ -44,7 +45,8 @@ class Supervisor:
         self.resident = resident
         self.started_at = time.time()
         self.store = Store(home)
-        self.fleet = Fleet(self.store, settings, home, on_change=self._wake_lanes)
+        self.feed = MemoryFeed()
+        self.fleet = Fleet(self.store, settings, home, on_change=self._on_fleet_change)
         self.lanes: dict[Path, Lane] = {}
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""
@@ -99,7 +101,9 @@ class Supervisor:
             plan.mode = "attended"
         plan.refusals_cleared_seq = plan.state.last_seq if plan.mode == "driven" else 0
         inputs = await run_sync(plan.inputs, plan.budget.meters())
-        lane = self.lanes[folder] = Lane(plan, inputs, self.fleet, self.gatehouse(plan), self._group)
+        lane = self.lanes[folder] = Lane(
+            plan, inputs, self.fleet, self.gatehouse(plan), self._group, self.feed
+        )
         self.unopened.pop(folder, None)
         lane.monitor.adopt()
         self._group.start_soon(lane.serve)
@@ -118,6 +122,7 @@ class Supervisor:
                     if self.unopened.get(folder) != (problem := describe(error)):
                         log.error("open_failed", plan=folder.name, problem=problem)
                     self.unopened[folder] = problem
+                    self.feed.publish(Subject("plan", str(folder)), problem)
 
     async def _count_other_plans(self, folder: Path) -> None:
         """A daemon that lasts for one command leaves other plans alone, but their agents do hold slots."""
@@ -155,7 +160,9 @@ class Supervisor:
             elif lane.idle and stale and lane.is_over():
                 self.store.remember(KnownPlan(folder, lane.plan.branch, "completed"))
                 self.lanes.pop(folder).close()
-        self.unopened = {folder: problem for folder, problem in self.unopened.items() if folder.exists()}
+        for folder in [each for each in self.unopened if not each.exists()]:
+            del self.unopened[folder]
+            self.feed.publish(Subject("plan", str(folder)), "closed")
         busy = {
             (lane.plan.repo.common_dir, lane.plan.branch) for lane in self.lanes.values() if not lane.idle
         }
@@ -216,7 +223,11 @@ class Supervisor:
             with suppress(GitError, OSError):  # its repository may be gone
                 gatehouse.clear()
 
-    def _wake_lanes(self) -> None:
+    def _on_fleet_change(self) -> None:
+        for name, host in self.fleet.hosts.items():
+            self.feed.publish(Subject("host", name=name), (host.state, host.problem))
+        for name, pool in self.fleet.pools.items():
+            self.feed.publish(Subject("host", name=name), (pool.state, pool.problem, list(pool.hosts)))
         for lane in self.lanes.values():
             lane.wake()
 

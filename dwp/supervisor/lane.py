@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 
 from dwp.plan.limits import admission
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import branch_checks
@@ -36,6 +37,7 @@ class Lane:
         fleet: Fleet,
         gatehouse: LocalCheckRunner,
         group: TaskGroup,
+        feed: MemoryFeed,
     ) -> None:
         self.plan = plan
         self.inputs = inputs
@@ -52,7 +54,9 @@ class Lane:
         self._woken = anyio.Event()
         self._closing = anyio.CancelScope()
         self._unreadable: str | None = None
-        self.monitor = RunMonitor(plan, fleet, self._jobs, self.wake)
+        self._feed = feed
+        self._outcome: object = None
+        self.monitor = RunMonitor(plan, fleet, self._jobs, self.wake, feed)
         self.dispatcher = Dispatcher(plan, fleet, self.monitor)
 
     @property
@@ -61,6 +65,11 @@ class Lane:
         if stranded and not (any(self._ready()) or self.monitor.ours()):
             stranded = None
         return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
+
+    @property
+    def waits_for_a_host(self) -> bool:
+        """Whether its problem is that no host has ever answered."""
+        return self.problem is not None and self.problem == self._fleet.problem
 
     @property
     def stall(self) -> str | None:
@@ -86,10 +95,25 @@ class Lane:
     def wake(self) -> None:
         self.idle = False
         self._woken.set()
+        self._publish()
 
     def close(self) -> None:
         self.dispatcher.withdraw()
         self._closing.cancel()
+        self._outcome = "closed"
+        self._publish()
+
+    def _publish(self) -> None:
+        """Call it whenever `idle` or `_outcome` may have changed, or a client may wait in vain."""
+        folder = str(self.plan.folder.path)
+        self._feed.publish(Subject("journal", folder), self.plan.state.last_seq)
+        self._feed.publish(Subject("plan", folder), (self.idle, self._outcome))
+
+    def _reconciled_to(self) -> object:
+        """What the plan's status rests on, apart from the clock. It is only compared with the last."""
+        plan, inputs = self.plan, self.inputs
+        given = plan.state.last_seq, plan.mode, inputs.settings, inputs.tree, inputs.outside_branch
+        return given, self.statuses.pending(), self.monitor.needs(), self.problem, self.stall
 
     async def judge_invariants(self) -> None:
         state = self.plan.state
@@ -108,6 +132,8 @@ class Lane:
         try:
             await self._reconcile()
             self._unreadable = None
+            self._outcome = self._reconciled_to()
+            self._publish()
             # A step looks at every open run, so a crowd's news is taken in batches.
             await anyio.sleep(GAP_PER_OPEN_RUN_S * max(len(self.plan.state.open_runs) - CROWD, 0))
             await self._until_news()
@@ -118,6 +144,8 @@ class Lane:
             if not self.plan.folder.path.exists():
                 self.monitor.stop_all("operator: its plan was removed")
             self._unreadable, self.idle = problem, not self._jobs.running
+            self._outcome = problem
+            self._publish()
             await anyio.sleep(REST_S)
 
     async def _until_news(self) -> None:
@@ -125,6 +153,7 @@ class Lane:
         timers = (each.until - time.time() for each in self.statuses.pending() if each.until)
         deadline = time.monotonic() + min(REST_S, min(timers, default=REST_S))
         while not self._woken.is_set() and time.monotonic() < deadline and not self.plan.ledger.refresh():
+            self._publish()  # A job that is still running may have added to the journal.
             with anyio.move_on_after(JOURNAL_POLL_S):
                 await self._woken.wait()
 

@@ -11,6 +11,7 @@ import anyio
 
 from dwp.record.state import Run
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.jobs import Jobs
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
@@ -23,6 +24,7 @@ from dwp.supervisor.runs.collect import (
 )
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state.inputs import WaitsFor
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host
@@ -42,15 +44,19 @@ class Heartbeat(NamedTuple):
 class Need(NamedTuple):
     reason: str
     next: str
+    waits_for: WaitsFor | None = None
 
 
 class RunMonitor:
-    def __init__(self, plan: PlanContext, fleet: Fleet, jobs: Jobs, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, plan: PlanContext, fleet: Fleet, jobs: Jobs, wake: Callable[[], None], feed: MemoryFeed
+    ) -> None:
         self.heartbeats: dict[str, Heartbeat] = {}
         self._plan = plan
         self._fleet = fleet
         self._jobs = jobs
         self._wake = wake
+        self._feed = feed
         self._stopped: set[str] = set()  # or being stopped
         self._checkpointed_at: dict[str, float] = {}
         self._ended: dict[str, Outcome] = {}  # on its host, but not yet in the journal
@@ -124,12 +130,15 @@ class RunMonitor:
         for each in self.ours():
             heartbeats = self.heartbeats.get(each.id)
             if why := self.why_unheard(each):
+                host = self._fleet.hosts.get(attempts.host_of(each))
                 found[each.task] = Need(
-                    f"{why}; wait, or give {each.id} up", f"dwpd cancel --abandon {each.id}"
+                    f"{why}; wait, or give {each.id} up",
+                    f"dwpd cancel --abandon {each.id}",
+                    "host" if host and host.state == "unreachable" else None,
                 )
             elif heartbeats and heartbeats.question:
                 found[each.task] = Need(
-                    f"{each.id} waits in its pane: {heartbeats.question}", f"dwpd attach {each.id}"
+                    f"{each.id} waits in its pane: {heartbeats.question}", f"dwpd attach {each.id}", "pane"
                 )
             elif heartbeats and heartbeats.at - heartbeats.quiet_since >= stall_s:
                 found[each.task] = Need(f"{each.id} seems stalled: {signs}", f"dwpd cancel {each.id}")
@@ -247,6 +256,8 @@ class RunMonitor:
         quiet_since = before.quiet_since if before and before.last_activity == pulse.last_activity else now
         question = pulse.blocked and self._plan.one_line(pulse.blocked)
         self.heartbeats[name] = Heartbeat(pulse.last_activity, question, now, quiet_since)
+        subject = Subject("heartbeat", str(self._plan.folder.path), name)
+        self._feed.publish(subject, (pulse.last_activity, question, pulse.usage))
 
     async def _pulse(self, host: str, shares: dict[str, Allowance]) -> None:
         budget, state = self._plan.budget, self._plan.state

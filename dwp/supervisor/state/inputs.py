@@ -13,6 +13,7 @@ from dwp.supervisor.store import Cooldown
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
 Step = Literal["launch", "retry", "parent", "judge", "land", "confirm", "refuse"]
+WaitsFor = Literal["limit", "pane", "host"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class TaskStatus:
     step: Step | None = None  # what the supervisor does about it
     until: float | None = None  # when it is ready again by itself
     parents_work: bool = False  # A parent agent can do it as well as a person.
+    waits_for: WaitsFor | None = None
 
     @property
     def is_done(self) -> bool:
@@ -67,3 +69,4 @@ class PlanBlocker:
     next: str
     step: Step | None = None
     until: float | None = None
+    waits_for: WaitsFor | None = None

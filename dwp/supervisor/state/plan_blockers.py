@@ -87,12 +87,12 @@ def _budget_exhausted(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
             f"dwp resources --plan {shlex.quote(str(inputs.folder))} recover --limit {held[-1].limit_id}"
         )
         if not any(row.run_out for row in report(state, inputs.meters)):
-            return PlanBlocker(refusal.reason, recover)
-        return PlanBlocker(reason, amend if from_a_file else f"{amend} && {recover}")
+            return PlanBlocker(refusal.reason, recover, waits_for="limit")
+        return PlanBlocker(reason, amend if from_a_file else f"{amend} && {recover}", waits_for="limit")
     # Said once in the journal, until something has been launched or amended.
     latest = state.positions
     said = latest.get("refusal", 0) > max(latest.get("selection", 0), state.approval_seq)
-    return PlanBlocker(reason, amend, None if said else "refuse")
+    return PlanBlocker(reason, amend, None if said else "refuse", waits_for="limit")
 
 
 def _crash_loop(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:

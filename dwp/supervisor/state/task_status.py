@@ -168,7 +168,9 @@ def _include(tasks: set[str], task: str, wanted: bool) -> None:
 def _held(task: Task, held: PlanBlocker) -> TaskStatus:
     if held.step == "judge":
         return TaskStatus(task, "waiting", held.reason, step="judge", until=held.until)
-    return TaskStatus(task, "needs_parent", held.reason, held.next, held.step, held.until)
+    return TaskStatus(
+        task, "needs_parent", held.reason, held.next, held.step, held.until, waits_for=held.waits_for
+    )
 
 
 def _parked(status: TaskStatus, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:

@@ -94,16 +94,17 @@ def of_lane(lane: Lane) -> JsonObject:
     needs = lane.monitor.needs()
     for task in entry["tasks"]:
         if task["id"] in needs:
-            task["reason"], task["next"] = needs[task["id"]]
+            task["reason"], task["next"], task["waits_for"] = needs[task["id"]]
         if task["state"] == "ready" and lane.plan.mode == "driven":
             task["reason"] = lane.dispatcher.why_waiting(task["id"]) or task["reason"]
     if lane.problem:
-        return entry | {"state": "error", "reason": lane.problem}
+        waits_for = "host" if lane.waits_for_a_host else None
+        return entry | {"state": "error", "reason": lane.problem, "waits_for": waits_for}
     if not lane.idle:
         return (
             entry
             if entry["state"] == "paused"
-            else entry | {"state": "running", "reason": None, "next": None}
+            else entry | {"state": "running", "reason": None, "next": None, "waits_for": None}
         )
     if entry["state"] == "running" and lane.plan.mode == "driven":
         return entry | {
@@ -146,6 +147,7 @@ def _plan(
     else:
         moving = any(each.moves_by_itself or each.step == "judge" for each in tasks)
         state = "running" if moving else "needs_parent"
+    at_a_limit = state == "needs_parent" and any(each.waits_for == "limit" for each in tasks)
     # The clock of a finished plan has stopped.
     meters = replace(inputs.meters, now=None) if state == "completed" else plan.budget.meters()
     asks = [f"the contract needs your go-ahead: {each}" for each in consent.awaited(plan.state)]
@@ -157,6 +159,7 @@ def _plan(
         "state": state,
         "reason": reason,
         "next": command,
+        "waits_for": "limit" if at_a_limit else None,
         "as_of": as_of,
         "warnings": [*plan.warnings, *plan.budget.advisories(), *_unconfirmed_ends(plan, inputs), *asks],
         "meters": sorted(meters.abilities),
@@ -170,6 +173,7 @@ def _plan(
                 "state": standing.state,
                 "reason": standing.reason or None,
                 "next": standing.next,
+                "waits_for": standing.waits_for,
                 "until": standing.until,
             }
             for standing in tasks
@@ -191,6 +195,7 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
         "folder": str(folder),
         "state": "error",
         "reason": reason,
+        "waits_for": None,
         "as_of": time.time(),
     }
     return known | {"branch": None, "next": None, "warnings": [], "meters": [], "limits": [], "tasks": []}
