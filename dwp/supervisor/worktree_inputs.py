@@ -1,6 +1,5 @@
 """What a worktree is lent from the person's checkout, and what a parent agent gives back."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.record.format.encoding import write_atomic
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts
 from dwp_transports.hosts.host import Host
@@ -85,14 +85,7 @@ def _take_back(files: Mapping[str, File], lent: Mapping[str, str], folder: Path,
 
 def _write(target: Path, file: File) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(".dwp-draft")
-    draft.unlink(missing_ok=True)
-    draft.touch(0o777 if file.executable else 0o666)
-    with draft.open("wb") as stream:
-        stream.write(file.content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    draft.replace(target)
+    write_atomic(target, file.content, mode=0o777 if file.executable else 0o666)
 
 
 def _place_of(plan_folder: Path, repo: Path) -> str:

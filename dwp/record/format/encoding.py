@@ -3,8 +3,6 @@
 import hashlib
 import json
 import math
-import os
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -12,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from dwp.errors import DwpError
+from dwp_transports.runner.util.durable import sync_folder as sync_folder
+from dwp_transports.runner.util.durable import write_atomic as write_atomic
 
 JsonObject = dict[str, Any]
 
@@ -103,28 +103,3 @@ def field_path(location: Sequence[int | str]) -> str:
     """A place in a document as a person would write it, such as `tasks[0].title`."""
     steps = (f".{step:.80}" if str(step).isidentifier() else f"[{step!r:.80}]" for step in location)
     return "".join(steps).removeprefix(".")
-
-
-def write_atomic(path: Path, data: bytes) -> None:
-    """Replace `path` so that a crash leaves the old content or the new, and the new is durable on return."""
-    descriptor, name = tempfile.mkstemp(prefix=".tmp-", dir=path.parent)
-    temporary = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        temporary.replace(path)
-    except BaseException:
-        temporary.unlink(missing_ok=True)
-        raise
-    sync_folder(path.parent)
-
-
-def sync_folder(path: Path) -> None:
-    """Make the names in a folder durable."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

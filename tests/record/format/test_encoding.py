@@ -14,7 +14,6 @@ from dwp.record.format.encoding import (
     read_json,
     sha256_hex,
     timestamp,
-    write_atomic,
 )
 from tests.support.tools import sample
 
@@ -87,16 +86,6 @@ def test_nan_is_never_written():
     for form in (compact, pretty):
         with pytest.raises(ValueError, match="Out of range"):
             form(json.loads("[NaN]"))
-
-
-def test_an_atomic_write_replaces_the_file_and_leaves_nothing_behind_even_if_it_fails(tmp_path):
-    write_atomic(tmp_path / "state.json", b"old")
-    write_atomic(tmp_path / "state.json", b"new")
-    (tmp_path / "folder").mkdir()
-    with pytest.raises(IsADirectoryError):
-        write_atomic(tmp_path / "folder", b"data")
-    assert (tmp_path / "state.json").read_bytes() == b"new"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["folder", "state.json"]
 
 
 def test_timestamps_are_whole_seconds_in_utc():

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dwp_transports.errors import HostError
+from dwp_transports.runner.util.durable import write_atomic
 
 VERSION = 1
 
@@ -23,9 +24,7 @@ class ClusterIdentity:
     def note_workers(self) -> None:
         if self._there() != self._here:
             self._path.parent.mkdir(exist_ok=True)
-            draft = self._path.with_suffix(".draft")
-            draft.write_text(json.dumps({"version": VERSION, "variables": self._here}), encoding="ascii")
-            draft.replace(self._path)
+            write_atomic(self._path, json.dumps({"version": VERSION, "variables": self._here}).encode())
 
     def note_none(self) -> None:
         """Raises `HostError` if they were last seen elsewhere."""
@@ -40,5 +39,5 @@ class ClusterIdentity:
     def _there(self) -> dict[str, str] | None:
         try:
             return dict(json.loads(self._path.read_bytes())["variables"])
-        except (FileNotFoundError, ValueError):  # A power cut may leave it empty.
+        except (FileNotFoundError, ValueError):  # Earlier releases could leave it empty in a power cut.
             return None

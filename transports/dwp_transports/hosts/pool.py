@@ -269,7 +269,7 @@ class Pool:
             try:
                 allocations = await self._cluster.allocations()
                 if any(allocation.state != "ended" for allocation in allocations):
-                    self._cluster_identity.note_workers()
+                    await anyio.to_thread.run_sync(self._cluster_identity.note_workers)
                 else:
                     self._cluster_identity.note_none()
                 self._follow(allocations)
@@ -315,7 +315,7 @@ class Pool:
 
     async def _grow(self) -> None:
         if self._shortfall() and time.monotonic() >= self._may_grow_at:
-            self._cluster_identity.note_workers()
+            await anyio.to_thread.run_sync(self._cluster_identity.note_workers)
             async for job in self._cluster.start_workers(self._shortfall()):
                 self._untried.add(job)
                 self._allocations = [*(self._allocations or ()), Allocation(job, "unplaced")]

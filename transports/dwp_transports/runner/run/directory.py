@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..util.durable import sync_folder, write_atomic
 from ..util.json_lines import Json
 
 FORMAT = 1
@@ -71,7 +72,7 @@ class RunDir:
             if error.errno in (errno.EEXIST, errno.ENOTEMPTY):
                 return None
             raise
-        _sync_folder(target.path.parent)
+        sync_folder(target.path.parent)
         return target
 
     def request(self) -> Json:
@@ -103,17 +104,7 @@ class RunDir:
 
     def write(self, name: str, document: Json, *, replace: bool = True) -> None:
         """Store a document whole and durably. Without `replace`, the first one written stays."""
-        draft, file = self.path / f".{name}.{os.urandom(8).hex()}", self.path / f"{name}.json"
-        try:
-            with draft.open("x", encoding="ascii") as stream:
-                json.dump(document, stream)
-                stream.flush()
-                os.fsync(stream.fileno())
-            with suppress(FileExistsError):
-                (os.replace if replace else os.link)(draft, file)
-        finally:
-            draft.unlink(missing_ok=True)
-        _sync_folder(self.path)
+        write_atomic(self.path / f"{name}.json", json.dumps(document).encode(), replace=replace)
 
     @contextmanager
     def lock(self, *, wait: bool, name: str = "lock") -> Iterator[bool]:
@@ -169,7 +160,7 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
     for run in ordered:
         run.ring()
     for run in ordered:
-        _sync_folder(run.path)
+        sync_folder(run.path)
     if fault:
         raise fault
 
@@ -194,11 +185,3 @@ def _modified_at(file: Path) -> float:
     with suppress(OSError):
         return file.stat().st_mtime
     return 0
-
-
-def _sync_folder(path: Path) -> None:
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
