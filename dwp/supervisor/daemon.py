@@ -28,7 +28,6 @@ from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
 from dwp.supervisor.state import attempts
 from dwp.supervisor.store import KnownPlan, Mode, Store
-from dwp_transports.errors import HostError
 from dwp_transports.hosts import Host
 from dwp_transports.runner.util.git import GitError
 
@@ -128,7 +127,7 @@ class Supervisor:
         """A daemon that lasts for one command leaves other plans alone, but their agents do hold slots."""
 
         async def hold_slot(name: str, run_id: str) -> None:
-            with suppress(DwpError, HostError):
+            with suppress(DwpError):
                 host = self.fleet.host(name)
                 await retry_until_reachable(host, partial(host.wait, run_id))
             self.fleet.free_slot(name, run_id)

@@ -8,7 +8,6 @@ from anyio.abc import TaskGroup
 from structlog.typing import FilteringBoundLogger
 
 from dwp.errors import DwpError
-from dwp_transports.errors import TransportError
 from dwp_transports.runner.util.git import GitError
 
 REST_S = 2.0
@@ -77,4 +76,4 @@ def describe(error: BaseException) -> str:
 def is_expected(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_expected, error.exceptions))
-    return isinstance(error, DwpError | TransportError | GitError | OSError)
+    return isinstance(error, DwpError | GitError | OSError)

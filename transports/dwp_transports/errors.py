@@ -1,12 +1,11 @@
-"""What can go wrong between the controller and a host."""
+"""What can go wrong between the controller and a host, and the root of every error that is shown to a person.
 
-from dwp_transports.runner.util.commands import ProbeFailed
+The root is here because `dwp` may import this package, but not the other way round.
+"""
 
-__all__ = ["HostError", "HostUnreachable", "ProbeFailed", "TransportError", "WorkRefused"]
 
-
-class TransportError(Exception):
-    """A request to a host failed. `remedy` says what to do about it."""
+class DwpError(Exception):
+    """Something failed for a reason that the message names. `remedy` says what to do about it."""
 
     def __init__(self, message: str, *, remedy: str | None = None) -> None:
         super().__init__(message)
@@ -15,6 +14,10 @@ class TransportError(Exception):
 
     def __str__(self) -> str:
         return f"{self.message}; {self.remedy}" if self.remedy else self.message
+
+
+class TransportError(DwpError):
+    """A request to a host failed."""
 
 
 class HostUnreachable(TransportError):

@@ -6,7 +6,6 @@ from typing import Literal
 from dwp.errors import DwpError
 from dwp.record.format.encoding import MIB
 from dwp.supervisor.jobs import describe
-from dwp_transports.errors import TransportError
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def failed(name: str, detail: str, remedy: str) -> Diagnosis:
 
 def failed_with(name: str, error: Exception, remedy: str) -> Diagnosis:
     """Report an error. If it has a remedy of its own, that is more exact than `remedy`."""
-    if isinstance(error, DwpError | TransportError) and error.remedy:
+    if isinstance(error, DwpError) and error.remedy:
         return failed(name, error.message, error.remedy)
     return failed(name, describe(error), remedy)
 

@@ -18,7 +18,7 @@ from dwp.supervisor.capacity.placement import (
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, of_disk, ok, warning
 from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
 from dwp_addons.config import read_config
-from dwp_transports.errors import HostError, TransportError
+from dwp_transports.errors import HostError
 from dwp_transports.hosts import Host
 
 LINK_TIMEOUT_S = 300  # A pool may have an image to pull.
@@ -36,7 +36,7 @@ async def diagnose_hosts(
         try:
             async for diagnosis in _host(fleet, entry, inputs, its_needs):
                 found[entry].append(diagnosis)
-        except (DwpError, TransportError, OSError) as error:
+        except (DwpError, OSError) as error:
             found[entry].append(failed_with("host", error, "remove the cause, and rehearse again"))
 
     async with anyio.create_task_group() as group:

@@ -11,8 +11,9 @@ import anyio
 import psutil
 import pytest
 
-from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed
+from dwp_transports.errors import HostError, HostUnreachable
 from dwp_transports.headless.verdict import classify
+from dwp_transports.runner.util.commands import ProbeFailed
 from tests.support.hosts import (
     AWKWARD,
     STRAY,

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import anyio
 from pydantic import BaseModel, ValidationError
 
-from dwp_transports.errors import ProbeFailed, TransportError
+from dwp_transports.errors import TransportError
 from dwp_transports.headless.doctor import DOCTOR, read_inventory
 from dwp_transports.hosts.host import Host
+from dwp_transports.runner.util.commands import ProbeFailed
 
 DEFAULT_PROFILE = "@default"
 PICKS_SINCE = (0, 5)

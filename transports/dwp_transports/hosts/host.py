@@ -15,7 +15,7 @@ from anyio.abc import ByteStream
 from anyio.to_thread import run_sync
 from pydantic import BaseModel, Field
 
-from dwp_transports.errors import HostError, HostUnreachable, ProbeFailed, TransportError, WorkRefused
+from dwp_transports.errors import HostError, HostUnreachable, TransportError, WorkRefused
 from dwp_transports.hosts import quarantine
 from dwp_transports.hosts.changes import Changes
 from dwp_transports.hosts.channel import Channel, Reply
@@ -23,7 +23,7 @@ from dwp_transports.hosts.quarantine import Tip
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.hosts.transfer import Transfer, explained
 from dwp_transports.runner.util import file_bundle
-from dwp_transports.runner.util.commands import Finished
+from dwp_transports.runner.util.commands import Finished, ProbeFailed
 from dwp_transports.runner.util.frames import MAX_PAYLOAD
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.worktree import submodules
