@@ -40,7 +40,7 @@ def _nests_within(value: object, depth: int) -> bool:
     return depth > 0 and all(_nests_within(each, depth - 1) for each in inner)
 
 
-def _modest(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _drop_oversized(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
     shallow = (event for event in events if _nests_within(event, _EVENT_DEPTH))
     return [event for event in shallow if len(json.dumps(event)) <= _EVENT_CHARACTERS]
 
@@ -48,7 +48,7 @@ def _modest(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
 # What an agent can make too large is cut down, since refusing it would hide how its run ended.
 _Text = Annotated[str, AfterValidator(lambda text: text[:8000])]
 _Envelope = Annotated[str, AfterValidator(lambda text: text[: 2 << 20])]
-_Events = Annotated[list[dict[str, Any]], Field(max_length=8), AfterValidator(_modest)]
+_Events = Annotated[list[dict[str, Any]], Field(max_length=8), AfterValidator(_drop_oversized)]
 _Tokens = Annotated[int, Field(ge=0), AfterValidator(lambda tokens: min(tokens, 10**15))]
 _Dollars = Annotated[float, Field(ge=0), AfterValidator(lambda dollars: min(dollars, 1e15))]
 _Time = Annotated[float, Field(ge=0, le=1e11)]

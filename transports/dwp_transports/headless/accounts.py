@@ -35,7 +35,7 @@ class _Pick(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Advice:
+class _LauncherFacts:
     best_first: list[str]
     has_leases: bool
 
@@ -44,7 +44,7 @@ class Round:
     """One batch of dispatches, in which a host is asked to pick once for each kind of agent."""
 
     def __init__(self) -> None:
-        self._advice: dict[tuple[str, str], _Advice] = {}
+        self._facts: dict[tuple[str, str], _LauncherFacts] = {}
         self._asking = anyio.Lock()
 
     async def choose_profile(self, host: Host, kind: str, usable: Sequence[str], *, owner: str) -> str:
@@ -52,12 +52,12 @@ class Round:
         if host.settings.ak == "builtin" or list(usable) == [DEFAULT_PROFILE]:
             return usable[0]
         async with self._asking:
-            if (host.name, kind) not in self._advice:
-                self._advice[host.name, kind] = await _seek_advice(host, kind, usable)
-        advice = self._advice[host.name, kind]
+            if (host.name, kind) not in self._facts:
+                self._facts[host.name, kind] = await _ask_launcher(host, kind, usable)
+        facts = self._facts[host.name, kind]
         listed = {_bare(profile): profile for profile in usable}
-        ranked = [listed[name] for name in advice.best_first if name in listed] or [usable[0]]
-        if advice.has_leases:
+        ranked = [listed[name] for name in facts.best_first if name in listed] or [usable[0]]
+        if facts.has_leases:
             for profile in ranked:
                 if await _ask(host, "ak", "lease", kind, profile, "--owner", _address(owner)) is not None:
                     return profile
@@ -70,11 +70,11 @@ async def release_lease(host: Host, kind: str, profile: str, *, owner: str) -> N
         await _ask(host, "ak", "lease", "release", kind, profile, "--owner", _address(owner))
 
 
-async def _seek_advice(host: Host, kind: str, usable: Sequence[str]) -> _Advice:
+async def _ask_launcher(host: Host, kind: str, usable: Sequence[str]) -> _LauncherFacts:
     found = _RELEASE.search(await _ask(host, "ak", "--version") or "")
     release = (int(found[1]), int(found[2])) if found else (0, 0)
     best_first = await _pick(host, kind, usable) if len(usable) > 1 and release >= PICKS_SINCE else []
-    return _Advice(best_first, has_leases=release >= LEASES_SINCE)
+    return _LauncherFacts(best_first, has_leases=release >= LEASES_SINCE)
 
 
 async def _pick(host: Host, kind: str, usable: Sequence[str]) -> list[str]:

@@ -135,10 +135,10 @@ class Host:
             began = anyio.current_time()
             try:
                 async with self._link() as stream:
-                    await self._converse(Channel(stream))
+                    await self._use_channel(Channel(stream))
             except (HostUnreachable, OSError) as error:
                 self.links_lost += 1
-                self._go_down(str(error))
+                self._mark_unreachable(str(error))
             if self._up_at > began and anyio.current_time() - self._up_at > STEADY_AFTER_S:
                 delay_s = FIRST_RETRY_S
             await anyio.sleep(delay_s)
@@ -371,13 +371,13 @@ class Host:
             f"host {self.name} is not connected: {self.problem or 'the link is being made'}"
         )
 
-    async def _converse(self, channel: Channel) -> NoReturn:
+    async def _use_channel(self, channel: Channel) -> NoReturn:
         problem = "the link was closed"
 
         async def carry() -> None:
             nonlocal problem
             problem = await channel.carry()
-            self._go_down(problem)
+            self._mark_unreachable(problem)
             tasks.cancel_scope.cancel()
 
         try:
@@ -387,7 +387,7 @@ class Host:
                     problem = refusal
                     tasks.cancel_scope.cancel()
         finally:
-            self._go_down(problem)
+            self._mark_unreachable(problem)
         raise HostUnreachable(problem)
 
     async def _greet(self, channel: Channel) -> str | None:
@@ -407,7 +407,7 @@ class Host:
         self.on_change()
         return None
 
-    def _go_down(self, problem: str) -> None:
+    def _mark_unreachable(self, problem: str) -> None:
         if self.state != "unreachable":
             self.since = time.time()
         self.state, self.problem, self._channel = "unreachable", problem, None

@@ -11,7 +11,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.hosts.channel import BROKEN, LinkAttribute
 
-_LAST_WORDS_S = 1
+_LAST_ERROR_WAIT_S = 1
 _PARTING_S = 2
 _KEPT_BYTES = 1000
 
@@ -56,7 +56,7 @@ class Pipes(ByteStream):
                 yield
             except HostUnreachable as error:  # Raised in here, it would come out in a group.
                 failure = error
-                if not error.remedy and (words := await self._last_words()):
+                if not error.remedy and (words := await self._last_error_line()):
                     failure = HostUnreachable(f"{error.message}: {words}")
             tasks.cancel_scope.cancel()
         if failure:
@@ -68,8 +68,8 @@ class Pipes(ByteStream):
                 self._errors = (self._errors + chunk)[-_KEPT_BYTES:]
         self._errors_ended.set()
 
-    async def _last_words(self) -> str:
-        with anyio.move_on_after(_LAST_WORDS_S):
+    async def _last_error_line(self) -> str:
+        with anyio.move_on_after(_LAST_ERROR_WAIT_S):
             await self._errors_ended.wait()
         return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
 

@@ -44,7 +44,7 @@ class Demand(Protocol):
         """Called when the pool, or the link to one of its workers, may have changed."""
 
 
-class _Holdings(BaseModel):
+class _HeldRuns(BaseModel):
     held: int
 
 
@@ -161,8 +161,8 @@ class Pool:
             while True:
                 self._connect(links)
                 self._note_use()
-                if (outlook := self._outlook()) != seen:
-                    pause_s, seen = SHORTEST_PAUSE_S, outlook
+                if (situation := self._situation()) != seen:
+                    pause_s, seen = SHORTEST_PAUSE_S, situation
                 is_dormant = self.is_known and not (
                     self._workers or self.size or self.waiting() or self._refusal
                 )
@@ -184,7 +184,7 @@ class Pool:
                 group.start_soon(poll, host)
 
     async def wind_down(self) -> None:
-        """Dismiss every worker that holds nothing. One that cannot be asked ends by itself."""
+        """Stop every worker that holds nothing. One that cannot be asked ends by itself."""
         self._is_winding_down = True
         with anyio.move_on_after(WIND_DOWN_S):
             if self.size or self._adjusting.locked():
@@ -227,7 +227,7 @@ class Pool:
         is_wanted = not self._is_winding_down and (self.waiting() or self._demand.is_placing())
         return [] if is_wanted else list(filter(is_idle, self._staying()))
 
-    def _outlook(self) -> object:
+    def _situation(self) -> object:
         links = [each.host.state for each in self._workers.values()]
         return self._allocations, links, self._shortfall() > 0, self._surplus(self._idle_s)
 
@@ -337,6 +337,6 @@ class Pool:
     async def _holds_nothing(self, worker: _Worker) -> bool:
         with suppress(HostUnreachable):
             reply = await worker.host.ask("holdings").get()
-            worker.is_kept = worker.host.parse(_Holdings, reply.header).held > 0
+            worker.is_kept = worker.host.parse(_HeldRuns, reply.header).held > 0
             return not worker.is_kept
         return worker.job in self._untried

@@ -72,7 +72,7 @@ def admit(repo: Git, pack: IO[bytes], commit: str, *, base: str, known: list[str
             if any(fault in str(error) for fault in _OUR_FAULTS):
                 raise
             raise WorkRefused(f"it is not sound: {error}") from error
-        packs.absorb(repo, needed)
+        packs.add_objects(repo, needed)
 
 
 def _examine(apart: Git, pack: IO[bytes], commit: str, base: str) -> None:

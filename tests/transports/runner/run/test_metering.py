@@ -240,7 +240,7 @@ async def test_the_latest_share_holds_once_the_controller_is_silent(host, repo):
     root = Path(host.worktree_of("raised")).parents[1]
     os.utime(root / "heard", (time.time() - 9.8,) * 2)
     for id in "raised", "lowered":
-        RunDir.of(root, id).ring()
+        RunDir.of(root, id).wake_keeper()
     assert "share of 50 tokens" in (await host.wait("lowered")).detail
     await host.stop("raised", "done")
     outcome = await host.wait("raised")

@@ -62,4 +62,4 @@ def main(folder: str, run_path: str) -> None:
         while chunk := os.read(0, _MAX_BYTES):
             for message in pastes.add(chunk):
                 spool.put(message.decode(errors="replace"))
-                RunDir(Path(run_path)).ring()
+                RunDir(Path(run_path)).wake_keeper()

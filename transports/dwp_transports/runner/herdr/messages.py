@@ -62,8 +62,8 @@ def refusal(text: str, environ: Mapping[str, str]) -> str | None:
     Check the whole message before sending it: its stamp counts towards the size, and a body that ends
     in a stamp of its own looks like a message until ours is added.
     """
-    if unfit := _unfit(text, environ):
-        return unfit.reason
+    if refusal := _refusal_of(text, environ):
+        return refusal.reason
     if MARKER not in text:
         return None if text.strip() else "it is blank"
     message = classify(text, environ)
@@ -76,8 +76,8 @@ def classify(text: str, environ: Mapping[str, str]) -> Message:
     """By the text alone. Rules 10 to 12 need a receiver's address, scope and log, and are not applied."""
     if MARKER not in text:
         return Message(1, "it has no stamp", "none")
-    if unfit := _unfit(text, environ):
-        return unfit
+    if refusal := _refusal_of(text, environ):
+        return refusal
     stamp = _STAMP.search(text)
     if stamp is None or text.count(MARKER) > 1:
         return Message(4, "its marker is repeated, or does not begin a stamp line")
@@ -109,7 +109,7 @@ def classify(text: str, environ: Mapping[str, str]) -> Message:
     return Message(9, "its reply is neither yes nor no")
 
 
-def _unfit(text: str, environ: Mapping[str, str]) -> Message | None:
+def _refusal_of(text: str, environ: Mapping[str, str]) -> Message | None:
     if character := _FORBIDDEN.search(text):
         return Message(2, f"it holds the forbidden character U+{ord(character[0]):04X}")
     if (size := len(text.encode())) > MAX_BYTES:

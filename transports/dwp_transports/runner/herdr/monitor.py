@@ -28,7 +28,7 @@ _STILL_S = 1.0
 _STILL_IN_LINE_MODE_S = 10.0
 _RESTLESS_S = 15.0
 _UNKNOWN_S = 6.0  # Herdr reads no screen in an agent's first 3 s. 0.9 may never say more.
-_LAST_WORDS_S = 0.5
+_LAST_OUTPUT_S = 0.5
 _MAX_QUESTION = 2000
 _PATIENCE_S = 30.0
 _HERDR_KINDS = re.compile(
@@ -112,7 +112,7 @@ class PaneMonitor(LauncherMonitor):
         ending = super()._await_ending(launcher)
         if ending["ending"] == "exited":
             # A reply may be on its way still, and an agent can die of a closing pane before we hear of that.
-            self._pump_for(_LAST_WORDS_S)
+            self._pump_for(_LAST_OUTPUT_S)
             ending = {"ending": "unanswered"} if self._hangup in self._readers else self._pane_gone()
         self._replies.collect()
         self._replies.closed = True
@@ -120,7 +120,7 @@ class PaneMonitor(LauncherMonitor):
             ending = {"ending": "replied"}
             with suppress(OSError):
                 self._run.write("ending", self._report(ending, launcher))
-            self._pump_for(_LAST_WORDS_S)  # herdr-peers keeps its own record only after it has delivered.
+            self._pump_for(_LAST_OUTPUT_S)  # herdr-peers keeps its own record only after it has delivered.
         with suppress(HerdrError):
             if pane := find(self._herdr.call("pane.list")["panes"], self._record["peer"]):
                 self._screen = screen_of(self._herdr, pane["pane_id"]) or self._screen
@@ -141,7 +141,7 @@ class PaneMonitor(LauncherMonitor):
     def _observe(self, pane: Json) -> None:
         screen, status, now = screen_of(self._herdr, pane["pane_id"]), pane["agent_status"], time.monotonic()
         waits = status == "blocked" or (not self._asked and _DIALOG.search(screen))
-        blocked = (_question_in(screen) or "(the pane shows nothing)") if waits else self._standstill(status)
+        blocked = (_question_in(screen) or "(the pane shows nothing)") if waits else self._why_stuck(status)
         with suppress(OSError):
             if blocked != self._blocked:
                 self._run.write("pane", {"blocked": blocked})
@@ -158,7 +158,7 @@ class PaneMonitor(LauncherMonitor):
         if not self._asked and not waits and is_free and self._is_ready(now):
             self._ask(pane["pane_id"])
 
-    def _standstill(self, status: str) -> str | None:
+    def _why_stuck(self, status: str) -> str | None:
         """What a person should know of an agent that shows no dialog, and is not getting on either."""
         if not self._asked and time.monotonic() - self._began_at >= _PATIENCE_S:
             return "(it has not been ready to take its brief)"

@@ -59,7 +59,7 @@ class Workspace:
         # The first LF ends whatever a runner that died had half written.
         order = "\n" + json.dumps({"staged": str(staged.path), "environ": environ}) + "\n"
         with suppress(OSError), self.folder.lock(wait=True):
-            with os.fdopen(os.open(self.folder.bell, os.O_WRONLY | os.O_NONBLOCK), "wb") as pipe:
+            with os.fdopen(os.open(self.folder.wake_fifo, os.O_WRONLY | os.O_NONBLOCK), "wb") as pipe:
                 os.set_blocking(pipe.fileno(), True)
                 pipe.write(order.encode())
             with self.folder.lock(wait=True, name="waiting"):
@@ -107,8 +107,8 @@ class Workspace:
     def _open(self, herdr: Herdr) -> None:
         record: Json = {"socket": herdr.path, "instance": herdr.instance(), "path": programs_path()}
         self.folder.write("workspace", record)
-        self.folder.bell.unlink(missing_ok=True)
-        os.mkfifo(self.folder.bell, 0o600)
+        self.folder.wake_fifo.unlink(missing_ok=True)
+        os.mkfifo(self.folder.wake_fifo, 0o600)
         made = herdr.call("workspace.create", cwd=str(self.folder.path), label=self._label)
         inbox = self._open_pane(
             herdr,

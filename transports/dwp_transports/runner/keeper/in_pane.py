@@ -40,7 +40,7 @@ def main(run_path: str) -> None:
     pane_env = {name: os.environ[name] for name in _PANE_NAMES if name in os.environ}
     with ExitStack() as waiting:
         # Opened before the lock is taken, since the lock tells a runner that it may write.
-        orders = os.open(workspace.folder.bell, os.O_RDWR)
+        orders = os.open(workspace.folder.wake_fifo, os.O_RDWR)
         waiting.enter_context(workspace.folder.lock(wait=True, name="waiting"))
         order = _await_order(orders)
         os.close(orders)

@@ -139,8 +139,8 @@ def commit_work(run: RunDir, request: Json) -> Json:
     except (GitError, OSError, ValueError) as error:
         return {"capture_error": f"{error}; the work is kept in {path}"}
     work: Json = {"commit": captured.commit, "changed": captured.changed}
-    if captured.stranded:
-        names = ", ".join(map(repr, captured.stranded))
+    if captured.unsaved_submodules:
+        names = ", ".join(map(repr, captured.unsaved_submodules))
         work["capture_error"] = f"work in the submodule {names} exists nowhere else; it is kept in {path}"
     return work
 
@@ -154,7 +154,7 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
         return True
     repo, commit = Git(Path(request["repo"])), outcome["commit"]
 
-    def disown() -> None:
+    def drop_claim() -> None:
         if (link := Path(request["worktree"])).is_symlink():
             link.unlink()
         if "repository" in request:
@@ -169,10 +169,10 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
         path, worktree = worktree_of(run), run.read("worktree") or {}
         # Only a keeper that lived to the end has seen all of the run's processes go.
         if "path" in worktree and not (run.path / TAKEN_OVER).exists():
-            spares.offer(run.path.parents[1], repo.within(path), Path(worktree["git_dir"]), disown)
+            spares.offer(run.path.parents[1], repo.within(path), Path(worktree["git_dir"]), drop_claim)
         if not run.read("released"):
             git_worktree.remove(repo, path)
-            disown()
+            drop_claim()
     return True
 
 

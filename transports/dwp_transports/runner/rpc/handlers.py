@@ -120,7 +120,7 @@ class Handlers:
         if not run.path.exists():
             # A definite no must stay true, so the id is used up.
             fault = "was not waiting in a pane" if launch.get("interactive") else "could not start"
-            self._bar_id(run, f"its keeper {fault}")
+            self._record_never_started(run, f"its keeper {fault}")
             raise RequestRefused(f"the keeper of {run.path.name} {fault}")
         return Frame({})
 
@@ -154,14 +154,14 @@ class Handlers:
         for run in runs:
             if not run.path.exists():
                 with suppress(OSError):  # It fails again below, once the others are stopped.
-                    self._bar_id(run, header["reason"])
+                    self._record_never_started(run, header["reason"])
         live = [run for run in runs if not run.written_at("outcome")]
         order_stop(live, header["reason"])
         for run in live:
             lifecycle.outcome_of(run, wait=False)
         return Frame({})
 
-    def _bar_id(self, run: RunDir, reason: str) -> None:
+    def _record_never_started(self, run: RunDir, reason: str) -> None:
         make_root(self._root)
         staged, now = run.stage({}), time.time()
         staged.write(
@@ -223,7 +223,7 @@ def _pulse_of(run: RunDir, share: Json) -> Json:
     if not outcome and share != run.share():
         with suppress(OSError):  # On a full disk, usage must still be heard.
             run.write("share", share)
-            run.ring()
+            run.wake_keeper()
     usage = (outcome or run.read("usage") or {}).get("usage", {})
     blocked = None if outcome else (run.read("pane") or {}).get("blocked")
     return {"last_activity": last_activity(run, request), "usage": usage, "blocked": blocked}

@@ -41,7 +41,7 @@ class RunDir:
         self.path = path
         self.prompt = path / "prompt"
         self.bundle = path / "parcel"
-        self.bell = path / "bell"
+        self.wake_fifo = path / "bell"
 
     @classmethod
     def of(cls, root: Path, run_id: str) -> RunDir:
@@ -57,7 +57,7 @@ class RunDir:
         staged.prompt.write_bytes(prompt)
         if bundle:
             staged.bundle.write_bytes(bundle)
-        os.mkfifo(staged.bell)
+        os.mkfifo(staged.wake_fifo)
         stamp = {"format": FORMAT, "id": self.path.name, "marker": token, "started_at": time.time()}
         staged.write("request", {**request, **stamp})
         return staged
@@ -125,14 +125,14 @@ class RunDir:
     def controller_heard_at(self) -> float:
         return _modified_at(self.path.parents[1] / _HEARD)
 
-    def ring(self) -> None:
+    def wake_keeper(self) -> None:
         """Wake the keeper, if there is one. Unlike a signal to a stored pid, this can reach nobody else."""
         with suppress(OSError):
-            bell = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
+            fifo = os.open(self.wake_fifo, os.O_WRONLY | os.O_NONBLOCK)
             try:
-                os.write(bell, b"!")
+                os.write(fifo, b"!")
             finally:
-                os.close(bell)
+                os.close(fifo)
 
 
 def order_stop(runs: Sequence[RunDir], reason: str) -> None:
@@ -158,7 +158,7 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
         except OSError as error:
             fault = error
     for run in ordered:
-        run.ring()
+        run.wake_keeper()
     for run in ordered:
         sync_folder(run.path)
     if fault:

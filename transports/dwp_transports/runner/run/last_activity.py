@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from ..util.activity import FILES_PER_SAMPLE, SAMPLE_EVERY_S, Signs
+from ..util.activity import FILES_PER_SAMPLE, SAMPLE_EVERY_S, ActivitySampler
 from ..util.json_lines import Json
 from ..util.processes import cpu_seconds
 from .directory import MARKER, RunDir
@@ -24,7 +24,7 @@ class _Sampler:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._runs: dict[str, tuple[RunDir, Signs]] = {}
+        self._runs: dict[str, tuple[RunDir, ActivitySampler]] = {}
         self._asked_at: dict[str, float] = {}
         self._sampled_at = -math.inf
 
@@ -32,7 +32,7 @@ class _Sampler:
         marker = f"{MARKER}={request['marker']}"
         with self._lock:
             if marker not in self._runs:
-                self._runs[marker] = run, Signs(Path(request["worktree"]))
+                self._runs[marker] = run, ActivitySampler(Path(request["worktree"]))
             now = self._asked_at[marker] = time.monotonic()
             if now - self._sampled_at >= max(SAMPLE_EVERY_S, len(self._runs) / RUNS_SAMPLED_PER_S):
                 self._sample(now)

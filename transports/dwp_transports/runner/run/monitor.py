@@ -78,7 +78,7 @@ class LauncherMonitor:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         self._readers[woken] = lambda _: self._reap()
         # Opened before the first look, so that no stop falls between the two.
-        self._readers[os.open(self._run.bell, os.O_RDWR)] = lambda _: self._take_orders()
+        self._readers[os.open(self._run.wake_fifo, os.O_RDWR)] = lambda _: self._take_orders()
         self._take_orders()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
@@ -96,7 +96,7 @@ class LauncherMonitor:
             )
         assert launcher.stdout and launcher.stderr
         self._readers[launcher.stdout.fileno()] = self._envelope.add
-        self._readers[launcher.stderr.fileno()] = self._transcribe
+        self._readers[launcher.stderr.fileno()] = self._record_output
         return launcher
 
     def _await_ending(self, launcher: subprocess.Popen[bytes]) -> Json:
@@ -151,7 +151,7 @@ class LauncherMonitor:
         while (left_s := until - time.monotonic()) > 0:
             self._pump(left_s)
 
-    def _transcribe(self, chunk: bytes) -> None:
+    def _record_output(self, chunk: bytes) -> None:
         self._log.add(chunk)
         self._events.add(chunk)
         self._meter.add(chunk)

@@ -22,7 +22,7 @@ def write(repo: Git, pack: IO[bytes], commit: str, *, known: Sequence[str]) -> N
     repo("pack-objects", *options, stdin=revisions, stdout=pack)
 
 
-def absorb(repo: Git, pack: IO[bytes]) -> None:
+def add_objects(repo: Git, pack: IO[bytes]) -> None:
     """Add a trusted pack's objects to a repository."""
     pack.seek(0)
     if object_count(pack) < _LOOSE_BELOW:

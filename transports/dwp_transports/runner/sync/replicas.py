@@ -54,7 +54,7 @@ class Replicas:
             return Frame({})
         repo, base = self._open(header["repository"]), header["base"]
         with self._packs.pop(header["pack"]) as pack:
-            packs.absorb(repo, pack)
+            packs.add_objects(repo, pack)
         repo("rev-list", "--quiet", "--objects", base, "--not", f"--glob={_BASES}")
         # A ref says that its commit is whole. Naming it by one digit keeps at most 16, with no pruning.
         ref = f"{_BASES}/{base[0]}"

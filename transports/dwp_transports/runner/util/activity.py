@@ -28,7 +28,7 @@ class Watch:
         self._marker = f"{marker_name}={marker_value}"
         self._active_at = time.time()
         self._sampled_at = -math.inf
-        self._signs = Signs(folder)
+        self._sampler = ActivitySampler(folder)
 
     def note_output(self) -> None:
         self._active_at = time.time()
@@ -38,11 +38,11 @@ class Watch:
         if time.monotonic() - self._sampled_at >= SAMPLE_EVERY_S:
             self._sampled_at = time.monotonic()
             cpu_s = cpu_seconds([self._marker])[self._marker]
-            self._active_at = max(self._active_at, self._signs.latest(cpu_s, FILES_PER_SAMPLE))
+            self._active_at = max(self._active_at, self._sampler.latest(cpu_s, FILES_PER_SAMPLE))
         return max(time.time() - self._active_at, 0)
 
 
-class Signs:
+class ActivitySampler:
     """The costly signs of one piece of work, from one sample to the next."""
 
     def __init__(self, folder: Path) -> None:

@@ -54,7 +54,7 @@ class Tree:
         pending = [each.pid for each in processes if each.marker or (each.pid, each.born) in self._seen]
         if self._root is not None:
             pending.append(self._root)
-        reached = _reach(pending, _offspring(processes))
+        reached = _with_descendants(pending, _children_by_pid(processes))
         alive = {(each.pid, each.born) for each in processes if each.pid in reached}
         self._seen |= alive
         return {pid for pid, _ in alive}
@@ -110,27 +110,30 @@ def end_marked(name: str, value: str, *, grace_s: float = GRACE_S) -> None:
 def cpu_seconds(markers: Collection[str]) -> dict[str, float]:
     """For each `name=value`, the CPU time that its tree has used so far. One scan serves all."""
     processes = list(_list_processes(set(map(os.fsencode, markers))))
-    offspring, used = _offspring(processes), {each.pid: each.cpu_s for each in processes}
+    children, used = _children_by_pid(processes), {each.pid: each.cpu_s for each in processes}
     marked = defaultdict(list)
     for process in processes:
         marked[process.marker].append(process.pid)
-    return {each: sum(used[pid] for pid in _reach(marked[os.fsencode(each)], offspring)) for each in markers}
+    return {
+        each: sum(used[pid] for pid in _with_descendants(marked[os.fsencode(each)], children))
+        for each in markers
+    }
 
 
-def _offspring(processes: Iterable[Process]) -> dict[int, list[int]]:
-    offspring = defaultdict(list)
+def _children_by_pid(processes: Iterable[Process]) -> dict[int, list[int]]:
+    children = defaultdict(list)
     for process in processes:
-        offspring[process.parent].append(process.pid)
-        offspring[process.leader].append(process.pid)
-    return offspring
+        children[process.parent].append(process.pid)
+        children[process.leader].append(process.pid)
+    return children
 
 
-def _reach(roots: Iterable[int], offspring: dict[int, list[int]]) -> set[int]:
-    """The roots and all that come from them, except the caller. Uses up those entries of `offspring`."""
+def _with_descendants(roots: Iterable[int], children: dict[int, list[int]]) -> set[int]:
+    """The roots and all that come from them, except the caller. Uses up those entries of `children`."""
     pending, reached = list(roots), set()
     while pending:
         reached.add(pid := pending.pop())
-        pending += offspring.pop(pid, [])
+        pending += children.pop(pid, [])
     return reached - {os.getpid()}
 
 

@@ -36,7 +36,7 @@ _FALLBACK_IDENTITY = {
 class Captured(NamedTuple):
     commit: str
     changed: bool
-    stranded: list[str]  # Submodules with work that no commit of this repository can hold.
+    unsaved_submodules: list[str]  # Submodules with work that no commit of this repository can hold.
 
 
 def capture(
@@ -61,7 +61,7 @@ def capture(
         head_tree = git.tree_of(head)
     staged_tree = _copy_index(git, git_dir / "index", index, head) or head_tree
     excluded = ExcludedFiles.load(git_dir)
-    stranded = _stage_everything(git, worktree, base, excluded) if has_files else []
+    unsaved_submodules = _stage_everything(git, worktree, base, excluded) if has_files else []
     restore(git, base, excluded.lent)
     tree = git("write-tree")
 
@@ -76,7 +76,7 @@ def capture(
     if not (read_only and commit == base):
         git("update-ref", "--no-deref", ref, commit)
     index.replace(git_dir / "index")
-    return Captured(commit, tree != base_tree, stranded)
+    return Captured(commit, tree != base_tree, unsaved_submodules)
 
 
 def snapshot(

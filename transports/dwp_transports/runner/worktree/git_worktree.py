@@ -16,7 +16,7 @@ from pathlib import Path
 from ..util.file_bundle import inside
 from ..util.git import GITLINK, Git, GitError, GitTimeout
 from .excluded_files import ExcludedFiles
-from .mtime_guard import Change, told_apart
+from .mtime_guard import Change, visible_by_mtime
 from .setup_cache import LastSetup
 
 _RETRY_DELAYS_S = (0.05, 0.2, 0.8)
@@ -56,7 +56,7 @@ def reuse(worktree: Git, git_dir: Path, commit: str, *, is_staged: bool = False)
     """
     try:
         clear(worktree, git_dir)
-        with told_apart(worktree.cwd, git_dir, _changes(worktree, commit, is_staged)):
+        with visible_by_mtime(worktree.cwd, git_dir, _changes(worktree, commit, is_staged)):
             worktree("checkout", "--quiet", "--force", "--detach", commit)
         _check_index(worktree)
         # An untracked `.gitignore` would hide the next user's work. What it shields goes in the next pass.

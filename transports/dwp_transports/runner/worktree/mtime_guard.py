@@ -25,19 +25,19 @@ class Change(NamedTuple):
 
 
 @contextmanager
-def told_apart(top: Path, git_dir: Path, changes: Mapping[str, Change]) -> Iterator[None]:
+def visible_by_mtime(top: Path, git_dir: Path, changes: Mapping[str, Change]) -> Iterator[None]:
     """Surrounds a checkout. It waits for the next second only if a new version looks like an earlier one."""
     record, now = git_dir / _RECORD, int(time.time() - _CLOCK_LAG_S)
     # Earlier checkouts count too: one may remove a file, and the next bring another version of it.
     known = json.loads(record.read_bytes()) if record.exists() else []
-    known += [[path, *_looks(top / path), change.old] for path, change in changes.items()]
+    known += [[path, *_time_and_size(top / path), change.old] for path, change in changes.items()]
     recent = [[path, second, size, blob] for path, second, size, blob in known if second >= now]
     record.write_text(json.dumps(recent), "ascii")
     yield
     alike = {
         path
         for path, second, size, blob in recent
-        if path in changes and changes[path].new != blob and _looks(top / path) == (second, size)
+        if path in changes and changes[path].new != blob and _time_and_size(top / path) == (second, size)
     }
     if alike:
         time.sleep(1 - (time.time() - _CLOCK_LAG_S) % 1)
@@ -45,7 +45,7 @@ def told_apart(top: Path, git_dir: Path, changes: Mapping[str, Change]) -> Itera
             os.utime(top / path, follow_symlinks=False)
 
 
-def _looks(file: Path) -> tuple[int, int]:
+def _time_and_size(file: Path) -> tuple[int, int]:
     with suppress(OSError):
         facts = file.lstat()
         return int(facts.st_mtime), facts.st_size

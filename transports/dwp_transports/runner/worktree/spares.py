@@ -60,7 +60,7 @@ def new_path(root: Path) -> Path:
 
 def claim(root: Path, repo: Git) -> Spare | None:
     """The spare that was used last, whose caches are the warmest."""
-    dated = [(_released_at(each), each) for each in _shelf(root, repo.common_dir()).glob("*")]
+    dated = [(_released_at(each), each) for each in _spares_folder(root, repo.common_dir()).glob("*")]
     for released_at, spare in sorted(dated, reverse=True):
         if time.time() - released_at < IDLE_S:
             with suppress(OSError):  # Another run was quicker.
@@ -69,28 +69,28 @@ def claim(root: Path, repo: Git) -> Spare | None:
     return None
 
 
-def offer(root: Path, worktree: Git, git_dir: Path, disown: Callable[[], None]) -> None:
+def offer(root: Path, worktree: Git, git_dir: Path, drop_claim: Callable[[], None]) -> None:
     """Make a spare of a worktree whose work is safe, if it is fit and there is room.
 
-    `disown` must durably end the last run's claim to the path: no other run can get it before that.
+    `drop_claim` must durably end the last run's claim to the path: no other run can get it before that.
     If it is not called, what is left of the worktree is the caller's to remove.
     """
     common_dir, draft = git_dir.parents[1], _scratch(root)
-    shelf = _shelf(root, common_dir)
+    spares_folder = _spares_folder(root, common_dir)
     try:
-        if _is_full(shelf) or _is_occupied(worktree.cwd):
+        if _is_full(spares_folder) or _is_occupied(worktree.cwd):
             return
         git_worktree.clear(worktree, git_dir)
         draft.mkdir()
         with git_worktree.registry_lock(common_dir):
             shutil.move(git_worktree.unregister(git_dir, worktree.cwd), draft / "git")
         worktree.cwd.rename(draft / "files")
-        disown()
-        shelf.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with git_worktree.registry_lock(shelf):
-            if not _is_full(shelf):
-                draft.rename(shelf / worktree.cwd.name)
-        _watch_over(root)
+        drop_claim()
+        spares_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with git_worktree.registry_lock(spares_folder):
+            if not _is_full(spares_folder):
+                draft.rename(spares_folder / worktree.cwd.name)
+        _start_discarding_idle(root)
     except (GitError, OSError, ProbeFailed, ValueError):
         return
     finally:
@@ -106,7 +106,7 @@ def discard(root: Path, *, idle_s: float = 0) -> None:
 
 
 @cache
-def _watch_over(root: Path) -> None:
+def _start_discarding_idle(root: Path) -> None:
     """From the first call on, discard idle spares."""
 
     def watch() -> None:
@@ -117,7 +117,7 @@ def _watch_over(root: Path) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _shelf(root: Path, common_dir: Path) -> Path:
+def _spares_folder(root: Path, common_dir: Path) -> Path:
     return root / "spares" / hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
 
 
@@ -125,8 +125,8 @@ def _scratch(root: Path) -> Path:
     return root / "staging" / os.urandom(16).hex()
 
 
-def _is_full(shelf: Path) -> bool:
-    return len(list(shelf.glob("*"))) >= MOST_PER_REPOSITORY
+def _is_full(spares_folder: Path) -> bool:
+    return len(list(spares_folder.glob("*"))) >= MOST_PER_REPOSITORY
 
 
 def _released_at(spare: Path) -> float:
