@@ -25,6 +25,10 @@ class RequestRefused(DwpError):
     """A rule said no, and the journal records it."""
 
 
+class DaemonTooOld(DwpError):
+    """The daemon does not know the request, so it was not sent."""
+
+
 class Answer(NamedTuple):
     daemon: Json
     result: Json
@@ -47,6 +51,12 @@ def ask(home: Path, op: str, **arguments: object) -> Answer:
             raise DwpError(f"the daemon in {home} does not answer", remedy="see its log") from error
         if not greeting:
             raise absent
+        hello = json.loads(greeting)
+        if op in wire.ADDED_OPS and op not in hello.get("added_ops", ()):
+            raise DaemonTooOld(
+                f"the daemon in {home} is too old for the request `{op}`",
+                remedy="restart it after an upgrade",
+            )
         connection.settimeout(None)
         try:
             connection.sendall(request)
@@ -55,4 +65,4 @@ def ask(home: Path, op: str, **arguments: object) -> Answer:
             raise DaemonLost("the daemon ended before it answered", remedy="see `dwpd status`") from error
     if problem := reply.get("error"):
         raise (RequestRefused if problem["refused"] else DwpError)(problem["message"])
-    return Answer(json.loads(greeting)["daemon"], reply["result"])
+    return Answer(hello["daemon"], reply["result"])

@@ -1,13 +1,13 @@
 """What the daemon does for each request."""
 
 import base64
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
 import anyio
+from anyio.to_thread import run_sync
 
-from dwp.control import messages
+from dwp.control import messages, wire
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
@@ -21,23 +21,27 @@ from dwp.supervisor.store import Mode
 from dwp.supervisor.views import status
 from dwp_transports.lineage import enclosing_run
 
-LONG_POLL_S = 0.2
+PROGRESS_WAIT_S = 0.2  # The first release's `dwpd run` prints its news at this pace.
+SETTLED_WAIT_S = 5
 CANCEL_PATIENCE_S = 45
 
 
 class Handlers:
     def __init__(self, supervisor: Supervisor, stopping: anyio.Event) -> None:
-        self.greeting = {"daemon": status.of_daemon(supervisor)}
+        self.greeting = {"daemon": status.of_daemon(supervisor), "added_ops": wire.ADDED_OPS}
         self._supervisor = supervisor
+        self._feed = supervisor.feed
         self._stopping = stopping
 
     async def answer(self, request: messages.Request, pid: int) -> Json:
         supervisor = self._supervisor
-        if not isinstance(request, messages.Status | messages.Progress | messages.Logs | messages.Wait):
+        if not isinstance(request, messages.ReadRequest):
             await self._refuse_delegates(request, pid)
         match request:
             case messages.Status():
                 return status.from_memory(supervisor)
+            case messages.Events():
+                return await self._events(request)
             case messages.Stop():
                 return await self._stop(cancel=request.cancel)
             case messages.Logs():
@@ -46,14 +50,14 @@ class Handlers:
                 return await self._gc(request)
             case messages.Doctor():
                 return await self._doctor(request)
-            case messages.Steer():
+            case messages.SetMode():
                 mode: Mode = "paused" if request.op == "pause" else "driven"
                 remember = request.op != "run" or supervisor.resident
                 return status.of_lane(await supervisor.set_mode(Path(request.plan), mode, remember=remember))
         lane = await supervisor.lane(Path(request.plan))
         match request:
             case messages.Progress():
-                await _until(lambda: lane.idle, LONG_POLL_S)
+                await self._feed.until(lambda: lane.idle, PROGRESS_WAIT_S)
                 entry = status.of_lane(lane) if request.tasks or lane.idle else {"idle": False}
                 return entry | {"stall": lane.stall}
             case messages.Delegate():
@@ -61,12 +65,7 @@ class Handlers:
                 launched = status.of_delegation(lane, await operations.delegate(lane, request.task, asked))
                 return launched | {"warnings": [*lane.plan.warnings, *lane.plan.budget.advisories()]}
             case messages.Wait():
-                await _until(lambda: operations.is_settled(lane, request.id), LONG_POLL_S)
-                if lane.idle and lane.problem:
-                    raise DwpError(lane.problem)
-                return status.of_delegation(lane, request.id) | {
-                    "settled": operations.is_settled(lane, request.id)
-                }
+                return await self._wait(lane, request.id)
             case messages.Cancel(abandon=True):
                 abandoned = await operations.abandon(lane, supervisor.fleet, request.id)
                 return {"delegations": [status.of_delegation(lane, each) for each in abandoned]}
@@ -80,9 +79,27 @@ class Handlers:
                 await operations.retry(lane, request.task)
                 return {"driven": lane.plan.mode == "driven"}
 
+    async def _events(self, request: messages.Events) -> Json:
+        plan = request.plan and str(Path(request.plan))
+        news = await self._feed.read(request.since, wait_s=request.wait_s, plan=plan)
+        changes = [subject._asdict() for subject in news.changes]
+        return {"cursor": news.cursor, "changes": changes, "missed": news.missed}
+
+    async def _wait(self, lane: Lane, delegation_id: str) -> Json:
+        def is_stuck() -> bool:
+            return lane.idle and bool(lane.problem)
+
+        def is_settled() -> bool:
+            return operations.is_settled(lane, delegation_id)
+
+        await self._feed.until(lambda: is_settled() or is_stuck() or self._stopping.is_set(), SETTLED_WAIT_S)
+        if is_stuck():
+            raise DwpError(str(lane.problem))
+        return status.of_delegation(lane, delegation_id) | {"settled": is_settled()}
+
     async def _refuse_delegates(self, request: messages.Request, pid: int) -> None:
-        """Depth is 1. Ancestry finds a delegate that has cleared its environment."""
-        delegate = request.sender or await anyio.to_thread.run_sync(enclosing_run, pid)
+        """A delegate may not delegate. One that has cleared its environment is known by its ancestors."""
+        delegate = request.sender or await run_sync(enclosing_run, pid)
         if delegate is None:
             return
         reason = (
@@ -125,12 +142,12 @@ class Handlers:
         except (DwpError, OSError) as error:
             if not running:
                 raise
-            await _until(
+            await self._feed.until(
                 lambda: all(is_away(each) or not lane.monitor.is_live(each) for each in running),
                 CANCEL_PATIENCE_S,
             )
             raise DwpError(f"{', '.join(running)} was stopped, but that is not recorded: {error}") from error
-        await _until(lambda: all(map(is_over, cancelled)), CANCEL_PATIENCE_S)
+        await self._feed.until(lambda: all(map(is_over, cancelled)), CANCEL_PATIENCE_S)
         return [status.of_delegation(lane, each) for each in cancelled]
 
     async def _gc(self, request: messages.Gc) -> Json:
@@ -143,7 +160,7 @@ class Handlers:
         }
 
     async def _doctor(self, request: messages.Doctor) -> Json:
-        from dwp.supervisor.doctor import diagnose  # Or every `dwpd run` would wait for the import.
+        from dwp.supervisor.doctor import diagnose  # Imported late, so that `dwpd run` starts sooner.
 
         async def end_at_a_stop() -> None:
             await self._stopping.wait()
@@ -163,7 +180,8 @@ class Handlers:
         lane = self._supervisor.lanes.get(folder)
         plan = lane.plan if lane else await self._supervisor.open(folder)
         fleet, name = self._supervisor.fleet, attempts.host_of(operations.own_delegation(plan, request.id))
-        if (kept := log_archive.read(self._supervisor.home, request.id, request.offset)) is not None:
+        kept = await run_sync(log_archive.read, self._supervisor.home, request.id, request.offset)
+        if kept is not None:
             return {"data": base64.b64encode(kept).decode(), "ended": True}
         await fleet.settled(name)
         is_over = request.id not in plan.state.open_runs
@@ -176,9 +194,3 @@ class Handlers:
         data = await fleet.host(name).read_log(request.id, request.offset, log_archive.CHUNK) if run else b""
         ended = run is not None and run.state == "ended"
         return {"data": base64.b64encode(data).decode(), "ended": ended}
-
-
-async def _until(condition: Callable[[], bool], timeout_s: float) -> None:
-    with anyio.move_on_after(timeout_s):
-        while not condition():
-            await anyio.sleep(0.01)

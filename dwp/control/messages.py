@@ -1,4 +1,4 @@
-"""The requests that the daemon takes. None waits for an agent's task: a client that wants to asks again."""
+"""The requests that the daemon takes. None waits until an agent is done: the client asks again instead."""
 
 import json
 from typing import Annotated, Literal
@@ -9,6 +9,7 @@ from dwp.control import wire
 from dwp.errors import DwpError
 
 MAX_DAYS = 36_500
+MAX_WAIT_S = 20
 
 
 def _absolute(path: str) -> str:
@@ -24,7 +25,7 @@ class _Request(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True)
 
     sender: str | None = None
-    """The delegation that the client runs in, by its environment."""
+    """The delegation that the client runs in, according to the client's environment."""
 
 
 class Status(_Request):
@@ -39,8 +40,17 @@ class Progress(_Request):
     tasks: bool = True
 
 
-class Steer(_Request):
-    """`run` is `submit`, but a daemon that lasts for one command does not remember it."""
+class Events(_Request):
+    """What has changed after the cursor `since`. The answer comes with the first news, or after `wait_s`."""
+
+    op: Literal["events"]
+    since: str | None = Field(default=None, max_length=64)
+    plan: Folder | None = None
+    wait_s: float = Field(default=5, ge=0, le=MAX_WAIT_S)
+
+
+class SetMode(_Request):
+    """`run` is like `submit`, except that a daemon that lasts for one command does not remember it."""
 
     op: Literal["run", "submit", "pause", "resume"]
     plan: Folder
@@ -66,7 +76,7 @@ class Wait(_Request):
 
 
 class Cancel(_Request):
-    """Without an id, everything of the plan's, which is also paused unless its runs are abandoned."""
+    """Without an id, it cancels all of the plan's runs, and pauses the plan unless they are abandoned."""
 
     op: Literal["cancel"]
     plan: Folder
@@ -102,7 +112,7 @@ class Gc(_Request):
 
 
 class Doctor(_Request):
-    """One part of a rehearsal, answered once it is over. `plan` must be in `repo`."""
+    """One part of `dwpd doctor`, answered once it is over. `plan` must be in `repo`."""
 
     op: Literal["doctor"]
     part: Literal["repository", "hosts", "plan"]
@@ -110,7 +120,9 @@ class Doctor(_Request):
     plan: Folder | None = None
 
 
-Request = Attach | Doctor | Gc | Status | Progress | Steer | Stop | Delegate | Wait | Cancel | Retry | Logs
+ReadRequest = Status | Events | Progress | Wait | Logs
+"""These are all that an agent may ask."""
+Request = ReadRequest | Attach | Doctor | Gc | SetMode | Stop | Delegate | Cancel | Retry
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

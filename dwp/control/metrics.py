@@ -66,7 +66,7 @@ class _Daemon(Collector):
             samples = [("dwpd_up", {}, 0)]
         metrics = {name: Metric(name, text, "gauge") for name, text in HELP.items()}
         for name, labels, value in samples:
-            if value is not None:  # Unknown is not 0.
+            if value is not None:  # An unknown value is left out, because 0 would be wrong.
                 spelt = {key: text.encode(errors="backslashreplace").decode() for key, text in labels.items()}
                 metrics[name].add_sample(name, spelt, value)
         yield from metrics.values()

@@ -47,6 +47,7 @@ async def serve(home: Path, *, resident: bool, stopping: anyio.Event, on_ready: 
             async with listener, anyio.create_task_group() as accepting:
                 accepting.start_soon(_accept, listener, clients, handlers)
                 await stopping.wait()
+                supervisor.feed.close()
                 accepting.cancel_scope.cancel()
             path.unlink(missing_ok=True)
             clients.cancel_scope.deadline = anyio.current_time() + DRAIN_S
@@ -62,27 +63,27 @@ def _warn(problem: str, *, aloud: bool) -> None:
 
 
 async def _accept(listener: SocketListener, clients: TaskGroup, handlers: Handlers) -> None:
-    room = anyio.Semaphore(MAX_CLIENTS)
+    free_places = anyio.Semaphore(MAX_CLIENTS)
 
-    async def converse(stream: SocketStream) -> None:
+    async def serve_and_close(stream: SocketStream) -> None:
         try:
             with suppress(OSError, anyio.BrokenResourceError):
                 async with stream:
-                    await _converse(stream, handlers)
+                    await _serve_client(stream, handlers)
         finally:
-            room.release()
+            free_places.release()
 
     while True:
-        await room.acquire()
+        await free_places.acquire()
         try:
-            clients.start_soon(converse, await listener.accept())
-        except OSError as error:  # out of descriptors, most likely: agents must not suffer for it
+            clients.start_soon(serve_and_close, await listener.accept())
+        except OSError as error:  # We are most likely out of descriptors, which is no reason to stop.
             log.error("accept_failed", problem=str(error))
-            room.release()
+            free_places.release()
             await anyio.sleep(1)
 
 
-async def _converse(stream: SocketStream, handlers: Handlers) -> None:
+async def _serve_client(stream: SocketStream, handlers: Handlers) -> None:
     peer = peer_of(stream.extra(SocketAttribute.raw_socket))
     if peer.uid != os.getuid():
         log.warning("peer_refused", uid=peer.uid)
@@ -96,7 +97,7 @@ async def _reply(stream: SocketStream, peer: Peer, handlers: Handlers) -> Json:
     try:
         request = messages.parse(await _receive(stream, handlers.greeting))
         return {"result": await handlers.answer(request, peer.pid)}
-    except Exception as error:  # One client's trouble is never another's.
+    except Exception as error:  # One request's failure must not end the daemon.
         if not is_expected(error):
             log.error("request_failed", exc_info=True)
         return {"error": {"message": describe(error), "refused": isinstance(error, Refused)}}

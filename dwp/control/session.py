@@ -1,4 +1,4 @@
-"""One command's way to a daemon: the one that is running, or else its own, for as long as it lasts."""
+"""A command's connection to a daemon. If none is running, the command is the daemon until it ends."""
 
 import os
 import time
@@ -22,9 +22,9 @@ _UNREPEATABLE = ("delegate", "retry")
 class Session:
     def __init__(self, home: Path) -> None:
         self.daemon: Json | None = None
-        """Whoever answered last."""
+        """The daemon that answered last."""
         self._home = home
-        self._own: Future[None] | None = None
+        self._own_daemon: Future[None] | None = None
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
@@ -42,13 +42,15 @@ class Session:
             except (NoDaemon, DaemonLost) as error:
                 if (isinstance(error, DaemonLost) and op in _UNREPEATABLE) or time.monotonic() > give_up:
                     raise
-                if self._own and self._own.done():
-                    self._own.result()
-                if (self._own and self._own.done()) or (self.daemon and self.daemon["resident"]):
+                if self._own_daemon and self._own_daemon.done():
+                    self._own_daemon.result()
+                if (self._own_daemon and self._own_daemon.done()) or (
+                    self.daemon and self.daemon["resident"]
+                ):
                     raise DwpError(
                         "the daemon has stopped", remedy="`dwpd status` shows what is left"
                     ) from error
-                if self._own or not self._become_daemon():
+                if self._own_daemon or not self._become_daemon():
                     time.sleep(0.02)
             else:
                 return result
@@ -79,7 +81,7 @@ class Session:
                 if isinstance(own.exception(), StateDirInUse):
                     return False
                 own.result()
-            self._own, self._exits = own, stack.pop_all()
+            self._own_daemon, self._exits = own, stack.pop_all()
         return True
 
 

@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 VERSION = 1
+ADDED_OPS = ("events",)
+"""The requests that the first daemons of this version did not know. A daemon's greeting lists its own."""
 MAX_REQUEST_BYTES = 2 << 20
 _SOCKET = "dwpd.sock"
 _LONGEST_ADDRESS = 103  # on macOS; Linux allows 107

@@ -24,5 +24,5 @@ def delegation_ids(incomplete: str) -> list[str]:
 
 
 def _offered(names: Iterable[str], incomplete: str) -> list[str]:
-    # A shell would take any other character for its own.
+    # A shell would give any other character a meaning of its own.
     return sorted({name for name in names if name.startswith(incomplete) and re.fullmatch(r"[\w.-]+", name)})

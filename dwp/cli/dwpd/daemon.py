@@ -1,4 +1,4 @@
-"""The commands that run the daemon and steer its lanes."""
+"""The commands that start and stop the daemon, and that submit, pause and resume its plans."""
 
 import sys
 import time
@@ -142,7 +142,7 @@ def stop(
     import psutil
 
     daemon, stopped = client.ask(state_directory(), "stop", cancel=cancel)
-    # So that whoever starts the next daemon finds the state directory free.
+    # Wait for its end, so that the next daemon finds the state directory free.
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(daemon["pid"])
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:

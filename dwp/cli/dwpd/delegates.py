@@ -159,4 +159,4 @@ def diff(
     if sys.stdout.isatty():
         say(patch)
     elif patch:
-        sys.stdout.buffer.write(os.fsencode(patch) + b"\n")  # exact, so that `git apply` takes it
+        sys.stdout.buffer.write(os.fsencode(patch) + b"\n")  # `git apply` needs the exact bytes.

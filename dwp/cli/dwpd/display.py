@@ -37,7 +37,7 @@ STYLE_OF = {word: style for style, words in _STYLES.items() for word in words}
 def new_console() -> Console:
     console = Console(highlight=False)
     if not console.is_terminal:
-        console.width = 10_000  # a pipe gets one fact a line
+        console.width = 10_000  # Lines that go to a pipe are never wrapped.
     return console
 
 
@@ -88,7 +88,7 @@ def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
 
 
 def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:
-    """The tasks that wait for a person, by reason and next command. One spent limit holds them all."""
+    """The tasks that wait for a person, by reason and next command. Many may wait for one reason."""
     waiting: dict[tuple[str, str | None], list[str]] = {}
     if plan["reason"]:
         waiting[plan["reason"], plan["next"]] = []
@@ -157,7 +157,7 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
             for each in running
         )
         yield from section("Delegates", [heading, *rows])
-    # Only the latest attempt at a task, since it went on from those before it.
+    # Only a task's latest attempt is shown, since it went on from those before it.
     latest = {(each["folder"], each["task"]): each for each in status["delegations"] if each["branch"]}
     if kept := [each for each in latest.values() if each["state"] != "launched" and each["fate"] != "landed"]:
         rows = ([state(each["fate"] or each["state"]), text(each["branch"])] for each in kept)

@@ -29,7 +29,7 @@ Values = dict[tuple[str, ...], Any]
 
 @dataclass(frozen=True)
 class Choices:
-    """From the flags. None is not chosen."""
+    """What the flags say. None means that the flag was not given."""
 
     agent: str | None
     launcher: str | None
@@ -71,7 +71,7 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
 def _ask(
     flags: Choices, config: Config, settings: Settings, found: dict[str, str], *, asking: bool
 ) -> Choices:
-    """What no flag says is asked for, or else stays as the settings have it."""
+    """Ask for what no flag says. Where we cannot ask, the current settings stay."""
     agent = flags.agent or _agent(settings, found, asking=asking)
     launcher, env, setup, parent = flags.launcher, flags.env, flags.setup, flags.parent
     is_new = "dwpd" not in config.repository.data

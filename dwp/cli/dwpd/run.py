@@ -3,6 +3,7 @@
 import json
 import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from rich.console import Console, Group
@@ -12,6 +13,7 @@ from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.narration import narrate
 from dwp.cli.terminal import complain, ending_signals
+from dwp.control.client import DaemonTooOld
 from dwp.control.session import Session
 from dwp.errors import DwpError
 from dwp.home import state_directory
@@ -29,7 +31,7 @@ def run_plan(folder: Path, *, as_json: bool = False) -> int:
         signal.signal(each, signal.default_int_handler)
     try:
         with Session(state_directory()) as session:
-            plan = _watch(session, folder, console)
+            plan = _follow(session, folder, console)
     except KeyboardInterrupt:
         complain(f"Agents go on working. To pick them up: dwpd run {folder.name}")
         return INTERRUPTED
@@ -41,21 +43,23 @@ def run_plan(folder: Path, *, as_json: bool = False) -> int:
     return 0 if plan["state"] == "completed" else NEEDS_A_PERSON
 
 
-def _watch(session: Session, folder: Path, console: Console) -> JsonObject:
+def _follow(session: Session, folder: Path, console: Console) -> JsonObject:
     narrator = _Narrator(folder, console)
     for warning in session.ask("run", plan=str(folder))["warnings"]:
         complain(f"warning: {warning}")
-    daemon, stall = session.daemon, None
+    daemon, stall, cursor = session.daemon, None, None
     with Live(console=console, transient=True, auto_refresh=False) as live:
         while True:
+            with suppress(DaemonTooOld):  # Without the feed, the short wait of `progress` sets the pace.
+                cursor = session.ask("events", since=cursor, plan=str(folder))["cursor"]
             plan = session.ask("progress", plan=str(folder), tasks=console.is_terminal)
             narrator.catch_up()
             if plan["stall"] not in (None, stall):
                 complain(f"waiting: {(stall := plan['stall'])}")
-            if session.daemon != daemon:  # we have taken over from another command
+            if session.daemon != daemon:  # We have taken over from another command.
                 if session.ask("progress", plan=str(folder))["state"] != "paused":
                     session.ask("run", plan=str(folder))
-                daemon = session.daemon
+                daemon, cursor = session.daemon, None
             elif plan["idle"]:
                 return plan
             elif console.is_terminal:

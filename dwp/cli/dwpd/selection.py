@@ -15,7 +15,7 @@ from dwp.supervisor.store import Store
 
 
 def find_plan(selector: str) -> Path:
-    """A folder; else a plan of the repository we are in; else, by its full name, one that dwpd has run."""
+    """Try it as a folder, then as a plan of this repository, then as the full name of a known plan."""
     try:
         return _canonical(select_plan(selector).path)
     except PlanNotFound:
@@ -44,7 +44,7 @@ def find_delegation(wanted: str) -> tuple[Path, str]:
 
 
 def all_delegations() -> Iterator[tuple[Path, str]]:
-    """A daemon still knows those of a plan whose journal has been damaged or removed."""
+    """A daemon still knows the delegations of a plan whose journal has been damaged or removed."""
     supervised = set()
     with suppress(client.NoDaemon, client.DaemonLost):
         for each in client.ask(state_directory(), "status").result["delegations"]:

@@ -28,7 +28,7 @@ def show_status(selector: str | None, *, live: bool, as_json: bool) -> None:
 
 
 def gather(selector: str | None) -> Json:
-    """The daemon's account of the plans that it has; the records' account of any other."""
+    """Ask the daemon about the plans that it has, and read the records of any other."""
     live = None
     with suppress(client.NoDaemon, client.DaemonLost):
         live = client.ask(state_directory(), "status").result

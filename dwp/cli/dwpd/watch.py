@@ -15,17 +15,20 @@ from rich.text import Text
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.display import age, state, text
 from dwp.cli.terminal import ending_signals
+from dwp.control import client
 from dwp.control.wire import Json
+from dwp.home import state_directory
 
 REFRESH_S = 1
+MAX_AGE_S = 10  # The feed says nothing of what only the clock changes, such as a limit on time.
 BAR = 12
 NARROWEST_CELL = 25
 _GAP = Text("  ")
 
 
 def watch(gather: Callable[[], Json], *, as_json: bool) -> None:
-    """Until it is interrupted. Without a terminal, each refresh follows the last."""
-    for each in ending_signals():  # So that the terminal is always given back as it was.
+    """Show the status until interrupted. Without a terminal, each refresh is printed below the last."""
+    for each in ending_signals():  # Every signal must leave the terminal as it was.
         signal.signal(each, signal.default_int_handler)
     console = Console(highlight=False)
     is_live = console.is_terminal and not (console.is_dumb_terminal or as_json)
@@ -33,15 +36,53 @@ def watch(gather: Callable[[], Json], *, as_json: bool) -> None:
         suppress(KeyboardInterrupt),
         Live(console=console, screen=True, auto_refresh=False) if is_live else nullcontext() as live,
     ):
-        while True:
-            status = gather()
+        for status in _every_second(gather) if as_json else _on_change(gather):
             if as_json:
                 print(json.dumps(status), flush=True)
             elif live:
                 live.update(Group(*screen(status, console.width, console.height)), refresh=True)
             else:
                 console.print(*screen(status, console.width, console.height), "", sep="\n")
-            time.sleep(REFRESH_S)
+
+
+def _every_second(gather: Callable[[], Json]) -> Iterator[Json]:
+    while True:
+        yield gather()
+        time.sleep(REFRESH_S)
+
+
+def _on_change(gather: Callable[[], Json]) -> Iterator[Json]:
+    """Ask for the status when the feed has news, at most once a second. In between, only its clock moves."""
+    news = _read_feed(None, wait_s=0)
+    while True:
+        status, gathered_at = gather(), time.monotonic()
+        yield status
+        while True:
+            news = _read_feed(news["cursor"] if news else None, wait_s=REFRESH_S)
+            age_s = time.monotonic() - gathered_at
+            if (
+                not news
+                or news["missed"]
+                or news["changes"]
+                or age_s >= MAX_AGE_S
+                or not _feed_covers(status)
+            ):
+                break
+            yield status | {"now": status["now"] + age_s}
+        time.sleep(max(REFRESH_S - age_s, 0))
+
+
+def _read_feed(since: str | None, *, wait_s: float) -> Json | None:
+    """Return None if no daemon with a feed is running."""
+    with suppress(client.NoDaemon, client.DaemonLost, client.DaemonTooOld):
+        return client.ask(state_directory(), "events", since=since, wait_s=wait_s).result
+    return None
+
+
+def _feed_covers(status: Json) -> bool:
+    """Whether the feed covers all of the status. Only a plan that the daemon supervises has `idle`."""
+    is_resident = bool(status["daemon"] and status["daemon"]["resident"])
+    return is_resident and all("idle" in plan for plan in status["plans"])
 
 
 def screen(status: Json, width: int, height: int) -> list[Text]:
@@ -100,7 +141,7 @@ def _needs(plans: list[Json]) -> Iterator[Text]:
 
 
 def _hosts(status: Json, width: int) -> list[Text]:
-    """Those in trouble first, and as many to a line as fit. A pool speaks for its workers."""
+    """Hosts in trouble come first, with as many to a line as fit. A pool's healthy workers are left out."""
     lines: list[Text] = []
     for host in sorted(status["hosts"], key=lambda host: host["state"] == "up"):
         if "/" in host["name"] and host["state"] == "up":
@@ -115,7 +156,7 @@ def _hosts(status: Json, width: int) -> list[Text]:
 
 
 def _delegates(status: Json, width: int, room: int) -> Iterator[Text]:
-    """A line each while they fit, and then a grid. Those that need a person come first, with a `!`."""
+    """Each gets a line, or a cell of a grid if lines do not fit. Those that need a person come first."""
     flagged = {
         (plan["folder"], task["id"]) for plan in status["plans"] for task in plan["tasks"] if task["next"]
     }

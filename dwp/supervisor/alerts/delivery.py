@@ -34,7 +34,7 @@ _HEADLINES = {
 
 
 def why_unusable(notifier: Notifier) -> DwpError | None:
-    """Its message follows the notifier's name in a sentence."""
+    """The error's message is worded to follow the notifier's name."""
     if isinstance(notifier, str) and not find_spec("apprise"):
         problem = "is a URL, but Apprise is not installed, so it gets no alerts"
         return DwpError(problem, remedy="install dwpd[notify]")

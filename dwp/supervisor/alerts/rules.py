@@ -1,4 +1,4 @@
-"""What is worth an alert, and whether it has been said: pure functions of the status document."""
+"""What is worth an alert, and whether it has been sent: pure functions of the status document."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ CALM_S = 60
 
 Kind = Literal["needs_person", "limit_exhausted", "host_lost", "plan_finished"]
 
-# Dates, and words that name a task or criterion or hold a number, as ids, times and counts do.
+# This matches dates, and words that name a task or criterion or hold a number, as ids, times and counts do.
 _PARTICULARS = re.compile(r"[A-Z][a-z]{2} +\d\S*|(?<!\S)(?=\S*?(?:\d|\b(?:T|AC)-))\S+")
 
 
@@ -23,14 +23,14 @@ _PARTICULARS = re.compile(r"[A-Z][a-z]{2} +\d\S*|(?<!\S)(?=\S*?(?:\d|\b(?:T|AC)-
 class Alert:
     kind: Kind
     cause: str
-    """The same for as long as the same thing is wrong."""
+    """It stays the same for as long as the same thing is wrong."""
     reason: str
     next: str | None = None
     folder: str | None = None
     host: str | None = None
     tasks: tuple[str, ...] = ()
     patience_s: float = 0
-    """How long it must last to be worth a word."""
+    """How long its cause must last before it is sent."""
     ends_alone: bool = False
     """It is over once it has been gone for a while, even though no task has completed."""
 
@@ -39,7 +39,7 @@ class Alert:
         return sha256_hex(ascii((self.kind, self.folder, self.cause)).encode())[:16]
 
 
-class Said(BaseModel):
+class SentAlert(BaseModel):
     """An alert that went out, and the number of its plan's completed tasks when its cause was last seen."""
 
     folder: str | None
@@ -47,56 +47,54 @@ class Said(BaseModel):
     ends_alone: bool
 
 
-class Memory:
-    """Tells new causes from those that have been said. Only `said` need outlast the daemon."""
+class AlertMemory:
+    """Tells new causes from those that were already reported. Only `sent` must outlast the daemon."""
 
-    def __init__(self, said: dict[str, Said]) -> None:
-        self.said = said
+    def __init__(self, sent: dict[str, SentAlert]) -> None:
+        self.sent = sent
         self._present_since: dict[str, float] = {}
         self._absent_since: dict[str, float] = {}
         self._progress: dict[str | None, int] = {}
 
-    def unsaid(self, status: JsonObject) -> list[Alert]:
+    def due(self, status: JsonObject) -> list[Alert]:
         now: float = status["now"]
         present = {alert.key: alert for alert in causes(status)}
         # A plan that cannot be read lists no tasks, which says nothing of its progress.
         readable = {plan["folder"]: _progress(plan) for plan in status["plans"] if plan["tasks"]}
         self._progress = {None: 0} | readable
         self._present_since = {key: self._present_since.get(key, now) for key in present}
-        self._absent_since = {key: self._absent_since.get(key, now) for key in self.said.keys() - present}
-        for key, said in list(self.said.items()):
-            if (progress := self._progress.get(said.folder)) is None:
+        self._absent_since = {key: self._absent_since.get(key, now) for key in self.sent.keys() - present}
+        for key, sent in list(self.sent.items()):
+            if (progress := self._progress.get(sent.folder)) is None:
                 continue
             if key in present:
-                self.said[key] = said.model_copy(update={"progress": progress})
-            elif progress > said.progress or (said.ends_alone and now - self._absent_since[key] >= CALM_S):
-                del self.said[key]
+                self.sent[key] = sent.model_copy(update={"progress": progress})
+            elif progress > sent.progress or (sent.ends_alone and now - self._absent_since[key] >= CALM_S):
+                del self.sent[key]
         return [
             alert
             for key, alert in present.items()
-            if key not in self.said and now - self._present_since[key] >= alert.patience_s
+            if key not in self.sent and now - self._present_since[key] >= alert.patience_s
         ]
 
-    def note(self, alert: Alert) -> None:
+    def is_timing(self) -> bool:
+        """Whether the passing of time alone may make an alert due, or let one be forgotten."""
+        calming = (sent for key, sent in self.sent.items() if key not in self._present_since)
+        return bool(self._present_since.keys() - self.sent.keys()) or any(
+            sent.ends_alone and sent.folder in self._progress for sent in calming
+        )
+
+    def mark_sent(self, alert: Alert) -> None:
         progress = self._progress.get(alert.folder, 0)
-        self.said[alert.key] = Said(folder=alert.folder, progress=progress, ends_alone=alert.ends_alone)
+        self.sent[alert.key] = SentAlert(folder=alert.folder, progress=progress, ends_alone=alert.ends_alone)
 
 
 def causes(status: JsonObject) -> list[Alert]:
     """One alert for each cause. A plan with `driven` false is in a person's hands, and is left to them."""
-    away = [host for host in status["hosts"] if host["state"] != "up"]
-    found = [_host_lost(host) for host in away]
-    # What waits for a host is that host's alert. But a daemon of one command gives up on one that never
-    # answered, and will not be there to say so later.
-    echoes = [f"{host['name']} has been unreachable" for host in away]
-    if status["daemon"]["resident"]:
-        echoes += [f"host {host['name']} cannot be reached" for host in away]
+    found = [_host_lost(host) for host in status["hosts"] if host["state"] != "up"]
     for plan in status["plans"]:
-        found += [
-            replace(alert, folder=plan["folder"])
-            for alert in _shared(_of_plan(plan, resident=status["daemon"]["resident"]))
-            if not alert.reason.startswith(tuple(echoes))
-        ]
+        alerts = _merge_alike(_of_plan(plan, resident=status["daemon"]["resident"]))
+        found += [replace(alert, folder=plan["folder"]) for alert in alerts]
     return found
 
 
@@ -109,10 +107,11 @@ def _host_lost(host: JsonObject) -> Alert:
 
 def _of_plan(plan: JsonObject, *, resident: bool) -> Iterator[Alert]:
     for task in plan["tasks"]:
-        if task["state"] == "running" and task["next"]:
+        # A task that waits for a host is covered by the alert about that host.
+        if task["state"] == "running" and task["next"] and task["waits_for"] != "host":
             # Each pane needs its own visit, and may ask the same again once it has had its answer.
-            in_pane = task["next"].startswith("dwpd attach")
-            cause = f"{task['id'] if in_pane else ''} {_gist(task['reason'])}"
+            in_pane = task["waits_for"] == "pane"
+            cause = f"{task['id'] if in_pane else ''} {_without_particulars(task['reason'])}"
             yield replace(_needs_person(task, task["id"]), cause=cause, ends_alone=in_pane)
     if not plan.get("driven", True):
         return
@@ -120,14 +119,15 @@ def _of_plan(plan: JsonObject, *, resident: bool) -> Iterator[Alert]:
         done = _progress(plan)
         yield Alert("plan_finished", str(done), f"{done} of {done} tasks are complete on {plan['branch']}")
         return
-    if plan["state"] == "error":
+    # A daemon that lasts for one command ends before the alert about a host is due, so it must speak now.
+    if plan["state"] == "error" and not (resident and plan["waits_for"] == "host"):
         yield replace(_needs_person(plan), patience_s=ERROR_PATIENCE_S if resident else 0)
 
     waiting = [task for task in plan["tasks"] if task["state"] == "needs_parent"]
     for task in waiting:
-        if not _waits_for_a_limit(task):
+        if task["waits_for"] != "limit":
             yield _needs_person(task, task["id"])
-    yield from _limit_exhausted(plan, [task for task in waiting if _waits_for_a_limit(task)])
+    yield from _limit_exhausted(plan, [task for task in waiting if task["waits_for"] == "limit"])
     if plan["state"] == "needs_parent" and plan["reason"] and not waiting:
         yield _needs_person(plan)
 
@@ -141,16 +141,12 @@ def _limit_exhausted(plan: JsonObject, waiting: list[JsonObject]) -> Iterator[Al
         yield Alert("limit_exhausted", cause, waiting[0]["reason"], waiting[0]["next"], tasks=tasks)
 
 
-def _waits_for_a_limit(task: JsonObject) -> bool:
-    return any(words in (task["next"] or "") for words in (" amend --contract ", " recover --limit "))
-
-
 def _needs_person(entry: JsonObject, *tasks: str) -> Alert:
     reason = entry["reason"] or ""
-    return Alert("needs_person", _gist(reason), reason, entry["next"], tasks=tasks)
+    return Alert("needs_person", _without_particulars(reason), reason, entry["next"], tasks=tasks)
 
 
-def _shared(alerts: Iterable[Alert]) -> list[Alert]:
+def _merge_alike(alerts: Iterable[Alert]) -> list[Alert]:
     alike: dict[tuple[Kind, str], list[Alert]] = {}
     for alert in alerts:
         alike.setdefault((alert.kind, alert.cause), []).append(alert)
@@ -160,8 +156,8 @@ def _shared(alerts: Iterable[Alert]) -> list[Alert]:
     ]
 
 
-def _gist(reason: str) -> str:
-    """A reason less what differs from one try, or one task, to the next."""
+def _without_particulars(reason: str) -> str:
+    """Leave out of a reason what differs from one try, or one task, to the next."""
     return " ".join(_PARTICULARS.sub("", reason).split())
 
 

@@ -1,28 +1,32 @@
 """Watching a supervisor for alerts, sending them, and remembering that they went out."""
 
 import json
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Literal
 
 import anyio
 import structlog
 from anyio.abc import TaskGroup
+from anyio.to_thread import run_sync
 from pydantic import BaseModel
 
 from dwp.record.format.encoding import JsonObject, write_atomic
 from dwp.supervisor.alerts import delivery
 from dwp.supervisor.alerts.delivery import Notifier
-from dwp.supervisor.alerts.rules import Alert, Memory, Said
+from dwp.supervisor.alerts.rules import Alert, AlertMemory, SentAlert
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.views import status
 
-LOOK_S = 1
+FILE_NAME = "alerts.json"
+CHECK_GAP_S = 1
 RETRY_S = 300
 SETTLE_S = 5
 SENDING_AT_ONCE = 4
@@ -32,36 +36,30 @@ log = structlog.get_logger()
 
 class _File(BaseModel):
     version: Literal[1] = 1
-    said: dict[str, Said] = {}
+    said: dict[str, SentAlert] = {}
 
 
 @asynccontextmanager
 async def alerting(supervisor: Supervisor, *, warn: Callable[[str], None]) -> AsyncIterator[None]:
-    """Send alerts meanwhile. Leaving the block takes a last look, and waits a bounded time for deliveries."""
-    notifiers = {}
-    for index, notifier in enumerate(load_settings(None)[0].notify):
-        if problem := delivery.why_unusable(notifier):
-            warn(f"dwpd.notify.{index} {problem}")
-        else:
-            notifiers[f"dwpd.notify.{index}"] = notifier
+    """Send alerts meanwhile. Leaving the block checks once more, and waits a bounded time for deliveries."""
+    notifiers = await run_sync(_usable_notifiers, warn)
     if not notifiers:
         yield
         return
+    sent = await run_sync(_load, supervisor.home / FILE_NAME, warn)
     async with anyio.create_task_group() as sending:
-        watch = _Watch(supervisor, notifiers, sending, warn)
-        async with anyio.create_task_group() as looking:
-            looking.start_soon(watch.keep_looking)
+        watch = _Watch(supervisor, notifiers, sent, sending, warn)
+        async with anyio.create_task_group() as checking:
+            checking.start_soon(watch.keep_checking)
             yield
-            looking.cancel_scope.cancel()
-        with anyio.move_on_after(SETTLE_S):
-            while any(map(_is_settling, supervisor.lanes.values())):
-                await anyio.sleep(0.02)
-        watch.look()
+            checking.cancel_scope.cancel()
+        await supervisor.feed.until(lambda: not any(map(_is_settling, supervisor.lanes.values())), SETTLE_S)
+        await watch.check()
         sending.cancel_scope.deadline = anyio.current_time() + delivery.TIMEOUT_S + 1
 
 
 def _is_settling(lane: Lane) -> bool:
-    """Woken with nothing to do: until it is idle again, its status does not say how it ended."""
+    """Whether it was woken with nothing to do. Its status says how it ended only once it is idle again."""
     at_work = any(each.state in ("ready", "running", "landing") for each in lane.statuses.values())
     return lane.plan.mode == "driven" and not lane.idle and not at_work
 
@@ -71,50 +69,64 @@ class _Watch:
         self,
         supervisor: Supervisor,
         notifiers: dict[str, Notifier],
+        sent: dict[str, SentAlert],
         sending: TaskGroup,
         warn: Callable[[str], None],
     ) -> None:
         self._supervisor = supervisor
         self._notifiers = notifiers
-        self._turns = {name: anyio.Semaphore(SENDING_AT_ONCE) for name in notifiers}
+        self._send_limits = {name: anyio.Semaphore(SENDING_AT_ONCE) for name in notifiers}
         self._sending = sending
         self._warn = warn
-        self._path = supervisor.home / "alerts.json"
-        self._saved = self._load()
-        self._memory = Memory(dict(self._saved))
+        self._path = supervisor.home / FILE_NAME
+        self._saved = sent
+        self._saving = anyio.Lock()
+        self._memory = AlertMemory(dict(sent))
         self._not_before: dict[str, float] = {}
         self._problem: str | None = None
 
-    async def keep_looking(self) -> None:
+    async def keep_checking(self) -> None:
+        cursor = None
         while True:
-            await anyio.sleep(LOOK_S)
-            self.look()
+            clock_matters = self._not_before or self._problem or self._memory.is_timing()
+            news = await self._supervisor.feed.read(cursor, wait_s=0 if clock_matters else math.inf)
+            cursor = news.cursor
+            # The gap bounds the cost on a busy daemon, and lets a state that lasts a moment pass unreported.
+            await anyio.sleep(CHECK_GAP_S)
+            await self.check()
 
-    def look(self) -> None:
+    async def check(self) -> None:
         try:
             now = time.monotonic()
             self._not_before = {key: at for key, at in self._not_before.items() if at > now}
-            for alert in self._memory.unsaid(self._status()):
+            for alert in self._memory.due(self._status()):
                 if alert.key not in self._not_before:
                     self._not_before[alert.key] = now + RETRY_S
                     for name in self._notifiers:
                         self._sending.start_soon(self._send, name, alert)
-            self._save()
+            await self._save()
             self._problem = None
-        except Exception as error:  # Alerts are never worth the daemon.
+        except Exception as error:  # A failure of the alerts must not end the daemon.
             if self._problem != (problem := describe(error)):
                 self._warn(f"alerts may be missed or repeated: {problem}")
             self._problem = problem
 
     def _status(self) -> JsonObject:
-        """The status document less its delegations, which grow with a plan's history."""
+        """The status document without its delegations, which grow with a plan's history."""
         supervisor = self._supervisor
         plans = [
             status.of_lane(lane) | {"driven": lane.plan.mode == "driven"}
             for lane in supervisor.lanes.values()
         ]
         plans += [
-            {"folder": str(folder), "state": "error", "reason": why, "next": None, "tasks": []}
+            {
+                "folder": str(folder),
+                "state": "error",
+                "reason": why,
+                "next": None,
+                "waits_for": None,
+                "tasks": [],
+            }
             for folder, why in supervisor.unopened.items()
         ]
         return {
@@ -126,26 +138,38 @@ class _Watch:
 
     async def _send(self, name: str, alert: Alert) -> None:
         try:
-            async with self._turns[name]:
+            async with self._send_limits[name]:
                 await delivery.deliver(self._notifiers[name], delivery.message(alert))
-            self._memory.note(alert)
+            self._memory.mark_sent(alert)
             self._not_before.pop(alert.key, None)
-            self._save()
+            await self._save()
             log.info("alerted", notifier=name, kind=alert.kind)
         except Exception as error:
             self._warn(f"alert to {name}: {describe(error)}")
 
-    def _load(self) -> dict[str, Said]:
-        try:
-            said = _File.model_validate(json.loads(self._path.read_bytes())).said
-        except FileNotFoundError:
-            return {}
-        except (OSError, ValueError):
-            self._warn(f"{self._path} is damaged or of another version, so earlier alerts may be repeated")
-            return {}
-        return {key: each for key, each in said.items() if not each.folder or os.access(each.folder, os.F_OK)}
+    async def _save(self) -> None:
+        async with self._saving:  # Without the lock, an older memory could be written over a newer one.
+            if (sent := dict(self._memory.sent)) != self._saved:
+                await run_sync(write_atomic, self._path, json.dumps(_File(said=sent).model_dump()).encode())
+                self._saved = sent
 
-    def _save(self) -> None:
-        if self._memory.said != self._saved:
-            write_atomic(self._path, json.dumps(_File(said=self._memory.said).model_dump()).encode())
-            self._saved = dict(self._memory.said)
+
+def _load(path: Path, warn: Callable[[str], None]) -> dict[str, SentAlert]:
+    try:
+        sent = _File.model_validate(json.loads(path.read_bytes())).said
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError):
+        warn(f"{path} is damaged or of another version, so earlier alerts may be repeated")
+        return {}
+    return {key: each for key, each in sent.items() if not each.folder or os.access(each.folder, os.F_OK)}
+
+
+def _usable_notifiers(warn: Callable[[str], None]) -> dict[str, Notifier]:
+    notifiers = {}
+    for index, notifier in enumerate(load_settings(None)[0].notify):
+        if problem := delivery.why_unusable(notifier):
+            warn(f"dwpd.notify.{index} {problem}")
+        else:
+            notifiers[f"dwpd.notify.{index}"] = notifier
+    return notifiers

@@ -137,6 +137,10 @@ def test_an_exhausted_limit_is_one_alert(project, inbox):
     project.run(expect=3)
     project.run(expect=3)
     assert inbox.kinds() == ["limit_exhausted"]
+    (plan,) = project.status()["plans"]
+    assert {each["waits_for"] for each in (plan, *plan["tasks"]) if each["state"] == "needs_parent"} == {
+        "limit"
+    }
 
 
 def test_a_hanging_notifier_holds_up_neither_the_lane_nor_other_notifiers(project, inbox):
@@ -165,10 +169,10 @@ async def test_a_notifier_past_its_time_is_ended(monkeypatch):
 
 
 def say(memory, status, now=0):
-    unsaid = memory.unsaid(status | {"now": now})
-    for alert in unsaid:
-        memory.note(alert)
-    return [(alert.kind, *alert.tasks) for alert in unsaid]
+    due = memory.due(status | {"now": now})
+    for alert in due:
+        memory.mark_sent(alert)
+    return [(alert.kind, *alert.tasks) for alert in due]
 
 
 def test_a_host_is_lost_once_and_only_after_a_while(project):
@@ -181,12 +185,15 @@ def test_a_host_is_lost_once_and_only_after_a_while(project):
     up = project.ask("status")
     far.cut()
     until(lambda: project.ask("status")["hosts"][0]["state"] == "unreachable")
-    away, memory = project.ask("status"), rules.Memory({})
+    away, memory = project.ask("status"), rules.AlertMemory({})
 
+    assert away["plans"][0]["tasks"][0]["waits_for"] == "host"
     blips = [(away, 0), (away, 100), (up, 101), (away, 102), (away, 200)]
     assert not any(say(memory, *each) for each in blips)
+    assert memory.is_timing()
     assert say(memory, away, 300) == [("host_lost",)]
-    restarted = rules.Memory(memory.said)
+    assert not memory.is_timing()
+    restarted = rules.AlertMemory(memory.sent)
     still = [(away, 0), (away, 500), (up, 501), (away, 502), (away, 900), (up, 901), (up, 999), (away, 1000)]
     assert not any(say(restarted, *each) for each in still)
     assert say(restarted, away, 1200) == [("host_lost",)]
@@ -194,7 +201,10 @@ def test_a_host_is_lost_once_and_only_after_a_while(project):
 
 def status_of(**tasks):
     fields = ("state", "reason", "next")
-    listed = [{"id": f"T-{name}", **dict(zip(fields, each, strict=True))} for name, each in tasks.items()]
+    listed = [
+        {"id": f"T-{name}", "waits_for": None, **dict(zip(fields, each, strict=True))}
+        for name, each in tasks.items()
+    ]
     plan = {"folder": "/plan", "state": "running", "reason": None, "limits": [], "tasks": listed}
     return {"daemon": {"resident": True}, "hosts": [], "plans": [plan]}
 
@@ -206,7 +216,7 @@ def test_the_same_failure_is_said_again_only_after_progress():
     def failed(name, when):
         return "needs_parent", f"{name} failed: it exited at once; next try at {when}", "dwpd run 1"
 
-    memory = rules.Memory({})
+    memory = rules.AlertMemory({})
     first = status_of(a=failed("a-1", "Oct 31 23:59:59"), b=failed("b-1", "Oct 31 23:59:59"), c=RUNNING)
     assert say(memory, first) == [("needs_person", "T-a", "T-b")]
     assert not say(memory, status_of(a=RUNNING, b=RUNNING, c=RUNNING), 1)
@@ -231,6 +241,7 @@ def test_a_blocked_pane_is_one_alert(project, herdr, inbox):
     project.serve()
     project.dwpd("submit", "1")
     until(inbox.read)
+    assert project.tasks()["a"]["waits_for"] == "pane"
     project.dwpd("stop")
     (alert,) = inbox.read()
     assert "May I go on?" in alert["body"] and alert["next"].startswith("dwpd attach ")

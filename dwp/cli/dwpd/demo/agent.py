@@ -22,7 +22,7 @@ CAREFUL = {
 def main() -> None:
     name = os.environ["DWP_TASK"].removeprefix("T-")
     told_of_failure = f"AC-{name} failed" in sys.stdin.read()
-    time.sleep(0.6)  # long enough to watch
+    time.sleep(0.6)  # This leaves a person time to watch.
     Path(f"{name}.py").write_text((CAREFUL if told_of_failure else CAREFUL | CARELESS)[name])
     print("Done. All tests pass.")
 
