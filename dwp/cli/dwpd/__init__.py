@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from dwp.cli.dwpd import daemon, delegates, plans, starting
+from dwp.cli.dwpd.commands import daemon, delegations, plans, setup
 from dwp.cli.dwpd.arguments import WITHOUT_PYDANTIC
 from dwp.cli.memory import collect_seldom
 from dwp.cli.terminal import complain, spell_what_cannot_be_encoded
@@ -25,8 +25,8 @@ app = typer.Typer(
 )
 
 
-for commands in starting, plans, daemon, delegates:
-    app.add_typer(commands.app)
+for group in setup, plans, daemon, delegations:
+    app.add_typer(group.app)
 
 
 def main() -> None:
