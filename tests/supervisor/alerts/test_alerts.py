@@ -199,6 +199,18 @@ def test_a_host_is_lost_once_and_only_after_a_while(project):
     assert say(restarted, away, 1200) == [("host_lost",)]
 
 
+def test_a_plan_whose_hosts_never_answered_is_left_to_their_alert_only_by_a_resident_daemon(project):
+    project.configure(hosts={"far": {"connect": ["false"], "ak": "builtin"}})
+    project.plan(task("a"))
+    project.serve()
+    project.dwpd("submit", "1")
+    assert project.reaches("error")["waits_for"] == "host"
+    status = project.ask("status")
+    assert [each.kind for each in rules.causes(status)] == ["host_lost"]
+    for_one_command = status | {"daemon": {"resident": False}}
+    assert [each.kind for each in rules.causes(for_one_command)] == ["host_lost", "needs_person"]
+
+
 def status_of(**tasks):
     fields = ("state", "reason", "next")
     listed = [
@@ -210,6 +222,17 @@ def status_of(**tasks):
 
 
 RUNNING, DONE = ("running", "at work", None), ("completed", None, None)
+
+
+def test_each_pane_has_an_alert_of_its_own_which_is_forgotten_once_it_has_been_answered():
+    asking = status_of(a=("running", "it asks", "go there"), b=("running", "it asks", "go there"))
+    for each in asking["plans"][0]["tasks"]:
+        each["waits_for"] = "pane"
+    memory, answered = rules.AlertMemory({}), status_of(a=RUNNING, b=RUNNING)
+    assert say(memory, asking) == [("needs_person", "T-a"), ("needs_person", "T-b")]
+    assert not say(memory, answered, 1) and memory.is_timing()
+    assert not say(memory, answered, 1 + rules.CALM_S) and not memory.is_timing()
+    assert len(say(memory, asking, 2 + rules.CALM_S)) == 2
 
 
 def test_the_same_failure_is_said_again_only_after_progress():

@@ -44,6 +44,7 @@ def test_a_question_waits_for_a_person_and_the_reply_outlives_the_daemon(peers, 
 
     screen = peers.dwpd("status").stdout
     assert "May I go on?" in screen and f"next: dwpd attach {name}" in screen
+    assert peers.tasks()["a"]["waits_for"] == "pane"
     assert "herdr" in peers.ask("attach", plan=str(peers.folder), id=name)["argv"][-3]
     assert "May I go on?" in herdr.screen(pane_of(peers))
     herdr.press(pane_of(peers), "y")
