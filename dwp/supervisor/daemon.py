@@ -22,6 +22,7 @@ from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
+from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import retry_until_reachable
@@ -49,7 +50,7 @@ class Supervisor:
         self.lanes: dict[Path, Lane] = {}
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""
-        self._gatehouses: dict[tuple[Path, str], LocalCheckRunner] = {}
+        self._branches: dict[tuple[Path, str], SharedBranch] = {}
         self._opening = anyio.Lock()
         self._cleaning = anyio.Lock()
         self._keep_days = settings.keep_days
@@ -81,10 +82,12 @@ class Supervisor:
         log.info("steered", plan=folder.name, mode=mode)
         return lane
 
-    def gatehouse(self, plan: PlanContext) -> LocalCheckRunner:
-        """Lanes that share a branch share one merge train."""
-        key = (plan.repo.common_dir, plan.branch)
-        return self._gatehouses.setdefault(key, LocalCheckRunner(self.home, plan.repo, plan.branch))
+    async def shared_branch(self, plan: PlanContext) -> SharedBranch:
+        """Plans that land on the same branch share one merge train and one check runner."""
+        key = (await run_sync(lambda: plan.repo.common_dir), plan.branch)
+        if key not in self._branches:
+            self._branches[key] = SharedBranch(LocalCheckRunner(self.home, plan.repo, plan.branch))
+        return self._branches[key]
 
     def stop_dispatching(self) -> None:
         for lane in self.lanes.values():
@@ -100,9 +103,8 @@ class Supervisor:
             plan.mode = "attended"
         plan.refusals_cleared_seq = plan.state.last_seq if plan.mode == "driven" else 0
         inputs = await run_sync(plan.inputs, plan.budget.meters())
-        lane = self.lanes[folder] = Lane(
-            plan, inputs, self.fleet, self.gatehouse(plan), self._group, self.feed
-        )
+        branch = await self.shared_branch(plan)
+        lane = self.lanes[folder] = Lane(plan, inputs, self.fleet, branch, self._group, self.feed)
         self.unopened.pop(folder, None)
         lane.monitor.adopt()
         self._group.start_soon(lane.serve)
@@ -165,9 +167,9 @@ class Supervisor:
         busy = {
             (lane.plan.repo.common_dir, lane.plan.branch) for lane in self.lanes.values() if not lane.idle
         }
-        for key, gatehouse in list(self._gatehouses.items()):
+        for key, branch in list(self._branches.items()):
             if key not in busy:
-                await gatehouse.free_disk()
+                await branch.check_runner.free_disk()
 
     async def keep_clean(self) -> None:
         """A task of its own, so that a slow host holds up no other upkeep."""
@@ -212,15 +214,15 @@ class Supervisor:
                 for host in self.fleet.hosts.values():
                     group.start_soon(clean_host, host)
             async with self._opening:
-                await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._gatehouses})
+                await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._branches})
             await run_sync(partial(cleanup.archived_logs, keep_days=self._keep_days))
             await run_sync(cleanup.errors_log)
         return cleanup.items
 
-    def clear_gatehouses(self) -> None:
-        for gatehouse in self._gatehouses.values():
+    def close_check_runners(self) -> None:
+        for branch in self._branches.values():
             with suppress(GitError, OSError):  # its repository may be gone
-                gatehouse.clear()
+                branch.check_runner.close()
 
     def _on_fleet_change(self) -> None:
         for name, host in self.fleet.hosts.items():
@@ -239,7 +241,7 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
         Store(home).create()
         async with anyio.create_task_group() as group:
             supervisor = Supervisor(home, settings, group, resident=resident)
-            afterwards.callback(supervisor.clear_gatehouses)
+            afterwards.callback(supervisor.close_check_runners)
             group.start_soon(supervisor.fleet.serve)
             if resident:
                 await supervisor.recover()

@@ -159,24 +159,6 @@ class Repository(Checkout):
         with registry_lock(self.common_dir):
             return self.git("for-each-ref", f"--format={line}", pattern)
 
-    def advance(self, branch: str, *, old: str, new: str) -> None:
-        """Fast-forward a branch. Where it is checked out, git refuses if local files are in the way."""
-        ref = f"refs/heads/{branch}"
-        # A branch under rebase is checked out nowhere, but moving it would break the rebase's last step.
-        for pattern in ("rebase-*/head-name", "worktrees/*/rebase-*/head-name"):
-            if any(file.read_bytes().strip() == os.fsencode(ref) for file in self.common_dir.glob(pattern)):
-                raise RepositoryError(f"{branch} is being rebased", remedy="finish or abort the rebase")
-        tip, _, path = self.list_refs(ref, "%(objectname) %(worktreepath)").partition(" ")
-        if tip != old:
-            raise RepositoryError(f"{branch} has moved")
-        if path:
-            Checkout(Path(path), self.timeout_s).git(
-                *("merge", "-q", "--ff-only", "--no-overwrite-ignore", "--no-autostash", "--no-squash", new),
-                config=["maintenance.auto=false"],
-            )
-        else:
-            self.git("update-ref", "-m", "dwpd: land", ref, new, old)
-
     def outside(self, branch: str) -> list[str]:
         """Files changed in this checkout that `branch` does not have yet."""
         return self.uncommitted(untracked=True) + self.changed(f"refs/heads/{branch}...HEAD")

@@ -12,10 +12,12 @@ from anyio.to_thread import run_sync
 from dwp.plan.limits import admission
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
-from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.jobs import REST_S, Jobs, describe
 from dwp.supervisor.landing import branch_checks
-from dwp.supervisor.landing.lander import Landing
+from dwp.supervisor.landing.lander import Lander
+from dwp.supervisor.landing.local_branch import LocalBranch
+from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.launch.dispatcher import Dispatcher
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.monitor import RunMonitor
@@ -35,7 +37,7 @@ class Lane:
         plan: PlanContext,
         inputs: StatusInputs,
         fleet: Fleet,
-        gatehouse: LocalCheckRunner,
+        branch: SharedBranch,
         group: TaskGroup,
         feed: MemoryFeed,
     ) -> None:
@@ -48,7 +50,8 @@ class Lane:
         self._log = structlog.get_logger().bind(plan=plan.folder.name)
         self._logged = len(plan.state.events)
         self._fleet = fleet
-        self._gatehouse = gatehouse
+        self._train = branch.train
+        self._checks = PlanChecks(plan, branch.check_runner)
         self._group = group
         self._jobs = Jobs(group, self._log, on_end=self.wake)
         self._woken = anyio.Event()
@@ -56,7 +59,8 @@ class Lane:
         self._unreadable: str | None = None
         self._feed = feed
         self._outcome: object = None
-        self.monitor = RunMonitor(plan, fleet, self._jobs, self.wake, feed)
+        self.lander = Lander(plan, self._checks, branch.train, LocalBranch(plan.repo, plan.branch))
+        self.monitor = RunMonitor(plan, fleet, self._checks, self._jobs, self.wake, feed)
         self.dispatcher = Dispatcher(plan, fleet, self.monitor)
 
     @property
@@ -118,7 +122,7 @@ class Lane:
     async def judge_invariants(self) -> None:
         state = self.plan.state
         if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
-            await branch_checks.check_invariants(self.plan, self._gatehouse)
+            await branch_checks.check_invariants(self.plan, self._checks, self._train)
 
     async def serve(self) -> None:
         with self._closing:
@@ -172,9 +176,9 @@ class Lane:
         for status in pending:
             task = status.task
             if status.step == "land" and (last := attempts.latest(plan.state, task.id)):
-                jobs.ensure(f"land {last.id}", Landing(plan, self._gatehouse, last.id).run)
+                jobs.ensure(f"land {last.id}", partial(self.lander.land, last.id))
             elif status.step == "confirm" and current:
-                jobs.ensure(f"confirm {task.id}", partial(branch_checks.confirm, plan, self._gatehouse, task))
+                jobs.ensure(f"confirm {task.id}", partial(branch_checks.confirm, plan, self._checks, task))
         ready, wants_a_judge = any(self._ready()), self._wants_a_judge()
         self.dispatcher.queue(wants_a_slot=(ready or wants_a_judge) and not self.problem)
         self.dispatcher.demand(self._to_launch())

@@ -7,7 +7,6 @@ from dwp.record.errors import DelegationRefused
 from dwp.record.format.contract import Task
 from dwp.record.state import Run
 from dwp.supervisor.capacity.fleet import Fleet
-from dwp.supervisor.landing.lander import has_moved_branch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch.brief import RunRequest
 from dwp.supervisor.launch.record import NotNow, record_retry, renew_invariants
@@ -91,11 +90,9 @@ async def cancel(lane: Lane, delegation_id: str | None) -> list[str]:
     lane.monitor.stop(stopped.values(), OPERATOR_STOP)
     async with plan.writing():
         names = [each.id for each in cancellable()]
-        cancelled = await run_sync(lambda: [name for name in names if not has_moved_branch(plan, name)])
-        for name in cancelled:
-            if Fate.CANCELLED not in plan.state.runs[name].marks:
-                plan.mark(name, Fate.CANCELLED, "by an operator")
-            lane.stop_landing(name)
+    cancelled = await lane.lander.cancel(names)
+    for name in cancelled:
+        lane.stop_landing(name)
     lane.wake()
     if delegation_id and not (cancelled or stopped):
         raise DwpError(f"{delegation_id} has ended, and has no work that waits to land")
@@ -140,7 +137,7 @@ async def retry(lane: Lane, task_id: str) -> None:
     plan.ledger.refresh()
     task = _task(plan, task_id)
     await lane.judge_invariants()
-    async with plan.writing():
+    async with plan.between_landings(), plan.writing():
         inputs = await run_sync(plan.inputs, plan.budget.meters())
         status, last = survey(plan.state, inputs)[task_id], attempts.latest(plan.state, task_id)
         if status.state != "needs_parent":

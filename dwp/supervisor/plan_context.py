@@ -2,9 +2,8 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
-from functools import partial
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
 
 import anyio
@@ -12,7 +11,6 @@ from anyio.to_thread import run_sync
 
 from dwp.plan.limits import Meters
 from dwp.record.errors import LockHeld
-from dwp.record.evidence.gates import GateRun
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
@@ -20,8 +18,6 @@ from dwp.record.state import PlanState
 from dwp.supervisor import worktree_inputs
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.capacity import accounts
-from dwp.supervisor.gates.local import LocalCheckRunner
-from dwp.supervisor.gates.worktree import CheckRequest, CheckResult
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts
@@ -54,8 +50,8 @@ class PlanContext:
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
         self.refusals_cleared_seq = self.resumed_seq = 0
-        self.gates_quiet_s: dict[str, float] = {}
-        """By task, how long its running checks have shown no sign of life."""
+        self.moving_branch = anyio.Lock()
+        """Held from before a landing moves the branch until its evidence is recorded. Take it first."""
         self._turn = anyio.Lock()
 
     @property
@@ -87,6 +83,10 @@ class PlanContext:
                         await anyio.sleep(LOCK_POLL_S)
                 yield self.ledger
 
+    def between_landings(self) -> AbstractAsyncContextManager[object]:
+        """Enter this to read the invariants' verdicts, which a landing records after the branch moves."""
+        return self.moving_branch if self.state.contract.invariants else nullcontext()
+
     def mark(self, subject: str, fate: attempts.Fate, detail: str = "") -> None:
         """Record what became of a delegation or a task. Call it while `writing`."""
         self.ledger.mark(subject, fate, self.one_line(detail), actor=self.actor)
@@ -116,34 +116,6 @@ class PlanContext:
         return await run_sync(
             lambda: worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
         )
-
-    async def inspect(
-        self,
-        gatehouse: LocalCheckRunner,
-        commit: str,
-        commands: Sequence[str],
-        *,
-        task: str,
-        for_parent: bool = False,
-    ) -> CheckResult:
-        """Run commands on a commit, after the plan's set-up. Their output comes back without secrets."""
-        ready = await self.provisions(for_parent=for_parent)
-        try:
-            found = await gatehouse.inspect(
-                CheckRequest(commit, commands, ready, self.settings.gate_timeout_s),
-                slots=self.settings.gate_slots,
-                on_quiet=partial(self.gates_quiet_s.__setitem__, task),
-            )
-        finally:
-            self.gates_quiet_s.pop(task, None)
-
-        def redacted(run: GateRun) -> GateRun:
-            return run.model_copy(
-                update={"stdout": self.redacted(run.stdout), "stderr": self.redacted(run.stderr)}
-            )
-
-        runs = {command: redacted(run) for command, run in found.runs.items()}
-        return CheckResult(runs, found.altered, found.failed_setup and redacted(found.failed_setup))
 
     @property
     def lease_owner(self) -> str:

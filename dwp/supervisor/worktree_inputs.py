@@ -24,7 +24,7 @@ INCLUDE_FILE = ".worktreeinclude"
 def gather(
     repo: Path, settings: Settings, *, plan_folder: Path | None = None, host: HostSettings | None = None
 ) -> WorktreeInputs:
-    """Blocks. `plan_folder` is for the parent agent's work alone; `host` is None for a gatehouse."""
+    """Blocks. `plan_folder` is for the parent agent's work alone; `host` is None for a check."""
     git = Git(repo, timeout_s=settings.git_timeout_s)
     paths, notes, plan_path = [], [], None
     try:

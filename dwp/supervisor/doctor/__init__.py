@@ -13,6 +13,7 @@ from dwp.supervisor.doctor.hosts import diagnose_hosts
 from dwp.supervisor.doctor.plan import diagnose_plan
 from dwp.supervisor.doctor.repository import diagnose_repository
 from dwp.supervisor.doctor.trial import TrialInputs
+from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.git import Repository
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import Settings, load_settings
@@ -37,7 +38,8 @@ async def diagnose(
         case "plan":
             if plan is None:
                 raise DwpError("bad request: the part `plan` needs a plan")
-            return {plan.folder.name: await diagnose_plan(plan, supervisor.gatehouse(plan))}
+            checks = PlanChecks(plan, (await supervisor.shared_branch(plan)).check_runner)
+            return {plan.folder.name: await diagnose_plan(plan, checks)}
 
 
 def _all_requirements(settings: Settings, plan: PlanContext | None) -> list[Requirements]:

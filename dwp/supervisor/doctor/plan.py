@@ -14,7 +14,8 @@ from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
 from dwp.record.rules.contract_rules import command_class
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
-from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.gates.runner import CouldNotRun, Failed
 from dwp.supervisor.launch.brief import BriefRefused, RunRequest, write_brief
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
@@ -28,7 +29,7 @@ _PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
 _NO_TOOL = re.compile(r": No module named \w+$")
 
 
-async def diagnose_plan(plan: PlanContext, gatehouse: LocalCheckRunner) -> list[Diagnosis]:
+async def diagnose_plan(plan: PlanContext, checks: PlanChecks) -> list[Diagnosis]:
     diagnoses = await run_sync(
         lambda: [
             *_records(plan),
@@ -42,7 +43,7 @@ async def diagnose_plan(plan: PlanContext, gatehouse: LocalCheckRunner) -> list[
     if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
         return diagnoses
     try:
-        async for diagnosis in _on_the_base(plan, gatehouse):
+        async for diagnosis in _on_the_tip(plan, checks):
             diagnoses.append(diagnosis)
     except DwpError as error:
         diagnoses.append(failed_with("gates", error, "remove the cause, and rehearse again"))
@@ -97,7 +98,7 @@ def _unfinished_tasks(plan: PlanContext) -> list[Task]:
     return [task for task in plan.state.contract.tasks if plan.state.status(task.id) != "completed"]
 
 
-async def _on_the_base(plan: PlanContext, gatehouse: LocalCheckRunner) -> AsyncIterator[Diagnosis]:
+async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Diagnosis]:
     contract, tip = plan.state.contract, await run_sync(plan.repo.tip, plan.branch)
     owners: dict[str, list[str]] = defaultdict(list)
     must_hold = invariants.commands(plan.state, plan.settings.invariants)
@@ -108,16 +109,17 @@ async def _on_the_base(plan: PlanContext, gatehouse: LocalCheckRunner) -> AsyncI
             allowed = command_class(intent.check) in contract.scope.allowed_command_classes
             if allowed and not (task.is_final_review and intent.check in owners):
                 owners[intent.check].append(task.id)
-    while owners:  # An inspection ends at the first command that alters a file.
-        inspection = await plan.inspect(gatehouse, tip, list(owners), task=DOCTOR_PREFIX)
-        if setup := inspection.failed_setup:
-            said = f"{setup.stderr} ({last_line(setup.stdout)})"
+    while owners:  # The runner stops at the first command that changes a tracked file.
+        result = await checks.run(tip, list(owners), task=DOCTOR_PREFIX)
+        if isinstance(result, CouldNotRun):
+            said = f"{result.step.stderr} ({last_line(result.step.stdout)})"
             yield failed("set-up", said, "see that dwpd.setup works in a fresh clone")
             return
-        for number, (command, run) in enumerate(inspection.runs.items(), start=1):
+        changed = result.changed_files if isinstance(result, Failed) else []
+        for number, (command, run) in enumerate(result.runs.items(), start=1):
             who = attempts.listed(owners.pop(command), 3)
-            if inspection.altered and number == len(inspection.runs):
-                detail = f"{who}: `{command}` changes {attempts.listed(inspection.altered, 3)}"
+            if changed and number == len(result.runs):
+                detail = f"{who}: `{command}` changes {attempts.listed(changed, 3)}"
                 yield warning("gate", detail, "work is rejected if it still does; have the check only look")
             else:
                 yield _diagnose_run(plan, who, run, is_invariant=command in must_hold.values())

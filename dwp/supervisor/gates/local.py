@@ -1,4 +1,4 @@
-"""Where one branch's work is gated: its merge train, and a landing worktree for each gate slot."""
+"""The check runner that uses this machine, with one landing worktree for each gate slot."""
 
 import threading
 from collections.abc import Callable
@@ -8,15 +8,16 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.record.format.encoding import sha256_hex
-from dwp.supervisor.gates.worktree import MARKER, CheckRequest, CheckResult, LandingWorktree
+from dwp.supervisor.gates.runner import CheckRequest, CheckResult
+from dwp.supervisor.gates.worktree import MARKER, LandingWorktree
 from dwp.supervisor.git import Repository
-from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp_transports.runner.util import activity
 
 
 class LocalCheckRunner:
+    """A `CheckRunner`. Its worktrees are named after the branch, so the next daemon finds what is left."""
+
     def __init__(self, home: Path, repo: Repository, branch: str) -> None:
-        self.train = MergeTrain()
         self._repo = repo
         self._folder = home / "landing"
         self._name = sha256_hex(bytes(repo.common_dir / branch))[:16]
@@ -25,29 +26,23 @@ class LocalCheckRunner:
         self._free: list[LandingWorktree] = []
         self._made = 0
 
-    async def inspect(
-        self, checks: CheckRequest, *, slots: int, on_quiet: Callable[[float], None]
+    async def run(
+        self, request: CheckRequest, *, slots: int, on_quiet: Callable[[float], None]
     ) -> CheckResult:
-        """Run the checks once one of `slots` is free. Cancelling ends their processes.
-
-        `on_quiet` is told now and then for how many seconds they have shown no sign of life.
-        """
         self._slots.total_tokens = slots
         async with self._slots:
             worktree = await self._take()
             try:
-                return await _watched(worktree, checks, on_quiet)
+                return await _run_and_watch(worktree, request, on_quiet)
             finally:
                 self._free.append(worktree)
 
     async def free_disk(self) -> None:
-        """Give the disk back, unless a worktree is in use."""
         async with self._clearing:
             if self._made and len(self._free) == self._made:
-                await run_sync(self.clear)
+                await run_sync(self.close)
 
-    def clear(self) -> None:
-        """Remove the worktrees, and any gate that a killed daemon left running in one. Blocks."""
+    def close(self) -> None:
         self._free, self._made = [], 0
         for path in self._folder.glob(f"{self._name}-*"):
             LandingWorktree(self._repo, path).clear()
@@ -57,13 +52,13 @@ class LocalCheckRunner:
             if self._free:
                 return self._free.pop()
             if not self._made:
-                await run_sync(self.clear)
+                await run_sync(self.close)
             self._made += 1
             return LandingWorktree(self._repo, self._folder / f"{self._name}-{self._made}")
 
 
-async def _watched(
-    worktree: LandingWorktree, checks: CheckRequest, on_quiet: Callable[[float], None]
+async def _run_and_watch(
+    worktree: LandingWorktree, request: CheckRequest, on_quiet: Callable[[float], None]
 ) -> CheckResult:
     stop = threading.Event()
     watch = activity.Watch(MARKER, str(worktree.path), worktree.path)
@@ -78,9 +73,9 @@ async def _watched(
 
     async with anyio.create_task_group() as group:
         group.start_soon(watch_until_cancelled)
-        # A thread of its own, so that long gates cannot use up those that git commands run in.
+        # It gets a thread of its own, so that long checks cannot use up those that git commands run in.
         own = anyio.CapacityLimiter(1)
-        inspection = await run_sync(worktree.inspect, checks, stop, watch.note_output, limiter=own)
-        await anyio.lowlevel.checkpoint()  # a gate that we stopped has not failed
+        result = await run_sync(worktree.run, request, stop, watch.note_output, limiter=own)
+        await anyio.lowlevel.checkpoint()  # A check that we stopped has not failed, so it has no result.
         group.cancel_scope.cancel()
-    return inspection
+    return result

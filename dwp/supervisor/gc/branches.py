@@ -2,27 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from pydantic import ValidationError
-
 from dwp.record.state import Run
 from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing.candidates import Candidate
-from dwp.supervisor.landing.checks import LandingRecord
-from dwp.supervisor.landing.lander import RECORD_FILE
+from dwp.supervisor.landing.proof import DamagedProof, read_proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.attempts import Fate
 
 
 def landed_candidate(plan: PlanContext, run: Run) -> Candidate | None:
-    """What a run landed, if the journal and its landing record agree on that."""
+    """What a run landed, if the journal and its proof agree on that."""
     if (landed := run.marks.get(Fate.LANDED)) is None:
         return None
     try:
-        record = LandingRecord.model_validate_json((plan.results(run.id) / RECORD_FILE).read_bytes())
-    except (FileNotFoundError, ValidationError):
+        proof = read_proof(plan, run.id)
+    except DamagedProof:
         return None
-    return record.candidate if record.candidate.commit == landed.detail else None
+    return proof.candidate if proof and proof.candidate.commit == landed.detail else None
 
 
 def prune(

@@ -5,25 +5,28 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
-from dwp.supervisor.gates.local import LocalCheckRunner
-from dwp.supervisor.gates.worktree import CheckResult
+from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.gates.runner import CouldNotRun, Failed, Passed
+from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
 from dwp.supervisor.state.attempts import Fate
 from dwp.supervisor.state.parent import NO_TASK
 
 
-async def check_invariants(plan: PlanContext, gatehouse: LocalCheckRunner) -> None:
-    # A landing of this plan that has just moved the tip brings its own verdicts, and needs no halt.
-    async with plan.writing():
+async def check_invariants(plan: PlanContext, checks: PlanChecks, train: MergeTrain) -> None:
+    """Run the invariants' commands that have yet to run on the tip, and record their verdicts."""
+    # A landing of this plan records verdicts on the tip that it makes, so the train need not pause for those.
+    async with plan.moving_branch:
+        plan.ledger.refresh()
         if not (await _due(plan))[2]:
             return
-    async with gatehouse.train.paused():
+    async with train.paused():
         tip, tree, due = await _due(plan)
         for invariant, command in due.items():
-            inspection = await _inspect_tip(plan, gatehouse, tip, [command], task=NO_TASK)
+            result = await _run_on_tip(plan, checks, tip, [command], task=NO_TASK)
             async with plan.writing() as ledger:
-                invariants.record(ledger, plan.actor, invariant, inspection.runs[command], tree)
+                invariants.record(ledger, plan.actor, invariant, result.runs[command], tree)
 
 
 async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
@@ -37,34 +40,34 @@ async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
     )
 
 
-async def confirm(plan: PlanContext, gatehouse: LocalCheckRunner, task: Task) -> None:
+async def confirm(plan: PlanContext, checks: PlanChecks, task: Task) -> None:
     """Record whether the parent's work on a task is on the branch, so that later edits cast no doubt on it.
 
     A clean checkout may only mean that the work was stashed. So if the branch has no change to the task's
     files since its start, the gates must pass there.
     """
     tip = await run_sync(plan.repo.tip, plan.branch)
-    checks = [intent.check for intent in attempts.observable(plan.state.contract, task)]
-    present = not checks or not plan.state.contract.grants("gate_command_exec")
+    commands = [intent.check for intent in attempts.observable(plan.state.contract, task)]
+    present = not commands or not plan.state.contract.grants("gate_command_exec")
     if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
-        inspection = await _inspect_tip(plan, gatehouse, tip, checks, task=task.id)
-        present = all(run.passed for run in inspection.runs.values())
+        result = await _run_on_tip(plan, checks, tip, commands, task=task.id)
+        present = all(run.passed for run in result.runs.values())
     fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
     async with plan.writing():
         plan.mark(task.id, fate, detail)
 
 
-async def _inspect_tip(
-    plan: PlanContext, gatehouse: LocalCheckRunner, tip: str, commands: list[str], *, task: str
-) -> CheckResult:
-    inspection = await plan.inspect(gatehouse, tip, commands, task=task)
-    if failed := inspection.failed_setup:
-        raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(failed.stderr)}")
-    return inspection
+async def _run_on_tip(
+    plan: PlanContext, checks: PlanChecks, tip: str, commands: list[str], *, task: str
+) -> Passed | Failed:
+    result = await checks.run(tip, commands, task=task)
+    if isinstance(result, CouldNotRun):
+        raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(result.step.stderr)}")
+    return result
 
 
 def _has_changed(plan: PlanContext, task: Task, tip: str) -> bool:
-    """True also where the start names no commit of the branch, so that nothing can be told."""
+    """Whether the task's files have changed since its start. It is also true if that cannot be told."""
     revision = (plan.state.start(task.id) or {}).get("fingerprint", {}).get("revision", "")
     if not revision.isalnum() or not plan.repo.contains(plan.branch, revision):
         return True

@@ -21,6 +21,10 @@ class Candidate:
     commit: str  # the tip itself, if the work changes nothing
     tree: str
 
+    @property
+    def is_empty(self) -> bool:
+        return self.commit == self.tip
+
 
 @dataclass(frozen=True)
 class Rejection:
@@ -33,7 +37,7 @@ class Rejection:
 def build(
     repo: Repository, contract: Contract, task: Task, delegation_id: str, *, tip: str, work: str
 ) -> Candidate | Rejection:
-    """Blocks. Nothing that a branch or a checkout can see is changed."""
+    """Merge the work onto `tip`, without changing any branch or checkout. Blocks."""
     try:
         merge = repo.merge(tip, work)
     except RepositoryError:
@@ -46,10 +50,10 @@ def build(
             "The branch has been merged into your worktree. Resolve the conflict markers in those files.",
         )
     changed = repo.changed(tip, merge.tree)
-    if stray := [path for path in changed if not _may_change(contract, task, path)]:
+    if outside := [path for path in changed if not _may_change(contract, task, path)]:
         return Rejection(
-            f"it changes files outside the task's surface or the plan's scope: {listed(stray)}",
-            f"Restore these files to what they are in commit {tip}:\n" + "\n".join(stray[:200]),
+            f"it changes files outside the task's surface or the plan's scope: {listed(outside)}",
+            f"Restore these files to what they are in commit {tip}:\n" + "\n".join(outside[:200]),
         )
     if not changed:
         return Candidate(tip, work, tip, merge.tree)
@@ -62,7 +66,7 @@ def build(
 
 
 def _may_change(contract: Contract, task: Task, path: str) -> bool:
-    # Compared without case, because on macOS `.DWP/` is the same folder.
+    # Case is ignored, because on macOS `.DWP/` is the same folder.
     records = path.partition("/")[0].lower() == ".dwp"
     return not records and covers(task.touched_surface, path) and covers(contract.scope.allowed_paths, path)
 

@@ -1,114 +1,151 @@
-"""Landing: a task is done only when its gates passed on exactly the tree that reaches the branch."""
+"""Lands a plan's finished work. A task is done only when its checks passed on exactly the commit that lands.
 
+The steps are: build a candidate, check it, write the proof, move the branch, and record the evidence.
+Only the last needs the plan's lock. If the daemon dies before it, the proof and the branch say what
+is left to record.
+
+Locks are taken in this order: the run's own, `plan.moving_branch`, and the plan's lock.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
+
+import anyio
 from anyio.to_thread import run_sync
-from pydantic import ValidationError
 
 from dwp.errors import DwpError
-from dwp.record import landing_notes
-from dwp.record.format.encoding import pretty, write_atomic
-from dwp.record.state import Run
-from dwp.supervisor.gates.local import LocalCheckRunner
-from dwp.supervisor.git import RepositoryError
+from dwp.record.format.encoding import write_atomic
+from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidates import Candidate, Rejection
-from dwp.supervisor.landing.checks import CandidateChecks, CheckBasis, LandingRecord
-from dwp.supervisor.landing.merge_train import Entry
+from dwp.supervisor.landing.checks import CandidateChecks
+from dwp.supervisor.landing.journal import LandingJournal
+from dwp.supervisor.landing.merge_train import Entry, MergeTrain
+from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
+from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, invariants
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state import attempts
 
-RECORD_FILE = "landing.json"
+LAST_RECORD_TIMEOUT_S = 5
 
 
-class Landing:
-    """Takes one completed delegation to a mark that says what became of it."""
+class Lander:
+    """Lands the runs of one plan, and keeps a landing and a cancellation of the same run apart."""
 
-    def __init__(self, plan: PlanContext, gatehouse: LocalCheckRunner, delegation_id: str) -> None:
-        self._plan = plan
-        self._gatehouse = gatehouse
-        self._id = delegation_id
-        self._task_id = plan.state.runs[delegation_id].task
+    def __init__(
+        self, plan: PlanContext, checks: PlanChecks, train: MergeTrain, target: LandingTarget
+    ) -> None:
+        self.plan = plan
+        self.checks = checks
+        self.train = train
+        self.target = target
+        self.run_locks: dict[str, anyio.Lock] = defaultdict(anyio.Lock)
+        """A run's lock is held while its work is put on the branch, or while it is cancelled."""
+
+    async def land(self, run_id: str) -> bool:
+        """Take a completed run as far as it can go. Return False if it is pending, and worth another try."""
+        return await _Landing(self, run_id).run()
+
+    async def cancel(self, run_ids: Sequence[str]) -> list[str]:
+        """Bar these runs from landing, and return those for which it was not too late.
+
+        A run that is moving the branch is waited for last, so that a slow hook delays no other.
+        """
+        moving = [each for each in run_ids if self.run_locks[each].locked()]
+        others = [each for each in run_ids if each not in moving]
+        return [*await self._cancel(others), *await self._cancel(moving)]
+
+    async def _cancel(self, run_ids: Sequence[str]) -> list[str]:
+        async with AsyncExitStack() as locks:
+            for run_id in sorted(run_ids):
+                await locks.enter_async_context(self.run_locks[run_id])
+            unlanded = [each for each in run_ids if not await self._has_moved_branch(each)]
+            if not unlanded:
+                return []
+            async with self.plan.writing():
+                return [each for each in unlanded if LandingJournal(self.plan, each).record_cancelled()]
+
+    async def _has_moved_branch(self, run_id: str) -> bool:
+        """Whether the run's work is on the branch, even if the journal does not say so yet."""
+        proof = await run_sync(read_proof, self.plan, run_id)
+        if proof is None or proof.candidate.is_empty:
+            return False
+        return await self.target.has_landed(proof.candidate.commit)
+
+
+class _Landing:
+    """One try at landing one run."""
+
+    def __init__(self, lander: Lander, run_id: str) -> None:
+        self._lander = lander
+        self._plan = lander.plan
+        self._target = lander.target
+        self._id = run_id
+        self._journal = LandingJournal(lander.plan, run_id)
+        self._landed: Proof | None = None
+        """The proof of the candidate, once that is known to be on the branch."""
 
     async def run(self) -> bool:
-        """Return False if a person's local edits are in the way, so that it is worth trying later."""
-        while self._still_wanted():
-            record = _read_record(self._plan, self._id)
-            if (record and await self._finish_interrupted(record)) or await self._superseded():
+        try:
+            return await self._run()
+        except anyio.get_cancelled_exc_class():
+            # The daemon is stopping or the task was removed. In the second case, no later try will come.
+            if self._landed and self._journal.is_undecided():
+                with anyio.move_on_after(LAST_RECORD_TIMEOUT_S, shield=True), suppress(DwpError, OSError):
+                    await self._record_landed(self._landed)
+            raise
+
+    async def _run(self) -> bool:
+        plan, journal = self._plan, self._journal
+        while journal.is_undecided():
+            proof = await run_sync(read_proof, plan, self._id)
+            if proof and await self._is_on_branch(proof):
+                await self._finish_recording(proof)
+            elif not journal.is_wanted():
                 break
-            async with self._gatehouse.train.join(gate_slots=self._plan.settings.gate_slots) as entry:
-                if not await self._check_and_land(entry, record):
-                    return False
+            elif journal.is_superseded():
+                async with plan.writing():
+                    journal.record_superseded()
+            else:
+                self._landed = None
+                async with self._lander.train.join(gate_slots=plan.settings.gate_slots) as entry:
+                    if not await self._check_and_land(entry, proof):
+                        return False
         return True
 
-    async def _check_and_land(self, entry: Entry, record: LandingRecord | None) -> bool:
-        """Nothing is recorded before the front, since until then a result may be another's doing."""
-        plan = self._plan
-        if not self._still_wanted() or self._is_done_without_it():
+    async def _check_and_land(self, entry: Entry, earlier: Proof | None) -> bool:
+        """Nothing is recorded before the front of the train, as until then another's work may be to blame."""
+        journal = self._journal
+        if not journal.is_wanted() or journal.is_superseded():
             return True
-        terms = self._terms()
-        result = await self._check(entry, record, terms)
+        basis = journal.basis()
+        result = await self._build_and_check(entry, earlier, basis)
         if isinstance(result, Rejection):
             entry.withdraw()
-        await entry.wait_for_front()
-        if isinstance(result, Rejection):
-            await self._reject(result, terms)
+            await entry.wait_for_front()
+            await run_sync(self._write_rejection, result)
+            async with self._plan.writing():
+                journal.record_rejected(result, basis)
             return True
-        if result is not record:
-            write_atomic(plan.results(self._id) / RECORD_FILE, pretty(result.model_dump(mode="json")))
-        unhindered = await self._advance(result)
-        if Fate.LANDED in self._delegation.marks:
-            entry.mark_landed()
-        return unhindered
+        await entry.wait_for_front()
+        if result is not earlier:
+            await run_sync(write_proof, self._plan, self._id, result)
+        if journal.is_current(basis) and journal.needs_sign_off():
+            await self._ask_for_sign_off(result)
+            return True
+        return await self._move_branch(entry, result)
 
-    @property
-    def _delegation(self) -> Run:
-        return self._plan.state.runs[self._id]
-
-    def _still_wanted(self) -> bool:
-        delegation = self._delegation
-        if self._task_id not in self._plan.state.contract.task_by_id or not attempts.awaits_landing(
-            delegation
-        ):
-            return False
-        return not (Fate.AWAITING in delegation.marks and attempts.unsigned(self._plan.state, delegation))
-
-    def _terms(self) -> CheckBasis:
-        state = self._plan.state
-        start = state.start(self._task_id)
-        return CheckBasis(
-            contract_id=state.contract.id,
-            start_seq=start["seq"] if start else 0,
-            invariants=invariants.commands(state, self._plan.settings.invariants),
-        )
-
-    def _stands(self, terms: CheckBasis) -> bool:
-        return self._still_wanted() and terms == self._terms()
-
-    def _checks(self) -> list[tuple[str, str]]:
-        contract = self._plan.state.contract
-        intents = attempts.observable(contract, contract.task_by_id[self._task_id])
-        return [(intent.criterion, intent.check) for intent in intents]
-
-    def _is_done_without_it(self) -> bool:
-        """Whether somebody else has passed the task's gates. A sign-off alone is what we asked for."""
-        return bool(self._checks()) and self._plan.state.status(self._task_id) == "completed"
-
-    async def _superseded(self) -> bool:
-        if not self._is_done_without_it():
-            return False
-        async with self._plan.writing():
-            self._plan.mark(self._id, Fate.SUPERSEDED, "the task was completed without it")
-        return True
-
-    async def _check(
-        self, entry: Entry, record: LandingRecord | None, terms: CheckBasis
-    ) -> LandingRecord | Rejection:
-        plan, contract = self._plan, self._plan.state.contract
-        task, branch = contract.task_by_id[self._task_id], attempts.branch_of(plan.state, self._id)
-        tip = entry.base or await run_sync(plan.repo.tip, plan.branch)
-        work = await run_sync(plan.repo.find, branch)
-        if record and (record.candidate.tip, record.candidate.work, record.terms) == (tip, work, terms):
-            return record
+    async def _build_and_check(
+        self, entry: Entry, earlier: Proof | None, basis: CheckBasis
+    ) -> Proof | Rejection:
+        plan, journal, contract = self._plan, self._journal, self._plan.state.contract
+        task, work_branch = contract.task_by_id[journal.task_id], attempts.branch_of(plan.state, self._id)
+        checks, may_wait = self._candidate_checks(), journal.may_wait_for_a_person()
+        tip = entry.base or await self._target.tip()
+        work = await run_sync(plan.repo.find, work_branch)
+        if earlier and (earlier.candidate.tip, earlier.candidate.work, earlier.terms) == (tip, work, basis):
+            return earlier
         if work is None:
             return Rejection("its branch has been deleted")
         candidate = await run_sync(
@@ -117,109 +154,74 @@ class Landing:
         if isinstance(candidate, Rejection):
             return candidate
         # Nobody builds on work that will probably have to wait for a person.
-        if Fate.BLOCKED not in self._delegation.marks and not attempts.unsigned(plan.state, self._delegation):
+        if not may_wait:
             entry.publish(candidate.commit)
-        return await CandidateChecks(plan, self._gatehouse, task, candidate, self._delegation).run(terms)
+        return await checks.run(candidate, basis)
 
-    async def _reject(self, rejection: Rejection, terms: CheckBasis) -> None:
-        """Only failures are recorded: a passing gate would complete its criterion for good."""
-        plan = self._plan
-        text = plan.redacted(f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip())
-        write_atomic(
-            plan.folder.path / attempts.rejection_file(self._id), text.encode(errors="backslashreplace")
-        )
-        async with plan.writing() as ledger:
-            if self._stands(terms):
-                for criterion, run in rejection.failed_gates:
-                    ledger.record_gate(self._task_id, criterion, run, note=landing_notes.rejected(self._id))
-                if rejection.failed_pair:
-                    ledger.record_pair(
-                        self._task_id, *rejection.failed_pair, note=landing_notes.rejected(self._id)
-                    )
-                plan.mark(self._id, Fate.REJECTED, rejection.reason)
+    async def _ask_for_sign_off(self, proof: Proof) -> None:
+        if await self._target.tip() == proof.candidate.tip:
+            await run_sync(self._write_diff, proof.candidate)
+            async with self._plan.writing():
+                self._journal.record_awaiting_sign_off(proof)
 
-    async def _advance(self, record: LandingRecord) -> bool:
-        """Move the branch and record the evidence, unless anything has moved since the gates ran."""
-        plan, candidate = self._plan, record.candidate
-        async with plan.writing():
-            if not self._stands(record.terms):
+    async def _move_branch(self, entry: Entry, proof: Proof) -> bool:
+        """Return False if the landing is pending. The plan's lock is free while git and its hooks run."""
+        plan, journal, candidate = self._plan, self._journal, proof.candidate
+        async with self._lander.run_locks[self._id], plan.moving_branch:
+            # Taking the lock waits for an amendment that is half written, and reads it.
+            async with plan.writing():
+                may_land = journal.is_current(proof.terms) and not journal.needs_sign_off()
+            if not may_land:
                 return True
-            if attempts.unsigned(plan.state, self._delegation):
-                if await run_sync(plan.repo.tip, plan.branch) == candidate.tip:
-                    await run_sync(self._write_diff, candidate)
-                    plan.mark(self._id, Fate.AWAITING, f"candidate {candidate.commit}")
-                return True
-            try:
-                await run_sync(
-                    lambda: plan.repo.advance(plan.branch, old=candidate.tip, new=candidate.commit)
-                )
-            except RepositoryError as error:
-                if await run_sync(plan.repo.tip, plan.branch) != candidate.tip:
-                    return True
-                earlier = self._delegation.marks.get(Fate.BLOCKED)
-                if not earlier or earlier.detail != plan.one_line(str(error)):
-                    plan.mark(self._id, Fate.BLOCKED, str(error))
-                return False
-            self._record_evidence(record)
+            match await self._target.land(candidate.commit, onto=candidate.tip):
+                case Landed():
+                    entry.mark_landed()
+                    await self._record_landed(proof)
+                case Pending(reason):
+                    async with plan.writing():
+                        journal.record_pending(reason, proof.terms)
+                    return False
+                case BranchMoved():
+                    pass
         return True
 
-    async def _finish_interrupted(self, record: LandingRecord) -> bool:
-        """Record the evidence of a landing that was cut short after the branch had moved."""
-        candidate = record.candidate
+    async def _is_on_branch(self, proof: Proof) -> bool:
         # A candidate that changes nothing was on the branch all along, which proves no landing.
-        if candidate.commit == candidate.tip and not self._recorded(record):
+        if proof.candidate.is_empty and not self._journal.has_evidence_from(proof):
             return False
-        if not await run_sync(self._plan.repo.contains, self._plan.branch, candidate.commit):
-            return False
+        return await self._target.has_landed(proof.candidate.commit)
+
+    async def _record_landed(self, proof: Proof) -> None:
+        self._landed = proof
         async with self._plan.writing():
-            if stands := self._stands(record.terms):
-                self._record_evidence(record)
-        return stands
+            self._journal.record_landed(proof)
 
-    def _note(self, record: LandingRecord) -> str:
-        return landing_notes.landed(record.candidate.commit, record.candidate.tree, self._id)
+    async def _finish_recording(self, proof: Proof) -> None:
+        """Record a landing that was cut short, or overtaken by an amendment, after the branch had moved.
 
-    def _recorded(self, record: LandingRecord) -> set[tuple[str, str]]:
-        """The checks whose pass on this candidate is in the journal already."""
-        return {
-            (criterion, check)
-            for criterion, check in self._checks()
-            for event in self._plan.state.gate_runs(self._task_id, criterion)
-            if event.get("note") == self._note(record) and event["command"] == check
-        }
+        If the task's checks have changed, the new ones are run on the commit that landed.
+        """
+        journal = self._journal
+        await self._record_landed(proof)
+        if not journal.is_undecided() or not journal.takes_evidence():
+            return
+        basis = journal.basis()
+        result = await self._candidate_checks().run(proof.candidate, basis)
+        if isinstance(result, Rejection):
+            async with self._plan.writing():
+                journal.record_landed_but_failing(proof, result, basis)
+        else:
+            await run_sync(write_proof, self._plan, self._id, result)
+            await self._record_landed(result)
 
-    def _record_evidence(self, record: LandingRecord) -> None:
-        plan, recorded = self._plan, self._recorded(record)
-        for invariant, command in record.terms.invariants.items():
-            invariants.record(plan.ledger, plan.actor, invariant, record.runs[command], record.candidate.tree)
-        for criterion, pair in record.pairs.items():
-            if all(each.get("note") != self._note(record) for each in plan.state.control_pairs(criterion)):
-                plan.ledger.record_pair(self._task_id, criterion, pair, note=self._note(record))
-        for criterion, check in self._checks():
-            if (criterion, check) not in recorded:
-                plan.ledger.record_gate(self._task_id, criterion, record.runs[check], note=self._note(record))
-        plan.mark(self._id, Fate.LANDED, record.candidate.commit)
+    def _candidate_checks(self) -> CandidateChecks:
+        return CandidateChecks(self._plan, self._lander.checks, self._journal.run)
+
+    def _write_rejection(self, rejection: Rejection) -> None:
+        text = self._plan.redacted(f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip())
+        path = self._plan.folder.path / attempts.rejection_file(self._id)
+        write_atomic(path, text.encode(errors="backslashreplace"))
 
     def _write_diff(self, candidate: Candidate) -> None:
         path = self._plan.folder.path / attempts.candidate_diff(self._id)
         self._plan.repo.git("diff-tree", "-p", f"--output={path}", candidate.tip, candidate.commit)
-
-
-def has_moved_branch(plan: PlanContext, delegation_id: str) -> bool:
-    """Whether the work is on the branch, even if the journal does not say so yet. Blocks."""
-    record = _read_record(plan, delegation_id)
-    if record is None or record.candidate.commit == record.candidate.tip:
-        return False
-    return plan.repo.contains(plan.branch, record.candidate.commit)
-
-
-def _read_record(plan: PlanContext, delegation_id: str) -> LandingRecord | None:
-    path = plan.results(delegation_id) / RECORD_FILE
-    try:
-        return LandingRecord.model_validate_json(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    except ValidationError as error:
-        raise DwpError(
-            f"{path} is not a landing record", remedy="remove it, to gate the work again"
-        ) from error

@@ -1,7 +1,7 @@
-"""The merge train of one branch: candidates are gated at once, each on top of those ahead of it.
+"""The merge train of one branch: candidates are checked at once, each on top of those ahead of it.
 
-The train only guesses which tree will be the tip. A landing checks that for itself, so a wrong guess
-costs a gate's time and nothing else.
+The train only guesses which commit will be the tip. The landing target verifies the guess, so a wrong
+one costs the time of the checks and nothing else.
 """
 
 from collections.abc import AsyncIterator, Callable
@@ -11,36 +11,37 @@ import anyio
 
 
 class Entry:
-    """One candidate's place. Until it is coupled or uncoupled, nobody boards behind it."""
+    """One candidate's place in the train. No other joins behind it until it is published or withdrawn."""
 
     def __init__(self, train: "MergeTrain", base: str | None) -> None:
         self.base = base
         """The commit to build on, or None for the branch's tip."""
         self.commit: str | None = None
+        """The commit that later entries build on, for as long as it has yet to land."""
         self.is_building = True
         self.scope = anyio.CancelScope()
         self._train = train
 
     def publish(self, commit: str) -> None:
-        """Let others build on `commit`."""
+        """Let later entries build on `commit`."""
         if self.scope.cancel_called:
             return
         self.commit, self.is_building = commit, False
         self._train.notify()
 
     def withdraw(self) -> None:
-        """Its commit will not land, so whatever was built on it is void."""
+        """Say that its commit will not land, so that whatever was built on it starts again."""
         if self.commit:
             self._train.restart_behind(self)
         self.commit, self.is_building = None, False
         self._train.notify()
 
     async def wait_for_front(self) -> None:
-        """Return once all that it was built on has landed. If any of that does not, its ride is cancelled."""
+        """Return once all that it was built on has landed. If any of that does not, it is cancelled."""
         await self._train.until(lambda: not any(entry.commit for entry in self._train.ahead_of(self)))
 
     def mark_landed(self) -> None:
-        """Its commit is on the branch, so those behind it stand."""
+        """Say that its commit is on the branch, so that the entries behind it stay valid."""
         self.commit = None
 
 
@@ -52,18 +53,16 @@ class MergeTrain:
 
     @asynccontextmanager
     async def join(self, *, gate_slots: int) -> AsyncIterator[Entry]:
-        """The block is cancelled, without an error, if a entry that it was built on does not land."""
+        """Take the last place. The block ends early, with no error, if its base is not going to land."""
 
         def has_room() -> bool:
-            # One more than can be gated, so that the next is built meanwhile.
-            coupled = sum(entry.commit is not None for entry in self._entries)
-            return coupled <= gate_slots and not any(entry.is_building for entry in self._entries)
+            # There is room for one more than can be checked, so that the next is built meanwhile.
+            published = sum(entry.commit is not None for entry in self._entries)
+            return published <= gate_slots and not any(entry.is_building for entry in self._entries)
 
         async with self._joining:
             await self.until(has_room)
-            entry = Entry(
-                self, next((entry.commit for entry in reversed(self._entries) if entry.commit), None)
-            )
+            entry = Entry(self, next((each.commit for each in reversed(self._entries) if each.commit), None))
             self._entries.append(entry)
         try:
             with entry.scope:
@@ -75,7 +74,7 @@ class MergeTrain:
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """Meanwhile, nothing lands."""
+        """Wait until the train is empty and keep it so, for work that needs the tip to stay where it is."""
         async with self._joining:
             await self.until(lambda: not self._entries)
             yield

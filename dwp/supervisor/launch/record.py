@@ -44,7 +44,7 @@ async def record_launch(
     The journal comes first: if we die before the start, recovery finds the launch and closes it.
     The other order leaves a live agent that nobody knows of.
     """
-    async with plan.writing() as ledger:
+    async with plan.between_landings(), plan.writing() as ledger:
         settings = plan.settings
         tip = await run_sync(plan.repo.tip, plan.branch)
         tree = await run_sync(plan.repo.tree, tip) if plan.state.contract.invariants else ""

@@ -12,6 +12,7 @@ import anyio
 from dwp.record.state import Run
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
+from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.jobs import Jobs
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
@@ -49,11 +50,18 @@ class Need(NamedTuple):
 
 class RunMonitor:
     def __init__(
-        self, plan: PlanContext, fleet: Fleet, jobs: Jobs, wake: Callable[[], None], feed: MemoryFeed
+        self,
+        plan: PlanContext,
+        fleet: Fleet,
+        checks: PlanChecks,
+        jobs: Jobs,
+        wake: Callable[[], None],
+        feed: MemoryFeed,
     ) -> None:
         self.heartbeats: dict[str, Heartbeat] = {}
         self._plan = plan
         self._fleet = fleet
+        self._checks = checks
         self._jobs = jobs
         self._wake = wake
         self._feed = feed
@@ -121,7 +129,7 @@ class RunMonitor:
         plan, found = self._plan, {}
         stall_s = plan.settings.stall_s
         signs = f"no output, CPU use or file change for over {stall_s:g} s"
-        for task, quiet_s in plan.gates_quiet_s.items():
+        for task, quiet_s in self._checks.quiet_s.items():
             last = attempts.latest(plan.state, task) if task else None
             if quiet_s >= stall_s and last and attempts.awaits_landing(last):
                 found[task] = Need(f"a gate of {last.id} seems stalled: {signs}", f"dwpd cancel {last.id}")

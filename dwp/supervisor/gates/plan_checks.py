@@ -1,0 +1,45 @@
+"""Runs one plan's checks with that plan's set-up and settings, and hides the secrets in their output."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from anyio.to_thread import run_sync
+
+from dwp.record.evidence.gates import GateRun
+from dwp.supervisor.gates.runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun
+from dwp.supervisor.plan_context import PlanContext
+
+
+class PlanChecks:
+    def __init__(self, plan: PlanContext, runner: CheckRunner) -> None:
+        self.quiet_s: dict[str, float] = {}
+        """For each task, how long its running checks have shown no sign of life."""
+        self._plan = plan
+        self._runner = runner
+
+    async def run(
+        self, commit: str, commands: Sequence[str], *, task: str, for_parent: bool = False
+    ) -> CheckResult:
+        """Run commands on a commit. With `for_parent`, they also get a copy of the plan's own files."""
+        plan = self._plan
+
+        def note_quiet(seconds: float) -> None:
+            self.quiet_s[task] = seconds
+
+        worktree_inputs = await plan.provisions(for_parent=for_parent)
+        request = CheckRequest(commit, commands, worktree_inputs, plan.settings.gate_timeout_s)
+        try:
+            result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)
+        finally:
+            self.quiet_s.pop(task, None)
+        # A log can be megabytes long, and searching it would hold up the event loop.
+        return await run_sync(self._redacted, result)
+
+    def _redacted(self, result: CheckResult) -> CheckResult:
+        def redacted(run: GateRun) -> GateRun:
+            hide = self._plan.redacted
+            return run.model_copy(update={"stdout": hide(run.stdout), "stderr": hide(run.stderr)})
+
+        if isinstance(result, CouldNotRun):
+            return CouldNotRun(redacted(result.step))
+        return replace(result, runs={command: redacted(run) for command, run in result.runs.items()})

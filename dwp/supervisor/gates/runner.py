@@ -1,0 +1,72 @@
+"""The check runner: the seam that hides where and how commands are run on a commit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from dwp.record.evidence.gates import GateRun
+from dwp_transports.runs import WorktreeInputs
+
+
+@dataclass(frozen=True)
+class CheckRequest:
+    commit: str
+    commands: Sequence[str]
+    worktree_inputs: WorktreeInputs
+    timeout_s: float  # for each command
+
+
+@dataclass(frozen=True)
+class Passed:
+    """Every command exited with 0, and none changed a tracked file."""
+
+    runs: dict[str, GateRun]  # by command
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A command exited with an error, ran out of time, or changed tracked files."""
+
+    runs: dict[str, GateRun]  # by command
+    changed_files: list[str]
+    """The tracked files that the last of `runs` changed. If there are any, no later command was run."""
+
+
+@dataclass(frozen=True)
+class CouldNotRun:
+    """The commit could not be checked out or set up, so no command was run."""
+
+    step: GateRun
+    """The step that failed. Its `stdout` is the set-up's log, and its `stderr` is the reason."""
+
+
+CheckResult = Passed | Failed | CouldNotRun
+
+
+class CheckRunner(Protocol):
+    """Runs checks on the commits of one repository. It knows nothing of plans, and records nothing."""
+
+    async def run(
+        self, request: CheckRequest, *, slots: int, on_quiet: Callable[[float], None]
+    ) -> CheckResult:
+        """Check the commit out, set it up, and run each distinct command once, in order.
+
+        The commit need not be on a branch. A command sees that commit's files and the worktree inputs,
+        but nothing of the person's checkout, which it leaves as it was. Of what earlier commands made,
+        it sees at most the ignored files that were built from this commit or from its ancestors.
+
+        At most `slots` requests run at once, and the others wait. `on_quiet` is told now and then for
+        how many seconds the commands have shown no sign of life. When the call returns or is cancelled,
+        every process that it started has ended. The output is not redacted.
+
+        Raises `DwpError` if the runner is set up in a way that would make any result meaningless.
+        """
+
+    async def free_disk(self) -> None:
+        """Remove what is kept to speed up later requests. It never disturbs a request that is running."""
+
+    def close(self) -> None:
+        """Remove all that this runner, or one that was killed before it, has left. Blocks.
+
+        Call it only when no request is running. Calling it twice is harmless.
+        """

@@ -1,0 +1,159 @@
+"""What a landing reads from the plan's journal, and what it writes there. Nothing here waits or runs git.
+
+Call the methods whose names begin with `record` under the plan's lock. Each one first makes sure that
+what it is about to say is still true, since the checks ran and the branch moved without that lock.
+"""
+
+from dwp.record import landing_notes
+from dwp.record.format.contract import GateIntent
+from dwp.record.rules.contract_rules import command_class
+from dwp.record.state import Run
+from dwp.supervisor.landing.candidates import Candidate, Rejection
+from dwp.supervisor.landing.proof import CheckBasis, Proof
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import attempts, invariants
+from dwp.supervisor.state.attempts import Fate
+
+
+class LandingJournal:
+    def __init__(self, plan: PlanContext, run_id: str) -> None:
+        self.task_id = plan.state.runs[run_id].task
+        self._plan = plan
+        self._id = run_id
+
+    @property
+    def run(self) -> Run:
+        return self._plan.state.runs[self._id]
+
+    def basis(self) -> CheckBasis:
+        return CheckBasis.current(self._plan, self.task_id)
+
+    def is_undecided(self) -> bool:
+        return attempts.awaits_landing(self.run)
+
+    def is_wanted(self) -> bool:
+        """Whether dwpd should go on trying to land the work."""
+        if self._is_task_removed() or not self.is_undecided():
+            return False
+        return not (Fate.AWAITING in self.run.marks and self.needs_sign_off())
+
+    def is_current(self, basis: CheckBasis) -> bool:
+        """Whether a result that was reached on `basis` may still be acted on."""
+        return self.is_wanted() and basis == self.basis()
+
+    def needs_sign_off(self) -> bool:
+        return bool(attempts.unsigned(self._plan.state, self.run))
+
+    def may_wait_for_a_person(self) -> bool:
+        return Fate.BLOCKED in self.run.marks or self.needs_sign_off()
+
+    def is_superseded(self) -> bool:
+        """Whether somebody else has passed the task's gates. A sign-off alone does not count as that."""
+        return bool(self._gates()) and self._plan.state.status(self.task_id) == "completed"
+
+    def has_evidence_from(self, proof: Proof) -> bool:
+        return not self._is_task_removed() and any(self._has_passed(each, proof) for each in self._gates())
+
+    def record_superseded(self) -> None:
+        if self.is_wanted() and self.is_superseded():
+            self._plan.mark(self._id, Fate.SUPERSEDED, "the task was completed without it")
+
+    def record_cancelled(self) -> bool:
+        """Return False if it is too late, because the work has landed or been turned down meanwhile."""
+        if Fate.CANCELLED in self.run.marks:
+            return True
+        if self.run.state == "completed" and not self.is_undecided():
+            return False
+        self._plan.mark(self._id, Fate.CANCELLED, "by an operator")
+        return True
+
+    def record_rejected(self, rejection: Rejection, basis: CheckBasis) -> None:
+        if self.is_current(basis):
+            self._record_failures(rejection)
+            self._plan.mark(self._id, Fate.REJECTED, rejection.reason)
+
+    def record_awaiting_sign_off(self, proof: Proof) -> None:
+        if self.is_current(proof.terms) and self.needs_sign_off():
+            self._plan.mark(self._id, Fate.AWAITING, f"candidate {proof.candidate.commit}")
+
+    def record_pending(self, reason: str, basis: CheckBasis) -> None:
+        earlier = self.run.marks.get(Fate.BLOCKED)
+        if self.is_current(basis) and not (earlier and earlier.detail == self._plan.one_line(reason)):
+            self._plan.mark(self._id, Fate.BLOCKED, reason)
+
+    def record_landed(self, proof: Proof) -> None:
+        """Record a candidate that is on the branch, unless its task's checks have changed and must be run."""
+        if not self.is_undecided():
+            return
+        if not self.takes_evidence():
+            self._plan.mark(self._id, Fate.LANDED, proof.candidate.commit)
+        elif self._still_proves_the_task(proof):
+            self._record_passes(proof)
+            self._plan.mark(self._id, Fate.LANDED, proof.candidate.commit)
+
+    def record_landed_but_failing(self, proof: Proof, rejection: Rejection, basis: CheckBasis) -> None:
+        """Record a candidate that is on the branch, but fails its task's newer checks."""
+        if not self.is_undecided() or basis != self.basis():
+            return
+        self._record_failures(rejection)
+        self._plan.mark(self._id, Fate.LANDED, proof.candidate.commit)
+        # The task is launched again, as it would be if the amendment had come just after the landing.
+        if basis.contract_id != proof.terms.contract_id:
+            self._plan.mark(self._id, Fate.RELEASED, f"after an amendment, {rejection.reason}")
+
+    def _is_task_removed(self) -> bool:
+        return self.task_id not in self._plan.state.contract.task_by_id
+
+    def _gates(self) -> list[GateIntent]:
+        contract = self._plan.state.contract
+        return attempts.observable(contract, contract.task_by_id[self.task_id])
+
+    def takes_evidence(self) -> bool:
+        """Whether the contract still has the task, and still allows its checks to be run."""
+        contract = self._plan.state.contract
+        if self._is_task_removed() or not contract.grants("gate_command_exec"):
+            return False
+        allowed = contract.scope.allowed_command_classes
+        return all(command_class(each.check) in allowed for each in self._gates())
+
+    def _still_proves_the_task(self, proof: Proof) -> bool:
+        """An amendment that left the task's criteria alone does not void a proof, as it voids no evidence."""
+        state, then, now = self._plan.state, proof.terms, self.basis()
+        if then == now:
+            return True
+        approval = state.approval_of(then.contract_id)
+        if not approval or (then.start_seq, then.invariants) != (now.start_seq, now.invariants):
+            return False
+        return all(state.cutoff(each.criterion) < approval["seq"] for each in self._gates())
+
+    def _has_passed(self, gate: GateIntent, proof: Proof) -> bool:
+        """Whether this pass is in the journal already, and counts. A crash can leave some recorded."""
+        state, note = self._plan.state, self._note(proof.candidate)
+        opens = state.window(self.task_id, gate.criterion) or 0
+        return any(
+            event.get("note") == note and event["command"] == gate.check and event["seq"] >= opens
+            for event in state.gate_runs(self.task_id, gate.criterion)
+        )
+
+    def _record_passes(self, proof: Proof) -> None:
+        plan, note = self._plan, self._note(proof.candidate)
+        for invariant, command in proof.terms.invariants.items():
+            invariants.record(plan.ledger, plan.actor, invariant, proof.runs[command], proof.candidate.tree)
+        for criterion in dict.fromkeys(each.criterion for each in self._gates()):
+            pair, opens = proof.pairs.get(criterion), plan.state.window(self.task_id, criterion) or 0
+            recorded = plan.state.control_pairs(criterion)
+            if pair and not any(each.get("note") == note and each["seq"] >= opens for each in recorded):
+                plan.ledger.record_pair(self.task_id, criterion, pair, note=note)
+        for gate in [each for each in self._gates() if not self._has_passed(each, proof)]:
+            plan.ledger.record_gate(self.task_id, gate.criterion, proof.runs[gate.check], note=note)
+
+    def _record_failures(self, rejection: Rejection) -> None:
+        """Only failures are recorded, because a passing gate would complete its criterion for good."""
+        ledger, note = self._plan.ledger, landing_notes.rejected(self._id)
+        for criterion, run in rejection.failed_gates:
+            ledger.record_gate(self.task_id, criterion, run, note=note)
+        if rejection.failed_pair:
+            ledger.record_pair(self.task_id, *rejection.failed_pair, note=note)
+
+    def _note(self, candidate: Candidate) -> str:
+        return landing_notes.landed(candidate.commit, candidate.tree, self._id)
