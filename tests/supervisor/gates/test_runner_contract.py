@@ -1,0 +1,209 @@
+"""What every check runner promises. To test a new one, add it to `RUNNERS`."""
+
+import shlex
+
+import anyio
+import psutil
+import pytest
+from anyio.to_thread import run_sync
+
+from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.runner import CheckRequest, CouldNotRun, Failed, Passed
+from dwp.supervisor.git import Repository
+from dwp_transports.runner.util import activity
+from dwp_transports.runner.util.file_bundle import File
+from dwp_transports.runs import WorktreeInputs
+from tests.support.tools import git, make_repo, until
+
+pytestmark = pytest.mark.anyio
+
+RUNNERS = {"local": lambda state, repo: LocalCheckRunner(state, Repository(repo), "main")}
+
+
+class Checks:
+    """A repository, a runner for it, and a folder through which a test and its commands signal."""
+
+    def __init__(self, root, new_runner):
+        self.repo = make_repo(root / "repo", {".gitignore": "built\n.env\n", "a.txt": "first"})
+        self.state, self.signals = root / "state", root
+        self.runner = new_runner(self.state, self.repo)
+        self.quiet_s = []
+
+    def commit_on_no_branch(self, text):
+        (self.repo / "a.txt").write_text(text)
+        git(self.repo, "commit", "-qam", text)
+        commit = git(self.repo, "rev-parse", "HEAD")
+        git(self.repo, "reset", "-q", "--hard", "HEAD~")
+        return commit
+
+    async def run(self, *commands, commit=None, slots=1, timeout_s=60, **inputs):
+        commit = commit or git(self.repo, "rev-parse", "main")
+        request = CheckRequest(commit, commands, WorktreeInputs(**inputs), timeout_s)
+        return await self.runner.run(request, slots=slots, on_quiet=self.quiet_s.append)
+
+    def signal(self, name):
+        return shlex.quote(str(self.signals / name))
+
+    def pause(self, name, *, until="go"):
+        return f"touch {self.signal(name)}; until [ -e {self.signal(until)} ]; do sleep 0.05; done"
+
+    async def wait_for(self, name):
+        await run_sync(until, (self.signals / name).exists)
+
+    def is_alive(self, pid_file):
+        try:
+            return psutil.Process(int((self.signals / pid_file).read_text())).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+
+@pytest.fixture(params=RUNNERS)
+def checks(request, tmp_path):
+    checks = Checks(tmp_path, RUNNERS[request.param])
+    yield checks
+    checks.runner.close()
+
+
+async def test_commands_see_the_commit_and_leave_the_checkout_alone(checks):
+    commit = checks.commit_on_no_branch("second")
+    (checks.repo / "a.txt").write_text("mine")
+    (checks.repo / "loose").touch()
+
+    result = await checks.run("cat a.txt", "test ! -e loose && touch made", commit=commit)
+
+    assert isinstance(result, Passed)
+    assert result.runs["cat a.txt"].stdout == "second"
+    assert git(checks.repo, "status", "--porcelain").split() == ["M", "a.txt", "??", "loose"]
+
+
+async def test_each_distinct_command_runs_once_in_order_even_after_a_failure(checks):
+    first, second = (
+        f"echo 1 >> {checks.signal('order')}; echo why >&2; exit 7",
+        f"echo 2 >> {checks.signal('order')}",
+    )
+
+    result = await checks.run(first, second, first)
+
+    assert isinstance(result, Failed)
+    assert [(run.exit_code, run.stderr) for run in result.runs.values()] == [(7, "why\n"), (0, "")]
+    assert result.changed_files == []
+    assert (checks.signals / "order").read_text() == "1\n2\n"
+
+
+async def test_a_command_that_changes_a_tracked_file_fails_and_is_the_last(checks):
+    result = await checks.run("echo more >> a.txt", "true")
+    assert isinstance(result, Failed)
+    assert (list(result.runs), result.changed_files) == (["echo more >> a.txt"], ["a.txt"])
+    assert (await checks.run("cat a.txt")).runs["cat a.txt"].stdout == "first"
+
+
+async def test_a_command_that_runs_out_of_time_has_failed(checks):
+    result = await checks.run("sleep 1000", timeout_s=0.2)
+    assert isinstance(result, Failed)
+    assert result.runs["sleep 1000"].exit_code == 124
+
+
+async def test_the_worktree_inputs_are_there_before_the_first_command(checks):
+    result = await checks.run("cat built", files={".env": File(b"lent")}, setup=["cp .env built"])
+    assert isinstance(result, Passed)
+    assert result.runs["cat built"].stdout == "lent"
+
+
+async def test_a_failed_set_up_is_no_failed_check_and_spoils_no_later_request(checks):
+    result = await checks.run(f"touch {checks.signal('ran')}", setup=["echo no compiler; exit 9"])
+    assert isinstance(result, CouldNotRun)
+    assert (result.step.command, result.step.exit_code) == ("echo no compiler; exit 9", 9)
+    assert "\nno compiler" in result.step.stdout
+    assert not (checks.signals / "ran").exists()
+    assert isinstance(await checks.run("true"), Passed)
+
+
+async def test_a_commit_that_cannot_be_checked_out_is_no_failed_check(checks):
+    result = await checks.run("true", commit="1" * 40)
+    assert isinstance(result, CouldNotRun)
+    assert "1" * 40 in result.step.stderr
+
+
+async def test_what_one_command_made_decides_neither_the_next_nor_an_unrelated_commit(checks):
+    one, other = checks.commit_on_no_branch("one"), checks.commit_on_no_branch("other")
+    assert isinstance(await checks.run("touch built stray", "test ! -e stray", commit=one), Passed)
+    assert isinstance(await checks.run("test ! -e built", commit=other), Passed)
+
+
+async def test_no_process_outlives_a_request(checks):
+    assert isinstance(await checks.run(f"sleep 1000 & echo $! > {checks.signal('pid')}"), Passed)
+    assert not checks.is_alive("pid")
+
+
+async def test_a_cancelled_request_has_no_result_and_leaves_no_process(checks):
+    results = []
+
+    async def run():
+        results.append(
+            await checks.run(f"sleep 1000 & echo $! > {checks.signal('pid')}; {checks.pause('up')}")
+        )
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(run)
+        await checks.wait_for("up")
+        assert checks.is_alive("pid")
+        group.cancel_scope.cancel()
+
+    assert results == []
+    assert not checks.is_alive("pid")
+
+
+async def test_as_many_requests_run_at_once_as_there_are_slots(checks):
+    results = []
+
+    async def run(command):
+        results.append(await checks.run(command, slots=2, timeout_s=30))
+
+    async with anyio.create_task_group() as group:
+        for name in "ab":
+            group.start_soon(run, f"{checks.pause(name)}; touch {checks.signal('freed')}")
+            await checks.wait_for(name)
+        group.start_soon(run, f"test -e {checks.signal('freed')}")
+        await anyio.sleep(0.5)  # A runner that ignored the limit would start the third meanwhile.
+        (checks.signals / "go").touch()
+
+    assert [type(each) for each in results] == [Passed] * 3
+
+
+async def test_a_silent_command_is_reported_while_it_runs(checks, monkeypatch):
+    monkeypatch.setattr(activity, "SAMPLE_EVERY_S", 0.05)
+    async with anyio.create_task_group() as group:
+        group.start_soon(checks.run, "sleep 1000")
+        await run_sync(until, lambda: any(seconds > 0.2 for seconds in checks.quiet_s))
+        group.cancel_scope.cancel()
+
+
+async def test_the_disk_is_given_back_but_never_under_a_running_request(checks):
+    results = []
+
+    async def run():
+        results.append(await checks.run(f"{checks.pause('up')}; test -e a.txt"))
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(run)
+        await checks.wait_for("up")
+        await checks.runner.free_disk()
+        (checks.signals / "go").touch()
+    assert isinstance(results[0], Passed)
+
+    await checks.runner.free_disk()
+    assert not list(checks.state.rglob("a.txt"))
+    assert isinstance(await checks.run("true"), Passed)
+
+
+@pytest.mark.parametrize("name", RUNNERS)
+async def test_closing_removes_what_an_earlier_runner_left(tmp_path, name):
+    checks = Checks(tmp_path, RUNNERS[name])
+    await checks.run("true")
+
+    successor = RUNNERS[name](checks.state, checks.repo)
+    successor.close()
+    successor.close()
+
+    assert not list(checks.state.rglob("a.txt"))
+    assert git(checks.repo, "worktree", "list", "--porcelain").count("worktree ") == 1
