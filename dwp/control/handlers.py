@@ -11,12 +11,11 @@ from dwp.control import messages, wire
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
+from dwp.record.vocabulary import Role
 from dwp.supervisor import operations
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.launch.brief import RunRequest
 from dwp.supervisor.runs import log_archive
-from dwp.supervisor.state import attempts
 from dwp.supervisor.store import Mode
 from dwp.supervisor.views import status
 from dwp_transports.lineage import enclosing_run
@@ -61,8 +60,10 @@ class Handlers:
                 entry = status.of_lane(lane) if request.tasks or lane.idle else {"idle": False}
                 return entry | {"stall": lane.stall}
             case messages.Delegate():
-                asked = RunRequest(read_only=request.read_only, prompt=request.prompt)
-                launched = status.of_delegation(lane, await operations.delegate(lane, request.task, asked))
+                role = Role.READER if request.read_only else Role.DELEGATE
+                launched = status.of_delegation(
+                    lane, await operations.delegate(lane, request.task, role, request.prompt)
+                )
                 return launched | {"warnings": [*lane.plan.warnings, *lane.plan.budget.advisories()]}
             case messages.Wait():
                 return await self._wait(lane, request.id)
@@ -179,7 +180,7 @@ class Handlers:
         folder = Path(request.plan)
         lane = self._supervisor.lanes.get(folder)
         plan = lane.plan if lane else await self._supervisor.open(folder)
-        fleet, name = self._supervisor.fleet, attempts.host_of(operations.own_delegation(plan, request.id))
+        fleet, name = self._supervisor.fleet, operations.own_delegation(plan, request.id).host
         kept = await run_sync(log_archive.read, self._supervisor.home, request.id, request.offset)
         if kept is not None:
             return {"data": base64.b64encode(kept).decode(), "ended": True}

@@ -14,9 +14,9 @@ RECEIPT_SCHEMA = "https://deepworkplan.com/schema/verification-receipt/v6.json"
 def closure_report(state: PlanState) -> JsonObject:
     entries, review = closure(state), None
     if state.review:
-        verdict, _, finding = state.review["statement"].removeprefix("REVIEW: ").partition(":")
-        review = {"state": verdict, "finding": finding.strip(), "seq": state.review["seq"]}
-    review_blocks = review is not None and review["state"] == "critical"
+        seq, verdict = state.review
+        review = {"state": verdict.state, "finding": verdict.finding, "seq": seq}
+    review_blocks = state.review is not None and state.review.verdict.blocks
     return {
         "criteria": [entry.as_json() for entry in entries],
         "review": review,

@@ -4,7 +4,7 @@ import shlex
 
 from dwp.plan.context.next_step import NextAction, closures_by_id, next_action
 from dwp.plan.schedule import ready
-from dwp.record import landing_notes
+from dwp.record import notes
 from dwp.record.evidence import evidence_cache
 from dwp.record.evidence.fingerprints import gate_fingerprint
 from dwp.record.format.contract import Task
@@ -84,7 +84,7 @@ def _run_again(ledger: Ledger, task: Task) -> NextAction | None:
 
 
 def _by_landing(ledger: Ledger, run: JsonObject) -> bool:
-    return landing_notes.judged_run(run) in ledger.state.runs
+    return notes.read_gated_run(run) in ledger.state.runs
 
 
 def _fresh(ledger: Ledger, task: Task, run: JsonObject) -> bool:

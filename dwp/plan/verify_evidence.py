@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from dwp.record import landing_notes
+from dwp.record import notes
 from dwp.record.evidence.fingerprints import file_digest
 from dwp.record.export import Sources, citations, landings
 from dwp.record.format.contract import Contract
 from dwp.record.rules.signoff_rules import signed_digest
 from dwp.record.rules.task_rules import criteria_of
 from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 
 
 def missing_files(state: PlanState, sources: Sources, *, vouched: bool) -> Iterator[str]:
@@ -52,8 +53,8 @@ def unproven_landings(state: PlanState, sources: Sources, revisions: Mapping[str
             yield f"{landed}, but that commit is not here; fetch it, or verify where the plan ran"
             continue
         tree = body.partition(b"\n")[0].removeprefix(b"tree ").decode(errors="replace")
-        note = landing_notes.landed(commit, tree, delegation.id)
-        seq = delegation.marks["landed"].seq
+        note = notes.gate_of_landed(commit, tree, delegation.id)
+        seq = delegation.marks[Mark.LANDED].seq
         contract = revisions.get(recorded_under[seq], state.contract)
         if (task := contract.task_by_id.get(delegation.task)) is None:
             yield f"{landed} under a contract that has no such task; restore the journal from a copy"

@@ -17,7 +17,9 @@ from dwp.record.files.folder import EXPORT_MANIFEST, PlanFolder
 from dwp.record.files.journal import ARCHIVE_NAME
 from dwp.record.format.encoding import MIB, JsonObject, pretty, read_json, sha256_hex, write_atomic
 from dwp.record.ledger import Ledger
-from dwp.record.state import PlanState, Run
+from dwp.record.runs import Run
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 
 MAX_EXPORT_MANIFEST_BYTES = 256 * MIB
 
@@ -89,7 +91,7 @@ def citations(state: PlanState) -> Iterator[Citation]:
 def landings(state: PlanState) -> Iterator[tuple[Run, str]]:
     """Each delegation that dwpd landed, with its commit."""
     for delegation in state.runs.values():
-        if mark := delegation.marks.get("landed"):
+        if mark := delegation.marks.get(Mark.LANDED):
             yield delegation, mark.detail
 
 

@@ -4,13 +4,13 @@ Each verb takes the lock, catches up with other writers, asks the rules beside t
 Nothing slow happens under the lock: a gate runs before it is taken.
 """
 
-import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from dwp.record import notes
 from dwp.record.errors import BlockerRefused, CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.evidence import evidence_cache
 from dwp.record.evidence.control_pairs import PairRun
@@ -22,11 +22,14 @@ from dwp.record.files.journal import Journal
 from dwp.record.files.leftovers import sweep
 from dwp.record.files.lock import DEFAULT_WAIT_S, PlanLock
 from dwp.record.files.snapshot import snapshot
-from dwp.record.format.encoding import JsonObject, compact, pretty, write_atomic
+from dwp.record.format.contract import Contract
+from dwp.record.format.encoding import JsonObject, pretty, write_atomic
 from dwp.record.format.events import Actor, InvalidEvent
 from dwp.record.rules import amendment_rules, append_rules, blocker_rules, delegation_rules, task_rules
-from dwp.record.rules.signoff_rules import signoff_fields, signoff_note
-from dwp.record.state import PlanState, is_read_only
+from dwp.record.rules.signoff_rules import signoff_fields
+from dwp.record.runs import is_read_only
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 
 
 class Gated(NamedTuple):
@@ -48,6 +51,7 @@ class Ledger:
         self._lock = PlanLock(folder.path)
         self._journal = Journal(folder.path)
         self._folding = threading.RLock()
+        self._change_state: Callable[[Callable[[], None]], None] = lambda change: change()
         self._contract_stamp = folder.contract_stamp()
         self.state = PlanState(folder.live_contract())
         self._fold()
@@ -68,9 +72,18 @@ class Ledger:
                 return self._fold()
             contract = self.folder.live_contract()
             journal = Journal(self.folder.path)
-            self.state = PlanState(contract, journal.read(contract).events)
+            self._apply(contract, journal.read(contract).events, from_start=True)
             self._journal, self._contract_stamp = journal, stamp
             return True
+
+    @contextmanager
+    def folding_through(self, run: Callable[[Callable[[], None]], None]) -> Iterator[None]:
+        """Have `run` make each change to `state` meanwhile, so that it can do so on the readers' thread."""
+        before, self._change_state = self._change_state, run
+        try:
+            yield
+        finally:
+            self._change_state = before
 
     @contextmanager
     def locked(self, wait_s: float | None = None) -> Iterator[None]:
@@ -112,7 +125,7 @@ class Ledger:
             if revised is None:
                 return None
             fields = amendment_rules.amendment_fields(live, revised, authority=person.identity, reason=reason)
-            note = append_rules.marked(amendment_rules.tag(revised), marker)
+            note = append_rules.marked(notes.amendment(revised.revision, revised.id), marker)
             amendment = self._draft("amendment", fields, person, note)
             consent = {
                 "authority": person.identity,
@@ -167,7 +180,7 @@ class Ledger:
 
     def observe(
         self,
-        statement: str,
+        statement: notes.Statement | str,
         *,
         actor: Actor,
         note: str | None = None,
@@ -180,25 +193,24 @@ class Ledger:
                 evidence_path = f"gates/observations/{log_name(self._next_seq, log[0])}"
             elif evidence_path:
                 append_rules.evidence_file(self.folder, evidence_path)
-            fields = {"statement": statement, "trust": "asserted"}
+            fields = {"statement": str(statement), "trust": "asserted"}
             if evidence_path:
                 fields["evidence_path"] = evidence_path
                 fields["trust"] = "observed" if actor.kind == "helper" else "asserted"
             return self._write(self._draft("observation", fields, actor, note), log=log[1] if log else None)
 
-    def mark(self, subject: str, word: str, detail: str = "", *, actor: Actor) -> JsonObject:
-        """Record what became of a delegation or a task. It shows in the state's marks."""
+    def mark(
+        self, subject: str, mark: Mark, detail: str = "", *, actor: Actor, note: str | None = None
+    ) -> JsonObject:
+        """Record what became of a run or a task. It shows in the state's marks."""
         with self.locked():
-            run = self.state.runs.get(subject)
-            kind = "TASK" if run is None else "PARENT" if run.by_parent else "DELEGATION"
-            known = run is not None or subject in self.state.contract.task_by_id
-            if not known or not re.fullmatch("[a-z]+", word):
-                raise RecordError(f"cannot mark {subject!r} as {word!r}")
-            return self.observe(f"{kind}: {subject}: {word}" + (f": {detail}" if detail else ""), actor=actor)
-
-    def launch_parent(self, run_id: str, fields: JsonObject, *, actor: Actor) -> JsonObject:
-        """Record a run of the parent agent, which is no delegation. A `mark` with its state ends it."""
-        return self.observe(f"PARENT: {run_id}: launched: {compact(fields).decode()}", actor=actor)
+            if run := self.state.runs.get(subject):
+                about: notes.About = "DELEGATION" if run.role.is_delegate else "PARENT"
+            elif subject in self.state.contract.task_by_id:
+                about = "TASK"
+            else:
+                raise RecordError(f"cannot mark {subject!r} as {mark.value!r}")
+            return self.observe(notes.Marking(about, subject, mark, detail), actor=actor, note=note)
 
     def refuse(self, subject: str, stage: str, reason: str) -> JsonObject:
         with self.locked():
@@ -268,7 +280,7 @@ class Ledger:
     ) -> JsonObject:
         """Record a person's word that a criterion holds, with the hash of the file that they judged."""
         person = append_rules.person(authority)
-        note = signoff_note(file_digest(append_rules.evidence_file(self.folder, evidence_path)))
+        note = notes.signoff(file_digest(append_rules.evidence_file(self.folder, evidence_path)))
         with self.locked():
             fields = signoff_fields(self.state, criterion, task, evidence_path)
             return self._record("gate_run", fields, person, append_rules.marked(note, marker))
@@ -401,7 +413,7 @@ class Ledger:
         self, delegation_id: str, outcome: str, actor: Actor, note: str | None, result_path: str | None
     ) -> JsonObject:
         delegation = self.state.delegations[delegation_id]
-        mark = delegation_rules.launch_mark(delegation)
+        mark = notes.read_tree_mark(delegation.launch.get("note", ""))
         if mark is not None and mark != tree_mark(self.folder.repo_root):
             reason = f"the tree changed under the read-only delegation {delegation_id}, so it has failed"
             self._record("delegation", delegation_rules.end_fields(delegation, "failed"), actor, reason)
@@ -450,9 +462,16 @@ class Ledger:
     def _fold(self) -> bool:
         with self._folding:
             events, from_start = self._journal.read(self.state.contract)
-            if from_start:
-                self.state = PlanState(self.state.contract, events)
-            else:
-                for event in events:
-                    self.state.apply(event)
+            if from_start or events:
+                self._apply(self.state.contract, events, from_start=from_start)
             return from_start or bool(events)
+
+    def _apply(self, contract: Contract, events: Sequence[JsonObject], *, from_start: bool) -> None:
+        state = PlanState(contract, events) if from_start else self.state
+
+        def change() -> None:
+            self.state = state
+            for event in () if from_start else events:
+                state.apply(event)
+
+        self._change_state(change)

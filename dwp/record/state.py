@@ -1,28 +1,18 @@
 """A plan's state: the one fold of its history. Applying an event and asking a question never scan it."""
 
-import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+from dwp.record import notes
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.encoding import JsonObject
+from dwp.record.runs import Marked, Run, is_read_only
 from dwp.record.tally import Tally
+from dwp.record.vocabulary import NO_TASK, Role
 
 Status = Literal["pending", "in_progress", "completed", "blocked"]
-
-CONSENT = "CONSENT: "
-REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
-
-_EVALUATION = re.compile(r"(INV-[a-z0-9-]+): (pass|fail|fail:.*)", re.DOTALL)
-_REVIEW = re.compile(f"REVIEW: ({'|'.join(REVIEW_STATES)})(:.*)?", re.DOTALL)
-_MARK = re.compile(r"(?:DELEGATION|PARENT|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
-_RUN_STATES = ("launched", "completed", "failed", "cancelled")
-_AMENDMENT_TAG = re.compile(r"amendment to revision [0-9]+ contract ([0-9a-f]{64})")
 
 
 class Evaluation(NamedTuple):
@@ -31,46 +21,9 @@ class Evaluation(NamedTuple):
     event: JsonObject
 
 
-class Mark(NamedTuple):
-    """What became of a run or a task: an observation `DELEGATION|PARENT|TASK: <id>: <word>[: <detail>]`."""
-
+class Reviewed(NamedTuple):
     seq: int
-    detail: str
-
-
-def read_mark(statement: str) -> tuple[str, str, str] | None:
-    """The id, word and detail of a mark."""
-    found = _MARK.fullmatch(statement)
-    return (found[1], found[2], found[3] or "") if found else None
-
-
-@dataclass
-class Run:
-    """Or a run of the parent agent, which the journal holds as marks and the fold gives the same shape."""
-
-    id: str
-    task: str
-    launch: JsonObject
-    end: JsonObject | None = None
-    marks: dict[str, Mark] = field(default_factory=dict)
-    by_parent: bool = False
-
-    @property
-    def latest(self) -> JsonObject:
-        return self.end or self.launch
-
-    @property
-    def state(self) -> str:
-        return str(self.latest["state"])
-
-    @property
-    def read_only(self) -> bool:
-        return is_read_only(self.launch)
-
-
-def is_read_only(launch: JsonObject) -> bool:
-    """Only an explicit null says so: a launch that names no worktree at all is a writer."""
-    return "worktree" in launch and launch["worktree"] is None
+    verdict: notes.Review
 
 
 class PlanState:
@@ -84,7 +37,7 @@ class PlanState:
         self.blocker: JsonObject | None = None
         self.blocked_since = ""
         self.checkpoint: str | None = None
-        self.review: JsonObject | None = None
+        self.review: Reviewed | None = None
         self.evaluations: dict[str, Evaluation] = {}
         self.latest_samples: dict[str, JsonObject] = {}
         self.delegations: dict[str, Run] = {}
@@ -96,7 +49,7 @@ class PlanState:
         self.tally = Tally()
         self.touched: list[str] = []
         """A task is added whenever its status, start, evidence, runs or marks may have changed."""
-        self._sifted: dict[Hashable, tuple[int, list[str]]] = {}
+        self._found_tasks: dict[Hashable, tuple[int, list[str]]] = {}
         self._by_type: dict[str, list[JsonObject]] = defaultdict(list)
         self._approvals: dict[str, JsonObject] = {}
         self._starts: dict[str, JsonObject] = {}
@@ -107,7 +60,7 @@ class PlanState:
         self._task_runs: dict[str, list[Run]] = defaultdict(list)
         self._adaptations: dict[str, list[JsonObject]] = defaultdict(list)
         self._pairs: dict[str, list[JsonObject]] = defaultdict(list)
-        self._task_marks: dict[str, dict[str, Mark]] = defaultdict(dict)
+        self._task_marks: dict[str, dict[str, Marked]] = defaultdict(dict)
         self._latest_marks: dict[str, int] = {}
         for event in events:
             self.apply(event)
@@ -116,19 +69,20 @@ class PlanState:
         self.events.append(event)
         self._by_type[event["type"]].append(event)
         self.last_seq = event["seq"]
-        self.tally.apply(event)
+        statement = notes.read_statement(event)
+        self.tally.apply(event, statement)
         if event["type"] != "view_render":
             self.updated_at = max(self.updated_at, event["ts"])
         match event["type"]:
             case "observation":
-                self._apply_observation(event)
+                self._apply_statement(event, statement)
             case "gate_run":
                 self._gate_runs[event["task"], event["criterion"]].append(event)
                 if event["exit_code"] == 0:
                     self._passes[event["task"], event["criterion"], event["trust"]] = event
                 self.touched.append(event["task"])
             case "delegation":
-                self._apply_delegation(event)
+                self._apply_run(event, Role.READER if is_read_only(event) else Role.DELEGATE)
             case "task_start":
                 self._starts[event["task"]] = event
                 self.touched.append(event["task"])
@@ -144,9 +98,9 @@ class PlanState:
                 for amendment in self._unapproved_amendments.pop(event["contract_id"], ()):
                     self._invalidate(amendment)
             case "amendment":
-                tag = _AMENDMENT_TAG.search(event.get("note", ""))
-                if tag and tag[1] not in self._approvals:
-                    self._unapproved_amendments[tag[1]].append(event)
+                revised = notes.read_amended_contract(event)
+                if revised and revised not in self._approvals:
+                    self._unapproved_amendments[revised].append(event)
                 else:
                     self._invalidate(event)
             case "intervention" if event["category"] == "new_authority":
@@ -154,28 +108,32 @@ class PlanState:
             case "blocker":
                 self._apply_blocker(event)
 
-    def _apply_observation(self, event: JsonObject) -> None:
-        statement = event["statement"]
-        if found := _EVALUATION.fullmatch(statement):
-            self.evaluations[found[1]] = Evaluation(event["seq"], found[2] == "pass", event)
-        elif mark := read_mark(statement):
-            subject, word, detail = mark
-            if statement.startswith("PARENT: ") and word in _RUN_STATES:
-                self._apply_parent_run(event, *mark)
-            else:
+    def _apply_statement(self, event: JsonObject, statement: notes.Statement | None) -> None:
+        seq = event["seq"]
+        match statement:
+            case notes.InvariantResult(invariant, passed):
+                self.evaluations[invariant] = Evaluation(seq, passed, event)
+            case notes.Marking(_, subject, word, detail):
                 run = self.runs.get(subject)
-                (run.marks if run else self._task_marks[subject])[word] = Mark(event["seq"], detail)
-                self._latest_marks[word] = event["seq"]
+                marks = run.marks if run else self._task_marks[subject]
+                marks[word] = Marked(seq, detail, event.get("note", ""))
+                self._latest_marks[word] = seq
                 self.touched.append(run.task if run else subject)
-        elif statement.startswith(CONSENT) and event["actor"]["kind"] == "human":
-            self.consents.add(statement.removeprefix(CONSENT))
-        elif _REVIEW.fullmatch(statement):
-            self.review = event
+            case notes.ParentLaunch(name, fields) if name not in self.runs:
+                role = Role.JUDGE if fields["task"] == NO_TASK else Role.PARENT
+                self._apply_run(fields | event | {"delegation_id": name, "state": "launched"}, role)
+            case notes.ParentEnd(name, state, note):
+                if (run := self.open_runs.get(name)) and not run.role.is_delegate:
+                    self._apply_run(event | {"delegation_id": name, "state": state, "note": note}, run.role)
+            case notes.Consent(checkpoint):
+                self.consents.add(checkpoint)
+            case notes.Review():
+                self.review = Reviewed(seq, statement)
 
-    def _apply_delegation(self, event: JsonObject, *, by_parent: bool = False) -> None:
+    def _apply_run(self, event: JsonObject, role: Role) -> None:
         run = self.runs.get(event["delegation_id"])
         if run is None:
-            run = Run(event["delegation_id"], event["task"], launch=event, by_parent=by_parent)
+            run = Run(event["delegation_id"], event["task"], role, launch=event)
             self.runs[run.id] = run
             self._task_runs[run.task].append(run)
         if event["state"] == "launched":
@@ -185,21 +143,9 @@ class PlanState:
             run.end = event
             self.open_runs.pop(run.id, None)
             self.ended_runs.append(run)
-        if not run.by_parent:
+        if run.role.is_delegate:
             self.delegations[run.id] = run
         self.touched.append(run.task)
-
-    def _apply_parent_run(self, event: JsonObject, name: str, word: str, detail: str) -> None:
-        known = self.runs.get(name)
-        if word != "launched":
-            if known and known.by_parent and not known.end:
-                self._apply_delegation(event | {"delegation_id": name, "state": word, "note": detail})
-        elif known is None:
-            with suppress(ValueError, RecursionError):  # Anybody can write an observation.
-                if isinstance(fields := json.loads(detail), dict) and isinstance(fields.get("task"), str):
-                    self._apply_delegation(
-                        fields | event | {"delegation_id": name, "state": word}, by_parent=True
-                    )
 
     def _apply_blocker(self, event: JsonObject) -> None:
         held, before = self._blocked(event["task"]), self.blocker or event
@@ -304,13 +250,13 @@ class PlanState:
         Only those touched since the last such call are tried, so `holds` may read nothing but the task's
         own records. It is also asked about names that the contract lacks.
         """
-        seen, found = self._sifted.get((holds, arguments), (0, []))
+        seen, found = self._found_tasks.get((holds, arguments), (0, []))
         if news := self.touched[seen:]:
             stale, position = set(news), self.contract.position_of
             found = [task for task in found if task not in stale]
             found += (task for task in stale if holds(self, task, *arguments))
             found.sort(key=lambda task: (position.get(task, -1), task))
-            self._sifted[holds, arguments] = seen + len(news), found
+            self._found_tasks[holds, arguments] = seen + len(news), found
         return found
 
     def in_progress(self) -> list[Task]:
@@ -321,15 +267,15 @@ class PlanState:
 
     @property
     def open_delegations(self) -> dict[str, Run]:
-        return {name: run for name, run in self.open_runs.items() if not run.by_parent}
+        return {name: run for name, run in self.open_runs.items() if run.role.is_delegate}
 
     def runs_of(self, task: str) -> Sequence[Run]:
         return self._task_runs.get(task, ())
 
     def delegations_of(self, task: str) -> Sequence[Run]:
-        return [run for run in self.runs_of(task) if not run.by_parent]
+        return [run for run in self.runs_of(task) if run.role.is_delegate]
 
-    def marks_of(self, task: str) -> Mapping[str, Mark]:
+    def marks_of(self, task: str) -> Mapping[str, Marked]:
         return self._task_marks.get(task, {})
 
     def latest_mark_seq(self, word: str) -> int:

@@ -1,15 +1,12 @@
 """Running counts of what a plan has used and reserved, so that a limit is judged without a scan."""
 
-import re
 from collections import Counter
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
-
-_LIMIT = re.compile(r"LIMIT: (exhausted|recovered) ([a-z][a-z0-9_]*)(?:: (.*))?", re.DOTALL)
-_PARENT_JUDGES = re.compile(r'PARENT: \S+: launched: .*"task":""')
-_SETTLEMENT = re.compile(r"RESERVATION: (\S+): (released|committed)(?:: (.*))?", re.DOTALL)
+from dwp.record.vocabulary import NO_TASK
 
 
 class Record(NamedTuple):
@@ -53,7 +50,7 @@ class Tally:
         self._launches: Counter[str] = Counter()
         self._failed: dict[tuple[str, str], bool] = {}
 
-    def apply(self, event: JsonObject) -> None:
+    def apply(self, event: JsonObject, statement: notes.Statement | None) -> None:
         if (at := epoch(event["ts"])) is not None:
             first, last = self.span or (at, at)
             self.span = min(first, at), max(last, at)
@@ -69,7 +66,7 @@ class Tally:
             case "adaptation" if event["decision"] == "authorized":
                 self._apply_adaptation(event)
             case "observation":
-                self._apply_observation(event)
+                self._apply_statement(event, statement)
 
     def _apply_dispatch(self, task: str, counted: Counter[str], other: Counter[str]) -> None:
         """A selection and the launch that follows it are one dispatch: a task has the greater count."""
@@ -100,14 +97,15 @@ class Tally:
             case {"declared": int(amount) | float(amount), "unit": str(unit)} if amount > 0:
                 self.reservations[f"seq-{event['seq']}"] = Reservation(amount, unit, event["affected_tasks"])
 
-    def _apply_observation(self, event: JsonObject) -> None:
-        if found := _LIMIT.fullmatch(event["statement"]):
-            self.limit_records[found[2]] = Record(event["seq"], found[1], found[3] or "", event)
-        elif _PARENT_JUDGES.match(event["statement"]):  # Its runs for a task are counted by their selections.
-            self.dispatches += 1
-        elif found := _SETTLEMENT.fullmatch(event["statement"]):
-            record = Record(event["seq"], found[2], found[3] or "", event)
-            self.settlements.setdefault(found[1], []).append(record)
+    def _apply_statement(self, event: JsonObject, statement: notes.Statement | None) -> None:
+        match statement:
+            case notes.LimitChange(limit, word, detail):
+                self.limit_records[limit] = Record(event["seq"], word, detail, event)
+            case notes.Settlement(reservation, word, detail):
+                self.settlements.setdefault(reservation, []).append(Record(event["seq"], word, detail, event))
+            # The parent agent's runs for a task are counted by their selections.
+            case notes.ParentLaunch(_, fields) if fields["task"] == NO_TASK:
+                self.dispatches += 1
 
 
 def _answers(run: JsonObject, retry: JsonObject) -> bool:

@@ -1,19 +1,20 @@
 """dwpd's own meters: what a plan's agents have used, whether that ends them, and the record of both."""
 
-import json
 import math
 import time
 from collections.abc import Sequence
 
 from dwp.plan import limit_records, limits
 from dwp.plan.limits import Meters, Row
+from dwp.record import notes
 from dwp.record.format.encoding import MIB, pretty, read_json, write_atomic
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.tally import is_dwpds
+from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.state import attempts
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state import paths
+from dwp.wording import listed
 from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runs import Allowance, Usage
 
@@ -42,28 +43,28 @@ class Budget:
             evidence = read_json(path, limit=16 * MIB)
             assert isinstance(evidence, dict)
             usage = {name: Usage.model_validate(figures) for name, figures in evidence["runs"].items()}
-        for delegation in state.runs.values():
-            if used := delegation.marks.get(Fate.USED):
-                usage[delegation.id] = Usage.model_validate_json(used.detail)
+        for run in state.runs.values():
+            if run.used is not None:
+                usage[run.id] = Usage.model_validate(run.used)
         return usage
 
-    def update_usage(self, delegation_id: str, usage: Usage) -> None:
+    def update_usage(self, run_id: str, usage: Usage) -> None:
         if usage == _NOTHING:
             return
-        known = self.usage.get(delegation_id, _NOTHING)
+        known = self.usage.get(run_id, _NOTHING)
         # Answers can arrive out of order, and a figure that has gone missing was still spent.
         figures = {
             name: max(filter(_known, (getattr(known, name), getattr(usage, name))), default=None)
             for name in _FIGURES.values()
         }
         if any(map(_known, figures.values())):
-            self.usage[delegation_id] = Usage.model_validate(figures)
+            self.usage[run_id] = Usage.model_validate(figures)
 
     @property
     def kinds(self) -> list[str]:
         """Of every agent that may run. A limit is enforced only if all of them report on it."""
         any_kind = self._ledger.state.contract.grants("model_routing")
-        agents = (self.settings.agent_for(parent=parent) for parent in (False, True))
+        agents = map(self.settings.agent_for, (Role.DELEGATE, Role.PARENT))
         return sorted(
             {kind for agent in agents for kind in (agent.kind, *dict(agent.accounts(any_kind=any_kind)))}
         )
@@ -82,11 +83,10 @@ class Budget:
         state, totals = self._ledger.state, {}
         if not state.contract.grants("host_adapter_metering"):
             return {}
+        usage = list(self.usage.values())  # The event loop may add to it while a thread records it.
         for limit in state.contract.resource_envelope.limits:
             field = _FIGURES.get(limits.family(limit) or "")
-            if field and (
-                figures := list(filter(_known, (getattr(each, field) for each in self.usage.values())))
-            ):
+            if field and (figures := list(filter(_known, (getattr(each, field) for each in usage)))):
                 totals[limit.id] = round(sum(figures) + limits.spent_elsewhere(state, limit.id), 9)
         return totals
 
@@ -116,7 +116,7 @@ class Budget:
             for row in self.rows()
             if row.run_out or (row.limit.id in held and row.family in limits.CONSUMED)
         )
-        return next((f"limit: {row.limit.id} is exhausted" for row in out), None)
+        return next((notes.ending(Cause.LIMIT, f"{row.limit.id} is exhausted") for row in out), None)
 
     def allowance(self) -> Allowance:
         """All that is left. A run that uses this much by itself ends without being told."""
@@ -154,14 +154,14 @@ class Budget:
         overdue = time.monotonic() - self._sampled_at >= SAMPLE_EVERY_S
         return bool(self._newly_out() or (overdue and self._unsampled()))
 
-    def settle(self, delegation_id: str) -> None:
+    def record_final_usage(self, run_id: str) -> None:
         """Record an ended run's usage for good. Call it under the plan's lock, like `record`."""
-        usage = self.usage.get(delegation_id)
-        used = self._ledger.state.runs[delegation_id].marks.get(Fate.USED)
+        usage = self.usage.get(run_id)
+        used = self._ledger.state.runs[run_id].used
         # An abandoned run whose host returns may have used more since.
-        if usage and (used is None or Usage.model_validate_json(used.detail) != usage):
-            figures = json.dumps(usage.model_dump(exclude_none=True))
-            self._ledger.mark(delegation_id, Fate.USED, figures, actor=self._actor)
+        if usage and (used is None or Usage.model_validate(used) != usage):
+            figures = notes.figures(usage.model_dump(exclude_none=True))
+            self._ledger.mark(run_id, Mark.USED, figures, actor=self._actor)
         self.record()
 
     def record(self) -> None:
@@ -182,8 +182,8 @@ class Budget:
                 )
             self._sampled_at = time.monotonic()
         for row in self._newly_out():
-            writers = [each for each in ledger.state.open_runs.values() if not each.read_only]
-            kept = attempts.listed([attempts.branch_of(ledger.state, each.id) for each in writers])
+            writers = [each for each in ledger.state.open_runs.values() if each.role.writes]
+            kept = listed([paths.branch_of(ledger.state, each.id) for each in writers])
             spent = f"{row.spent:g} of {row.limit.limit:g} {row.limit.unit} spent"
             limit_records.exhaust(
                 ledger, row.limit.id, f"{spent}; incomplete work is on {kept}" if kept else spent

@@ -27,7 +27,6 @@ from dwp.supervisor.lane import Lane
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
-from dwp.supervisor.state import attempts
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.hosts import Host
 from dwp_transports.runner.util.git import GitError
@@ -72,11 +71,11 @@ class Supervisor:
         """Read the settings again, and try again whatever was refused or faulted before."""
         lane = await self.lane(folder)
         if mode == "driven":
-            lane.plan.ledger.refresh()
-            lane.plan.reload_and_clear_refusals()
-        stored = self.store.plans()[folder]
+            await lane.plan.journal.refresh()
+            await lane.plan.reload_and_clear_refusals()
+        stored = (await run_sync(self.store.plans))[folder]
         if remember or stored.mode == "paused":
-            self.store.remember(replace(stored, mode=mode if remember else "attended"))
+            await run_sync(self.store.remember, replace(stored, mode=mode if remember else "attended"))
         lane.plan.mode = mode
         lane.wake()
         log.info("steered", plan=folder.name, mode=mode)
@@ -96,27 +95,27 @@ class Supervisor:
     async def _open_lane(self, folder: Path) -> None:
         plan = await self.open(folder)
         await run_sync(plan.check)
-        if plan.mode == "completed" or folder not in self.store.plans():
+        if plan.mode == "completed" or folder not in await run_sync(self.store.plans):
             plan.mode = "attended"
-            self.store.remember(KnownPlan(folder, plan.branch, plan.mode))
+            await run_sync(self.store.remember, KnownPlan(folder, plan.branch, plan.mode))
         elif plan.mode == "driven" and not self.resident:
             plan.mode = "attended"
         plan.refusals_cleared_seq = plan.state.last_seq if plan.mode == "driven" else 0
-        inputs = await run_sync(plan.inputs, plan.budget.meters())
+        inputs = await plan.inputs()
         branch = await self.shared_branch(plan)
         lane = self.lanes[folder] = Lane(plan, inputs, self.fleet, branch, self._group, self.feed)
         self.unopened.pop(folder, None)
         lane.monitor.adopt()
         self._group.start_soon(lane.serve)
 
-    def _stored(self) -> list[Path]:
-        plans = self.store.plans().values()
+    async def _stored(self) -> list[Path]:
+        plans = (await run_sync(self.store.plans)).values()
         return [plan.folder for plan in plans if plan.mode != "completed" and plan.folder.exists()]
 
     async def recover(self) -> None:
         """Open the stored plans. Their runs take their slots before any lane may launch."""
         with self.fleet.closed():
-            for folder in self._stored():
+            for folder in await self._stored():
                 try:
                     await self.lane(folder)
                 except Exception as error:  # One plan's failure never stops another.
@@ -134,13 +133,13 @@ class Supervisor:
                 await retry_until_reachable(host, partial(host.wait, run_id))
             self.fleet.free_slot(name, run_id)
 
-        for other in set(self._stored()) - {folder}:
+        for other in set(await self._stored()) - {folder}:
             with suppress(DwpError, OSError):
                 plan = await self.open(other)
-                for delegation in plan.state.open_runs.values():
-                    if attempts.launched_by(delegation, plan.actor.identity):
-                        self.fleet.take_slot(attempts.host_of(delegation), delegation.id)
-                        self._group.start_soon(hold_slot, attempts.host_of(delegation), delegation.id)
+                for run in plan.state.open_runs.values():
+                    if run.launched_by == plan.actor.identity:
+                        self.fleet.take_slot(run.host, run.id)
+                        self._group.start_soon(hold_slot, run.host, run.id)
 
     async def close_finished_plans(self) -> None:
         while True:
@@ -159,8 +158,9 @@ class Supervisor:
             if lane.idle and not folder.exists():
                 self.lanes.pop(folder).close()
             elif lane.idle and stale and lane.is_over():
-                self.store.remember(KnownPlan(folder, lane.plan.branch, "completed"))
-                self.lanes.pop(folder).close()
+                async with self._opening:  # Or it could be opened again, and then stored as completed.
+                    self.lanes.pop(folder).close()
+                    await run_sync(self.store.remember, KnownPlan(folder, lane.plan.branch, "completed"))
         for folder in [each for each in self.unopened if not each.exists()]:
             del self.unopened[folder]
             self.feed.publish(Subject("plan", str(folder)), "closed")
@@ -202,10 +202,10 @@ class Supervisor:
             await cleanup.host(host, keep_days=self._keep_days)
 
         async with self._cleaning:
-            for folder in list(self.lanes if lanes_only else self.store.plans()):
+            for folder in list(self.lanes if lanes_only else await run_sync(self.store.plans)):
                 try:
                     if lane := self.lanes.get(folder):
-                        lane.plan.ledger.refresh()
+                        await lane.plan.journal.refresh()
                     if folder.exists():
                         await cleanup.plan(lane.plan if lane else await self.open(folder))
                 except Exception as error:  # One plan's failure never stops another.

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from enum import StrEnum, auto
+from typing import NamedTuple
 
 from anyio import CancelScope
 from anyio.abc import TaskGroup
@@ -16,17 +18,39 @@ Job = Callable[[], Awaitable[bool | None]]
 """Returns False if it could do nothing for now."""
 
 
+class JobKind(StrEnum):
+    DISPATCH = auto()
+    REFUSE = auto()
+    WATCH = auto()
+    STOP = auto()
+    WRITE_OFF = auto()
+    POLL = auto()
+    CHECKPOINT = auto()
+    BUDGET = auto()
+    LAND = auto()
+    CONFIRM = auto()
+    INVARIANTS = auto()
+
+    def of(self, subject: str = "") -> "JobKey":
+        return JobKey(self, subject)
+
+
+class JobKey(NamedTuple):
+    kind: JobKind
+    subject: str  # a run, a task or a host
+
+
 class Jobs:
     def __init__(self, group: TaskGroup, log: FilteringBoundLogger, on_end: Callable[[], None]) -> None:
-        self.running: dict[str, CancelScope] = {}
-        self.problems: dict[str, str] = {}
+        self.running: dict[JobKey, CancelScope] = {}
+        self.problems: dict[JobKey, str] = {}
         self._group = group
         self._log = log
         self._on_end = on_end
-        self._resting_until: dict[str, float] = {}
-        self._wanted: set[str] = set()
+        self._resting_until: dict[JobKey, float] = {}
+        self._wanted: set[JobKey] = set()
 
-    def ensure(self, key: str, job: Job) -> None:
+    def ensure(self, key: JobKey, job: Job) -> None:
         """Start `job`, unless one with this key runs, or has just failed or found nothing to do."""
         self._wanted.add(key)
         if key not in self.running and time.monotonic() >= self._resting_until.get(key, 0):
@@ -34,7 +58,7 @@ class Jobs:
             self.running[key] = CancelScope()
             self._group.start_soon(self._run, key, job)
 
-    def cancel(self, key: str) -> None:
+    def cancel(self, key: JobKey) -> None:
         if key in self.running:
             self.running[key].cancel()
 
@@ -47,7 +71,7 @@ class Jobs:
         """Something has changed that resting jobs may have been waiting for."""
         self._resting_until = {key: at for key, at in self._resting_until.items() if key in self.problems}
 
-    async def _run(self, key: str, job: Job) -> None:
+    async def _run(self, key: JobKey, job: Job) -> None:
         progressed = True
         try:
             with self.running[key]:
@@ -56,7 +80,9 @@ class Jobs:
         except Exception as error:
             progressed = False
             if self.problems.get(key) != (problem := describe(error)):
-                self._log.error("job_failed", job=key, problem=problem, exc_info=not is_expected(error))
+                self._log.error(
+                    "job_failed", job=" ".join(key).strip(), problem=problem, exc_info=not is_expected(error)
+                )
             self.problems[key] = problem
         finally:
             del self.running[key]

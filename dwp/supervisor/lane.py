@@ -1,4 +1,4 @@
-"""A lane: one plan under supervision. It surveys the records, starts the jobs they call for, and repeats."""
+"""A lane: one plan under supervision. It reads the records, starts the jobs they call for, and repeats."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -7,13 +7,14 @@ from functools import partial
 import anyio
 import structlog
 from anyio.abc import TaskGroup
-from anyio.to_thread import run_sync
 
-from dwp.plan.limits import admission
+from dwp.plan import consent
+from dwp.record import notes
+from dwp.record.vocabulary import NO_TASK, Cause
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.jobs import REST_S, Jobs, describe
+from dwp.supervisor.jobs import REST_S, JobKind, Jobs, describe
 from dwp.supervisor.landing import branch_checks
 from dwp.supervisor.landing.lander import Lander
 from dwp.supervisor.landing.local_branch import LocalBranch
@@ -21,14 +22,11 @@ from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.launch.dispatcher import Dispatcher
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.monitor import RunMonitor
-from dwp.supervisor.state import attempts, consent, invariants, parent
+from dwp.supervisor.state import attempts, invariants
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
-from dwp.supervisor.state.plan_blockers import hold
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
 
 JOURNAL_POLL_S = 0.2
-CROWD = 16
-GAP_PER_OPEN_RUN_S = 0.001
 
 
 class Lane:
@@ -90,11 +88,11 @@ class Lane:
             is_complete(self.plan.state, self.inputs, self.statuses) and not self.monitor.unconfirmed_ends()
         )
 
-    def stop_landing(self, delegation_id: str) -> None:
-        self._jobs.cancel(f"land {delegation_id}")
+    def stop_landing(self, run_id: str) -> None:
+        self._jobs.cancel(JobKind.LAND.of(run_id))
 
-    def is_landing(self, delegation_id: str) -> bool:
-        return f"land {delegation_id}" in self._jobs.running
+    def is_landing(self, run_id: str) -> bool:
+        return JobKind.LAND.of(run_id) in self._jobs.running
 
     def wake(self) -> None:
         self.idle = False
@@ -119,7 +117,7 @@ class Lane:
         given = plan.state.last_seq, plan.mode, inputs.settings, inputs.tree, inputs.outside_branch
         return given, self.statuses.pending(), self.monitor.needs(), self.problem, self.stall
 
-    async def judge_invariants(self) -> None:
+    async def check_invariants(self) -> None:
         state = self.plan.state
         if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
             await branch_checks.check_invariants(self.plan, self._checks, self._train)
@@ -127,7 +125,7 @@ class Lane:
     async def serve(self) -> None:
         with self._closing:
             async with anyio.create_task_group() as group:
-                group.start_soon(self.monitor.listen, Jobs(group, self._log, on_end=lambda: None))
+                group.start_soon(self.monitor.poll, Jobs(group, self._log, on_end=lambda: None))
                 while True:
                     await self._reconcile_and_wait()
 
@@ -138,15 +136,13 @@ class Lane:
             self._unreadable = None
             self._outcome = self._reconciled_to()
             self._publish()
-            # A step looks at every open run, so a crowd's news is taken in batches.
-            await anyio.sleep(GAP_PER_OPEN_RUN_S * max(len(self.plan.state.open_runs) - CROWD, 0))
             await self._until_news()
         except Exception as error:  # One plan's failure never stops another.
             if self._unreadable != (problem := describe(error)):
                 self._log.error("survey_failed", problem=problem)
             self.dispatcher.withdraw()
             if not self.plan.folder.path.exists():
-                self.monitor.stop_all("operator: its plan was removed")
+                self.monitor.stop_all(notes.ending(Cause.OPERATOR, "its plan was removed"))
             self._unreadable, self.idle = problem, not self._jobs.running
             self._outcome = problem
             self._publish()
@@ -156,18 +152,20 @@ class Lane:
         """Return when a job ends or the records change, and now and then for what git and the clock hold."""
         timers = (each.until - time.time() for each in self.statuses.pending() if each.until)
         deadline = time.monotonic() + min(REST_S, min(timers, default=REST_S))
-        while not self._woken.is_set() and time.monotonic() < deadline and not self.plan.ledger.refresh():
+        while not self._woken.is_set() and time.monotonic() < deadline:
+            if await self.plan.journal.refresh():
+                return
             self._publish()  # A job that is still running may have added to the journal.
             with anyio.move_on_after(JOURNAL_POLL_S):
                 await self._woken.wait()
 
     async def _reconcile(self) -> None:
         plan, jobs = self.plan, self._jobs
-        plan.ledger.refresh()
+        await plan.journal.refresh()
         self._log_news()
         self.monitor.adopt()
         read_seq = plan.state.last_seq
-        self.inputs = await run_sync(plan.inputs, plan.budget.meters())
+        self.inputs = await plan.inputs()
         self.statuses.update(plan.state, self.inputs)
         self.reconciled_at, pending = time.time(), self.statuses.pending()
         current = plan.state.last_seq == read_seq
@@ -176,22 +174,28 @@ class Lane:
         for status in pending:
             task = status.task
             if status.step == "land" and (last := attempts.latest(plan.state, task.id)):
-                jobs.ensure(f"land {last.id}", partial(self.lander.land, last.id))
+                jobs.ensure(JobKind.LAND.of(last.id), partial(self.lander.land, last.id))
             elif status.step == "confirm" and current:
-                jobs.ensure(f"confirm {task.id}", partial(branch_checks.confirm, plan, self._checks, task))
+                jobs.ensure(
+                    JobKind.CONFIRM.of(task.id), partial(branch_checks.confirm, plan, self._checks, task)
+                )
         ready, wants_a_judge = any(self._ready()), self._wants_a_judge()
         self.dispatcher.queue(wants_a_slot=(ready or wants_a_judge) and not self.problem)
         self.dispatcher.demand(self._to_launch())
         # The clock must not exhaust a plan that is finished, or that nobody is running.
         unfinished = not self.statuses.all_completed()
         if (self.monitor.ours() or (plan.mode == "driven" and unfinished)) and plan.budget.is_due():
-            jobs.ensure("budget", self._record_budget)
+            jobs.ensure(JobKind.BUDGET.of(), partial(plan.journal.write, lambda _: plan.budget.record()))
         elif plan.mode == "driven":
             self._drive(ready=ready, wants_a_judge=wants_a_judge and current)
         jobs.forget_unwanted()
 
-        parked = plan.mode == "driven" and any(each.until and each.moves_by_itself for each in pending)
-        stuck = not (ready or wants_a_judge or parked) or bool(self.problem) or self.dispatcher.is_crowded()
+        resumes_later = plan.mode == "driven" and any(each.until and each.moves_by_itself for each in pending)
+        stuck = (
+            not (ready or wants_a_judge or resumes_later)
+            or bool(self.problem)
+            or bool(self.dispatcher.why_full())
+        )
         stranded = bool(self._fleet.problem)
         busy = (jobs.running and not stranded) or self.monitor.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
@@ -199,54 +203,48 @@ class Lane:
     def _stop_landing_removed_tasks(self) -> None:
         """Their gates would hold up the train for nothing."""
         state = self.plan.state
-        for job, _, name in (key.partition(" ") for key in self._jobs.running):
-            if job == "land" and state.runs[name].task not in state.contract.task_by_id:
+        for kind, name in self._jobs.running:
+            if kind is JobKind.LAND and state.runs[name].task not in state.contract.task_by_id:
                 self.stop_landing(name)
 
     def _drive(self, *, ready: bool, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs
         if consent.awaited(plan.state):
             return
-        if invariants.unjudged(
+        if invariants.commands_due(
             plan.state, plan.settings.invariants, self.inputs.tree, plan.refusals_cleared_seq
         ):
-            jobs.ensure("invariants", self.judge_invariants)
+            jobs.ensure(JobKind.INVARIANTS.of(), self.check_invariants)
         elif wants_a_judge and self.dispatcher.has_room():
-            jobs.ensure("dispatch", self.dispatcher.launch_judge)
+            jobs.ensure(JobKind.DISPATCH.of(), self.dispatcher.launch_judge)
         elif ready and self.dispatcher.has_room():
-            jobs.ensure("dispatch", partial(self.dispatcher.launch_ready, self._ready))
+            jobs.ensure(JobKind.DISPATCH.of(), partial(self.dispatcher.launch_ready, self._ready))
         elif held := next((each for each in self.statuses.pending() if each.step == "refuse"), None):
-            jobs.ensure("refuse", partial(self.dispatcher.refuse, held.task.id, held.reason))
+            jobs.ensure(JobKind.REFUSE.of(), partial(self.dispatcher.refuse, held.task.id, held.reason))
 
     def _wants_a_judge(self) -> bool:
         """Only once the tip has stopped moving, since a verdict is about one tree and costs a run."""
         state, inputs = self.plan.state, self.inputs
         if self.plan.mode != "driven" or not inputs.settings.parent or self.monitor.ours():
             return False
-        held = hold(state, inputs)
-        if held is None or held.step != "judge" or admission(state, inputs.meters, launch=True):
+        blocker = self.statuses.blocker
+        if blocker is None or blocker.step != "judge":
             return False
         return not attempts.in_flight(state, inputs.identity)
 
     def _to_launch(self) -> Iterable[str]:
-        return [parent.NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())
+        return [NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())
 
     def _ready(self) -> Iterator[TaskStatus]:
         for each in self.statuses.ready() if self.plan.mode == "driven" else ():
-            # The standings may be older than an amendment.
+            # The statuses may be older than an amendment.
             if self.plan.state.contract.task_by_id.get(each.task.id) == each.task:
                 yield each
-
-    async def _record_budget(self) -> None:
-        async with self.plan.writing():
-            self.plan.budget.record()
 
     def _log_news(self) -> None:
         """Names and numbers only: an event's text may be an agent's."""
         events = self.plan.state.events
         for event in events[self._logged :]:
-            facts = {
-                key: event[key] for key in ("task", "delegation_id", "state", "exit_code") if key in event
-            }
+            facts = {key: event[key] for key in ("task", "run_id", "state", "exit_code") if key in event}
             self._log.info(event["type"], seq=event["seq"], **facts)
         self._logged = len(events)

@@ -2,32 +2,28 @@
 
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
 
-from dwp.plan.limits import Meters
-from dwp.record.errors import LockHeld
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
-from dwp.supervisor import worktree_inputs
+from dwp.record.vocabulary import Role
+from dwp.supervisor import accounts, worktree_inputs
 from dwp.supervisor.budget import Budget
-from dwp.supervisor.capacity import accounts
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.settings import load_settings
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.store import Mode, Store
+from dwp.supervisor.writer import JournalWriter
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import WorktreeInputs
-
-LOCK_POLL_S = 0.05
 
 
 class PlanContext:
@@ -47,12 +43,12 @@ class PlanContext:
             )
         self.branch = branch
         self.actor = Actor("helper", f"dwpd:{store.identity()}")
+        self.journal = JournalWriter(self.ledger, self.actor, self.one_line)
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
         self.refusals_cleared_seq = self.resumed_seq = 0
         self.moving_branch = anyio.Lock()
         """Held from before a landing moves the branch until its evidence is recorded. Take it first."""
-        self._turn = anyio.Lock()
 
     @property
     def state(self) -> PlanState:
@@ -63,66 +59,49 @@ class PlanContext:
         self.repo.check()
         self.repo.tip(self.branch)
 
-    def reload_and_clear_refusals(self) -> None:
+    async def reload_and_clear_refusals(self) -> None:
         """Somebody may have removed the cause of a refusal or a fault, in the settings or elsewhere."""
-        self.settings, self.warnings = load_settings(self.folder.dwp_root)
+        self.settings, self.warnings = await run_sync(load_settings, self.folder.dwp_root)
+        await run_sync(accounts.clear_failed_logins, self.store)
         self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
         self.refusals_cleared_seq = self.resumed_seq = self.state.last_seq
-        accounts.clear_failed_logins(self.store)
-
-    @asynccontextmanager
-    async def writing(self) -> AsyncIterator[Ledger]:
-        """Hold the plan's lock, waiting for as long as another writer has it."""
-        async with self._turn:
-            with ExitStack() as stack:
-                while True:
-                    try:
-                        stack.enter_context(self.ledger.locked(wait_s=0))
-                        break
-                    except LockHeld:
-                        await anyio.sleep(LOCK_POLL_S)
-                yield self.ledger
 
     def between_landings(self) -> AbstractAsyncContextManager[object]:
         """Enter this to read the invariants' verdicts, which a landing records after the branch moves."""
         return self.moving_branch if self.state.contract.invariants else nullcontext()
 
-    def mark(self, subject: str, fate: attempts.Fate, detail: str = "") -> None:
-        """Record what became of a delegation or a task. Call it while `writing`."""
-        self.ledger.mark(subject, fate, self.one_line(detail), actor=self.actor)
+    async def inputs(self) -> StatusInputs:
+        return await run_sync(self.read_inputs)
 
-    def inputs(self, meters: Meters) -> StatusInputs:
-        """Asks git only what this plan's standings depend on. Blocks."""
-        state = self.state
-        by_parent = bool(attempts.unconfirmed(state))
+    def read_inputs(self) -> StatusInputs:
+        """Ask git only what this plan's statuses depend on. Blocks."""
+        done_by_hand = attempts.not_known_on_branch(self.state)
+        needs_tree = done_by_hand or self.state.contract.invariants
         return StatusInputs(
             self.folder.path,
             self.branch,
             self.settings,
             self.actor.identity,
-            tree=self.repo.tree(f"refs/heads/{self.branch}")
-            if state.contract.invariants or by_parent
-            else "",
-            outside_branch=self.repo.outside(self.branch) if by_parent else (),
-            meters=meters,
+            tree=self.repo.tree(f"refs/heads/{self.branch}") if needs_tree else "",
+            outside_branch=self.repo.outside(self.branch) if done_by_hand else (),
+            meters=self.budget.meters(),
             now=time.time(),
-            parks=self.store.parks(),
+            cooldowns=self.store.cooldowns(),
             refusals_cleared_seq=self.refusals_cleared_seq,
             resumed_seq=self.resumed_seq,
         )
 
-    async def provisions(self, *, for_parent: bool, host: HostSettings | None = None) -> WorktreeInputs:
-        folder = self.folder.path if for_parent else None
-        return await run_sync(
-            lambda: worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
-        )
+    def worktree_inputs(self, role: Role, host: HostSettings | None = None) -> WorktreeInputs:
+        """The parent agent also gets a copy of the plan's own files. Blocks."""
+        folder = None if role.is_delegate else self.folder.path
+        return worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
 
     @property
     def lease_owner(self) -> str:
         return f"{self.actor.identity}:{self.folder.name}"[:80]
 
-    def results(self, delegation_id: str) -> Path:
-        return self.folder.path / attempts.results_of(delegation_id)
+    def results(self, run_id: str) -> Path:
+        return self.folder.path / paths.results_of(run_id)
 
     def redacted(self, text: str) -> str:
         return redact(text, os.environ, self.settings.agent.env)

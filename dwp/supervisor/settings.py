@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from dwp.errors import DwpError
+from dwp.record.vocabulary import Role
 from dwp_addons.config import read_config
 from dwp_addons.config_file import ConfigFile
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
@@ -72,10 +73,6 @@ class TaskSettings(_Section):
     host: Name | None = None
     artifacts: list[Command] = []
 
-    @property
-    def is_interactive(self) -> bool:
-        return self.transport == "interactive"
-
 
 class Settings(_Section):
     agent: AgentSettings = AgentSettings()
@@ -99,14 +96,17 @@ class Settings(_Section):
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
 
-    def agent_for(self, *, parent: bool) -> AgentSettings:
-        if not parent or self.parent is None:
+    def agent_for(self, role: Role) -> AgentSettings:
+        if role.is_delegate or self.parent is None:
             return self.agent
         own = {} if self.parent.kind in (None, self.agent.kind) else {"profiles": ["@default"]}
         return self.agent.model_copy(update=own | self.parent.model_dump(exclude_none=True))
 
     def of_task(self, task: str) -> TaskSettings:
         return self.tasks.get(task) or TaskSettings()
+
+    def is_in_a_pane(self, task: str, role: Role) -> bool:
+        return role.is_delegate and self.of_task(task).transport == "interactive"
 
 
 # By a section's path, less the names that the user chose.

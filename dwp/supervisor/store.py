@@ -3,14 +3,16 @@
 import os
 import secrets
 import sqlite3
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.supervisor.settings import Account
+from dwp.supervisor.state.cooldowns import Cooldown
 
 VERSION = 1
 _SCHEMA = """
@@ -37,21 +39,14 @@ class KnownPlan:
     mode: Mode
 
 
-class Cooldown(NamedTuple):
-    account: Account
-    host: str  # empty for every host
-    cause: str
-    detail: str
-    until: float
-    strikes: int
-
-
 class Store:
     """The SQLite file of a state directory. Reading one that does not exist creates nothing."""
 
     def __init__(self, home: Path) -> None:
         self.home = home
         self._path = home / "dwpd.sqlite"
+        self._cooldowns: list[Cooldown] | None = None
+        self._changing = threading.Lock()
 
     def create(self) -> None:
         with self._open() as database:
@@ -71,23 +66,29 @@ class Store:
             row = (bytes(plan.folder), plan.branch, plan.mode)
             database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?)", row)
 
-    def parks(self) -> list[Cooldown]:
-        return [
-            Cooldown(Account(kind, profile), *rest)
-            for kind, profile, *rest in self._select("SELECT * FROM parks")
-        ]
+    def cooldowns(self) -> list[Cooldown]:
+        """Only the first call reads the file, because only the state directory's one daemon writes it."""
+        if self._cooldowns is None:
+            self._cooldowns = self._read_cooldowns()
+        return self._cooldowns
 
-    def park(self, park: Cooldown) -> None:
-        with self._open() as database:
-            database.execute(
-                "INSERT OR REPLACE INTO parks VALUES (?, ?, ?, ?, ?, ?, ?)", (*park.account, *park[1:])
-            )
+    def add_cooldown(self, cooldown: Cooldown) -> None:
+        row = (*cooldown.account, *cooldown[1:])
+        self._change_cooldowns("INSERT OR REPLACE INTO parks VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
-    def unpark(self, park: Cooldown) -> None:
-        with self._open() as database:
-            database.execute(
-                "DELETE FROM parks WHERE (kind, profile, host) = (?, ?, ?)", (*park.account, park.host)
-            )
+    def remove_cooldown(self, cooldown: Cooldown) -> None:
+        key = (*cooldown.account, cooldown.host)
+        self._change_cooldowns("DELETE FROM parks WHERE (kind, profile, host) = (?, ?, ?)", key)
+
+    def _change_cooldowns(self, statement: str, values: tuple[object, ...]) -> None:
+        with self._changing:
+            with self._open() as database:
+                database.execute(statement, values)
+            self._cooldowns = self._read_cooldowns()
+
+    def _read_cooldowns(self) -> list[Cooldown]:
+        rows = self._select("SELECT * FROM parks")
+        return [Cooldown(Account(kind, profile), *rest) for kind, profile, *rest in rows]
 
     def _select(self, query: str) -> list[sqlite3.Row]:
         if not self._path.exists():

@@ -9,7 +9,7 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.format.encoding import write_atomic
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import paths
 from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.runner.util import file_bundle
@@ -78,7 +78,7 @@ def _take_back(files: Mapping[str, File], lent: Mapping[str, str], folder: Path,
     for path, file in files.items():
         ours = File((folder / path).read_bytes()).digest if (folder / path).is_file() else None
         untouched = ours in (lent.get(path), file.digest) and not (folder / path).is_dir()
-        written.append(path if untouched else f"{attempts.results_of(run_id)}/plan/{path}")
+        written.append(path if untouched else f"{paths.results_of(run_id)}/plan/{path}")
         _write(folder / written[-1], file)
     return written
 

@@ -1,6 +1,7 @@
 """What a brief takes from the task's context."""
 
-from dwp.supervisor.launch.brief import MAX_DEAD_ENDS, RunRequest, write_brief
+from dwp.supervisor.launch.brief import MAX_DEAD_ENDS, write_brief
+from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
 from tests.support.ledgers import Plan, draft
@@ -16,8 +17,7 @@ def test_a_brief_has_the_authority_the_rules_and_only_its_own_tasks_dead_ends(tm
         opened.state.apply(failure | {"seq": failure["seq"] + later})
 
     first, second = (
-        write_brief(opened, task, RunRequest(), worktree="/tree", handoff="")
-        for task in opened.state.contract.tasks
+        write_brief(opened, RunRequest(task), worktree="/tree") for task in opened.state.contract.tasks
     )
 
     for part in ("This repository only.", "Withheld: network_access", "Forbidden: push", "The tree is tidy."):

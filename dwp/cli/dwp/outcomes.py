@@ -17,8 +17,8 @@ from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import JsonObject, pretty, write_atomic
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
+from dwp.record.notes import REVIEW_STATES, Review
 from dwp.record.rules.task_rules import declared_task
-from dwp.record.state import REVIEW_STATES
 
 T = TypeVar("T")
 
@@ -68,8 +68,7 @@ def outcomes(
         case "review":
             if state not in REVIEW_STATES:
                 raise DwpError(f"--state is {state!r}", remedy=f"give one of {', '.join(REVIEW_STATES)}")
-            statement = ": ".join(filter(None, ["REVIEW", state, finding.strip()]))
-            event = ledger.observe(statement, actor=Actor("agent", "dwp outcomes.py"))
+            event = ledger.observe(Review(state, finding.strip()), actor=Actor("agent", "dwp outcomes.py"))
             say(f"OK: review {state} recorded at seq {event['seq']}")
         case "control":
             event = run_control(

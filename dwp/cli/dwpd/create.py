@@ -21,10 +21,11 @@ from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Task
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
+from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.placement import ADDON_OF
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Settings, load_settings
-from dwp.supervisor.state.attempts import listed
+from dwp.wording import listed
 from dwp_addons.config import read_config
 from dwp_transports.runner.agents.registry import meters_of
 
@@ -105,7 +106,7 @@ def _as_json(draft: Draft, folder: PlanFolder | None, warnings: list[str]) -> st
 
 def _of_budget(draft: Draft, settings: Settings) -> Iterator[str]:
     limited = {limit["unit"] for limit in draft.limits}
-    for kind in dict.fromkeys(settings.agent_for(parent=parent).kind for parent in (False, True)):
+    for kind in dict.fromkeys(settings.agent_for(role).kind for role in (Role.DELEGATE, Role.PARENT)):
         for unit, key, meter in ("USD", "usd", "meter_spend"), ("tokens", "tokens", "meter_tokens"):
             if unit in limited and meter not in meters_of(kind):
                 yield f"budget.{key} cannot be enforced, as {kind} does not report it"

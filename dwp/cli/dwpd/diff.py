@@ -5,7 +5,7 @@ from pathlib import Path
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state.attempts import branch_of
+from dwp.supervisor.state.paths import branch_of
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.report import revisions_of
 

@@ -12,9 +12,9 @@ from dwp.cli.dwpd.display import text
 from dwp.cli.terminal import complain, say
 from dwp.home import state_directory
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state.attempts import listed
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.dry_run import Forecast, Step, forecast_of
+from dwp.wording import listed
 
 
 def show_forecast(folder: Path, *, as_json: bool) -> None:

@@ -9,7 +9,7 @@ from dwp.cli.dwpd.arguments import report
 from dwp.control.messages import MAX_DAYS
 from dwp.control.session import Session
 from dwp.home import state_directory
-from dwp.supervisor.state.attempts import listed
+from dwp.wording import listed
 
 
 def collect(*, older_than_days: float | None, dry_run: bool, as_json: bool) -> None:

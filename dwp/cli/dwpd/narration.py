@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
-from dwp.record.state import PlanState, Run, read_mark
-from dwp.supervisor.state.attempts import Fate
+from dwp.record.runs import Run
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 from dwp_transports.runs import Usage
 
 
@@ -27,24 +29,32 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
             return Line(task, "retrying", "from its work, told of the failure")
         case {"type": "journal_repair", "cause": cause}:
             return Line("journal", "repaired", cause)
-        case {"type": "observation", "statement": statement} if statement.startswith("LIMIT: "):
-            return Line("limit", *statement.removeprefix("LIMIT: ").partition(" ")[::2])
-        case {"type": "observation", "statement": statement} if statement.startswith("REVIEW: "):
-            return Line("review", *statement.removeprefix("REVIEW: ").partition(": ")[::2])
-        case {"type": "observation", "statement": statement} if found := read_mark(statement):
-            subject, word, detail = found
-            task = state.runs[subject].task if subject in state.runs else subject
-            if word == Fate.USED:  # It is told with the run's return.
-                return None
-            if (run := state.runs.get(subject)) and run.by_parent and word == "launched":
-                detail = f"{_launched(run.launch)}, as the parent"
-            elif run and run.by_parent and word == "completed":
-                word, detail = "returned", _claim(run)
-            if word == "landed":
-                gated = (landed := state.contract.task_by_id.get(task)) and landed.gate_intent
+    return _narrate_statement(notes.read_statement(event), state)
+
+
+def _narrate_statement(statement: notes.Statement | None, state: PlanState) -> Line | None:
+    match statement:
+        case notes.LimitChange(limit, word, detail):
+            return Line("limit", word, f"{limit}: {detail}" if detail else limit)
+        case notes.Review(verdict, finding):
+            return Line("review", verdict, finding)
+        case notes.ParentLaunch(name) if run := state.runs.get(name):
+            return Line(_subject(run), "launched", f"{_launched(run.launch)}, as the parent")
+        case notes.ParentEnd(name, "completed") if run := state.runs.get(name):
+            return Line(_subject(run), "returned", _claim(run))
+        case notes.ParentEnd(name, ended, note) if run := state.runs.get(name):
+            return Line(_subject(run), ended, note)
+        case notes.Marking(_, name, word, detail) if word != Mark.USED:  # Usage is told with the return.
+            subject = _subject(state.runs[name]) if name in state.runs else name
+            if word == Mark.LANDED:
+                gated = (task := state.contract.task_by_id.get(subject)) and task.gate_intent
                 detail = f"gates passed on {detail[:12]}" if gated else f"{detail[:12]}, with no gate"
-            return Line(task or "invariants", word, detail)
+            return Line(subject, word, detail)
     return None
+
+
+def _subject(run: Run) -> str:
+    return run.task or "invariants"
 
 
 def _launched(launch: JsonObject) -> str:
@@ -52,6 +62,5 @@ def _launched(launch: JsonObject) -> str:
 
 
 def _claim(run: Run) -> str:
-    used = run.marks.get(Fate.USED)
-    tokens = used and Usage.model_validate_json(used.detail).tokens
+    tokens = Usage.model_validate(run.used or {}).tokens
     return f"claims success, after {tokens:,} tokens" if tokens else "claims success"

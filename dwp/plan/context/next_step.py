@@ -92,8 +92,8 @@ def _finish(state: PlanState, task: Task, where: str) -> NextAction:
         verdict = shlex.quote(json.dumps({"statement": f"{unverified[0]}: pass"}))
         command = f"dwp ledger {where} append --type observation --trust asserted --json {verdict}"
         return NextAction("invariant", f"check {', '.join(unverified)}, and record what holds: `{command}`")
-    if state.review and state.review["statement"].startswith("REVIEW: critical"):
-        finding = f"the critical finding at seq {state.review['seq']}"
+    if state.review and state.review.verdict.blocks:
+        finding = f"the critical finding at seq {state.review.seq}"
         command = f"dwp outcomes {where} review --state clean"
         return NextAction("review", f"fix {finding}, review again, and if it is clean `{command}`")
     return NextAction("complete", f"confirm completion: `dwp ledger {where} complete --task {task.id}`")

@@ -270,7 +270,7 @@ class JournalRepair(Event):
     cause: Text
 
 
-class Run(Event):
+class Delegation(Event):
     task: TaskId
     delegation_id: DelegationId
     transport: Literal["headless", "interactive"]
@@ -342,7 +342,7 @@ EVENT_TYPES: dict[str, type[Event]] = {
     "view_render": ViewRender,
     "reconciliation": Reconciliation,
     "journal_repair": JournalRepair,
-    "delegation": Run,
+    "delegation": Delegation,
     "blocker": Blocker,
 }
 

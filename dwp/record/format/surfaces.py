@@ -36,23 +36,36 @@ def overlap(entries_a: Iterable[str], entries_b: Sequence[str]) -> tuple[str, st
     return None
 
 
-def neighbours(surfaces: Sequence[Sequence[str]]) -> list[int]:
-    """For each surface, a bit set of the positions of all that may overlap it, without trying every pair."""
-    roots = [[tuple(takewhile(_is_literal, _segments(entry))) for entry in surface] for surface in surfaces]
-    at: dict[Segments, int] = defaultdict(int)
-    at_or_below: dict[Segments, int] = defaultdict(int)
-    for position, surface in enumerate(roots):
-        for root in surface:
-            at[root] |= 1 << position
+class SurfaceIndex:
+    """Finds the surfaces that may overlap a given one, without trying each. A set of them is a bit set."""
+
+    def __init__(self, surfaces: Iterable[Sequence[str]] = ()) -> None:
+        self._size = 0
+        self._at: dict[Segments, int] = defaultdict(int)
+        self._at_or_below: dict[Segments, int] = defaultdict(int)
+        for surface in surfaces:
+            self.add(surface)
+
+    def add(self, surface: Sequence[str]) -> None:
+        bit, self._size = 1 << self._size, self._size + 1
+        for root in map(_root, surface):
+            self._at[root] |= bit
             for depth in range(len(root) + 1):
-                at_or_below[root[:depth]] |= 1 << position
-    found = [0] * len(roots)
-    for position, surface in enumerate(roots):
-        for root in surface:
-            found[position] |= at_or_below[root]
+                self._at_or_below[root[:depth]] |= bit
+
+    def near(self, surface: Sequence[str]) -> int:
+        """Bit n is set if the nth surface that was added may overlap this one."""
+        found = 0
+        for root in map(_root, surface):
+            found |= self._at_or_below.get(root, 0)
             for depth in range(len(root)):
-                found[position] |= at[root[:depth]]
-    return found
+                found |= self._at.get(root[:depth], 0)
+        return found
+
+
+@lru_cache(maxsize=65536)
+def _root(entry: str) -> Segments:
+    return tuple(takewhile(_is_literal, _segments(entry)))
 
 
 @lru_cache(maxsize=65536)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from dwp.record import notes
 from dwp.record.errors import RecordError
 from dwp.record.format.contract import Contract, parse_contract
 from dwp.record.format.encoding import JsonObject
@@ -32,11 +33,6 @@ def next_revision(state: PlanState, draft: JsonObject, source: str) -> Contract 
     return revised
 
 
-def tag(revised: Contract) -> str:
-    """In an amendment's note, this holds back its effect until the revision is approved."""
-    return f"amendment to revision {revised.revision} contract {revised.id}"
-
-
 def amendment_fields(live: Contract, revised: Contract, *, authority: str, reason: str) -> JsonObject:
     old, new = _bindings(live), _bindings(revised)
     changed = sorted(
@@ -64,7 +60,7 @@ def is_recorded(state: PlanState, revised: Contract) -> bool:
     """
     evidence_seq = max(state.positions.get(name, 0) for name in ("gate_run", "control_pair"))
     return any(
-        tag(revised) in event.get("note", "") and event["seq"] > evidence_seq
+        notes.read_amended_contract(event) == revised.id and event["seq"] > evidence_seq
         for event in state.of_type("amendment")
     )
 

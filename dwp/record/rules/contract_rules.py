@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from dwp.record.format.contract import MAX_TITLE_LENGTH, Contract, Task, in_dependency_order
-from dwp.record.format.surfaces import neighbours, overlap
+from dwp.record.format.surfaces import SurfaceIndex, overlap
 
 MAX_PAIR_WARNINGS = 100
 
@@ -102,7 +102,7 @@ def collisions(
     """Each pair of tasks that no prerequisite orders and that may write the same file, with the reason."""
     # Sets of tasks are bit sets over `tasks`, which keeps plans of thousands of tasks quick.
     tasks = in_dependency_order(tasks)
-    near = neighbours([task.touched_surface for task in tasks])
+    surfaces = SurfaceIndex(task.touched_surface for task in tasks)
     ancestry: dict[str, int] = {}
     touching = dict.fromkeys(_SHARED_KINDS, 0)
     earlier = 0
@@ -112,7 +112,7 @@ def collisions(
             ancestry[task.id] |= ancestry[name]
         if not among(task):
             continue
-        suspects = near[position]
+        suspects = surfaces.near(task.touched_surface)
         for kind in _shared_kinds(task):
             suspects |= touching[kind]
             touching[kind] |= bit

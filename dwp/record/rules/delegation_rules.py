@@ -5,14 +5,14 @@ import time
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
+from dwp.record import notes
 from dwp.record.errors import RecordError
 from dwp.record.evidence.fingerprints import NO_TREE, file_digest, inside
 from dwp.record.format.encoding import JsonObject
-from dwp.record.format.events import MAX_NOTE_LENGTH
 from dwp.record.format.generations import EVENTS_SINCE
-from dwp.record.state import PlanState, Run, is_read_only
+from dwp.record.runs import Run, is_read_only
+from dwp.record.state import PlanState
 
-_TREE_NOTE = "read-only tree "
 _CARRIED = ("delegation_id", "transport", "via", "kind", "profile", "target", "worktree")
 
 
@@ -25,11 +25,7 @@ def launch_fields(task: str, payload: JsonObject, mark: str | None) -> JsonObjec
     fields = {key: payload[key] for key in (*_CARRIED, "prompt_digest") if key in payload}
     if fields.get("delegation_id") is None:
         fields["delegation_id"] = new_delegation_id()
-    note = payload.get("note")
-    if mark:
-        note = (_TREE_NOTE + mark + (f" | {note}" if note else ""))[:MAX_NOTE_LENGTH]
-    elif isinstance(note, str) and note.startswith(_TREE_NOTE):
-        note = f"note: {note}"[:MAX_NOTE_LENGTH]  # Or it would be read as a mark when the delegation ends.
+    note = notes.launch(payload.get("note"), mark)
     return fields | {"task": task, "state": "launched"} | ({} if note is None else {"note": note})
 
 
@@ -77,12 +73,6 @@ def end_refusal(state: PlanState, task: str, delegation_id: str) -> str | None:
 def end_fields(delegation: Run, outcome: str) -> JsonObject:
     carried = {key: delegation.launch[key] for key in _CARRIED if key in delegation.launch}
     return carried | {"task": delegation.task, "state": outcome}
-
-
-def launch_mark(delegation: Run) -> str | None:
-    """The tree mark that the delegate must leave as it is, if it was given one."""
-    note: str = delegation.launch.get("note", "")
-    return note.removeprefix(_TREE_NOTE).partition(" ")[0] if note.startswith(_TREE_NOTE) else None
 
 
 def result_fields(result_path: str | None, *bases: Path) -> JsonObject:

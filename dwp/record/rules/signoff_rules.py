@@ -1,7 +1,6 @@
 """What a person may sign off, and the `gate_run` that records it."""
 
-import re
-
+from dwp.record import notes
 from dwp.record.errors import RecordError
 from dwp.record.format.contract import Contract
 from dwp.record.format.encoding import JsonObject
@@ -10,8 +9,6 @@ from dwp.record.state import PlanState
 
 # Receipts, the pack's too, know a sign-off by this text.
 SIGNOFF_COMMAND = "signoff (asserted, not executed)"
-
-_SIGNED = re.compile(r"evidence sha256:([0-9a-f]{16})")
 
 
 def signoff_fields(state: PlanState, criterion: str, task: str | None, evidence_path: str) -> JsonObject:
@@ -30,15 +27,9 @@ def signoff_fields(state: PlanState, criterion: str, task: str | None, evidence_
     }
 
 
-def signoff_note(digest: str) -> str:
-    """`digest` is that of the file which the person judged."""
-    return f"human sign-off: asserted, never executed; evidence sha256:{digest[:16]}"
-
-
 def signed_digest(event: JsonObject) -> str | None:
-    """The start of that digest, if the event is a sign-off whose note has one."""
-    found = _SIGNED.search(event.get("note", "")) if event.get("command") == SIGNOFF_COMMAND else None
-    return found[1] if found else None
+    """The start of the judged file's digest, if the event is a sign-off whose note has one."""
+    return notes.read_signed_digest(event) if event.get("command") == SIGNOFF_COMMAND else None
 
 
 def _signed_task(contract: Contract, criterion: str, task: str | None) -> str:

@@ -16,7 +16,7 @@ from dwp.errors import DwpError
 from dwp.record.format.encoding import JsonObject
 from dwp.supervisor.alerts import apprise_command
 from dwp.supervisor.alerts.rules import Alert
-from dwp.supervisor.state.attempts import listed
+from dwp.wording import listed
 from dwp_transports.runner.util.redaction import redact
 
 VERSION = 1

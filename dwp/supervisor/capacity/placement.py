@@ -12,10 +12,10 @@ import anyio
 from dwp.abilities import host_probe
 from dwp.record.format.contract import Contract
 from dwp.record.format.encoding import MIB
-from dwp.supervisor.capacity.accounts import park_on
+from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.fleet import Detected, Fleet
 from dwp.supervisor.settings import Account, Settings
-from dwp.supervisor.store import Cooldown
+from dwp.supervisor.state.cooldowns import Cooldown, cooldown_of
 from dwp_addons.abilities import Abilities, effective_abilities
 from dwp_addons.config import Config, read_config
 from dwp_addons.detection import Probed
@@ -23,12 +23,11 @@ from dwp_transports.errors import HostError, HostUnreachable
 from dwp_transports.headless import accounts
 from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
-from dwp_transports.runs import Conditions, WorktreeInputs
+from dwp_transports.runs import Conditions
 
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
 LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
 SLOW_HOST_GRACE_S = 1
-NO_GRANT = "the contract does not grant agent_delegation"
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,6 @@ class Detection:
     detected: dict[str, HostCapabilities]
     faults: dict[str, str]
     free_here: int
-    provisions: dict[tuple[str, bool], WorktreeInputs] = field(default_factory=dict)
-    """Gathered once for each host, and once more for the parent agent."""
     _profiles: accounts.Round = field(default_factory=accounts.Round)
 
     async def place(self, needs: Requirements, *, owner: str) -> Placement | NoPlacement:
@@ -91,8 +88,8 @@ class Detection:
             return NoPlacement(nowhere, lasting=True)
         if short := self._shortage("the plan's disk", self.free_here):
             return short
-        parks = self.fleet.store.parks()
-        obstacles = {host.name: self._obstacle(host, needs, parks) for host in eligible}
+        cooldowns = self.fleet.store.cooldowns()
+        obstacles = {host.name: self._obstacle(host, needs, cooldowns) for host in eligible}
         able = [host for host in eligible if obstacles[host.name] is None]
         if not able:
             found = list(filter(None, obstacles.values()))
@@ -104,7 +101,7 @@ class Detection:
             return NoPlacement("; ".join(reasons), lasting=all(each.lasting for each in found))
         # Spread out, so that no one host's silence holds all of a plan's fan_out.
         host = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
-        usable = self._usable(host, needs, parks)
+        usable = self._usable(host, needs, cooldowns)
         kind = usable[0].kind
         profiles = [each.profile for each in usable if each.kind == kind]
         profile = await self._profiles.choose_profile(host, kind, profiles, owner=owner)
@@ -112,11 +109,11 @@ class Detection:
             return NoPlacement(self.fleet.why_busy(host))
         return Placement(host, self.detected[host.name].abilities.transports, Account(kind, profile))
 
-    def _usable(self, host: Host, needs: Requirements, parks: Sequence[Cooldown]) -> list[Account]:
+    def _usable(self, host: Host, needs: Requirements, cooldowns: Sequence[Cooldown]) -> list[Account]:
         runnable = runnable_accounts(self.detected[host.name], needs)
-        return [each for each in runnable if not park_on(parks, each, host.entry, time.time())]
+        return [each for each in runnable if not cooldown_of(cooldowns, each, host.entry, time.time())]
 
-    def _obstacle(self, host: Host, needs: Requirements, parks: Sequence[Cooldown]) -> NoPlacement | None:
+    def _obstacle(self, host: Host, needs: Requirements, cooldowns: Sequence[Cooldown]) -> NoPlacement | None:
         if fault := self.faults.get(host.name):
             return NoPlacement(f"{host.name} is at fault: {fault}")
         capabilities = self.detected.get(host.name)
@@ -124,7 +121,7 @@ class Detection:
             return NoPlacement(str(unmet), lasting=True)
         if capabilities is None or self.fleet.free_slots(host) <= 0:
             return NoPlacement(self.fleet.why_busy(host))
-        if not self._usable(host, needs, parks):
+        if not self._usable(host, needs, cooldowns):
             return NoPlacement(f"every account that {host.name} can use is parked")
         return self._shortage(host.name, capabilities.conditions.free_bytes)
 
@@ -135,12 +132,10 @@ class Detection:
         return NoPlacement(f"{where} has less than {floor} MiB free: free some, or lower dwpd.min_free_mib")
 
 
-def requirements_of(
-    settings: Settings, contract: Contract | None, task: str, *, by_parent: bool
-) -> Requirements:
-    agent, chosen = settings.agent_for(parent=by_parent), settings.of_task(task)
+def requirements_of(settings: Settings, contract: Contract | None, task: str, role: Role) -> Requirements:
+    agent, chosen = settings.agent_for(role), settings.of_task(task)
     listed = tuple(agent.accounts(any_kind=contract is None or contract.grants("model_routing")))
-    return Requirements(chosen.host, "headless" if by_parent else chosen.transport, listed, agent.kind)
+    return Requirements(chosen.host, chosen.transport if role.is_delegate else "headless", listed, agent.kind)
 
 
 async def detect_hosts(

@@ -6,6 +6,7 @@ from typing import Literal
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.record.vocabulary import NO_TASK, Role
 from dwp.supervisor.capacity.placement import Requirements, requirements_of
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.doctor.diagnosis import Diagnosis
@@ -46,7 +47,9 @@ def _all_requirements(settings: Settings, plan: PlanContext | None) -> list[Requ
     """What any task needs, what the parent does, and what the settings ask for single tasks."""
     contract = plan.state.contract if plan else None
     named = [task for task in settings.tasks if contract is None or task in contract.task_by_id]
-    kinds_of_run = [("", False), ("", True), *((task, False) for task in named)]
-    return [
-        requirements_of(settings, contract, task, by_parent=by_parent) for task, by_parent in kinds_of_run
+    kinds_of_run = [
+        (NO_TASK, Role.DELEGATE),
+        (NO_TASK, Role.PARENT),
+        *((task, Role.DELEGATE) for task in named),
     ]
+    return [requirements_of(settings, contract, task, role) for task, role in kinds_of_run]

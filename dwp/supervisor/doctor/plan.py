@@ -16,12 +16,14 @@ from dwp.record.rules.contract_rules import command_class
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.gates.runner import CouldNotRun, Failed
-from dwp.supervisor.launch.brief import BriefRefused, RunRequest, write_brief
+from dwp.supervisor.launch.brief import BriefRefused, write_brief
+from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
-from dwp.supervisor.state.attempts import DOCTOR_PREFIX
-from dwp.supervisor.state.task_status import GRANTS
+from dwp.supervisor.state.admission import GRANTS
+from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.views.dry_run import forecast_of
+from dwp.wording import listed
 
 NOT_RUNNABLE = (126, 127)  # What `sh` exits with for a program that it cannot run, or find.
 _PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
@@ -52,7 +54,7 @@ async def diagnose_plan(plan: PlanContext, checks: PlanChecks) -> list[Diagnosis
 
 def _records(plan: PlanContext) -> Iterator[Diagnosis]:
     if failures := [each.message for each in findings(plan.ledger) if each.level == "failure"]:
-        yield failed("records", attempts.listed(failures, 3), f"see `dwp verify {plan.folder.name}`")
+        yield failed("records", listed(failures, 3), f"see `dwp verify {plan.folder.name}`")
     else:
         yield ok("records", "they hold together")
 
@@ -67,7 +69,7 @@ def _grants(plan: PlanContext) -> Diagnosis:
 def _briefs(plan: PlanContext) -> Iterator[Diagnosis]:
     for task in _unfinished_tasks(plan):
         try:
-            write_brief(plan, task, RunRequest(), worktree="its worktree", handoff="")
+            write_brief(plan, RunRequest(task), worktree="its worktree")
         except BriefRefused as refusal:
             yield failed("brief", f"{task.id}: {refusal.message}", refusal.remedy or "correct its markdown")
 
@@ -117,9 +119,9 @@ async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Di
             return
         changed = result.changed_files if isinstance(result, Failed) else []
         for number, (command, run) in enumerate(result.runs.items(), start=1):
-            who = attempts.listed(owners.pop(command), 3)
+            who = listed(owners.pop(command), 3)
             if changed and number == len(result.runs):
-                detail = f"{who}: `{command}` changes {attempts.listed(changed, 3)}"
+                detail = f"{who}: `{command}` changes {listed(changed, 3)}"
                 yield warning("gate", detail, "work is rejected if it still does; have the check only look")
             else:
                 yield _diagnose_run(plan, who, run, is_invariant=command in must_hold.values())

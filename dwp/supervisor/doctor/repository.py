@@ -8,7 +8,7 @@ from dwp.supervisor.alerts.delivery import why_unusable
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed_with, of_disk, ok, warning
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import READ_AT_START, Settings, load_settings
-from dwp.supervisor.state.attempts import listed
+from dwp.wording import listed
 
 COMMIT_TIMEOUT_S = 30
 

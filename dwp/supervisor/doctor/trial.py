@@ -13,7 +13,7 @@ from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, last_line, ok, wa
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.settings import Account, Settings
-from dwp.supervisor.state.attempts import DOCTOR_PREFIX
+from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp_transports.errors import TransportError
 from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.hosts import Host, sweeping
@@ -82,7 +82,7 @@ class TrialRun:
             branch=self._branch,
             task="rehearsal",
             prompt=PROMPT,
-            provisions=await run_sync(
+            worktree_inputs=await run_sync(
                 lambda: worktree_inputs.gather(repo.path, settings, host=self._host.settings)
             ),
         )

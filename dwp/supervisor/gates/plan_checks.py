@@ -6,6 +6,7 @@ from dataclasses import replace
 from anyio.to_thread import run_sync
 
 from dwp.record.evidence.gates import GateRun
+from dwp.record.vocabulary import Role
 from dwp.supervisor.gates.runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun
 from dwp.supervisor.plan_context import PlanContext
 
@@ -18,15 +19,15 @@ class PlanChecks:
         self._runner = runner
 
     async def run(
-        self, commit: str, commands: Sequence[str], *, task: str, for_parent: bool = False
+        self, commit: str, commands: Sequence[str], *, task: str, role: Role = Role.DELEGATE
     ) -> CheckResult:
-        """Run commands on a commit. With `for_parent`, they also get a copy of the plan's own files."""
+        """Run commands on a commit. `role` is that of the run whose work it is."""
         plan = self._plan
 
         def note_quiet(seconds: float) -> None:
             self.quiet_s[task] = seconds
 
-        worktree_inputs = await plan.provisions(for_parent=for_parent)
+        worktree_inputs = await run_sync(plan.worktree_inputs, role)
         request = CheckRequest(commit, commands, worktree_inputs, plan.settings.gate_timeout_s)
         try:
             result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)

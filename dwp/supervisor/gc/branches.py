@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from dwp.record.state import Run
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.landing.proof import DamagedProof, read_proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state import paths
 
 
 def landed_candidate(plan: PlanContext, run: Run) -> Candidate | None:
     """What a run landed, if the journal and its proof agree on that."""
-    if (landed := run.marks.get(Fate.LANDED)) is None:
+    if (landed := run.marks.get(Mark.LANDED)) is None:
         return None
     try:
         proof = read_proof(plan, run.id)
@@ -27,14 +27,14 @@ def prune(
 ) -> Iterator[tuple[str, str | None]]:
     """Delete those branches of `runs` that are not needed. Yields each one, with the reason if it stays."""
     listing = plan.repo.list_refs(
-        f"refs/heads/{attempts.branch_of(plan.state, '')}",
+        f"refs/heads/{paths.branch_of(plan.state, '')}",
         "%(refname:lstrip=2) %(objectname) %(if)%(worktreepath)%(then)used%(else)idle%(end)",
     )
     branches = {
         name: (tip, use) for name, tip, use in (line.split(" ") for line in listing.split("\n") if line)
     }
     for run in runs:
-        branch = attempts.branch_of(plan.state, run.id)
+        branch = paths.branch_of(plan.state, run.id)
         if branch not in branches:
             continue
         tip, use = branches[branch]
@@ -50,7 +50,7 @@ def prune(
 
 
 def _why_needed(plan: PlanContext, run: Run, tip: str) -> str | None:
-    reason = "it has commits that did not land" if Fate.LANDED in run.marks else "its work has not landed"
+    reason = "it has commits that did not land" if Mark.LANDED in run.marks else "its work has not landed"
     for attempt in plan.state.runs_of(run.task):
         landed = landed_candidate(plan, attempt)
         # Status 128: the landed attempt's own commits have been collected.

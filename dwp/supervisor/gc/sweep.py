@@ -11,14 +11,14 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
-from dwp.record.state import Run
+from dwp.record.runs import Run
 from dwp.record.tally import epoch
 from dwp.supervisor.gates.worktree import MARKER
 from dwp.supervisor.gc import branches
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs import log_archive
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, paths
 from dwp_transports.errors import TransportError
 from dwp_transports.hosts import sweeping
 from dwp_transports.hosts.host import Host
@@ -65,7 +65,7 @@ class Cleanup:
             run.id: why for run in runs if (why := _why_journal_keeps(run, identity, days=days, now=now))
         }
         for run in runs:
-            key = (attempts.host_of(run), run.id)
+            key = (run.host, run.id)
             # A copy of a plan's folder names the same runs, and either journal may still need one.
             self._runs[key] = self._runs.get(key) or reasons_to_keep.get(run.id)
         pruned = await run_sync(
@@ -90,9 +90,7 @@ class Cleanup:
             self.skip("host", host.name, str(error))
 
     def _why_keep(self, host: Host, run: str) -> str | None:
-        return (
-            None if run.startswith(attempts.DOCTOR_PREFIX) else self._runs.get((host.name, run), _UNCLAIMED)
-        )
+        return None if run.startswith(paths.DOCTOR_PREFIX) else self._runs.get((host.name, run), _UNCLAIMED)
 
     def _add(self, host: Host, swept: Iterable[sweeping.Swept]) -> None:
         self.items += [CleanupItem(each.kind, each.name, host.name, each.kept) for each in swept]
@@ -140,7 +138,7 @@ class Cleanup:
 
 def _why_journal_keeps(run: Run, identity: str, *, days: float, now: float) -> str | None:
     """The journal's reason, if it has one, to keep all that a run left."""
-    if not attempts.launched_by(run, identity):
+    if run.launched_by != identity:
         return "this state directory did not launch it"
     if run.end is None:
         return "it is open"

@@ -1,32 +1,36 @@
 """Checks on the branch's own tip, as opposed to a candidate for it."""
 
+from functools import partial
+
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
+from dwp.record.vocabulary import NO_TASK, Mark
+from dwp.supervisor import invariant_records
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.gates.runner import CouldNotRun, Failed, Passed
 from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
-from dwp.supervisor.state.attempts import Fate
-from dwp.supervisor.state.parent import NO_TASK
 
 
 async def check_invariants(plan: PlanContext, checks: PlanChecks, train: MergeTrain) -> None:
     """Run the invariants' commands that have yet to run on the tip, and record their verdicts."""
     # A landing of this plan records verdicts on the tip that it makes, so the train need not pause for those.
     async with plan.moving_branch:
-        plan.ledger.refresh()
+        await plan.journal.refresh()
         if not (await _due(plan))[2]:
             return
     async with train.paused():
         tip, tree, due = await _due(plan)
         for invariant, command in due.items():
             result = await _run_on_tip(plan, checks, tip, [command], task=NO_TASK)
-            async with plan.writing() as ledger:
-                invariants.record(ledger, plan.actor, invariant, result.runs[command], tree)
+            run = result.runs[command]
+            await plan.journal.write(
+                partial(invariant_records.record, invariant=invariant, run=run, tree=tree)
+            )
 
 
 async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
@@ -36,7 +40,7 @@ async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
     return (
         tip,
         tree,
-        invariants.unjudged(plan.state, plan.settings.invariants, tree, plan.refusals_cleared_seq),
+        invariants.commands_due(plan.state, plan.settings.invariants, tree, plan.refusals_cleared_seq),
     )
 
 
@@ -52,9 +56,8 @@ async def confirm(plan: PlanContext, checks: PlanChecks, task: Task) -> None:
     if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
         result = await _run_on_tip(plan, checks, tip, commands, task=task.id)
         present = all(run.passed for run in result.runs.values())
-    fate, detail = (Fate.COMMITTED, tip) if present else (Fate.MISSING, await run_sync(plan.repo.tree, tip))
-    async with plan.writing():
-        plan.mark(task.id, fate, detail)
+    mark, detail = (Mark.COMMITTED, tip) if present else (Mark.MISSING, await run_sync(plan.repo.tree, tip))
+    await plan.journal.mark(task.id, mark, detail)
 
 
 async def _run_on_tip(

@@ -7,8 +7,9 @@ from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.surfaces import covers
+from dwp.record.vocabulary import RejectionKind
 from dwp.supervisor.git import Repository, RepositoryError
-from dwp.supervisor.state.attempts import listed
+from dwp.wording import listed
 
 # How `merge-tree` labels the sides of a conflict, given two commit ids.
 _CONFLICT_MARKER = "^(<{7}|>{7}) [0-9a-f]{40}"
@@ -28,6 +29,7 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Rejection:
+    kind: RejectionKind
     reason: str
     details: str = ""  # for the next attempt's brief
     failed_gates: Sequence[tuple[str, GateRun]] = ()  # by criterion
@@ -35,7 +37,7 @@ class Rejection:
 
 
 def build(
-    repo: Repository, contract: Contract, task: Task, delegation_id: str, *, tip: str, work: str
+    repo: Repository, contract: Contract, task: Task, run_id: str, *, tip: str, work: str
 ) -> Candidate | Rejection:
     """Merge the work onto `tip`, without changing any branch or checkout. Blocks."""
     try:
@@ -43,24 +45,26 @@ def build(
     except RepositoryError:
         if repo.git("merge-base", tip, work, allow=[1]):
             raise
-        return Rejection("its work shares no history with the branch")
+        return Rejection(RejectionKind.OUT_OF_BOUNDS, "its work shares no history with the branch")
     if merge.conflicts:
         return Rejection(
+            RejectionKind.CONFLICT,
             f"it conflicts with the branch in {listed(merge.conflicts)}",
             "The branch has been merged into your worktree. Resolve the conflict markers in those files.",
         )
     changed = repo.changed(tip, merge.tree)
     if outside := [path for path in changed if not _may_change(contract, task, path)]:
         return Rejection(
+            RejectionKind.OUT_OF_BOUNDS,
             f"it changes files outside the task's surface or the plan's scope: {listed(outside)}",
             f"Restore these files to what they are in commit {tip}:\n" + "\n".join(outside[:200]),
         )
     if not changed:
         return Candidate(tip, work, tip, merge.tree)
     if marked := repo.changed(f"-G{_CONFLICT_MARKER}", tip, merge.tree):
-        return Rejection(f"it leaves a conflict unresolved in {listed(marked)}")
+        return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(marked)}")
     subject = " ".join(task.title.replace("\0", "").split())
-    trailers = f"DWP-Plan: {contract.plan}\nDWP-Task: {task.id}\nDWP-Delegation: {delegation_id}"
+    trailers = f"DWP-Plan: {contract.plan}\nDWP-Task: {task.id}\nDWP-Delegation: {run_id}"
     commit = repo.commit(merge.tree, [tip], f"{subject}\n\n{trailers}", signed=True)
     return Candidate(tip, work, commit, merge.tree)
 

@@ -4,6 +4,7 @@ import re
 
 from anyio.to_thread import run_sync
 
+from dwp.plan.verify import SECURITY_REVIEW
 from dwp.record.evidence.control_pairs import (
     PairRun,
     conclusive,
@@ -12,14 +13,15 @@ from dwp.record.evidence.control_pairs import (
     why_no_old_side,
 )
 from dwp.record.evidence.gates import GateRun
-from dwp.record.state import Run
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark, RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.gates.runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, parent
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state import attempts
+from dwp.wording import listed
 
 LOG_TAIL = 6000
 # A test is in a folder of tests, or is named like test_a.py, a_test.go, a.spec.ts or ATest.java.
@@ -41,23 +43,32 @@ class CandidateChecks:
 
     async def run(self, candidate: Candidate, basis: CheckBasis) -> Proof | Rejection:
         contract = self._contract
-        if self._run.by_parent and (shortfall := await run_sync(self._parents_shortfall, candidate)):
-            return Rejection(shortfall)
+        if self._run.role is Role.PARENT and (
+            shortfall := await run_sync(self._parents_shortfall, candidate)
+        ):
+            return Rejection(RejectionKind.INCOMPLETE, shortfall)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *basis.invariants.items()]
         result = await self._run_on(candidate.commit, [command for _, command in named])
         if isinstance(result, CouldNotRun):
-            return Rejection(f"the set-up failed on it (exit {result.step.exit_code})", _tail(result.step))
+            return Rejection(
+                RejectionKind.SETUP,
+                f"the set-up failed on it (exit {result.step.exit_code})",
+                _tail(result.step),
+            )
         runs = result.runs
         if failures := [(name, runs[each]) for name, each in named if each in runs and not runs[each].passed]:
             reason = ", ".join(f"{name} failed (exit {run.exit_code})" for name, run in failures)
             logs = "\n".join(f"{name}:\n{_tail(run)}" for name, run in failures[:5])
             return Rejection(
-                reason, logs, [(name, run) for name, run in failures if name not in basis.invariants]
+                RejectionKind.CHECK,
+                reason,
+                logs,
+                [(name, run) for name, run in failures if name not in basis.invariants],
             )
         if isinstance(result, Failed):
-            reason = f"its checks change tracked files: {attempts.listed(result.changed_files)}"
-            return Rejection(reason, "Run the checks, and keep what they change.")
+            reason = f"its checks change tracked files: {listed(result.changed_files)}"
+            return Rejection(RejectionKind.CHECK, reason, "Run the checks, and keep what they change.")
 
         pairs = {}
         for criterion, check in checks:
@@ -72,8 +83,12 @@ class CandidateChecks:
         """Why the parent agent's work is not enough, in ways that no gate would show. Blocks."""
         plan = self._plan
         if self._task.is_final_review:
-            return parent.why_unreviewed(plan.state, self._run, plan.folder.path)
-        changed = not candidate.is_empty or Fate.BROUGHT in self._run.marks
+            if not (plan.folder.path / SECURITY_REVIEW).is_file():
+                return f"the review wrote no {SECURITY_REVIEW}"
+            if plan.state.review is None or plan.state.review.seq < self._run.launch["seq"]:
+                return "the review's answer has no line `REVIEW: clean` or `REVIEW: critical: ...`"
+            return None
+        changed = not candidate.is_empty or Mark.BROUGHT in self._run.marks
         return None if self._task.gate_intent or changed else "the task has no gate, and nothing was changed"
 
     async def _control(self, candidate: Candidate, criterion: str, new: GateRun) -> PairRun | Rejection:
@@ -84,13 +99,16 @@ class CandidateChecks:
         )
         if not artifacts:
             return Rejection(
+                RejectionKind.CHECK,
                 f"{criterion} needs a test that fails without the work, and it adds or changes none",
                 f"Add one, unless the operator names the check's files in tasks.{self._task.id}.artifacts.",
             )
         if missing := sorted(
             set(artifacts) - set(await run_sync(plan.repo.files, candidate.commit, artifacts))
         ):
-            return Rejection(f"it lacks the files of the check for {criterion}: {attempts.listed(missing)}")
+            return Rejection(
+                RejectionKind.CHECK, f"it lacks the files of the check for {criterion}: {listed(missing)}"
+            )
 
         start = start_fingerprint_of(plan.state.start(self._task.id))
         old = (
@@ -102,12 +120,19 @@ class CandidateChecks:
         advice = "Its test must run to its end and fail without your work."
         if pair.verdict != "discriminating":
             return Rejection(
-                f"{criterion} is not proven: {pair.summary}", advice, failed_pair=(criterion, pair)
+                RejectionKind.CHECK,
+                f"{criterion} is not proven: {pair.summary}",
+                advice,
+                failed_pair=(criterion, pair),
             )
         if candidate.tip != start["revision"]:
             on_tip = await self._without_work(candidate, candidate.tip, artifacts, check)
             if on_tip is None or on_tip.passed:
-                return Rejection(f"the check of {criterion} does not fail on the branch without it", advice)
+                return Rejection(
+                    RejectionKind.CHECK,
+                    f"the check of {criterion} does not fail on the branch without it",
+                    advice,
+                )
         return pair
 
     async def _without_work(
@@ -128,7 +153,7 @@ class CandidateChecks:
         return [path for path in changed if _TEST_FILE.search(path) or path in scripts_of(check)]
 
     async def _run_on(self, commit: str, commands: list[str]) -> CheckResult:
-        return await self._checks.run(commit, commands, task=self._task.id, for_parent=self._run.by_parent)
+        return await self._checks.run(commit, commands, task=self._task.id, role=self._run.role)
 
 
 def _tail(run: GateRun) -> str:

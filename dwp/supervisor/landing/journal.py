@@ -1,18 +1,21 @@
 """What a landing reads from the plan's journal, and what it writes there. Nothing here waits or runs git.
 
-Call the methods whose names begin with `record` under the plan's lock. Each one first makes sure that
+The methods whose names begin with `record` run under the plan's lock. Each one first makes sure that
 what it is about to say is still true, since the checks ran and the branch moved without that lock.
 """
 
-from dwp.record import landing_notes
+from dwp.record import notes
 from dwp.record.format.contract import GateIntent
 from dwp.record.rules.contract_rules import command_class
-from dwp.record.state import Run
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark
+from dwp.supervisor import invariant_records
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, invariants
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.machine import may_yet_land
+from dwp.supervisor.writer import Transaction
 
 
 class LandingJournal:
@@ -29,13 +32,13 @@ class LandingJournal:
         return CheckBasis.current(self._plan, self.task_id)
 
     def is_undecided(self) -> bool:
-        return attempts.awaits_landing(self.run)
+        return may_yet_land(self.run)
 
     def is_wanted(self) -> bool:
         """Whether dwpd should go on trying to land the work."""
         if self._is_task_removed() or not self.is_undecided():
             return False
-        return not (Fate.AWAITING in self.run.marks and self.needs_sign_off())
+        return not (Mark.AWAITING in self.run.marks and self.needs_sign_off())
 
     def is_current(self, basis: CheckBasis) -> bool:
         """Whether a result that was reached on `basis` may still be acted on."""
@@ -45,7 +48,7 @@ class LandingJournal:
         return bool(attempts.unsigned(self._plan.state, self.run))
 
     def may_wait_for_a_person(self) -> bool:
-        return Fate.BLOCKED in self.run.marks or self.needs_sign_off()
+        return Mark.BLOCKED in self.run.marks or self.needs_sign_off()
 
     def is_superseded(self) -> bool:
         """Whether somebody else has passed the task's gates. A sign-off alone does not count as that."""
@@ -54,52 +57,54 @@ class LandingJournal:
     def has_evidence_from(self, proof: Proof) -> bool:
         return not self._is_task_removed() and any(self._has_passed(each, proof) for each in self._gates())
 
-    def record_superseded(self) -> None:
+    def record_superseded(self, transaction: Transaction) -> None:
         if self.is_wanted() and self.is_superseded():
-            self._plan.mark(self._id, Fate.SUPERSEDED, "the task was completed without it")
+            transaction.mark(self._id, Mark.SUPERSEDED, "the task was completed without it")
 
-    def record_cancelled(self) -> bool:
+    def record_cancelled(self, transaction: Transaction) -> bool:
         """Return False if it is too late, because the work has landed or been turned down meanwhile."""
-        if Fate.CANCELLED in self.run.marks:
+        if Mark.CANCELLED in self.run.marks:
             return True
         if self.run.state == "completed" and not self.is_undecided():
             return False
-        self._plan.mark(self._id, Fate.CANCELLED, "by an operator")
+        transaction.mark(self._id, Mark.CANCELLED, "by an operator")
         return True
 
-    def record_rejected(self, rejection: Rejection, basis: CheckBasis) -> None:
+    def record_rejected(self, rejection: Rejection, basis: CheckBasis, transaction: Transaction) -> None:
         if self.is_current(basis):
-            self._record_failures(rejection)
-            self._plan.mark(self._id, Fate.REJECTED, rejection.reason)
+            self._record_failures(rejection, transaction)
+            transaction.mark(self._id, Mark.REJECTED, rejection.reason, note=notes.rejection(rejection.kind))
 
-    def record_awaiting_sign_off(self, proof: Proof) -> None:
+    def record_awaiting_sign_off(self, proof: Proof, transaction: Transaction) -> None:
         if self.is_current(proof.terms) and self.needs_sign_off():
-            self._plan.mark(self._id, Fate.AWAITING, f"candidate {proof.candidate.commit}")
+            transaction.mark(self._id, Mark.AWAITING, f"candidate {proof.candidate.commit}")
 
-    def record_pending(self, reason: str, basis: CheckBasis) -> None:
-        earlier = self.run.marks.get(Fate.BLOCKED)
+    def record_pending(self, reason: str, basis: CheckBasis, transaction: Transaction) -> None:
+        earlier = self.run.marks.get(Mark.BLOCKED)
         if self.is_current(basis) and not (earlier and earlier.detail == self._plan.one_line(reason)):
-            self._plan.mark(self._id, Fate.BLOCKED, reason)
+            transaction.mark(self._id, Mark.BLOCKED, reason)
 
-    def record_landed(self, proof: Proof) -> None:
+    def record_landed(self, proof: Proof, transaction: Transaction) -> None:
         """Record a candidate that is on the branch, unless its task's checks have changed and must be run."""
         if not self.is_undecided():
             return
         if not self.takes_evidence():
-            self._plan.mark(self._id, Fate.LANDED, proof.candidate.commit)
+            transaction.mark(self._id, Mark.LANDED, proof.candidate.commit)
         elif self._still_proves_the_task(proof):
-            self._record_passes(proof)
-            self._plan.mark(self._id, Fate.LANDED, proof.candidate.commit)
+            self._record_passes(proof, transaction)
+            transaction.mark(self._id, Mark.LANDED, proof.candidate.commit)
 
-    def record_landed_but_failing(self, proof: Proof, rejection: Rejection, basis: CheckBasis) -> None:
+    def record_landed_but_failing(
+        self, proof: Proof, rejection: Rejection, basis: CheckBasis, transaction: Transaction
+    ) -> None:
         """Record a candidate that is on the branch, but fails its task's newer checks."""
         if not self.is_undecided() or basis != self.basis():
             return
-        self._record_failures(rejection)
-        self._plan.mark(self._id, Fate.LANDED, proof.candidate.commit)
+        self._record_failures(rejection, transaction)
+        transaction.mark(self._id, Mark.LANDED, proof.candidate.commit)
         # The task is launched again, as it would be if the amendment had come just after the landing.
         if basis.contract_id != proof.terms.contract_id:
-            self._plan.mark(self._id, Fate.RELEASED, f"after an amendment, {rejection.reason}")
+            transaction.mark(self._id, Mark.RELEASED, f"after an amendment, {rejection.reason}")
 
     def _is_task_removed(self) -> bool:
         return self.task_id not in self._plan.state.contract.task_by_id
@@ -135,25 +140,25 @@ class LandingJournal:
             for event in state.gate_runs(self.task_id, gate.criterion)
         )
 
-    def _record_passes(self, proof: Proof) -> None:
+    def _record_passes(self, proof: Proof, transaction: Transaction) -> None:
         plan, note = self._plan, self._note(proof.candidate)
         for invariant, command in proof.terms.invariants.items():
-            invariants.record(plan.ledger, plan.actor, invariant, proof.runs[command], proof.candidate.tree)
+            invariant_records.record(transaction, invariant, proof.runs[command], proof.candidate.tree)
         for criterion in dict.fromkeys(each.criterion for each in self._gates()):
             pair, opens = proof.pairs.get(criterion), plan.state.window(self.task_id, criterion) or 0
             recorded = plan.state.control_pairs(criterion)
             if pair and not any(each.get("note") == note and each["seq"] >= opens for each in recorded):
-                plan.ledger.record_pair(self.task_id, criterion, pair, note=note)
+                transaction.ledger.record_pair(self.task_id, criterion, pair, note=note)
         for gate in [each for each in self._gates() if not self._has_passed(each, proof)]:
-            plan.ledger.record_gate(self.task_id, gate.criterion, proof.runs[gate.check], note=note)
+            transaction.ledger.record_gate(self.task_id, gate.criterion, proof.runs[gate.check], note=note)
 
-    def _record_failures(self, rejection: Rejection) -> None:
+    def _record_failures(self, rejection: Rejection, transaction: Transaction) -> None:
         """Only failures are recorded, because a passing gate would complete its criterion for good."""
-        ledger, note = self._plan.ledger, landing_notes.rejected(self._id)
+        ledger, note = transaction.ledger, notes.gate_of_rejected(self._id)
         for criterion, run in rejection.failed_gates:
             ledger.record_gate(self.task_id, criterion, run, note=note)
         if rejection.failed_pair:
             ledger.record_pair(self.task_id, *rejection.failed_pair, note=note)
 
     def _note(self, candidate: Candidate) -> str:
-        return landing_notes.landed(candidate.commit, candidate.tree, self._id)
+        return notes.gate_of_landed(candidate.commit, candidate.tree, self._id)

@@ -10,12 +10,14 @@ Locks are taken in this order: the run's own, `plan.moving_branch`, and the plan
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 import anyio
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.record.format.encoding import write_atomic
+from dwp.record.vocabulary import RejectionKind
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidates import Candidate, Rejection
@@ -25,7 +27,7 @@ from dwp.supervisor.landing.merge_train import Entry, MergeTrain
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import paths
 
 LAST_RECORD_TIMEOUT_S = 5
 
@@ -63,8 +65,11 @@ class Lander:
             unlanded = [each for each in run_ids if not await self._has_moved_branch(each)]
             if not unlanded:
                 return []
-            async with self.plan.writing():
-                return [each for each in unlanded if LandingJournal(self.plan, each).record_cancelled()]
+            return await self.plan.journal.write(
+                lambda transaction: [
+                    each for each in unlanded if LandingJournal(self.plan, each).record_cancelled(transaction)
+                ]
+            )
 
     async def _has_moved_branch(self, run_id: str) -> bool:
         """Whether the run's work is on the branch, even if the journal does not say so yet."""
@@ -105,8 +110,7 @@ class _Landing:
             elif not journal.is_wanted():
                 break
             elif journal.is_superseded():
-                async with plan.writing():
-                    journal.record_superseded()
+                await plan.journal.write(journal.record_superseded)
             else:
                 self._landed = None
                 async with self._lander.train.join(gate_slots=plan.settings.gate_slots) as entry:
@@ -125,8 +129,7 @@ class _Landing:
             entry.withdraw()
             await entry.wait_for_front()
             await run_sync(self._write_rejection, result)
-            async with self._plan.writing():
-                journal.record_rejected(result, basis)
+            await self._plan.journal.write(partial(journal.record_rejected, result, basis))
             return True
         await entry.wait_for_front()
         if result is not earlier:
@@ -140,14 +143,14 @@ class _Landing:
         self, entry: Entry, earlier: Proof | None, basis: CheckBasis
     ) -> Proof | Rejection:
         plan, journal, contract = self._plan, self._journal, self._plan.state.contract
-        task, work_branch = contract.task_by_id[journal.task_id], attempts.branch_of(plan.state, self._id)
+        task, work_branch = contract.task_by_id[journal.task_id], paths.branch_of(plan.state, self._id)
         checks, may_wait = self._candidate_checks(), journal.may_wait_for_a_person()
         tip = entry.base or await self._target.tip()
         work = await run_sync(plan.repo.find, work_branch)
         if earlier and (earlier.candidate.tip, earlier.candidate.work, earlier.terms) == (tip, work, basis):
             return earlier
         if work is None:
-            return Rejection("its branch has been deleted")
+            return Rejection(RejectionKind.INCOMPLETE, "its branch has been deleted")
         candidate = await run_sync(
             lambda: candidates.build(plan.repo, contract, task, self._id, tip=tip, work=work)
         )
@@ -161,25 +164,23 @@ class _Landing:
     async def _ask_for_sign_off(self, proof: Proof) -> None:
         if await self._target.tip() == proof.candidate.tip:
             await run_sync(self._write_diff, proof.candidate)
-            async with self._plan.writing():
-                self._journal.record_awaiting_sign_off(proof)
+            await self._plan.journal.write(partial(self._journal.record_awaiting_sign_off, proof))
 
     async def _move_branch(self, entry: Entry, proof: Proof) -> bool:
         """Return False if the landing is pending. The plan's lock is free while git and its hooks run."""
         plan, journal, candidate = self._plan, self._journal, proof.candidate
         async with self._lander.run_locks[self._id], plan.moving_branch:
             # Taking the lock waits for an amendment that is half written, and reads it.
-            async with plan.writing():
-                may_land = journal.is_current(proof.terms) and not journal.needs_sign_off()
-            if not may_land:
+            if not await plan.journal.write(
+                lambda _: journal.is_current(proof.terms) and not journal.needs_sign_off()
+            ):
                 return True
             match await self._target.land(candidate.commit, onto=candidate.tip):
                 case Landed():
                     entry.mark_landed()
                     await self._record_landed(proof)
                 case Pending(reason):
-                    async with plan.writing():
-                        journal.record_pending(reason, proof.terms)
+                    await plan.journal.write(partial(journal.record_pending, reason, proof.terms))
                     return False
                 case BranchMoved():
                     pass
@@ -193,8 +194,7 @@ class _Landing:
 
     async def _record_landed(self, proof: Proof) -> None:
         self._landed = proof
-        async with self._plan.writing():
-            self._journal.record_landed(proof)
+        await self._plan.journal.write(partial(self._journal.record_landed, proof))
 
     async def _finish_recording(self, proof: Proof) -> None:
         """Record a landing that was cut short, or overtaken by an amendment, after the branch had moved.
@@ -208,8 +208,7 @@ class _Landing:
         basis = journal.basis()
         result = await self._candidate_checks().run(proof.candidate, basis)
         if isinstance(result, Rejection):
-            async with self._plan.writing():
-                journal.record_landed_but_failing(proof, result, basis)
+            await self._plan.journal.write(partial(journal.record_landed_but_failing, proof, result, basis))
         else:
             await run_sync(write_proof, self._plan, self._id, result)
             await self._record_landed(result)
@@ -219,9 +218,9 @@ class _Landing:
 
     def _write_rejection(self, rejection: Rejection) -> None:
         text = self._plan.redacted(f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip())
-        path = self._plan.folder.path / attempts.rejection_file(self._id)
+        path = self._plan.folder.path / paths.rejection_file(self._id)
         write_atomic(path, text.encode(errors="backslashreplace"))
 
     def _write_diff(self, candidate: Candidate) -> None:
-        path = self._plan.folder.path / attempts.candidate_diff(self._id)
+        path = self._plan.folder.path / paths.candidate_diff(self._id)
         self._plan.repo.git("diff-tree", "-p", f"--output={path}", candidate.tip, candidate.commit)

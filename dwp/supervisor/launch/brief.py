@@ -1,8 +1,7 @@
-"""The brief: all that a delegate is told, and all that it needs."""
+"""The brief: all that an agent is told, and all that it needs."""
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from dwp.errors import DwpError
 from dwp.plan.context import manifest
@@ -10,8 +9,11 @@ from dwp.plan.context.dead_ends import describe, task_dead_ends
 from dwp.plan.context.markdown import acceptance_text, authorization_text, bullets, document, rules_text
 from dwp.plan.markdown import task_markdown
 from dwp.record.format.contract import Task
+from dwp.record.vocabulary import Role
+from dwp.supervisor.launch import parent_prompts
+from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import parent
+from dwp.supervisor.state import invariants
 from dwp_transports.runner.util.redaction import find_secret
 
 # Agents take their prompt as one argument, and Linux allows no longer one.
@@ -23,17 +25,19 @@ class BriefRefused(DwpError):
     pass
 
 
-@dataclass(frozen=True)
-class RunRequest:
-    """What is asked of a delegate, beyond what the plan says."""
+def write_brief(
+    plan: PlanContext, request: RunRequest, *, worktree: str, tree: str = "", handoff: str = ""
+) -> str:
+    """`handoff` tells of the earlier attempt whose work the worktree holds. `tree` is for a judge. Blocks."""
+    if request.task:
+        brief = _for_a_task(plan, request.task, request, worktree, handoff)
+    else:
+        due = invariants.without_a_verdict(plan.state, plan.settings.invariants, tree)
+        brief = parent_prompts.judging_brief(plan.state, due, worktree)
+    return _checked(brief, plan.settings.agent.env)
 
-    read_only: bool = False
-    prompt: str = ""
-    by_parent: bool = False
 
-
-def write_brief(plan: PlanContext, task: Task, request: RunRequest, *, worktree: str, handoff: str) -> str:
-    """`handoff` says what became of the earlier attempt whose work the worktree holds."""
+def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: str, handoff: str) -> str:
     state, contract = plan.state, plan.state.contract
     try:
         markdown = task_markdown(plan.folder.path, contract, task)
@@ -41,12 +45,12 @@ def write_brief(plan: PlanContext, task: Task, request: RunRequest, *, worktree:
         raise BriefRefused(str(error)) from error
     sections = {
         "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
-        "Your instructions": _as_parent(plan, task) if request.by_parent else request.prompt,
+        "Your instructions": _as_parent(plan, task) if request.role is Role.PARENT else request.prompt,
         "The plan's notes on this task": markdown,
         "Acceptance criteria": acceptance_text(manifest.acceptance(state, task)),
         "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,
-        "Where you work": _reading(worktree) if request.read_only else _writing(task, worktree),
+        "Where you work": _writing(task, worktree) if request.role.writes else _reading(worktree),
         "Authorization": authorization_text(manifest.authorization(state)),
         "Repository rules": rules_text(manifest.repository_rules(state)),
         "Out of scope": bullets(contract.outcome.out_of_scope),
@@ -54,13 +58,13 @@ def write_brief(plan: PlanContext, task: Task, request: RunRequest, *, worktree:
             "Answer with a short summary of what you did and what you could not do."
             + (
                 ""
-                if plan.settings.of_task(task.id).is_interactive and not request.by_parent
+                if plan.settings.is_in_a_pane(task.id, request.role)
                 else " Nobody can answer questions meanwhile."
             )
             + " Do not delegate, push, or write the plan's records."
         ),
     }
-    return checked(document(f"{task.id} of {contract.plan}", sections), plan.settings.agent.env)
+    return document(f"{task.id} of {contract.plan}", sections)
 
 
 def _as_parent(plan: PlanContext, task: Task) -> str:
@@ -71,8 +75,8 @@ def _as_parent(plan: PlanContext, task: Task) -> str:
     )
     if not task.is_final_review:
         return files
-    has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent.REVIEW_SKILL]))
-    return f"{files}\n\n{parent.reviewing_instructions(plan.state, place, has_skill=has_skill)}"
+    has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent_prompts.REVIEW_SKILL]))
+    return f"{files}\n\n{parent_prompts.reviewing_instructions(plan.state, place, has_skill=has_skill)}"
 
 
 def _dead_ends(plan: PlanContext, task: Task) -> str:
@@ -96,7 +100,7 @@ def _reading(worktree: str) -> str:
     return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
 
 
-def checked(brief: str, secret_names: Iterable[str]) -> str:
+def _checked(brief: str, secret_names: Iterable[str]) -> str:
     encoded = brief.replace("\0", "\\0").encode(errors="backslashreplace")
     if len(encoded) > MAX_BRIEF_BYTES:
         problem = f"the brief has {len(encoded)} bytes, and the size limit is {MAX_BRIEF_BYTES}"

@@ -1,17 +1,19 @@
-"""Dispatch rounds: one detection, and then as many launches as there is room for."""
+"""Launching a plan's ready tasks. A round detects the hosts once, and then launches as many as fit."""
 
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import islice
 
-from dwp.errors import DwpError
+from anyio.to_thread import run_sync
+
+from dwp.record import notes
 from dwp.record.errors import DelegationRefused
-from dwp.record.format.contract import Task
+from dwp.record.vocabulary import NO_TASK, Mark, Role
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.capacity.placement import (
-    NO_GRANT,
     Detection,
     NoPlacement,
     Placement,
@@ -20,29 +22,35 @@ from dwp.supervisor.capacity.placement import (
     requirements_of,
 )
 from dwp.supervisor.jobs import REST_S
-from dwp.supervisor.launch.brief import BriefRefused, RunRequest
-from dwp.supervisor.launch.record import NotNow, record_judging, record_launch, too_many_asks
+from dwp.supervisor.launch.brief import BriefRefused
+from dwp.supervisor.launch.record import CannotRun, NotNow, Slot, admit, record_launch
+from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.monitor import RunMonitor
-from dwp.supervisor.state import attempts
-from dwp.supervisor.state.attempts import Fate
-from dwp.supervisor.state.inputs import TaskStatus
-from dwp.supervisor.state.parent import NO_TASK
+from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state.admission import why_full
+from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch, WorktreeInputs
 
 PANE_TRIES = 3
-# Beyond those being gated. More would land no sooner, and would start from an ever older tip.
+# This many finished tasks may wait beyond those being checked. More would land no sooner, and would start
+# from an ever older tip.
 LANDING_BACKLOG = 32
 
 
-class CannotRun(DwpError):
-    """No host could run this, however long it waited."""
+@dataclass(frozen=True)
+class _Round:
+    """What the launches of one round share, because it is slow to find out."""
+
+    hosts: Detection
+    inputs: StatusInputs
+    worktree_inputs: dict[tuple[str, bool], WorktreeInputs] = field(default_factory=dict)
 
 
 def _request(status: TaskStatus) -> RunRequest:
-    return RunRequest(by_parent=status.step == "parent")
+    return RunRequest(status.task, status.role, is_retry=status.step == "retry")
 
 
 class Dispatcher:
@@ -56,30 +64,28 @@ class Dispatcher:
 
     def why_waiting(self, task: str) -> str | None:
         """Why a ready task has not been launched."""
-        if crowding := self._crowding():
-            return crowding
+        if full := self.why_full():
+            return full
         if not self._fleet.has_room():
             return self._fleet.why_full()
         return self._waits.get(task) if self.has_room() else "other plans have waited longer for a slot"
 
-    def is_crowded(self) -> bool:
-        return self._crowding() is not None
-
-    def _crowding(self) -> str | None:
+    def why_full(self) -> str | None:
+        """Why the plan itself wants no more agents at present."""
         state, settings = self._plan.state, self._plan.settings
-        if len(state.open_runs) >= settings.fan_out:
-            return f"the plan has {settings.fan_out} open delegations, which is its fan_out"
         most = settings.gate_slots + LANDING_BACKLOG
+        if full := why_full(len(state.open_runs), settings):
+            return full
         if len(attempts.queued_to_land(state, self._plan.actor.identity)) >= most:
             return f"{most} or more finished tasks have yet to land; a higher gate_slots lands them sooner"
         return None
 
     def has_room(self) -> bool:
-        return not self.is_crowded() and self._fleet.has_room(leaving=self._fleet.fair_share.ahead_of(self))
+        return not self.why_full() and self._fleet.has_room(leaving=self._fleet.fair_share.ahead_of(self))
 
     def queue(self, *, wants_a_slot: bool) -> None:
         """A lane that has just found no use for a free slot keeps none from the others."""
-        if wants_a_slot and not self.is_crowded() and time.monotonic() >= self._passing_until:
+        if wants_a_slot and not self.why_full() and time.monotonic() >= self._passing_until:
             self._fleet.fair_share.claim(self, running=len(self._plan.state.open_runs))
         else:
             self._fleet.give_way(self)
@@ -88,7 +94,7 @@ class Dispatcher:
         """Tell the pools of the ready tasks that the present hosts do not take."""
         fleet, settings = self._fleet, self._plan.settings
         if fleet.pools:
-            room = 0 if self.is_crowded() else settings.fan_out - len(self._plan.state.open_runs)
+            room = 0 if self.why_full() else settings.fan_out - len(self._plan.state.open_runs)
             has_room = self.has_room()
             unmet = (task for task in islice(ready, room) if not has_room or task in self._waits)
             fleet.demand(self, Counter(settings.of_task(task).host for task in unmet))
@@ -98,122 +104,112 @@ class Dispatcher:
         self.demand(())
 
     async def launch_ready(self, ready: Callable[[], Iterable[TaskStatus]]) -> bool:
-        """One round; True if it recorded anything. `ready` is asked after the slow part, detection."""
+        """One round; True if it recorded anything. `ready` is asked again after the slow detection."""
         plan, before = self._plan, self._plan.state.last_seq
-        detection = await self._detect(self._all_requirements(ready()))
+        this_round = await self._begin_round(self._all_requirements(ready()))
         self._waits = {}
         for status in ready():
             if not self.has_room() or plan.mode != "driven":
                 break
             try:
-                await self._launch(status.task, _request(status), detection, retry=status.step == "retry")
+                await self._launch_or_refuse(_request(status), this_round)
                 self._fleet.give_way(self)
                 self.queue(wants_a_slot=True)
             except (NotNow, HostUnreachable) as wait:
                 self._waits[status.task.id] = str(wait)
             except DelegationRefused as refusal:
-                async with plan.writing():
-                    plan.mark(
-                        status.task.id,
-                        Fate.DECLINED if status.step == "parent" else Fate.REFUSED,
-                        str(refusal),
-                    )
+                mark = Mark.REFUSED if status.role.is_delegate else Mark.DECLINED
+                await plan.journal.mark(status.task.id, mark, str(refusal))
         if plan.state.last_seq == before and self.has_room():
             self._passing_until = time.monotonic() + REST_S
         return plan.state.last_seq > before
 
-    async def launch_one(self, task: Task, request: RunRequest) -> str:
-        needs = self._requirements(task.id, request)
+    async def launch_one(self, request: RunRequest) -> str:
+        needs = self._requirements(request)
         await self._fleet.wait_for_slot(needs.host)
-        launch = await self._launch(task, request, await self._detect({needs}))
+        launch = await self._launch_or_refuse(request, await self._begin_round({needs}))
         # The caller may be about to take the daemon down with it, so it waits for the start.
-        host = self._fleet.host(attempts.host_of(self._plan.state.runs[launch.id]))
         with suppress(TransportError):
-            await host.start(launch)
+            await self._fleet.host(self._plan.state.runs[launch.id].host).start(launch)
         return launch.id
 
     async def launch_judge(self) -> bool:
-        request = RunRequest(read_only=True, by_parent=True)
-        detection = await self._detect({self._requirements(NO_TASK, request)})
+        request = RunRequest(None, Role.JUDGE)
         try:
-            async with self._reserve_slot(NO_TASK, request, detection) as (run_id, placement):
-                launch = await record_judging(self._plan, run_id, placement)
+            await self._launch(request, await self._begin_round({self._requirements(request)}))
         except (NotNow, HostUnreachable) as wait:
             self._waits[NO_TASK] = str(wait)
             return False
         self._waits.pop(NO_TASK, None)
-        self._monitor.attend(self._plan.state.runs[run_id], launch)
         return True
 
     async def refuse(self, task: str, reason: str) -> None:
-        async with self._plan.writing() as ledger:
-            ledger.refuse(self._plan.one_line(f"delegate {task}"), "dispatch", self._plan.one_line(reason))
+        subject, reason = self._plan.one_line(f"delegate {task}"), self._plan.one_line(reason)
+        await self._plan.journal.write(lambda each: each.ledger.refuse(subject, "dispatch", reason))
 
-    def _requirements(self, task: str, request: RunRequest) -> Requirements:
-        return requirements_of(
-            self._plan.settings, self._plan.state.contract, task, by_parent=request.by_parent
-        )
+    def _requirements(self, request: RunRequest) -> Requirements:
+        return requirements_of(self._plan.settings, self._plan.state.contract, request.task_id, request.role)
 
     def _all_requirements(self, ready: Iterable[TaskStatus]) -> set[Requirements]:
         """Tasks that the settings do not name all need the same hosts detected, so one speaks for them."""
-        named, all_needs, spoken_for = self._plan.settings.tasks, set(), False
+        named, found, spoken_for = self._plan.settings.tasks, set(), False
         for each in ready:
             if each.task.id in named or not spoken_for:
-                all_needs.add(self._requirements(each.task.id, _request(each)))
+                found.add(self._requirements(_request(each)))
             spoken_for |= each.task.id not in named
             if spoken_for and not named:
                 break
-        return all_needs
+        return found
 
-    async def _detect(self, all_needs: set[Requirements]) -> Detection:
-        with self._fleet.placing():
-            return await detect_hosts(self._fleet, self._plan.settings, self._plan.folder.dwp_root, all_needs)
-
-    async def _launch(
-        self, task: Task, request: RunRequest, detection: Detection, *, retry: bool = False
-    ) -> Launch:
+    async def _begin_round(self, needs: set[Requirements]) -> _Round:
         plan = self._plan
+        with self._fleet.placing():
+            hosts = await detect_hosts(self._fleet, plan.settings, plan.folder.dwp_root, needs)
+            return _Round(hosts, await plan.inputs())
+
+    async def _launch_or_refuse(self, request: RunRequest, this_round: _Round) -> Launch:
         try:
-            # The writer would refuse this too, but only once the task had been started for nothing.
-            if not request.by_parent and not plan.state.contract.grants("agent_delegation"):
-                raise CannotRun(NO_GRANT)
-            async with (
-                self._reserve_slot(task.id, request, detection) as (run_id, placement),
-                self._target(placement.host, self._requirements(task.id, request), run_id) as target,
-            ):
-                ready = await self._provisions(placement.host, request, detection)
-                launch = await record_launch(
-                    plan, task, run_id, request, placement, ready, target=target, retry=retry
-                )
+            return await self._launch(request, this_round)
         except (BriefRefused, CannotRun, HostError) as refusal:
-            await self.refuse(task.id, str(refusal))
+            await self.refuse(request.task_id, str(refusal))
             raise DelegationRefused(str(refusal)) from refusal
-        self._monitor.attend(plan.state.runs[run_id], launch)
+
+    async def _launch(self, request: RunRequest, this_round: _Round) -> Launch:
+        plan = self._plan
+        admit(plan, request, this_round.inputs)  # Before a slot or a pane is taken for nothing.
+        async with (
+            self._reserve_slot(request, this_round.hosts) as (run_id, placement),
+            self._target(placement.host, request, run_id) as target,
+        ):
+            worktree_inputs = await self._worktree_inputs(placement.host, request.role, this_round)
+            with self._monitor.launching(run_id):
+                slot = Slot(run_id, placement, target, worktree_inputs)
+                launch = await record_launch(plan, request, slot, this_round.inputs)
+                self._monitor.watch(plan.state.runs[run_id], launch)
         return launch
 
-    async def _provisions(self, host: Host, request: RunRequest, detection: Detection) -> WorktreeInputs:
-        key, gathered = (host.name, request.by_parent), detection.provisions
+    async def _worktree_inputs(self, host: Host, role: Role, this_round: _Round) -> WorktreeInputs:
+        key, gathered = (host.name, role.is_delegate), this_round.worktree_inputs
         if key not in gathered:
-            gathered[key] = await self._plan.provisions(for_parent=request.by_parent, host=host.settings)
+            gathered[key] = await run_sync(self._plan.worktree_inputs, role, host.settings)
         return gathered[key]
 
     @asynccontextmanager
     async def _reserve_slot(
-        self, task: str, request: RunRequest, detection: Detection
+        self, request: RunRequest, hosts: Detection
     ) -> AsyncIterator[tuple[str, Placement]]:
-        """A new run's id and seat. The slot is given back unless the block records the launch."""
+        """A new run's id and place. The slot is given back unless the block records the launch."""
         plan, fleet = self._plan, self._fleet
         with fleet.placing():
-            placement = await detection.place(self._requirements(task, request), owner=plan.lease_owner)
+            placement = await hosts.place(self._requirements(request), owner=plan.lease_owner)
         if isinstance(placement, NoPlacement):
             raise (CannotRun if placement.lasting else NotNow)(placement.reason)
-        if request.by_parent and (other := fleet.parents.get(plan.repo.common_dir)):
+        parent_of = None if request.role.is_delegate else plan.repo.common_dir
+        if parent_of and (other := fleet.parents.get(parent_of)):
             raise NotNow(f"the repository has a parent agent at work already: {other}")
-        run_id = attempts.new_id(plan.state, task)
-        # Taken before the next await, so that nobody can race for the slot.
-        fleet.take_slot(
-            placement.host.name, run_id, parent_of=plan.repo.common_dir if request.by_parent else None
-        )
+        run_id = paths.new_id(plan.state, request.task_id)
+        # It is taken before the next await, so that nobody can race for the slot.
+        fleet.take_slot(placement.host.name, run_id, parent_of=parent_of)
         try:
             yield run_id, placement
         finally:
@@ -221,15 +217,13 @@ class Dispatcher:
                 fleet.free_slot(placement.host.name, run_id)
 
     @asynccontextmanager
-    async def _target(self, host: Host, needs: Requirements, delegation_id: str) -> AsyncIterator[str]:
-        """Where the journal will place the delegate. A pane is opened first, since it has to be named."""
-        if needs.transport != "interactive":
-            yield host.name
+    async def _target(self, host: Host, request: RunRequest, run_id: str) -> AsyncIterator[str]:
+        """Where the journal will place the run. A pane is opened first, since it has to be named."""
+        if not self._plan.settings.is_in_a_pane(request.task_id, request.role):
+            yield notes.target(host.name)
             return
-        if crowding := too_many_asks(self._plan):
-            raise NotNow(crowding)
         try:
-            address = await host.reserve_pane(delegation_id)
+            address = await host.reserve_pane(run_id)
         except HostError as error:  # Herdr may only be slow, or restarting.
             self._pane_failures += 1
             if self._pane_failures < PANE_TRIES:
@@ -237,8 +231,8 @@ class Dispatcher:
             raise
         self._pane_failures = 0
         try:
-            yield f"{host.name}:{address.partition(':')[2]}"
+            yield notes.target(host.name, pane=address.partition(":")[2])
         except Exception:
             with suppress(TransportError):
-                await host.stop(delegation_id, "its launch was not recorded")
+                await host.stop(run_id, "its launch was not recorded")
             raise

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from dwp.record.format.encoding import MIB
+from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Account, Settings
 from dwp_transports.runs import Launch, WorktreeInputs
 
@@ -18,19 +19,18 @@ def new_launch(
     branch: str,
     task: str,
     prompt: str,
-    provisions: WorktreeInputs,
-    by_parent: bool = False,
-    read_only: bool = False,
+    worktree_inputs: WorktreeInputs,
+    role: Role = Role.DELEGATE,
 ) -> Launch:
     """A headless run with no allowance."""
-    agent = settings.agent_for(parent=by_parent)
+    agent, read_only = settings.agent_for(role), not role.writes
     return Launch(
         id=run_id,
         repo=repo,
         base=base,
         branch=branch,
         prompt=prompt,
-        worktree_inputs=provisions,
+        worktree_inputs=worktree_inputs,
         kind=account.kind,
         profile=account.profile,
         git_timeout_s=settings.git_timeout_s,

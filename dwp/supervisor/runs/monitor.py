@@ -1,38 +1,40 @@
-"""A lane's open delegations: each is attended, listened to, and stopped when it must be."""
+"""A plan's open runs: each is watched to its end, asked what it has used, and stopped when it must be."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 import anyio
 
-from dwp.record.state import Run
+from dwp.record import notes
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Cause, Mark
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.jobs import Jobs
+from dwp.supervisor.jobs import JobKind, Jobs
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
     OPERATOR_STOP,
-    begin,
-    close,
     record_end,
     retry_until_reachable,
+    start,
     wait_and_fetch,
 )
-from dwp.supervisor.state import attempts
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import WaitsFor
+from dwp.supervisor.state.machine import may_yet_land
+from dwp.supervisor.writer import Transaction
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Allowance, Launch, Outcome, Pulse
 
-METERED_PULSE_S = 0.25
-QUIET_PULSE_S = 3.0
+METERED_POLL_S = 0.25
+QUIET_POLL_S = 3.0
 
 
 class Heartbeat(NamedTuple):
@@ -66,63 +68,72 @@ class RunMonitor:
         self._wake = wake
         self._feed = feed
         self._stopped: set[str] = set()  # or being stopped
+        self._launching: set[str] = set()
         self._checkpointed_at: dict[str, float] = {}
         self._ended: dict[str, Outcome] = {}  # on its host, but not yet in the journal
 
     def ours(self) -> list[Run]:
         open_now = self._plan.state.open_runs.values()
-        return [each for each in open_now if attempts.launched_by(each, self._plan.actor.identity)]
+        return [each for each in open_now if each.launched_by == self._plan.actor.identity]
 
     def unconfirmed_ends(self) -> list[Run]:
         return attempts.unconfirmed_ends(self._plan.state, self._plan.actor.identity)
 
     def adopt(self) -> None:
-        """Attend every run that may live, and stop those that an operator or a limit has ended.
+        """Watch every run that may live, and stop those that an operator or a limit has ended.
 
         A stop needs no lock, so another writer cannot keep an agent spending.
         """
-        ours = self.ours()
+        ours = [each for each in self.ours() if each.id not in self._launching]
         halt = self._plan.budget.halt() if ours else None
-        doomed: dict[str, list[Run]] = defaultdict(list)
-        for delegation in ours:
-            if delegation.id not in self._ended and self._write_off_if_gone(delegation):
+        to_stop: dict[str, list[Run]] = defaultdict(list)
+        for run in ours:
+            if run.id not in self._ended and self._write_off_if_gone(run):
                 continue
-            self.attend(delegation, None)
-            if Fate.CANCELLED in delegation.marks:
-                doomed[OPERATOR_STOP].append(delegation)
-            elif delegation.task and delegation.task not in self._plan.state.contract.task_by_id:
-                doomed["amended: its task was removed"].append(delegation)
+            self.watch(run, None)
+            if Mark.CANCELLED in run.marks:
+                to_stop[OPERATOR_STOP].append(run)
+            elif run.task and run.task not in self._plan.state.contract.task_by_id:
+                to_stop[notes.ending(Cause.AMENDED, "its task was removed")].append(run)
             elif halt:
-                doomed[halt].append(delegation)
-        for reason, delegations in doomed.items():
-            self.stop(delegations, reason)
-        for stray in self.unconfirmed_ends():
-            if self._fleet.is_up(attempts.host_of(stray)):
-                self.attend(stray, None)
-                self.stop([stray], "closed: the journal says that it has ended")
-            elif not self._write_off_if_gone(stray):
-                self._let_go(stray)
+                to_stop[halt].append(run)
+        for reason, runs in to_stop.items():
+            self.stop(runs, reason)
+        for run in self.unconfirmed_ends():
+            if self._fleet.is_up(run.host):
+                self.watch(run, None)
+                self.stop([run], notes.ending(Cause.CLOSED, "the journal says that it has ended"))
+            elif not self._write_off_if_gone(run):
+                self._let_go(run)
 
-    def _write_off_if_gone(self, delegation: Run) -> bool:
+    @contextmanager
+    def launching(self, run_id: str) -> Iterator[None]:
+        """Keep `adopt` from this run. It would find it in the journal but not on its host, and bar it."""
+        self._launching.add(run_id)
+        try:
+            yield
+        finally:
+            self._launching.discard(run_id)
+
+    def _write_off_if_gone(self, run: Run) -> bool:
         async def write_off(why: str) -> None:
-            await self.abandon(delegation, why)
-            async with self._plan.writing():
-                self._plan.mark(delegation.id, Fate.GONE, why)
+            await self.abandon(run, why)
+            await self._plan.journal.mark(run.id, Mark.GONE, why)
 
-        if why := self._fleet.why_gone(attempts.host_of(delegation)):
-            self._let_go(delegation)
-            self._jobs.ensure(f"write off {delegation.id}", partial(write_off, why))
+        if why := self._fleet.why_gone(run.host):
+            self._let_go(run)
+            self._jobs.ensure(JobKind.WRITE_OFF.of(run.id), partial(write_off, why))
         return why is not None
 
-    def _let_go(self, delegation: Run) -> None:
+    def _let_go(self, run: Run) -> None:
         """Its host may never return, so nothing waits for it."""
-        for job in ("attend", "stop"):
-            self._jobs.cancel(f"{job} {delegation.id}")
-        self._fleet.free_slot(attempts.host_of(delegation), delegation.id)
+        for kind in JobKind.WATCH, JobKind.STOP:
+            self._jobs.cancel(kind.of(run.id))
+        self._fleet.free_slot(run.host, run.id)
 
-    def why_unheard(self, delegation: Run) -> str | None:
-        trouble = self._jobs.problems.get(f"attend {delegation.id}")
-        return self._fleet.why_away(attempts.host_of(delegation)) or trouble
+    def why_unheard(self, run: Run) -> str | None:
+        trouble = self._jobs.problems.get(JobKind.WATCH.of(run.id))
+        return self._fleet.why_away(run.host) or trouble
 
     def needs(self) -> dict[str, Need]:
         """For each task, why its running delegate or gate could use a person."""
@@ -131,49 +142,53 @@ class RunMonitor:
         signs = f"no output, CPU use or file change for over {stall_s:g} s"
         for task, quiet_s in self._checks.quiet_s.items():
             last = attempts.latest(plan.state, task) if task else None
-            if quiet_s >= stall_s and last and attempts.awaits_landing(last):
+            if quiet_s >= stall_s and last and may_yet_land(last):
                 found[task] = Need(f"a gate of {last.id} seems stalled: {signs}", f"dwpd cancel {last.id}")
             elif quiet_s >= stall_s:
                 found[task] = Need(f"a check of {plan.branch} seems stalled: {signs}", "dwpd stop")
         for each in self.ours():
-            heartbeats = self.heartbeats.get(each.id)
+            heartbeat = self.heartbeats.get(each.id)
             if why := self.why_unheard(each):
-                host = self._fleet.hosts.get(attempts.host_of(each))
+                host = self._fleet.hosts.get(each.host)
                 found[each.task] = Need(
                     f"{why}; wait, or give {each.id} up",
                     f"dwpd cancel --abandon {each.id}",
                     "host" if host and host.state == "unreachable" else None,
                 )
-            elif heartbeats and heartbeats.question:
+            elif heartbeat and heartbeat.question:
                 found[each.task] = Need(
-                    f"{each.id} waits in its pane: {heartbeats.question}", f"dwpd attach {each.id}", "pane"
+                    f"{each.id} waits in its pane: {heartbeat.question}", f"dwpd attach {each.id}", "pane"
                 )
-            elif heartbeats and heartbeats.at - heartbeats.quiet_since >= stall_s:
+            elif heartbeat and heartbeat.at - heartbeat.quiet_since >= stall_s:
                 found[each.task] = Need(f"{each.id} seems stalled: {signs}", f"dwpd cancel {each.id}")
         return found
 
     def expects_a_host(self) -> bool:
-        """Whether the host of a stray has yet to show if it is back."""
-        return any(self._fleet.is_connecting(attempts.host_of(stray)) for stray in self.unconfirmed_ends())
+        """Whether the host of a run with an unconfirmed end has yet to show if it is back."""
+        return any(self._fleet.is_connecting(run.host) for run in self.unconfirmed_ends())
 
-    async def abandon(self, delegation: Run, why: str) -> None:
+    async def abandon(self, run: Run, why: str) -> None:
         """Record an end that the host has not confirmed. If it returns, `adopt` sees to the run."""
-        plan = self._plan
-        async with plan.writing():
-            if delegation.id in plan.state.open_runs:
-                plan.budget.settle(delegation.id)
-                close(plan, delegation, "cancelled", f"abandoned: outcome unknown; {why}")
+
+        def record(transaction: Transaction) -> None:
+            if run.id in transaction.state.open_runs:
+                self._plan.budget.record_final_usage(run.id)
+                transaction.end_run(
+                    run, "cancelled", notes.ending(Cause.ABANDONED, f"outcome unknown; {why}")
+                )
+
+        await self._plan.journal.write(record)
         self._wake()
 
-    def attend(self, delegation: Run, launch: Launch | None) -> None:
-        name, host_name = delegation.id, attempts.host_of(delegation)
+    def watch(self, run: Run, launch: Launch | None) -> None:
+        name, host_name = run.id, run.host
 
         async def job() -> None:
-            # The host is not asked twice: a worker that has handed its work over may have been dismissed.
+            # The host is not asked twice: a worker that has handed its work over may have been stopped.
             if name not in self._ended:
                 host = self._fleet.host(host_name)
                 if launch:
-                    await retry_until_reachable(host, partial(begin, self._plan, host, launch))
+                    await retry_until_reachable(host, partial(start, self._plan, host, launch))
                 self._ended[name] = await retry_until_reachable(
                     host, partial(wait_and_fetch, self._plan, host, name)
                 )
@@ -181,7 +196,7 @@ class RunMonitor:
             self._fleet.free_slot(host_name, name)
             await record_end(self._plan, name, self._ended[name])
             if not self._fleet.why_gone(host_name):
-                await self._end_lease(self._fleet.host(host_name), delegation)
+                await self._end_lease(self._fleet.host(host_name), run)
             self.heartbeats.pop(name, None)
             self._checkpointed_at.pop(name, None)
             self._stopped.discard(name)
@@ -189,31 +204,31 @@ class RunMonitor:
 
         if name not in self._ended:
             self._fleet.take_slot(
-                host_name, name, parent_of=self._plan.repo.common_dir if delegation.by_parent else None
+                host_name, name, parent_of=None if run.role.is_delegate else self._plan.repo.common_dir
             )
-        self._jobs.ensure(f"attend {name}", job)
+        self._jobs.ensure(JobKind.WATCH.of(name), job)
 
     async def _end_lease(self, host: Host, ended: Run) -> None:
         account = attempts.account_of(ended)
         if not any(
-            (attempts.host_of(each), attempts.account_of(each)) == (host.name, account)
-            and attempts.launched_by(each, self._plan.actor.identity)
+            (each.host, attempts.account_of(each)) == (host.name, account)
+            and each.launched_by == self._plan.actor.identity
             for each in self._plan.state.open_runs.values()
         ):
             await release_lease(host, *account, owner=self._plan.lease_owner)
 
-    def is_live(self, delegation_id: str) -> bool:
+    def is_live(self, run_id: str) -> bool:
         """Whether its host has yet to confirm the run's end."""
-        return f"attend {delegation_id}" in self._jobs.running and delegation_id not in self._ended
+        return JobKind.WATCH.of(run_id) in self._jobs.running and run_id not in self._ended
 
-    def stop(self, delegations: Iterable[Run], reason: str) -> None:
+    def stop(self, runs: Iterable[Run], reason: str) -> None:
         """One job for each host, named after its first run. If that is let go, `adopt` stops the rest."""
         by_host: dict[str, list[str]] = defaultdict(list)
-        for each in delegations:
+        for each in runs:
             if each.id not in self._stopped and each.id not in self._ended:
-                by_host[attempts.host_of(each)].append(each.id)
+                by_host[each.host].append(each.id)
         for host, names in by_host.items():
-            self._jobs.ensure(f"stop {names[0]}", partial(self._stop_on, host, names, reason))
+            self._jobs.ensure(JobKind.STOP.of(names[0]), partial(self._stop_on, host, names, reason))
 
     async def _stop_on(self, host_name: str, names: list[str], reason: str) -> None:
         host, forgotten = self._fleet.host(host_name), names
@@ -227,39 +242,37 @@ class RunMonitor:
     def stop_all(self, reason: str) -> None:
         self.stop(self.ours(), reason)
 
-    async def listen(self, pulses: Jobs) -> None:
+    async def poll(self, polls: Jobs) -> None:
         """Keep asking the hosts what the runs have used. A slow host delays no other."""
-        budget, last_pulse = self._plan.budget, 0.0
+        budget, last_poll = self._plan.budget, 0.0
         while True:
-            await anyio.sleep(METERED_PULSE_S)
-            is_due = time.monotonic() - last_pulse >= QUIET_PULSE_S
+            await anyio.sleep(METERED_POLL_S)
+            is_due = time.monotonic() - last_poll >= QUIET_POLL_S
             if not (self._plan.state.open_runs and (is_due or budget.is_metering())):
                 continue
             ours = self.ours()
-            last_pulse = time.monotonic()
+            last_poll = time.monotonic()
             shares: dict[str, dict[str, Allowance]] = defaultdict(dict)
-            for delegation, share in zip(ours, budget.shares([each.id for each in ours]), strict=True):
-                shares[attempts.host_of(delegation)][delegation.id] = share
+            for run, share in zip(ours, budget.shares([each.id for each in ours]), strict=True):
+                shares[run.host][run.id] = share
             for host, on_host in shares.items():
-                pulses.ensure(host, partial(self._pulse, host, on_host))
+                polls.ensure(JobKind.POLL.of(host), partial(self._poll_host, host, on_host))
             for each in ours:
                 if self._checkpoint_is_due(each):
-                    pulses.ensure(f"checkpoint {each.id}", partial(self._checkpoint, each))
+                    polls.ensure(JobKind.CHECKPOINT.of(each.id), partial(self._checkpoint, each))
 
-    def _checkpoint_is_due(self, delegation: Run) -> bool:
-        last = self._checkpointed_at.setdefault(delegation.id, time.monotonic())
-        return not delegation.read_only and time.monotonic() - last >= self._plan.settings.checkpoint_s
+    def _checkpoint_is_due(self, run: Run) -> bool:
+        last = self._checkpointed_at.setdefault(run.id, time.monotonic())
+        return run.role.writes and time.monotonic() - last >= self._plan.settings.checkpoint_s
 
-    async def _checkpoint(self, delegation: Run) -> None:
+    async def _checkpoint(self, run: Run) -> None:
         """Bring home what a run has written so far, in case its host is lost."""
-        self._checkpointed_at[delegation.id] = time.monotonic()
-        host, plan = self._fleet.host(attempts.host_of(delegation)), self._plan
+        self._checkpointed_at[run.id] = time.monotonic()
+        host, plan = self._fleet.host(run.host), self._plan
         with suppress(HostUnreachable):
-            await host.checkpoint(
-                delegation.id, plan.repo.path, attempts.branch_of(plan.state, delegation.id)
-            )
+            await host.checkpoint(run.id, plan.repo.path, paths.branch_of(plan.state, run.id))
 
-    def _hear(self, name: str, pulse: Pulse) -> None:
+    def _note_heartbeat(self, name: str, pulse: Pulse) -> None:
         before, now = self.heartbeats.get(name), time.time()
         quiet_since = before.quiet_since if before and before.last_activity == pulse.last_activity else now
         question = pulse.blocked and self._plan.one_line(pulse.blocked)
@@ -267,14 +280,14 @@ class RunMonitor:
         subject = Subject("heartbeat", str(self._plan.folder.path), name)
         self._feed.publish(subject, (pulse.last_activity, question, pulse.usage))
 
-    async def _pulse(self, host: str, shares: dict[str, Allowance]) -> None:
+    async def _poll_host(self, host: str, shares: dict[str, Allowance]) -> None:
         budget, state = self._plan.budget, self._plan.state
         # An amendment may have raised the limit that a run's allowance came from.
         lifted = [name for name in shares if state.runs[name].launch["seq"] < state.approval_seq]
         with suppress(HostUnreachable):
             for name, pulse in (await self._fleet.host(host).pulse(shares, lifted=lifted)).items():
                 if name in self._plan.state.open_runs:
-                    self._hear(name, pulse)
+                    self._note_heartbeat(name, pulse)
                     budget.update_usage(name, pulse.usage)
         if budget.is_due():
             self.adopt()

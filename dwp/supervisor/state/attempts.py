@@ -1,125 +1,50 @@
-"""How the supervisor's attempts at a task are named, and how they read in the journal."""
+"""Questions about a plan's attempts. `identity` is this daemon's: it lands only what it launched."""
 
-import secrets
 from collections.abc import Sequence
-from enum import StrEnum
 
 from dwp.record.format.contract import Contract, GateIntent, Task
-from dwp.record.state import PlanState, Run
+from dwp.record.runs import Run
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Cause, Mark
 from dwp.supervisor.settings import Account
-
-# Causes of a cancellation that another launch may well not meet.
-PASSING_FAULTS = frozenset({"keeper", "never_started", "abandoned", "herdr", "worker"})
-# How the id of a run of `dwpd doctor` begins. No delegation's has a dot.
-DOCTOR_PREFIX = "rehearsal."
-
-
-class Fate(StrEnum):
-    """The words of the marks that dwpd records about a delegation or a task."""
-
-    LANDED = "landed"
-    REJECTED = "rejected"
-    SUPERSEDED = "superseded"  # somebody else completed the task first
-    AWAITING = "awaiting"  # a sign-off
-    BLOCKED = "blocked"  # by a person's local edits
-    CANCELLED = "cancelled"  # by an operator: it never lands
-    RELEASED = "released"  # by an operator, for another attempt
-    FETCHED = "fetched"  # after it was closed in the journal while its run went on
-    GONE = "gone"  # its host, for good, so that nothing more will be fetched
-    BROUGHT = "brought"  # the files that a parent agent wrote under .dwp
-    USED = "used"  # its final tokens and cost
-    REFUSED = "refused"  # a task's launch
-    DECLINED = "declined"  # the parent agent's launch for a task
-    COMMITTED = "committed"  # a task that the parent did
-    MISSING = "missing"  # from the branch, though the parent has passed its gates
-
-
-ASIDES = frozenset({Fate.USED, Fate.RELEASED, Fate.FETCHED, Fate.GONE, Fate.BROUGHT})
-"""Marks that do not change what became of a delegation."""
-
-
-def new_id(state: PlanState, task: str) -> str:
-    attempt = len(state.runs_of(task)) + 1
-    return f"{task.removeprefix('T-')[:40] or 'invariants'}-{attempt}-{secrets.token_hex(3)}"
+from dwp.supervisor.state import paths
+from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
 
 
 def account_of(run: Run) -> Account:
     return Account(run.launch.get("kind", ""), run.launch.get("profile", ""))
 
 
-def branch_of(state: PlanState, delegation_id: str) -> str:
-    return f"dwp/{state.contract.plan}/{delegation_id}"
-
-
-def results_of(delegation_id: str) -> str:
-    """The delegation's folder, relative to the plan's."""
-    return f"analysis_results/delegations/{delegation_id}"
-
-
-def brief_file(delegation_id: str) -> str:
-    return f"{results_of(delegation_id)}/brief.md"
-
-
-def candidate_diff(delegation_id: str) -> str:
-    return f"{results_of(delegation_id)}/candidate.diff"
-
-
-def rejection_file(delegation_id: str) -> str:
-    return f"{results_of(delegation_id)}/rejection.md"
-
-
 def latest(state: PlanState, task: str) -> Run | None:
-    """The task's last writing delegation."""
-    return next((each for each in reversed(state.runs_of(task)) if not each.read_only), None)
+    """The task's last run that may write."""
+    return next((each for each in reversed(state.runs_of(task)) if each.role.writes), None)
 
 
-def launched_by(delegation: Run, identity: str) -> bool:
-    return bool(delegation.launch["actor"]["identity"] == identity)
-
-
-def host_of(delegation: Run) -> str:
-    return str(delegation.launch.get("target", "")).partition(":")[0]
-
-
-def cause_of(delegation: Run) -> str:
-    """The word before the colon in the note of its terminal event."""
-    return str((delegation.end or {}).get("note", "")).partition(":")[0]
-
-
-def has_unconfirmed_end(delegation: Run, identity: str) -> bool:
-    """Whether one of ours was closed in the journal without its host's word, so that its run may live."""
-    is_over = Fate.FETCHED in delegation.marks or Fate.GONE in delegation.marks
-    if delegation.end is None or not launched_by(delegation, identity) or is_over:
+def has_unconfirmed_end(run: Run, identity: str) -> bool:
+    """Whether the journal closed one of our runs without its host's word, so that it may still be running."""
+    is_over = Mark.FETCHED in run.marks or Mark.GONE in run.marks
+    if run.end is None or run.launched_by != identity or is_over:
         return False
-    return bool(delegation.end["actor"]["identity"] != identity or cause_of(delegation) == "abandoned")
+    return bool(run.end["actor"]["identity"] != identity or run.cause is Cause.ABANDONED)
 
 
 def unconfirmed_ends(state: PlanState, identity: str) -> list[Run]:
-    runs = (
-        run for task in state.tasks_where(_has_an_unconfirmed_end, identity) for run in state.runs_of(task)
-    )
-    return [run for run in runs if has_unconfirmed_end(run, identity)]
+    tasks = state.tasks_where(_has_an_unconfirmed_end, identity)
+    return [run for task in tasks for run in state.runs_of(task) if has_unconfirmed_end(run, identity)]
 
 
 def _has_an_unconfirmed_end(state: PlanState, task: str, identity: str) -> bool:
     return any(has_unconfirmed_end(run, identity) for run in state.runs_of(task))
 
 
-def awaits_landing(delegation: Run) -> bool:
-    decided = {Fate.LANDED, Fate.REJECTED, Fate.SUPERSEDED, Fate.CANCELLED, Fate.FETCHED}
-    return (
-        delegation.state == "completed" and not delegation.read_only and decided.isdisjoint(delegation.marks)
-    )
-
-
 def in_flight(state: PlanState, identity: str) -> list[Task]:
-    """The tasks with a writing delegate that is running, or whose work dwpd may yet land."""
+    """The tasks with a writing agent that is running, or whose work dwpd may yet land."""
     return [state.contract.task_by_id[task] for task in state.tasks_where(_is_in_flight, identity)]
 
 
 def _is_in_flight(state: PlanState, task: str, identity: str) -> bool:
     last = latest(state, task) if task in state.contract.task_by_id else None
-    return last is not None and (not last.end or (launched_by(last, identity) and awaits_landing(last)))
+    return last is not None and (not last.end or (last.launched_by == identity and may_yet_land(last)))
 
 
 def queued_to_land(state: PlanState, identity: str) -> Sequence[str]:
@@ -129,15 +54,15 @@ def queued_to_land(state: PlanState, identity: str) -> Sequence[str]:
 
 def _is_queued_to_land(state: PlanState, task: str, identity: str) -> bool:
     last = latest(state, task) if _is_in_flight(state, task, identity) else None
-    return bool(last and last.end and {Fate.AWAITING, Fate.BLOCKED}.isdisjoint(last.marks))
+    return last is not None and state_of(last) is AttemptState.CHECKING
 
 
-def unconfirmed(state: PlanState) -> Sequence[str]:
+def not_known_on_branch(state: PlanState) -> Sequence[str]:
     """The completed tasks whose work is not known to be on the plan's branch."""
-    return state.tasks_where(_is_unconfirmed)
+    return state.tasks_where(_is_not_known_on_branch)
 
 
-def _is_unconfirmed(state: PlanState, task: str) -> bool:
+def _is_not_known_on_branch(state: PlanState, task: str) -> bool:
     completed = task in state.contract.task_by_id and state.status(task) == "completed"
     return completed and not is_on_branch(state, task)
 
@@ -145,7 +70,7 @@ def _is_unconfirmed(state: PlanState, task: str) -> bool:
 def is_on_branch(state: PlanState, task: str) -> bool:
     """Whether the work behind a task's current evidence is known to be on the plan's branch."""
     last, start = latest(state, task), state.start(task)
-    marks = (state.marks_of(task).get(Fate.COMMITTED), last.marks.get(Fate.LANDED) if last else None)
+    marks = (state.marks_of(task).get(Mark.COMMITTED), last.marks.get(Mark.LANDED) if last else None)
     return start is not None and any(mark and mark.seq > start["seq"] for mark in marks)
 
 
@@ -155,18 +80,13 @@ def observable(contract: Contract, task: Task) -> list[GateIntent]:
     return [each for each in task.gate_intent if "observed" in criteria[each.criterion].accepted_evidence]
 
 
-def unsigned(state: PlanState, delegation: Run) -> list[str]:
-    """The criteria that dwpd cannot check, and for which no sign-off cites this delegation's work."""
-    task = state.contract.task_by_id[delegation.task]
+def unsigned(state: PlanState, run: Run) -> list[str]:
+    """The criteria that dwpd cannot check, and for which no sign-off cites this run's work."""
+    task = state.contract.task_by_id[run.task]
     checked = observable(state.contract, task)
 
     def signed(criterion: str) -> bool:
         evidence = state.satisfying(task.id, criterion) or {}
-        return str(evidence.get("evidence_path", "")).endswith(candidate_diff(delegation.id))
+        return str(evidence.get("evidence_path", "")).endswith(paths.candidate_diff(run.id))
 
     return [each.criterion for each in task.gate_intent if each not in checked and not signed(each.criterion)]
-
-
-def listed(paths: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(paths) - most} more" if len(paths) > most else ""
-    return ", ".join(paths[:most]) + more

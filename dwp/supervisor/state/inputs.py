@@ -1,4 +1,4 @@
-"""What a survey of a plan is given, and what it gives back."""
+"""What a task's status is worked out from, and what it says."""
 
 import shlex
 from collections.abc import Sequence
@@ -8,17 +8,18 @@ from typing import Literal
 
 from dwp.plan.limits import Meters
 from dwp.record.format.contract import Task
+from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.store import Cooldown
+from dwp.supervisor.state.cooldowns import Cooldown
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
-Step = Literal["launch", "retry", "parent", "judge", "land", "confirm", "refuse"]
+Step = Literal["launch", "retry", "judge", "land", "confirm", "refuse"]
 WaitsFor = Literal["limit", "pane", "host"]
 
 
 @dataclass(frozen=True)
 class StatusInputs:
-    """Everything beside the journal that a standing depends on."""
+    """Everything beside the journal that a task's status depends on."""
 
     folder: Path
     branch: str
@@ -26,10 +27,10 @@ class StatusInputs:
     identity: str
     meters: Meters
     now: float
-    parks: Sequence[Cooldown] = ()
+    cooldowns: Sequence[Cooldown] = ()
     tree: str = ""  # of the branch's tip
     outside_branch: Sequence[str] = ()  # files changed in the person's checkout
-    # Refusals up to here came before dwpd last took the plan up, so are tried again.
+    # Refusals up to here came before dwpd last took the plan up, so they are tried again.
     refusals_cleared_seq: int = 0
     # The same for back-offs, which only a person can cut short.
     resumed_seq: int = 0
@@ -49,7 +50,8 @@ class TaskStatus:
     next: str | None = None  # the command that moves it on
     step: Step | None = None  # what the supervisor does about it
     until: float | None = None  # when it is ready again by itself
-    parents_work: bool = False  # A parent agent can do it as well as a person.
+    role: Role = Role.DELEGATE  # whom a launch is for
+    parent_agent_may: bool = False  # A parent agent can do it as well as a person.
     waits_for: WaitsFor | None = None
 
     @property
@@ -70,3 +72,12 @@ class PlanBlocker:
     step: Step | None = None
     until: float | None = None
     waits_for: WaitsFor | None = None
+
+
+def needs_person(task: Task, reason: str, command: str) -> TaskStatus:
+    return TaskStatus(task, "needs_parent", reason, command)
+
+
+def needs_parent(task: Task, reason: str, command: str) -> TaskStatus:
+    """The parent agent takes it if there is one, and otherwise a person must."""
+    return TaskStatus(task, "needs_parent", reason, command, parent_agent_may=True)

@@ -1,133 +1,135 @@
-"""What follows a task's last attempt: another, a pause, the parent agent, or a person."""
+"""Who has a task next, by what `RULES` says of its last attempt: a delegate, the parent or a person."""
 
 import json
 import shlex
-import time
-from dataclasses import replace
 from itertools import takewhile
 
 from dwp.record.format.contract import Task
-from dwp.record.state import PlanState, Run
-from dwp.record.tally import epoch
-from dwp.supervisor.capacity import accounts
-from dwp.supervisor.state import attempts
-from dwp.supervisor.state.attempts import Fate
-from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus
-
-MAX_FAULTS_IN_A_ROW = 10
-# Causes that launching again at once would meet again, until somebody or something repairs them.
-SETBACKS = frozenset({"crash", "launcher", "unprepared"})
+from dwp.record.runs import Run
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Cause, Mark, Role
+from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state.admission import why_not_delegable
+from dwp.supervisor.state.inputs import StatusInputs, TaskStatus, needs_parent, needs_person
+from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, state_of
+from dwp.supervisor.state.pauses import how_it_ended, pause_after
 
 
-def by_a_delegate(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus:
+def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus:
+    """For a task that is not complete, has nothing under way, and waits for no prerequisite."""
     last = attempts.latest(state, task.id)
-    if refusal := _fresh_mark(task, state, inputs, Fate.REFUSED):
+    if own := why_not_delegable(task, state, inputs.settings):
+        status = (needs_parent if own.parent_agent_may else needs_person)(
+            task, own.reason, by_hand(task, state, inputs)
+        )
+        if not own.parent_agent_may:
+            return status
+    else:
+        status = _for_a_delegate(task, last, state, inputs)
+    # A task that the parent agent has begun stays with it.
+    if inputs.settings.parent and (status.parent_agent_may or (last and last.role is Role.PARENT)):
+        return _for_the_parent_agent(task, last, state, inputs)
+    return status
+
+
+def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: StatusInputs) -> TaskStatus:
+    if refusal := _recent_refusal(task, last, state, inputs, Mark.REFUSED):
         return needs_parent(task, f"its launch was refused: {refusal}", inputs.dwpd("run"))
-    if last is None or last.end is None or Fate.RELEASED in last.marks:
+    if last is None or state_of(last) is AttemptState.RELEASED:
         return TaskStatus(task, "ready", step="launch")
-    if not attempts.launched_by(last, inputs.identity):
+    if last.launched_by != inputs.identity:
         return needs_person(task, f"{last.id}, not dwpd's, is {last.state}", by_hand(task, state, inputs))
-    if common := _whoever_ran(task, state, inputs, last):
-        return common
-    kept = _where_kept(state, inputs, last)
-    if rejected := last.marks.get(Fate.REJECTED):
-        since = max(rejected.seq, state.approval_seq)
-        decisions = (each for each in reversed(state.adaptations_of(task.id)) if each["seq"] > since)
-        decision, reason = next(decisions, None), f"{last.id} was rejected: {rejected.detail}"
-        if decision and decision["decision"] == "refused":
-            return needs_parent(task, f"{reason}; {decision['reason']}; {kept}", by_hand(task, state, inputs))
-        return TaskStatus(task, "ready", reason, step="launch" if decision else "retry")
-    return needs_parent(task, f"{_ending(last)}; {kept}", inputs.dwpd("retry", f"--task {task.id}"))
+    match rule_of(last).follow:
+        case Follow.RETRY:
+            return _after_a_rejection(task, last, state, inputs)
+        case Follow.ASK_PARENT:
+            reason = f"{how_it_ended(last)}; {_where_kept(last, state, inputs)}"
+            return needs_parent(task, reason, _retry(task, inputs))
+    return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.DELEGATE)
 
 
-def by_the_parent_agent(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus:
+def _after_a_rejection(task: Task, last: Run, state: PlanState, inputs: StatusInputs) -> TaskStatus:
+    """The standard's scheduler must authorise each retry, and the journal keeps its decision."""
+    since = max(last.marks[Mark.REJECTED].seq, state.approval_seq)
+    decision = next((each for each in reversed(state.adaptations_of(task.id)) if each["seq"] > since), None)
+    if decision and decision["decision"] == "refused":
+        reason = f"{_what_went_wrong(last)}; {decision['reason']}; {_where_kept(last, state, inputs)}"
+        return needs_parent(task, reason, by_hand(task, state, inputs))
+    return TaskStatus(task, "ready", _what_went_wrong(last), step="launch" if decision else "retry")
+
+
+def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs: StatusInputs) -> TaskStatus:
     """It has a first try, and as many more as the contract allows a gate."""
-    last, ready = (
-        attempts.latest(state, task.id),
-        TaskStatus(task, "ready", "it is the parent agent's", step="parent"),
-    )
-    if refusal := _fresh_mark(task, state, inputs, Fate.DECLINED):
+    ready = TaskStatus(task, "ready", "it is the parent agent's", step="launch", role=Role.PARENT)
+    if refusal := _recent_refusal(task, last, state, inputs, Mark.DECLINED):
         return needs_person(task, f"the parent agent cannot be run: {refusal}", inputs.dwpd("run"))
-    if last is None or not last.by_parent or Fate.RELEASED in last.marks:
+    if last is None or last.role is not Role.PARENT or state_of(last) is AttemptState.RELEASED:
         return ready
-    if common := _whoever_ran(task, state, inputs, last):
-        return replace(common, step="parent") if common.state == "ready" else common
+    if rule_of(last).follow not in (Follow.RETRY, Follow.ASK_PARENT):
+        return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.PARENT)
 
-    def counts(run: Run) -> bool:
-        return run.by_parent and {Fate.RELEASED, Fate.LANDED}.isdisjoint(run.marks)
+    def is_in_this_series(run: Run) -> bool:
+        return run.role is Role.PARENT and state_of(run) not in (AttemptState.RELEASED, AttemptState.LANDED)
 
-    tries = list(takewhile(counts, reversed(state.runs_of(task.id))))
-    if sum(run.state != "cancelled" for run in tries) <= state.contract.scheduling.max_retries_per_gate:
+    series = takewhile(is_in_this_series, reversed(state.runs_of(task.id)))
+    if sum(run.state != "cancelled" for run in series) <= state.contract.scheduling.max_retries_per_gate:
         return ready
-    rejected = last.marks.get(Fate.REJECTED)
-    why = f"{last.id} was rejected: {rejected.detail}" if rejected else _ending(last)
-    reason = f"the parent agent has had its tries: {why}; {_where_kept(state, inputs, last)}"
-    return needs_person(task, reason, inputs.dwpd("retry", f"--task {task.id}"))
+    reason = f"{_what_went_wrong(last)}; {_where_kept(last, state, inputs)}"
+    return needs_person(task, f"the parent agent has had its tries: {reason}", _retry(task, inputs))
 
 
-def _whoever_ran(task: Task, state: PlanState, inputs: StatusInputs, last: Run) -> TaskStatus | None:
-    """The cases that are not about the quality of the work."""
-    retry, cause = inputs.dwpd("retry", f"--task {task.id}"), attempts.cause_of(last)
-    if landed := last.marks.get(Fate.LANDED) or last.marks.get(Fate.SUPERSEDED):
+def _when_the_work_is_not_at_fault(
+    task: Task, last: Run, state: PlanState, inputs: StatusInputs, role: Role
+) -> TaskStatus:
+    rule = rule_of(last)
+    if rule.follow is Follow.NOTHING:
+        landed = last.marks.get(Mark.LANDED) or last.marks[Mark.SUPERSEDED]
         if state.approval_seq > landed.seq:
-            return TaskStatus(task, "ready", "an amendment changed its criteria", step="launch")
-        return needs_person(
-            task, "its work landed, but its evidence no longer counts", by_hand(task, state, inputs)
-        )
-    if Fate.CANCELLED in last.marks or cause in ("operator", "pane"):
-        return needs_person(task, f"{last.id} was cancelled; {_where_kept(state, inputs, last)}", retry)
-    if last.state != "cancelled" and cause != "crash":
-        return None
-    # A fault of the account, host or keeper is not the task's, so no attempt is charged.
-    if held := backing_off(state, inputs, last, retry if cause == "crash" else inputs.dwpd("run")):
+            return TaskStatus(task, "ready", "an amendment changed its criteria", step="launch", role=role)
+        reason = "its work landed, but its evidence no longer counts"
+        return needs_person(task, reason, by_hand(task, state, inputs))
+    if rule.follow is Follow.ASK_PERSON:
+        reason = f"{last.id} was cancelled; {_where_kept(last, state, inputs)}"
+        return needs_person(task, reason, _retry(task, inputs))
+    agents_fault = rule.fault is Fault.AGENT
+    if pause := pause_after(
+        state, inputs, last, _retry(task, inputs) if agents_fault else inputs.dwpd("run")
+    ):
         return TaskStatus(
-            task, "needs_parent", held.reason, held.next, until=held.until, parents_work=cause == "crash"
+            task, "needs_parent", pause.reason, pause.next, until=pause.until, parent_agent_may=agents_fault
         )
-    return TaskStatus(task, "ready", _ending(last), step="launch")
+    return TaskStatus(task, "ready", how_it_ended(last), step="launch", role=role)
 
 
-def backing_off(state: PlanState, inputs: StatusInputs, last: Run, command: str) -> PlanBlocker | None:
-    """The pause after a run's fault. It is counted from the journal, so it grows across restarts."""
-
-    def is_fault(run: Run) -> bool:
-        cause = attempts.cause_of(run)
-        if Fate.RELEASED in run.marks or cause in ("limit", *accounts.PARKING_CAUSES):
-            return False
-        return cause == "crash" or (run.state == "cancelled" and run.latest["seq"] > inputs.resumed_seq)
-
-    strikes = len(list(takewhile(is_fault, reversed(state.runs_of(last.task)))))
-    if attempts.cause_of(last) in attempts.PASSING_FAULTS:
-        strikes -= MAX_FAULTS_IN_A_ROW - 1
-    until = (epoch(last.latest["ts"]) or 0) + accounts.backoff(inputs.settings.backoff_s, max(strikes, 1))
-    if strikes < 1 or until <= inputs.now:
-        return None
-    when = time.strftime("%b %d %H:%M:%S", time.localtime(until))
-    return PlanBlocker(f"{_ending(last)}; a daemon tries again at {when}", command, until=until)
+def _recent_refusal(
+    task: Task, last: Run | None, state: PlanState, inputs: StatusInputs, mark: Mark
+) -> str | None:
+    refusal = state.marks_of(task.id).get(mark)
+    since = max(inputs.refusals_cleared_seq, last.launch["seq"] if last else 0)
+    return refusal.detail if refusal and refusal.seq > since else None
 
 
-def _fresh_mark(task: Task, state: PlanState, inputs: StatusInputs, fate: Fate) -> str | None:
-    last, mark = attempts.latest(state, task.id), state.marks_of(task.id).get(fate)
-    return (
-        mark.detail
-        if mark and mark.seq > max(inputs.refusals_cleared_seq, last.launch["seq"] if last else 0)
-        else None
-    )
+def _what_went_wrong(run: Run) -> str:
+    rejected = run.marks.get(Mark.REJECTED)
+    return f"{run.id} was rejected: {rejected.detail}" if rejected else how_it_ended(run)
 
 
-def _ending(run: Run) -> str:
-    return f"{run.id} {run.state}: {run.latest.get('note') or 'no reason was recorded'}"
-
-
-def _where_kept(state: PlanState, inputs: StatusInputs, run: Run) -> str:
+def _where_kept(run: Run, state: PlanState, inputs: StatusInputs) -> str:
     if attempts.has_unconfirmed_end(run, inputs.identity):
-        return f"its work is on {attempts.host_of(run)}"
-    if attempts.cause_of(run) == "capture":
+        return f"its work is on {run.host}"
+    if run.cause is Cause.CAPTURE:
         return "its branch may lack some of its work"
-    return f"`git merge --squash {attempts.branch_of(state, run.id)}` brings its work in"
+    return f"`git merge --squash {paths.branch_of(state, run.id)}` brings its work in"
+
+
+def _retry(task: Task, inputs: StatusInputs) -> str:
+    return inputs.dwpd("retry", f"--task {task.id}")
 
 
 def by_hand(task: Task, state: PlanState, inputs: StatusInputs) -> str:
-    """The next ledger command for a parent who does the task itself."""
+    """The next ledger command for a person who does the task."""
+    if state.status(task.id) == "blocked":
+        return inputs.ledger(f"unblock --task {task.id}")
     unmet = [intent for intent in task.gate_intent if not state.satisfying(task.id, intent.criterion)]
     if not state.start(task.id) or not unmet:
         return inputs.ledger(f"start --task {task.id}")
@@ -135,11 +137,3 @@ def by_hand(task: Task, state: PlanState, inputs: StatusInputs) -> str:
     if unmet[0] in attempts.observable(state.contract, task):
         return inputs.ledger(f"gate {subject} --json {shlex.quote(json.dumps(unmet[0].check))}")
     return inputs.ledger(f"signoff {subject} --evidence-path FILE --authority YOU")
-
-
-def needs_person(task: Task, reason: str, command: str) -> TaskStatus:
-    return TaskStatus(task, "needs_parent", reason, command)
-
-
-def needs_parent(task: Task, reason: str, command: str) -> TaskStatus:
-    return TaskStatus(task, "needs_parent", reason, command, parents_work=True)

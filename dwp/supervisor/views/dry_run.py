@@ -8,22 +8,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from dwp.plan import schedule
 from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.state import PlanState
-from dwp.supervisor.capacity.placement import NO_GRANT, requirements_of, why_never, why_nowhere
+from dwp.record.vocabulary import Role
+from dwp.supervisor.capacity.placement import requirements_of, why_never, why_nowhere
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
+from dwp.supervisor.state.admission import Admission, UnderWay, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
-from dwp.supervisor.state.plan_blockers import launch_blocker
-from dwp.supervisor.state.task_status import TaskStatuses, next_attempt
+from dwp.supervisor.state.retry_policy import next_attempt
+from dwp.supervisor.state.task_status import TaskStatuses
 from dwp_addons.config import read_config
+
+Doer = Literal["delegate", "parent"]
 
 
 @dataclass(frozen=True)
 class Step:
     task: str
-    by: Literal["delegate", "parent"]
+    by: Doer
     agent: str
     host: str
     transport: str
@@ -50,7 +53,7 @@ class Forecast:
 def forecast_of(plan: PlanContext) -> Forecast:
     """Blocks. What has been refused before counts as tried again, as it is by `dwpd run`."""
     seq = plan.state.last_seq
-    inputs = replace(plan.inputs(plan.budget.meters()), refusals_cleared_seq=seq, resumed_seq=seq)
+    inputs = replace(plan.read_inputs(), refusals_cleared_seq=seq, resumed_seq=seq)
     return _forecast(plan.state, inputs, enabled_addons=read_config(plan.folder.dwp_root).enabled_addons)
 
 
@@ -63,11 +66,11 @@ def _forecast(state: PlanState, inputs: StatusInputs, *, enabled_addons: Sequenc
     for task in statuses.keys() - {*done, *under_way}:
         own = statuses.own(task)
         own = next_attempt(own.task, state, inputs) if own.state == "waiting" else own
-        fate = _who_does(own, state, inputs, enabled_addons)
-        if isinstance(fate, Wait):
-            waits[task] = fate
+        outcome = _who_does(own, state, inputs, enabled_addons)
+        if isinstance(outcome, Wait):
+            waits[task] = outcome
         else:
-            doers[task] = fate
+            doers[task] = outcome
             if sign_off := _sign_off(own.task, state):
                 waits[task] = sign_off
 
@@ -79,7 +82,7 @@ def _forecast(state: PlanState, inputs: StatusInputs, *, enabled_addons: Sequenc
         passed |= taken - waits.keys()
         left = [task for task in left if task.id not in taken]
 
-    held = launch_blocker(state, inputs)
+    held = statuses.blocker
     whole = [Wait(None, held.reason, held.next)] if held and held.step != "judge" else []
     return Forecast(done, under_way, waves, whole + list(_with_those_behind(waits, state, passed)))
 
@@ -90,18 +93,18 @@ def _who_does(
     task = own.task
     if own.state != "ready":
         return Wait(task.id, own.reason, own.next)
-    refusal = _refusal(task, state, inputs, addons, by_parent=own.step == "parent")
-    if refusal and inputs.settings.parent and not _refusal(task, state, inputs, addons, by_parent=True):
-        return TaskStatus(task, "ready", step="parent")
+    refusal = _refusal(task, state, inputs, addons, own.role)
+    if refusal and inputs.settings.parent and not _refusal(task, state, inputs, addons, Role.PARENT):
+        return TaskStatus(task, "ready", step="launch", role=Role.PARENT)
     return Wait(task.id, f"its launch would be refused: {refusal}", None) if refusal else own
 
 
 def _refusal(
-    task: Task, state: PlanState, inputs: StatusInputs, addons: Sequence[str], *, by_parent: bool
+    task: Task, state: PlanState, inputs: StatusInputs, addons: Sequence[str], role: Role
 ) -> str | None:
-    if not by_parent and not state.contract.grants("agent_delegation"):
-        return NO_GRANT
-    needs = requirements_of(inputs.settings, state.contract, task.id, by_parent=by_parent)
+    if obstacle := Admission(state, inputs.settings, UnderWay()).obstacle(task, role):
+        return obstacle.reason
+    needs = requirements_of(inputs.settings, state.contract, task.id, role)
     never = why_never(needs, addons)
     return why_nowhere(needs, inputs.settings.hosts) or (str(never) if never else None)
 
@@ -115,19 +118,18 @@ def _sign_off(task: Task, state: PlanState) -> Wait | None:
 
 def _wave(ready: Sequence[TaskStatus], state: PlanState, inputs: StatusInputs) -> Iterator[Step]:
     """Delegates as far as there is room; or, once there are none, the parent agent alone."""
-    settings = inputs.settings
-    delegated = [each.task for each in ready if each.step != "parent"]
-    running: Counter[str] = Counter()
-    taken: list[Task] = []
-    for task in delegated or [ready[0].task]:
-        needs = requirements_of(settings, state.contract, task.id, by_parent=not delegated)
-        host = _emptiest(inputs, needs.host, running)
-        if host and not schedule.serialization(task, taken):
-            running[host] += 1
-            taken.append(task)
-            yield Step(task.id, "delegate" if delegated else "parent", needs.kind, host, needs.transport)
-        if len(taken) == settings.fan_out:
+    settings, running = inputs.settings, Counter[str]()
+    admission = Admission(state, settings, UnderWay())
+    for each in sorted(ready, key=lambda each: each.role is Role.PARENT):
+        if why_full(admission.under_way.open_runs, settings):
             return
+        needs = requirements_of(settings, state.contract, each.task.id, each.role)
+        host = _emptiest(inputs, needs.host, running)
+        if host and not admission.obstacle(each.task, each.role):
+            running[host] += 1
+            admission.under_way.imagine(each.task, each.role, settings)
+            by: Doer = "delegate" if each.role.is_delegate else "parent"
+            yield Step(each.task.id, by, needs.kind, host, needs.transport)
 
 
 def _emptiest(inputs: StatusInputs, pinned: str | None, running: Mapping[str, int]) -> str | None:

@@ -10,14 +10,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dwp.record import landing_notes
+from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
-from dwp.record.state import PlanState, Run
+from dwp.record.runs import Run
+from dwp.record.state import PlanState
 from dwp.record.tally import epoch
 from dwp.supervisor.gc.branches import landed_candidate
 from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import paths
 from dwp_transports.runner.util.file_bundle import inside
 
 VERSION = 1
@@ -69,13 +70,13 @@ def critical_path(state: PlanState) -> list[str]:
 
 
 def answer_of(folder: Path, run_id: str) -> str:
-    path = folder / attempts.results_of(run_id) / "outcome.json"
+    path = folder / paths.results_of(run_id) / "outcome.json"
     return str(json.loads(path.read_bytes())["answer"]) if path.exists() else ""
 
 
 def revisions_of(plan: PlanContext, run: Run) -> list[str] | None:
     """What `git diff` must be given to show a run's work. None if there is none here."""
-    if work := plan.repo.find(attempts.branch_of(plan.state, run.id)):
+    if work := plan.repo.find(paths.branch_of(plan.state, run.id)):
         # Landing makes one new commit, so the work and the branch still part where the work began.
         return [f"refs/heads/{plan.branch}...{work}"]
     landed = landed_candidate(plan, run)
@@ -87,7 +88,7 @@ def _run(plan: PlanContext, entry: JsonObject, times: Mapping[int, float | None]
     facts = {"judged_at": times[run.marks[entry["fate"]].seq] if entry["fate"] in run.marks else None}
     if entry["host"] is None:  # Somebody else launched it, so none of its files are ours.
         return entry | facts | {"answer": "", "brief_bytes": None, "changes": None}
-    brief = plan.folder.path / attempts.brief_file(run.id)
+    brief = plan.folder.path / paths.brief_file(run.id)
     return (
         entry
         | facts
@@ -119,7 +120,7 @@ def _count(lines: str) -> int | None:
 
 
 def _gate(plan: PlanContext, event: JsonObject) -> JsonObject:
-    judged = landing_notes.judged_run(event)
+    judged = notes.read_gated_run(event)
     return {
         **{key: event.get(key) for key in ("criterion", "command", "exit_code", "trust")},
         "run": judged if judged in plan.state.runs else None,

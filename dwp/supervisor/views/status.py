@@ -13,16 +13,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dwp.errors import DwpError
-from dwp.plan import limits
+from dwp.plan import consent, limits
 from dwp.record.format.encoding import JsonObject
-from dwp.record.state import Run
+from dwp.record.runs import Run
 from dwp.record.tally import epoch
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
-from dwp.supervisor.state import attempts, consent
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
+from dwp.supervisor.state.machine import latest_verdict
 from dwp.supervisor.state.plan_blockers import unfinished
-from dwp.supervisor.state.task_status import survey
+from dwp.supervisor.state.task_status import TaskStatuses
 from dwp.supervisor.store import Store
 from dwp_transports.hosts import HostSettings, entry_of
 from dwp_transports.runs import Usage
@@ -42,11 +43,11 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
     for folder in folders:
         try:
             plan = PlanContext(folder, store)
-            inputs = plan.inputs(plan.budget.meters())
+            inputs = plan.read_inputs()
         except (DwpError, OSError) as error:
             plans.append(_unreadable(folder, str(error)))
             continue
-        entry = _plan(plan, inputs, survey(plan.state, inputs), as_of=time.time())
+        entry = _plan(plan, inputs, TaskStatuses(plan.state, inputs), as_of=time.time())
         if entry["state"] == "running":
             entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": inputs.dwpd("run")}
         plans.append(entry)
@@ -120,10 +121,8 @@ def of_lane(lane: Lane) -> JsonObject:
     return entry
 
 
-def of_delegation(lane: Lane, delegation_id: str) -> JsonObject:
-    return _delegation(
-        lane.plan, lane.plan.state.runs[delegation_id], lane.monitor.heartbeats.get(delegation_id)
-    )
+def of_delegation(lane: Lane, run_id: str) -> JsonObject:
+    return _delegation(lane.plan, lane.plan.state.runs[run_id], lane.monitor.heartbeats.get(run_id))
 
 
 def _document(
@@ -168,15 +167,15 @@ def _plan(
         ],
         "tasks": [
             {
-                "id": standing.task.id,
-                "title": standing.task.title,
-                "state": standing.state,
-                "reason": standing.reason or None,
-                "next": standing.next,
-                "waits_for": standing.waits_for,
-                "until": standing.until,
+                "id": status.task.id,
+                "title": status.task.title,
+                "state": status.state,
+                "reason": status.reason or None,
+                "next": status.next,
+                "waits_for": status.waits_for,
+                "until": status.until,
             }
-            for standing in tasks
+            for status in tasks
         ],
     }
 
@@ -184,9 +183,7 @@ def _plan(
 def _unconfirmed_ends(plan: PlanContext, inputs: StatusInputs) -> list[str]:
     unconfirmed_ends = attempts.unconfirmed_ends(plan.state, inputs.identity)
     remedy = f"once that host is back, a daemon or `{inputs.dwpd('run')}` ends it and fetches its work"
-    return [
-        f"{each.id} may still be running on {attempts.host_of(each)}; {remedy}" for each in unconfirmed_ends
-    ]
+    return [f"{each.id} may still be running on {each.host}; {remedy}" for each in unconfirmed_ends]
 
 
 def _unreadable(folder: Path, reason: str) -> JsonObject:
@@ -201,33 +198,30 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
     return known | {"branch": None, "next": None, "warnings": [], "meters": [], "limits": [], "tasks": []}
 
 
-def _delegation(plan: PlanContext, delegation: Run, heartbeats: Heartbeat | None) -> JsonObject:
-    ours = attempts.launched_by(delegation, plan.actor.identity)
-    marks = {word: mark for word, mark in delegation.marks.items() if word not in attempts.ASIDES}
-    fate = max(marks, key=lambda word: marks[word].seq, default=None)
+def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> JsonObject:
+    ours = run.launched_by == plan.actor.identity
+    fate = latest_verdict(run)
     return {
-        "id": delegation.id,
+        "id": run.id,
         "plan": plan.folder.name,
         "folder": str(plan.folder.path),
-        "task": delegation.task or None,
-        "by_parent": delegation.by_parent,
-        "host": attempts.host_of(delegation) if ours else None,
-        "state": delegation.state,
-        "transport": delegation.launch.get("transport"),
-        "agent": delegation.launch.get("kind"),
-        "profile": delegation.launch.get("profile"),
-        "read_only": delegation.read_only,
-        "launched_at": epoch(delegation.launch["ts"]),
-        "ended_at": epoch(delegation.end["ts"]) if delegation.end else None,
-        "last_activity": heartbeats.last_activity if heartbeats else None,
-        "question": heartbeats.question if heartbeats else None,
-        "heard_at": heartbeats.at if heartbeats else None,
-        **plan.budget.usage.get(delegation.id, Usage()).model_dump(),
-        "branch": attempts.branch_of(plan.state, delegation.id)
-        if ours and not delegation.read_only
-        else None,
+        "task": run.task or None,
+        "by_parent": not run.role.is_delegate,
+        "host": run.host if ours else None,
+        "state": run.state,
+        "transport": run.launch.get("transport"),
+        "agent": run.launch.get("kind"),
+        "profile": run.launch.get("profile"),
+        "read_only": not run.role.writes,
+        "launched_at": epoch(run.launch["ts"]),
+        "ended_at": epoch(run.end["ts"]) if run.end else None,
+        "last_activity": heartbeat.last_activity if heartbeat else None,
+        "question": heartbeat.question if heartbeat else None,
+        "heard_at": heartbeat.at if heartbeat else None,
+        **plan.budget.usage.get(run.id, Usage()).model_dump(),
+        "branch": paths.branch_of(plan.state, run.id) if ours and run.role.writes else None,
         "fate": fate,
-        "reason": marks[fate].detail if fate else (delegation.end or {}).get("note"),
+        "reason": run.marks[fate].detail if fate else run.end_note or None,
     }
 
 

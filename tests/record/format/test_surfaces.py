@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp.record.format.surfaces import covers, neighbours, overlap
+from dwp.record.format.surfaces import SurfaceIndex, covers, overlap
 
 NAMES = ["a", "b", "ab", "[a]"]
 PATHS = ["/".join(names) for depth in (1, 2, 3) for names in product(NAMES, repeat=depth)]
@@ -57,8 +57,8 @@ def test_overlap_compares_paths_not_strings(a, b, meet):
 @given(st.lists(entries.map("/".join), min_size=6, max_size=6))
 def test_entries_that_cover_a_common_path_are_never_called_apart(found):
     covered = [{path for path in PATHS if covers([entry], path)} for entry in found]
-    near = neighbours([[entry] for entry in found])
+    index = SurfaceIndex([entry] for entry in found)
     for i, j in product(range(len(found)), repeat=2):
         meets = overlap([found[i]], [found[j]])
         assert meets or not covered[i] & covered[j]
-        assert near[i] >> j & 1 or not meets
+        assert index.near([found[i]]) >> j & 1 or not meets

@@ -8,7 +8,7 @@ import pytest
 
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import paths
 from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.nomad import Nomad
@@ -224,7 +224,7 @@ def test_an_end_that_could_not_be_recorded_at_first_outlasts_its_worker(project,
     project.serve()
     project.dwpd("submit", "1")
     project.wait_for("a")
-    obstacle = project.folder / attempts.results_of(project.starts("a")[0]) / "outcome.json"
+    obstacle = project.folder / paths.results_of(project.starts("a")[0]) / "outcome.json"
     obstacle.mkdir(parents=True)
     project.tell("go")
 

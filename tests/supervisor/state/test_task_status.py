@@ -1,4 +1,4 @@
-"""A survey that follows the journal says what a restarted daemon would, whatever the journal holds."""
+"""Statuses that follow the journal say what a restarted daemon would, whatever the journal holds."""
 
 import random
 from dataclasses import replace
@@ -11,12 +11,13 @@ from dwp.plan.limits import Meters
 from dwp.record.format.contract import parse_contract
 from dwp.record.state import PlanState
 from dwp.record.tally import epoch
+from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts
-from dwp.supervisor.state.attempts import Fate
+from dwp.supervisor.state.cooldowns import Cooldown
 from dwp.supervisor.state.inputs import StatusInputs
+from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.task_status import TaskStatuses
-from dwp.supervisor.store import Cooldown
 from tests.support import contracts
 from tests.support.project import task
 
@@ -60,8 +61,8 @@ def random_events(chance, state):
     if chance.random() < 0.6:
         if last and not last.end:
             return [delegation(run, "completed")]
-        if last and attempts.awaits_landing(last):
-            return [gate, mark(run, Fate.LANDED)]
+        if last and may_yet_land(last):
+            return [gate, mark(run, Mark.LANDED)]
         return [] if state.start(name) else [start, delegation(new, "launched")]
     cause = chance.choice(["crash", "abandoned", "operator", "keeper"])
     ending = delegation(run, chance.choice(["failed", "cancelled"]), note=f"{cause}: it ended")
@@ -71,8 +72,8 @@ def random_events(chance, state):
         gate | {"exit_code": 1},
         ending if last else start,
         delegation(new, "launched"),
-        mark(run, chance.choice(list(Fate))),
-        mark(name, chance.choice([Fate.REFUSED, Fate.DECLINED, Fate.COMMITTED, Fate.MISSING])),
+        mark(run, chance.choice(list(Mark))),
+        mark(name, chance.choice([Mark.REFUSED, Mark.DECLINED, Mark.COMMITTED, Mark.MISSING])),
         {"type": "observation", "statement": f'PARENT: {new}: launched: {{"task":"{name}"}}'},
         {"type": "adaptation", "affected_tasks": [name], "decision": "refused", "reason": "no"},
         {"type": "blocker", "task": name, "action": chance.choice(["raised", "cleared"]), "needs": "help"},
@@ -82,11 +83,11 @@ def random_events(chance, state):
     return [chance.choice(anything) | {"actor": {"identity": chance.choice([US, US, US, "another"])}}]
 
 
-def random_scene(chance, inputs, state):
-    account = inputs.settings.agent_for(parent=False).accounts(any_kind=False)[0]
+def random_inputs(chance, inputs, state):
+    account = inputs.settings.agent_for(Role.DELEGATE).accounts(any_kind=False)[0]
     changes = [
         {"now": NOW + chance.choice([0, 10_000])},
-        {"parks": chance.choice([(), (), [Cooldown(account, "", "usage_limit", "", NOW + 60, 1)]])},
+        {"cooldowns": chance.choice([(), (), [Cooldown(account, "", "usage_limit", "", NOW + 60, 1)]])},
         {"tree": chance.choice(["old", "new"])},
         {"outside_branch": chance.choice([(), ["shared", "n1.txt"]])},
         {"refusals_cleared_seq": state.last_seq, "resumed_seq": state.last_seq},
@@ -95,12 +96,12 @@ def random_scene(chance, inputs, state):
     return replace(inputs, **chance.choice(changes)) if chance.random() < 0.3 else inputs
 
 
-def calls_for_more(standing):
-    return standing.until or standing.step in ("land", "confirm", "refuse", "judge")
+def calls_for_more(status):
+    return status.until or status.step in ("land", "confirm", "refuse", "judge")
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_an_updated_survey_equals_a_new_one(seed):
+def test_updated_statuses_equal_new_ones(seed):
     chance = random.Random(seed)
     contract = random_contract(chance)
     state = PlanState(contract)
@@ -110,7 +111,7 @@ def test_an_updated_survey_equals_a_new_one(seed):
     for _ in range(120):
         for event in news:
             state.apply({"seq": state.last_seq + 1, "ts": TIME, "actor": {"identity": US}} | event)
-        inputs = random_scene(chance, inputs, state)
+        inputs = random_inputs(chance, inputs, state)
         kept.update(state, inputs)
 
         restarted = PlanState(contract, state.events)
@@ -118,7 +119,7 @@ def test_an_updated_survey_equals_a_new_one(seed):
         assert list(kept.values()) == expected
         assert list(kept.ready()) == sorted(
             (each for each in expected if each.state == "ready"),
-            key=lambda each: (each.step == "parent", schedule.waiting(state, each.task).since_seq),
+            key=lambda each: (each.role is Role.PARENT, schedule.waiting(state, each.task).since_seq),
         )
         assert list(filter(calls_for_more, kept.pending())) == list(filter(calls_for_more, expected))
         assert kept.all_completed() == all(each.state == "completed" for each in expected)
@@ -126,7 +127,7 @@ def test_an_updated_survey_equals_a_new_one(seed):
             each for each in contract.tasks if state.status(each.id) == "in_progress"
         ]
         assert attempts.in_flight(state, US) == attempts.in_flight(restarted, US)
-        assert attempts.unconfirmed(state) == attempts.unconfirmed(restarted)
+        assert attempts.not_known_on_branch(state) == attempts.not_known_on_branch(restarted)
         assert {each.id for each in attempts.unconfirmed_ends(state, US)} == {
             each.id for each in state.runs.values() if attempts.has_unconfirmed_end(each, US)
         }

@@ -111,9 +111,9 @@ def consent(
     """Record your go-ahead for a contract's checkpoints."""
     from dwp.cli.authority import human_marker
     from dwp.cli.dwpd.selection import find_plan
+    from dwp.plan.consent import awaited, give
     from dwp.record.files.folder import PlanFolder
     from dwp.record.ledger import Ledger
-    from dwp.supervisor.state.consent import awaited, give
 
     ledger = Ledger(PlanFolder(find_plan(plan)))
     if checkpoints := awaited(ledger.state):

@@ -2,7 +2,8 @@
 
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
-from dwp.record.state import CONSENT, PlanState
+from dwp.record.notes import Consent
+from dwp.record.state import PlanState
 
 
 def awaited(state: PlanState) -> list[str]:
@@ -11,8 +12,7 @@ def awaited(state: PlanState) -> list[str]:
 
 
 def give(ledger: Ledger, checkpoints: list[str], *, authority: str, marker: str | None) -> None:
+    person = Actor("human", authority)
     for checkpoint in checkpoints:
-        statement = {"statement": CONSENT + checkpoint}
-        ledger.append(
-            "observation", statement, actor=Actor("human", authority), trust="asserted", marker=marker
-        )
+        statement = {"statement": str(Consent(checkpoint))}
+        ledger.append("observation", statement, actor=person, trust="asserted", marker=marker)

@@ -1,0 +1,269 @@
+"""The codec for all that dwpd keeps in the journal's free text. No other module parses that text.
+
+The standard's events are closed objects, so anything more has to go in a statement, a note or a target.
+Anybody can write those, so each reader answers None for text that is not what it looks for.
+"""
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal, Self, get_args
+
+from dwp.record.format.encoding import JsonObject, compact, sha256_hex
+from dwp.record.format.events import MAX_NOTE_LENGTH
+from dwp.record.vocabulary import Cause, RejectionKind, RunState
+
+REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
+About = Literal["DELEGATION", "PARENT", "TASK"]
+
+
+def _joined(head: str, detail: str) -> str:
+    return f"{head}: {detail}" if detail else head
+
+
+# The statements of observations. `str` writes one, and `read_statement` reads it.
+
+
+@dataclass(frozen=True)
+class InvariantResult:
+    invariant: str
+    passed: bool
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return _joined(f"{self.invariant}: {'pass' if self.passed else 'fail'}", self.detail)
+
+
+@dataclass(frozen=True)
+class Marking:
+    """A `Mark` on a delegation, a run of the parent agent, or a task."""
+
+    about: About
+    subject: str
+    word: str
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return _joined(f"{self.about}: {self.subject}: {self.word}", self.detail)
+
+
+@dataclass(frozen=True)
+class ParentLaunch:
+    """The parent agent's runs are no delegations, so these statements stand in for that event."""
+
+    run: str
+    fields: JsonObject
+
+    def __str__(self) -> str:
+        return f"PARENT: {self.run}: launched: {compact(self.fields).decode()}"
+
+
+@dataclass(frozen=True)
+class ParentEnd:
+    run: str
+    state: RunState
+    note: str = ""
+
+    def __str__(self) -> str:
+        return _joined(f"PARENT: {self.run}: {self.state}", self.note)
+
+
+@dataclass(frozen=True)
+class Consent:
+    checkpoint: str
+
+    def __str__(self) -> str:
+        return f"CONSENT: {self.checkpoint}"
+
+
+@dataclass(frozen=True)
+class Review:
+    state: str  # One of REVIEW_STATES.
+    finding: str = ""
+
+    @property
+    def blocks(self) -> bool:
+        return self.state == "critical"
+
+    def __str__(self) -> str:
+        return _joined(f"REVIEW: {self.state}", self.finding)
+
+
+@dataclass(frozen=True)
+class LimitChange:
+    limit: str
+    word: str  # exhausted or recovered
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return _joined(f"LIMIT: {self.word} {self.limit}", self.detail)
+
+
+@dataclass(frozen=True)
+class Settlement:
+    reservation: str
+    word: str  # released or committed
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return _joined(f"RESERVATION: {self.reservation}: {self.word}", self.detail)
+
+
+Statement = InvariantResult | Marking | ParentLaunch | ParentEnd | Consent | Review | LimitChange | Settlement
+
+_INVARIANT = re.compile(r"(INV-[a-z0-9-]+): (?:(pass)|fail(?::(.*))?)", re.DOTALL)
+_MARKING = re.compile(r"(DELEGATION|PARENT|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
+_CONSENT = re.compile(r"CONSENT: (.*)", re.DOTALL)
+_REVIEW = re.compile(f"REVIEW: ({'|'.join(REVIEW_STATES)})(?::(.*))?", re.DOTALL)
+_LIMIT = re.compile(r"LIMIT: (exhausted|recovered) ([a-z][a-z0-9_]*)(?:: (.*))?", re.DOTALL)
+_SETTLEMENT = re.compile(r"RESERVATION: (\S+): (released|committed)(?:: (.*))?", re.DOTALL)
+
+
+def read_statement(event: JsonObject) -> Statement | None:
+    if event["type"] != "observation":
+        return None
+    text = event["statement"]
+    if found := _MARKING.fullmatch(text):
+        return _read_marking(*found.groups(""))
+    if found := _INVARIANT.fullmatch(text):
+        return InvariantResult(found[1], bool(found[2]), (found[3] or "").strip())
+    if found := _CONSENT.fullmatch(text):
+        return Consent(found[1]) if event["actor"]["kind"] == "human" else None
+    if found := _REVIEW.fullmatch(text):
+        return Review(found[1], (found[2] or "").strip())
+    if found := _LIMIT.fullmatch(text):
+        return LimitChange(found[2], found[1], found[3] or "")
+    if found := _SETTLEMENT.fullmatch(text):
+        return Settlement(*found.groups(""))
+    return None
+
+
+def _read_marking(*parts: Any) -> Statement | None:
+    about, subject, word, detail = parts
+    if about != "PARENT" or word not in get_args(RunState):
+        return Marking(about, subject, word, detail)
+    if word != "launched":
+        return ParentEnd(subject, word, detail)
+    fields = read_figures(detail)
+    return ParentLaunch(subject, fields) if fields and isinstance(fields.get("task"), str) else None
+
+
+# The notes and fields of a run's events.
+
+
+def ending(cause: Cause, detail: str) -> str:
+    """The note on a run's end. A stop is given its reason in this form too, and the host hands it back."""
+    return f"{cause}: {detail}"
+
+
+def read_cause(note: str) -> Cause | None:
+    with suppress(ValueError):
+        return Cause(note.partition(":")[0])
+    return None
+
+
+def target(host: str, pane: str = "") -> str:
+    return f"{host}:{pane}" if pane else host
+
+
+def read_host(target: str) -> str:
+    return target.partition(":")[0]
+
+
+def figures(values: JsonObject) -> str:
+    """The detail of a `used` mark."""
+    return json.dumps(values)
+
+
+def read_figures(detail: str) -> JsonObject | None:
+    with suppress(ValueError, RecursionError):
+        return values if isinstance(values := json.loads(detail), dict) else None
+    return None
+
+
+def rejection(kind: RejectionKind) -> str:
+    """The note on a `rejected` mark."""
+    return f"kind: {kind}"
+
+
+def read_rejection(note: str) -> RejectionKind:
+    """A mark that names no kind counts as a failed check."""
+    with suppress(ValueError):
+        return RejectionKind(note.removeprefix("kind: "))
+    return RejectionKind.CHECK
+
+
+_TREE = "read-only tree "
+
+
+def launch(note: object, tree_mark: str | None) -> object:
+    """A launch's note, led by the mark of the tree that a read-only delegate must leave as it is."""
+    if tree_mark:
+        return (_TREE + tree_mark + (f" | {note}" if note else ""))[:MAX_NOTE_LENGTH]
+    is_ambiguous = isinstance(note, str) and note.startswith(_TREE)
+    return f"note: {note}"[:MAX_NOTE_LENGTH] if is_ambiguous else note
+
+
+def read_tree_mark(note: str) -> str | None:
+    return note.removeprefix(_TREE).partition(" ")[0] if note.startswith(_TREE) else None
+
+
+# The notes on evidence.
+
+
+def gate_of_landed(commit: str, tree: str, run_id: str) -> str:
+    return f"commit {commit} tree {tree} from {run_id}"
+
+
+def gate_of_rejected(run_id: str) -> str:
+    return f"candidate from {run_id}"
+
+
+def read_gated_run(event: JsonObject) -> str | None:
+    """The run whose work a gate ran on."""
+    found = re.fullmatch(r"(?:candidate|commit \w+ tree \w+) from (\S+)", str(event.get("note", "")))
+    return found[1] if found else None
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """The note on an invariant's result: which tree it is about, and who judged that tree."""
+
+    tree: str
+    judge: str
+
+    @classmethod
+    def of(cls, tree: str, command: str | None) -> Self:
+        return cls(tree, f"command {sha256_hex(command.encode())[:12]}" if command else "the parent")
+
+    def carried_from(self, seq: int) -> str:
+        return f"{self}, carried forward from seq {seq}"
+
+    def __str__(self) -> str:
+        return f"tree {self.tree} judged by {self.judge}"
+
+
+def read_stamp(event: JsonObject) -> Stamp | None:
+    found = re.match(r"tree (\w*) judged by (command \w+|the parent)", str(event.get("note", "")))
+    return Stamp(found[1], found[2]) if found else None
+
+
+def signoff(digest: str) -> str:
+    """`digest` is that of the file which the person judged."""
+    return f"human sign-off: asserted, never executed; evidence sha256:{digest[:16]}"
+
+
+def read_signed_digest(event: JsonObject) -> str | None:
+    found = re.search(r"evidence sha256:([0-9a-f]{16})", event.get("note", ""))
+    return found[1] if found else None
+
+
+def amendment(revision: int, contract_id: str) -> str:
+    """This note holds back an amendment's effect until the revision is approved."""
+    return f"amendment to revision {revision} contract {contract_id}"
+
+
+def read_amended_contract(event: JsonObject) -> str | None:
+    found = re.search(r"amendment to revision [0-9]+ contract ([0-9a-f]{64})", event.get("note", ""))
+    return found[1] if found else None

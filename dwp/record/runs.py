@@ -1,0 +1,72 @@
+"""One run of an agent, as the journal tells of it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, cast
+
+from dwp.record import notes
+from dwp.record.format.encoding import JsonObject
+from dwp.record.vocabulary import Cause, Mark, RejectionKind, Role, RunState
+
+
+class Marked(NamedTuple):
+    """Where a `Mark` stands in the journal, and what it says."""
+
+    seq: int
+    detail: str
+    note: str
+
+
+@dataclass
+class Run:
+    """`launch` and `end` have the shape of the standard's `delegation` event, whatever the role."""
+
+    id: str
+    task: str
+    role: Role
+    launch: JsonObject
+    end: JsonObject | None = None
+    marks: dict[str, Marked] = field(default_factory=dict)
+
+    @property
+    def latest(self) -> JsonObject:
+        return self.end or self.launch
+
+    @property
+    def state(self) -> RunState:
+        return cast(RunState, self.latest["state"])
+
+    @property
+    def end_note(self) -> str:
+        return str((self.end or {}).get("note", ""))
+
+    @property
+    def cause(self) -> Cause | None:
+        return notes.read_cause(self.end_note)
+
+    @property
+    def rejection(self) -> RejectionKind | None:
+        rejected = self.marks.get(Mark.REJECTED)
+        return notes.read_rejection(rejected.note) if rejected else None
+
+    @property
+    def used(self) -> JsonObject | None:
+        """Its final tokens and cost, once they are recorded."""
+        used = self.marks.get(Mark.USED)
+        return notes.read_figures(used.detail) if used else None
+
+    @property
+    def host(self) -> str:
+        return notes.read_host(str(self.launch.get("target", "")))
+
+    @property
+    def is_in_a_pane(self) -> bool:
+        return self.launch.get("transport") == "interactive"
+
+    @property
+    def launched_by(self) -> str:
+        return str(self.launch["actor"]["identity"])
+
+
+def is_read_only(launch: JsonObject) -> bool:
+    """Only an explicit null says so: a launch that names no worktree at all is a writer."""
+    return "worktree" in launch and launch["worktree"] is None

@@ -1,0 +1,87 @@
+"""The words in which the journal speaks of runs. Their values are stored, so they never change."""
+
+from enum import Enum, StrEnum, auto
+from typing import Literal
+
+RunState = Literal["launched", "completed", "failed", "cancelled"]
+"""The standard's states of a delegation. `completed` only means that the agent claims success."""
+
+NO_TASK = ""
+"""The task of a run that judges invariants."""
+
+
+class Role(Enum):
+    """Why an agent is run. Every role takes the same path through launch, metering and collection."""
+
+    DELEGATE = auto()  # It does one task, beside other delegates.
+    READER = auto()  # It answers a question about one task, and may change nothing.
+    PARENT = auto()  # It does a task that no delegate may have.
+    JUDGE = auto()  # It says whether the invariants that have no command hold.
+
+    @property
+    def is_delegate(self) -> bool:
+        """Whether the standard records it as a delegation. The other roles are the parent's own work."""
+        return self in (Role.DELEGATE, Role.READER)
+
+    @property
+    def writes(self) -> bool:
+        return self in (Role.DELEGATE, Role.PARENT)
+
+
+class Cause(StrEnum):
+    """Why a run ended without completing."""
+
+    AGENT = "agent"  # It reported a failure.
+    TIMEOUT = "timeout"
+    WROTE = "wrote"  # It changed files although it was read-only.
+    CAPTURE = "capture"  # Its work could not be saved.
+    CRASH = "crash"  # It died at once, having done nothing.
+    LAUNCHER = "launcher"
+    UNPREPARED = "unprepared"  # Its worktree could not be made or set up.
+    USAGE_LIMIT = "usage_limit"  # The agent's account is at its limit.
+    LOGIN = "login"
+    LIMIT = "limit"  # The plan's own budget ran out.
+    KEEPER = "keeper"
+    NEVER_STARTED = "never_started"
+    ABANDONED = "abandoned"  # Its host was given up, so it may still be running.
+    HERDR = "herdr"
+    WORKER = "worker"  # The cluster stopped the pool's worker.
+    AMENDED = "amended"  # An amendment removed its task.
+    CLOSED = "closed"  # Another writer recorded its end.
+    OPERATOR = "operator"
+    PANE = "pane"  # A person closed its pane.
+
+
+class RejectionKind(StrEnum):
+    """Why finished work did not land."""
+
+    CHECK = "check"  # A gate, an invariant or a control pair failed on it.
+    OUT_OF_BOUNDS = "out_of_bounds"  # It changes files that it may not.
+    CONFLICT = "conflict"
+    SETUP = "setup"
+    INCOMPLETE = "incomplete"  # It lacks something that no check would show.
+
+
+class Mark(StrEnum):
+    """What dwpd records about a run or a task, beyond the standard's events."""
+
+    # What became of a run's work.
+    LANDED = "landed"
+    REJECTED = "rejected"
+    SUPERSEDED = "superseded"  # Somebody else completed the task first.
+    AWAITING = "awaiting"  # It waits for a sign-off.
+    BLOCKED = "blocked"  # A person's local edits are in its way.
+    CANCELLED = "cancelled"  # An operator has barred it from landing.
+
+    # Facts about a run that leave the above as they are.
+    RELEASED = "released"  # An operator has asked for another attempt.
+    FETCHED = "fetched"  # Its work came home after the journal had closed it.
+    GONE = "gone"  # Its host will never return.
+    BROUGHT = "brought"  # The plan's files that it wrote have been copied back.
+    USED = "used"  # Its final tokens and cost.
+
+    # About a task.
+    REFUSED = "refused"  # A delegate could not be launched for it.
+    DECLINED = "declined"  # The parent agent could not be launched for it.
+    COMMITTED = "committed"  # The work that a person did on it is on the branch.
+    MISSING = "missing"  # A person has passed its gates, but the branch lacks the work.

@@ -1,0 +1,184 @@
+"""May this launch? Status, the dispatcher, `delegate` and the dry run all ask `Admission.obstacle`.
+
+It decides from the records and the settings. Which host has room is for `capacity` to say, and the
+pauses after a fault are for the retry policy, because a person's `delegate` may cut those short.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Self
+
+from dwp.plan import schedule
+from dwp.record.evidence.control_pairs import start_fingerprint_of, why_no_old_side
+from dwp.record.format.contract import Task
+from dwp.record.format.surfaces import SurfaceIndex
+from dwp.record.rules.contract_rules import command_class
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Role
+from dwp.supervisor.settings import Settings
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
+from dwp.supervisor.state.plan_blockers import launch_blocker
+
+GRANTS = ("git_operations", "fs_write_repo_scope", "gate_command_exec")
+MAX_OPEN_ASKS = 4  # This is the rule of herdr-peers, which cannot count our asks itself.
+
+
+class Until(Enum):
+    """What an obstacle waits for."""
+
+    PLAN_UNBLOCKED = auto()
+    OTHER_WORK_ENDS = auto()
+    ROOM = auto()
+    AMENDMENT = auto()  # Waiting will not help.
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    reason: str
+    until: Until
+
+
+class _Tasks:
+    """Tasks among which those that share files with another are found quickly."""
+
+    def __init__(self) -> None:
+        self.ids: set[str] = set()
+        self._tasks: list[Task] = []
+        self._surfaces = SurfaceIndex()
+
+    def add(self, task: Task) -> None:
+        self.ids.add(task.id)
+        self._tasks.append(task)
+        self._surfaces.add(task.touched_surface)
+
+    def clash_with(self, task: Task) -> str | None:
+        near = self._surfaces.near(task.touched_surface)
+        suspects = [each for bit, each in enumerate(self._tasks) if near >> bit & 1] if near else []
+        clash = schedule.serialization(task, suspects)
+        return clash.reason if clash else None
+
+
+@dataclass
+class UnderWay:
+    """The work that a launch would join. The dry run makes this up, wave by wave."""
+
+    open_runs: int = 0
+    open_asks: int = 0
+    parent_at_work: bool = False
+    writing: _Tasks = field(default_factory=_Tasks)
+    started: _Tasks = field(default_factory=_Tasks)
+
+    @classmethod
+    def of(cls, state: PlanState, identity: str) -> Self:
+        under_way = cls(len(state.open_runs), sum(run.is_in_a_pane for run in state.open_runs.values()))
+        for task in attempts.in_flight(state, identity):
+            under_way.writing.add(task)
+            last = attempts.latest(state, task.id)
+            under_way.parent_at_work |= last is not None and last.role is Role.PARENT
+        for task in state.in_progress():
+            under_way.started.add(task)
+        return under_way
+
+    def imagine(self, task: Task, role: Role, settings: Settings) -> None:
+        self.open_runs += 1
+        self.open_asks += settings.is_in_a_pane(task.id, role)
+        self.parent_at_work |= role is Role.PARENT
+        self.writing.add(task)
+        self.started.add(task)
+
+
+@dataclass(frozen=True)
+class Admission:
+    state: PlanState
+    settings: Settings
+    under_way: UnderWay
+    blocker: PlanBlocker | None = None
+
+    @classmethod
+    def now(cls, state: PlanState, inputs: StatusInputs) -> Self:
+        return cls(state, inputs.settings, UnderWay.of(state, inputs.identity), launch_blocker(state, inputs))
+
+    def obstacle(self, task: Task | None, role: Role) -> Obstacle | None:
+        """`task` is None for a judge."""
+        if self.blocker and not (role is Role.JUDGE and self.blocker.step == "judge"):
+            return Obstacle(self.blocker.reason, Until.PLAN_UNBLOCKED)
+        if task and role.writes and (reason := self._other_work(task, role)):
+            return Obstacle(reason, Until.OTHER_WORK_ENDS)
+        if task and (reason := self._never(task, role)):
+            return Obstacle(reason, Until.AMENDMENT)
+        if reason := self._no_room(task, role):
+            return Obstacle(reason, Until.ROOM)
+        return None
+
+    def _other_work(self, task: Task, role: Role) -> str | None:
+        work = self.under_way
+        if work.writing.ids and (work.parent_at_work or role is Role.PARENT):
+            return "the parent agent works only while nothing else of the plan is in flight"
+        if task.id in work.writing.ids:
+            return f"{task.id} has a writing delegate in flight"
+        # Started tasks yield only to those in flight, or two of them would wait for each other.
+        return (work.writing if self.state.start(task.id) else work.started).clash_with(task)
+
+    def _never(self, task: Task, role: Role) -> str | None:
+        contract = self.state.contract
+        if not role.is_delegate:
+            return None
+        if not task.gate_intent:
+            return f"{task.id} has no gate"
+        if not contract.grants("git_operations"):
+            return "git_operations is not granted"
+        if role.writes and (own := why_not_delegable(task, self.state, self.settings)):
+            return f"{task.id} cannot have a writing delegate: {own.reason}"
+        return None if contract.grants("agent_delegation") else "the contract does not grant agent_delegation"
+
+    def _no_room(self, task: Task | None, role: Role) -> str | None:
+        if full := why_full(self.under_way.open_runs, self.settings):
+            return full
+        if task and self.settings.is_in_a_pane(task.id, role) and self.under_way.open_asks >= MAX_OPEN_ASKS:
+            return f"the plan has {MAX_OPEN_ASKS} open asks, which is all that herdr-peers allows"
+        return None
+
+
+def why_full(open_runs: int, settings: Settings) -> str | None:
+    if open_runs < settings.fan_out:
+        return None
+    return f"the plan has {settings.fan_out} open delegations, which is its fan_out"
+
+
+@dataclass(frozen=True)
+class NotDelegable:
+    reason: str
+    parent_agent_may: bool
+
+
+def why_not_delegable(task: Task, state: PlanState, settings: Settings) -> NotDelegable | None:
+    """Why no delegate may have this task, whatever has happened so far."""
+    if state.blocker and state.blocker["task"] == task.id:
+        return NotDelegable(f"blocked: {state.blocker['needs']}", parent_agent_may=False)
+    cannot_land = _why_it_cannot_land(task, state)
+    if not (task.gate_intent and task.parallel_safe) and not (cannot_land and settings.parent):
+        reason = (
+            "it is not parallel_safe, so it is the parent's to do"
+            if task.gate_intent
+            else "it has no gate: do it, commit, and then record its start"
+        )
+        return NotDelegable(reason, parent_agent_may=True)
+    if cannot_land:
+        return NotDelegable(cannot_land, parent_agent_may=False)
+    if task.is_final_review and settings.parent:
+        return NotDelegable("it is the final review", parent_agent_may=True)
+    return None
+
+
+def _why_it_cannot_land(task: Task, state: PlanState) -> str | None:
+    contract, start = state.contract, state.start(task.id)
+    if withheld := [grant for grant in GRANTS if not contract.grants(grant)]:
+        return f"the contract does not grant {', '.join(withheld)}"
+    for intent in attempts.observable(contract, task):
+        if command_class(intent.check) not in contract.scope.allowed_command_classes:
+            return f"its check is outside the contract's allowed_command_classes: {intent.check}"
+        controlled = start and contract.criterion_by_id[intent.criterion].controlled
+        if controlled and (reason := why_no_old_side(start_fingerprint_of(start))):
+            return f"its control cannot be run, since {reason}; start it again on a clean checkout"
+    return None

@@ -1,0 +1,160 @@
+"""The state machine of an attempt: one piece of work on a task, from its launch to its landing.
+
+An attempt's state is never stored. `state_of` reads it from the run's events and marks, so a restarted
+daemon arrives at the same one. `RULES` then says what follows:
+
+    RUNNING -> CHECKING -> LANDED
+       |          |-> AWAITING_SIGNOFF or BLOCKED -> LANDED
+       |          '-> REJECTED or SUPERSEDED
+       '-> FAILED, INTERRUPTED or ANSWERED
+
+An operator can make any attempt that has not landed CANCELLED, and any that has ended RELEASED.
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Cause, Mark, RejectionKind
+
+
+class AttemptState(Enum):
+    RUNNING = auto()
+    CHECKING = auto()  # Its agent has finished, and its work is in the merge train.
+    AWAITING_SIGNOFF = auto()
+    BLOCKED = auto()  # It passed, but the branch cannot take it at present.
+    LANDED = auto()
+    SUPERSEDED = auto()  # Somebody else completed the task first.
+    REJECTED = auto()
+    FAILED = auto()
+    INTERRUPTED = auto()  # It ended through no fault of the agent's.
+    ANSWERED = auto()  # It was read-only, so there is nothing to land.
+    CANCELLED = auto()
+    RELEASED = auto()  # An operator has asked for another attempt.
+
+
+class Fault(Enum):
+    NOBODY = auto()
+    WORK = auto()
+    AGENT = auto()
+    ACCOUNT = auto()
+    MACHINE = auto()
+
+
+class Follow(Enum):
+    """What comes next for the attempt's task."""
+
+    WAIT = auto()  # Wait for the agent.
+    LAND = auto()  # Check the work, and land it.
+    NOTHING = auto()
+    RETRY = auto()  # Give the work back to an agent with the failure. This spends a retry.
+    GO_ON = auto()  # Launch again from the work so far, and spend no retry.
+    ASK_PARENT = auto()  # The parent agent may take over, if there is one. Otherwise a person must.
+    ASK_PERSON = auto()
+
+
+class Pause(Enum):
+    """When a back-off comes before the next launch."""
+
+    NEVER = auto()
+    AFTER_MANY = auto()  # Another launch may well not meet the same fault.
+    ALWAYS = auto()
+
+
+@dataclass(frozen=True)
+class Rule:
+    fault: Fault
+    follow: Follow
+    pause: Pause = Pause.NEVER
+    pauses_plan: bool = False
+    """Several in a row pause every task, because any launch would meet the same until it is repaired."""
+
+
+Outcome = AttemptState | Cause | RejectionKind
+
+RULES: dict[Outcome, Rule] = {
+    AttemptState.RUNNING: Rule(Fault.NOBODY, Follow.WAIT),
+    AttemptState.CHECKING: Rule(Fault.NOBODY, Follow.LAND),
+    AttemptState.AWAITING_SIGNOFF: Rule(Fault.NOBODY, Follow.LAND),
+    AttemptState.BLOCKED: Rule(Fault.NOBODY, Follow.LAND),
+    AttemptState.LANDED: Rule(Fault.NOBODY, Follow.NOTHING),
+    AttemptState.SUPERSEDED: Rule(Fault.NOBODY, Follow.NOTHING),
+    AttemptState.ANSWERED: Rule(Fault.NOBODY, Follow.NOTHING),
+    AttemptState.CANCELLED: Rule(Fault.NOBODY, Follow.ASK_PERSON),
+    AttemptState.RELEASED: Rule(Fault.NOBODY, Follow.GO_ON),
+    # A rejected attempt goes by the kind of its rejection.
+    RejectionKind.CHECK: Rule(Fault.WORK, Follow.RETRY),
+    RejectionKind.OUT_OF_BOUNDS: Rule(Fault.WORK, Follow.RETRY),
+    RejectionKind.INCOMPLETE: Rule(Fault.WORK, Follow.RETRY),
+    RejectionKind.SETUP: Rule(Fault.WORK, Follow.RETRY),
+    RejectionKind.CONFLICT: Rule(Fault.NOBODY, Follow.RETRY),
+    # A failed or interrupted one goes by its cause, or by these two rows if none is recorded.
+    AttemptState.FAILED: Rule(Fault.AGENT, Follow.ASK_PARENT),
+    AttemptState.INTERRUPTED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.ALWAYS),
+    Cause.AGENT: Rule(Fault.AGENT, Follow.ASK_PARENT),
+    Cause.TIMEOUT: Rule(Fault.AGENT, Follow.ASK_PARENT),
+    Cause.WROTE: Rule(Fault.AGENT, Follow.ASK_PARENT),
+    Cause.CAPTURE: Rule(Fault.AGENT, Follow.ASK_PARENT),
+    Cause.CRASH: Rule(Fault.AGENT, Follow.GO_ON, Pause.ALWAYS, pauses_plan=True),
+    Cause.LAUNCHER: Rule(Fault.MACHINE, Follow.GO_ON, Pause.ALWAYS, pauses_plan=True),
+    Cause.UNPREPARED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.ALWAYS, pauses_plan=True),
+    Cause.KEEPER: Rule(Fault.MACHINE, Follow.GO_ON, Pause.AFTER_MANY),
+    Cause.NEVER_STARTED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.AFTER_MANY),
+    Cause.ABANDONED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.AFTER_MANY),
+    Cause.HERDR: Rule(Fault.MACHINE, Follow.GO_ON, Pause.AFTER_MANY),
+    Cause.WORKER: Rule(Fault.MACHINE, Follow.GO_ON, Pause.AFTER_MANY),
+    Cause.USAGE_LIMIT: Rule(Fault.ACCOUNT, Follow.GO_ON),  # The account cools down, not the task.
+    Cause.LOGIN: Rule(Fault.ACCOUNT, Follow.GO_ON),
+    Cause.LIMIT: Rule(Fault.NOBODY, Follow.GO_ON),
+    Cause.AMENDED: Rule(Fault.NOBODY, Follow.GO_ON, Pause.ALWAYS),
+    Cause.CLOSED: Rule(Fault.NOBODY, Follow.GO_ON, Pause.ALWAYS),
+    Cause.OPERATOR: Rule(Fault.NOBODY, Follow.ASK_PERSON),
+    Cause.PANE: Rule(Fault.NOBODY, Follow.ASK_PERSON),
+}
+
+WAITING_FOR_A_PERSON = frozenset({AttemptState.AWAITING_SIGNOFF, AttemptState.BLOCKED})
+
+# Where a run has several of these marks, the first one here decides.
+_DECISIONS = {
+    Mark.LANDED: AttemptState.LANDED,
+    Mark.SUPERSEDED: AttemptState.SUPERSEDED,
+    Mark.CANCELLED: AttemptState.CANCELLED,
+    Mark.REJECTED: AttemptState.REJECTED,
+}
+_WAITS = {Mark.BLOCKED: AttemptState.BLOCKED, Mark.AWAITING: AttemptState.AWAITING_SIGNOFF}
+
+
+def state_of(run: Run) -> AttemptState:
+    if run.end is None:
+        return AttemptState.RUNNING
+    decided = next((state for mark, state in _DECISIONS.items() if mark in run.marks), None)
+    # Work that came home after another writer had closed its run never lands.
+    if run.state == "completed" and run.role.writes and not decided and Mark.FETCHED not in run.marks:
+        return next((state for mark, state in _WAITS.items() if mark in run.marks), AttemptState.CHECKING)
+    if Mark.RELEASED in run.marks:
+        return AttemptState.RELEASED
+    if decided:
+        return decided
+    if run.state == "cancelled":
+        return AttemptState.INTERRUPTED
+    return AttemptState.ANSWERED if run.state == "completed" and not run.role.writes else AttemptState.FAILED
+
+
+def rule_of(run: Run) -> Rule:
+    match state := state_of(run):
+        case AttemptState.REJECTED:
+            return RULES[run.rejection or RejectionKind.CHECK]
+        case AttemptState.FAILED | AttemptState.INTERRUPTED:
+            return RULES[run.cause or state]
+    return RULES[state]
+
+
+def may_yet_land(run: Run) -> bool:
+    """Whether its agent has finished, and nothing has been decided about its work."""
+    return rule_of(run).follow is Follow.LAND
+
+
+def latest_verdict(run: Run) -> str | None:
+    """The last mark that says what became of the run's work. Another tool's own words count too."""
+    facts = {Mark.USED, Mark.RELEASED, Mark.FETCHED, Mark.GONE, Mark.BROUGHT}
+    return max(run.marks.keys() - facts, key=lambda word: run.marks[word].seq, default=None)

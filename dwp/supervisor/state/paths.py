@@ -1,0 +1,33 @@
+"""The names of a run's id, branch and files. Paths are relative to the plan's folder."""
+
+import secrets
+
+from dwp.record.state import PlanState
+
+# How the id of a run of `dwpd doctor` begins. No other run's id has a dot.
+DOCTOR_PREFIX = "rehearsal."
+
+
+def new_id(state: PlanState, task: str) -> str:
+    attempt = len(state.runs_of(task)) + 1
+    return f"{task.removeprefix('T-')[:40] or 'invariants'}-{attempt}-{secrets.token_hex(3)}"
+
+
+def branch_of(state: PlanState, run_id: str) -> str:
+    return f"dwp/{state.contract.plan}/{run_id}"
+
+
+def results_of(run_id: str) -> str:
+    return f"analysis_results/delegations/{run_id}"
+
+
+def brief_file(run_id: str) -> str:
+    return f"{results_of(run_id)}/brief.md"
+
+
+def candidate_diff(run_id: str) -> str:
+    return f"{results_of(run_id)}/candidate.diff"
+
+
+def rejection_file(run_id: str) -> str:
+    return f"{results_of(run_id)}/rejection.md"
