@@ -27,6 +27,7 @@ from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
 
 JOURNAL_POLL_S = 0.2
+LOGGED_FIELDS = ("task", "delegation_id", "state", "exit_code")
 
 
 class Lane:
@@ -245,6 +246,6 @@ class Lane:
         """Names and numbers only: an event's text may be an agent's."""
         events = self.plan.state.events
         for event in events[self._logged :]:
-            facts = {key: event[key] for key in ("task", "run_id", "state", "exit_code") if key in event}
+            facts = {key: event[key] for key in LOGGED_FIELDS if key in event}
             self._log.info(event["type"], seq=event["seq"], **facts)
         self._logged = len(events)

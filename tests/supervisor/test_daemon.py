@@ -48,6 +48,7 @@ def test_one_daemon_runs_many_plans_and_a_broken_one_stops_no_other(project, tmp
     assert daemon.wait() == 0
     log = [json.loads(line) for line in daemon.output.read_text().splitlines()]
     assert {"serving", "delegation", "survey_failed", "stopped"} <= {line["event"] for line in log}
+    assert all(line["delegation_id"] for line in log if line["event"] == "delegation")
 
 
 def test_the_socket_is_private_at_any_depth_and_a_bad_client_harms_no_other(project, tmp_path, monkeypatch):
