@@ -61,23 +61,28 @@ class Supervisor:
     async def lane(self, folder: Path) -> Lane:
         """The plan's lane. A new one sees to what is in flight, and launches only if it was submitted."""
         async with self._opening:
-            if folder not in self.lanes:
-                if not self.resident and not self.lanes:
-                    await self._count_other_plans(folder)
-                await self._open_lane(folder)
+            return await self._lane(folder)
+
+    async def _lane(self, folder: Path) -> Lane:
+        if folder not in self.lanes:
+            if not self.resident and not self.lanes:
+                await self._count_other_plans(folder)
+            await self._open_lane(folder)
         return self.lanes[folder]
 
     async def set_mode(self, folder: Path, mode: Mode, *, remember: bool = True) -> Lane:
         """Read the settings again, and try again whatever was refused or faulted before."""
-        lane = await self.lane(folder)
-        if mode == "driven":
-            await lane.plan.journal.refresh()
-            await lane.plan.reload_and_clear_refusals()
-        stored = (await run_sync(self.store.plans))[folder]
-        if remember or stored.mode == "paused":
-            await run_sync(self.store.remember, replace(stored, mode=mode if remember else "attended"))
-        lane.plan.mode = mode
-        lane.wake()
+        # The lock keeps requests in their order, and the lane from being closed halfway.
+        async with self._opening:
+            lane = await self._lane(folder)
+            if mode == "driven":
+                await lane.plan.journal.refresh()
+                await lane.plan.reload_and_clear_refusals()
+            stored = (await run_sync(self.store.plans))[folder]
+            if remember or stored.mode == "paused":
+                await run_sync(self.store.remember, replace(stored, mode=mode if remember else "attended"))
+            lane.plan.mode = mode
+            lane.wake()
         log.info("steered", plan=folder.name, mode=mode)
         return lane
 
@@ -153,14 +158,19 @@ class Supervisor:
 
     async def tidy(self, *, completed_for_s: float) -> None:
         """Let go of plans that are long complete or gone, and of landing worktrees that nobody needs."""
-        for folder, lane in list(self.lanes.items()):
+
+        def is_long_complete(lane: Lane) -> bool:
             stale = time.time() - (epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
+            return lane.idle and stale and lane.is_over()
+
+        for folder, lane in list(self.lanes.items()):
             if lane.idle and not folder.exists():
                 self.lanes.pop(folder).close()
-            elif lane.idle and stale and lane.is_over():
+            elif is_long_complete(lane):
                 async with self._opening:  # Or it could be opened again, and then stored as completed.
-                    self.lanes.pop(folder).close()
-                    await run_sync(self.store.remember, KnownPlan(folder, lane.plan.branch, "completed"))
+                    if is_long_complete(lane):  # It may have been submitted again during the wait.
+                        self.lanes.pop(folder).close()
+                        await run_sync(self.store.remember, KnownPlan(folder, lane.plan.branch, "completed"))
         for folder in [each for each in self.unopened if not each.exists()]:
             del self.unopened[folder]
             self.feed.publish(Subject("plan", str(folder)), "closed")
