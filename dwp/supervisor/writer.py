@@ -5,7 +5,7 @@ loop, so code there never sees it change between two awaits.
 """
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -64,8 +64,6 @@ class JournalWriter:
         # This one is free while we wait for another process's lock, so that reading goes on meanwhile.
         self._files = anyio.Lock(fast_acquire=True)
         self._own_thread = anyio.CapacityLimiter(1)
-        self.lock_problem: str | None = None
-        """Who has the lock, for as long as a change waits for another process."""
 
     async def refresh(self) -> bool:
         """Catch up with other writers. True if anything has changed."""
@@ -75,16 +73,11 @@ class JournalWriter:
     async def write(self, change: Callable[[Transaction], T]) -> T:
         """Run `change` under the lock, however long that takes to get. Once begun, it is never cancelled."""
         async with self._turn:
-            try:
-                while True:
-                    try:
-                        async with self._files:
-                            return await run_sync(self._under_lock, change, limiter=self._own_thread)
-                    except _NotLocked as held:
-                        self.lock_problem = str(held)
-                        await anyio.sleep(LOCK_POLL_S)
-            finally:
-                self.lock_problem = None
+            while True:
+                with suppress(_NotLocked):
+                    async with self._files:
+                        return await run_sync(self._under_lock, change, limiter=self._own_thread)
+                await anyio.sleep(LOCK_POLL_S)
 
     async def mark(self, subject: str, mark: Mark, detail: str = "") -> None:
         await self.write(lambda transaction: transaction.mark(subject, mark, detail))
@@ -94,5 +87,5 @@ class JournalWriter:
             try:
                 stack.enter_context(self._ledger.locked(wait_s=0))
             except LockHeld as held:
-                raise _NotLocked(held) from held
+                raise _NotLocked from held
             return change(self._transaction)
