@@ -107,9 +107,9 @@ def make_lanes(root, options):
     shares = [options.limits, options.wrong, 1 - options.limits - options.wrong]
     while runs < options.delegations:
         for number, lane in enumerate(names):
-            (fate,) = chance.choices(["-limit", "-wrong", ""], shares)
-            lane.append(f"l{number}-n{len(lane)}{fate}")
-            runs += 2 if fate else 1
+            (suffix,) = chance.choices(["-limit", "-wrong", ""], shares)
+            lane.append(f"l{number}-n{len(lane)}{suffix}")
+            runs += 2 if suffix else 1
     repos = [make_repo(root / f"repo{number}") for number in range(min(options.repositories, options.lanes))]
     lanes = []
     for number, lane in enumerate(names):

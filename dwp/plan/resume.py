@@ -12,7 +12,7 @@ from dwp.record.format.encoding import JsonObject, compact
 from dwp.record.ledger import Ledger
 
 
-def standing(ledger: Ledger) -> JsonObject:
+def progress_report(ledger: Ledger) -> JsonObject:
     """From the contract and the journal alone."""
     state, contract = ledger.state, ledger.state.contract
     closures = closures_by_id(state)

@@ -7,12 +7,12 @@ import typer
 
 from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
-from dwp.cli.dwp.status import show_standing
+from dwp.cli.dwp.status import show_progress
 from dwp.cli.dwp.verify import show_findings
 from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
 from dwp.errors import DwpError
-from dwp.plan.resume import next_steps, standing
+from dwp.plan.resume import next_steps, progress_report
 from dwp.plan.verify import findings
 from dwp.plan.views import Rendered, render
 from dwp.record.export import Sources
@@ -43,12 +43,12 @@ def resume_command(
         # Those writes have mended the tail and the snapshot.
         found = [each for each in found if each.check not in ("tail", "snapshot")]
         steps = next_steps(ledger)
-    report = standing(ledger)
+    report = progress_report(ledger)
     if as_json:
         outcome = {"resumed": resumed, "edited_views": list(map(str, views.edited)), "next": steps}
         say_json(report | outcome | {"findings": list(map(asdict, found))})
     else:
-        show_standing(report)
+        show_progress(report)
         show_findings(found)
         if views.edited:
             say(f"EDITED: {views.divergence}")

@@ -8,7 +8,7 @@ from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.output import say_json
 from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
-from dwp.plan.resume import standing
+from dwp.plan.resume import progress_report
 from dwp.record.format.encoding import JsonObject
 from dwp.record.ledger import Ledger
 
@@ -21,14 +21,14 @@ def status_command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show where a plan stands, and write nothing."""
-    report = standing(Ledger(select_plan(plan)))
+    report = progress_report(Ledger(select_plan(plan)))
     if as_json:
         say_json(report)
     else:
-        show_standing(report)
+        show_progress(report)
 
 
-def show_standing(report: JsonObject) -> None:
+def show_progress(report: JsonObject) -> None:
     tasks = report["tasks"]
     done = sum(task["status"] == "completed" for task in tasks)
     say(

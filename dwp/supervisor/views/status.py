@@ -200,7 +200,7 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
 
 def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> JsonObject:
     ours = run.launched_by == plan.actor.identity
-    fate = latest_verdict(run)
+    verdict = latest_verdict(run)
     return {
         "id": run.id,
         "plan": plan.folder.name,
@@ -220,8 +220,8 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "heard_at": heartbeat.at if heartbeat else None,
         **plan.budget.usage.get(run.id, Usage()).model_dump(),
         "branch": paths.branch_of(plan.state, run.id) if ours and run.role.writes else None,
-        "fate": fate,
-        "reason": run.marks[fate].detail if fate else run.end_note or None,
+        "fate": verdict,
+        "reason": run.marks[verdict].detail if verdict else run.end_note or None,
     }
 
 

@@ -51,8 +51,8 @@ def test_the_real_codex_finishes_on_a_second_profile_with_the_first_ones_edits(p
 
     assert (project.repo / "a.txt").read_text() == "half\nright\n"
     assert accounts_used(project) == ["codex@default", "codex@spare"]
-    (park,) = Store(project.state).cooldowns()
-    assert (park.host, resets_at <= park.until <= resets_at + 60) == ("", True)
+    (cooldown,) = Store(project.state).cooldowns()
+    assert (cooldown.host, resets_at <= cooldown.until <= resets_at + 60) == ("", True)
     assert not project.events("adaptation")
 
 
