@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dwp.plan.schedule import invariant_state
 from dwp.record.evidence.gates import GateRun
 from dwp.record.notes import InvariantResult, Stamp
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.state.invariants import Passes
-from dwp.supervisor.writer import Transaction
 
 
 def record(transaction: Transaction, invariant: str, run: GateRun, tree: str) -> None:

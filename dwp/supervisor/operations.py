@@ -8,10 +8,11 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch.record import NotNow, renew_invariants
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.launch.retries import record_retry
+from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import OPERATOR_STOP
 from dwp.supervisor.state import attempts
@@ -19,7 +20,6 @@ from dwp.supervisor.state.admission import Until, why_not_delegable
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.task_status import TaskStatuses
-from dwp.supervisor.writer import Transaction
 from dwp_transports.interactive.terminal import terminal_argv
 
 

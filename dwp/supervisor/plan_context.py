@@ -16,11 +16,11 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor import accounts, worktree_inputs
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
+from dwp.supervisor.journal_writer import JournalWriter
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.store import Mode, Store
-from dwp.supervisor.writer import JournalWriter
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import WorktreeInputs

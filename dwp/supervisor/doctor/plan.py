@@ -14,8 +14,8 @@ from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
 from dwp.record.rules.contract_rules import command_class
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
+from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.gates.runner import CouldNotRun, Failed
 from dwp.supervisor.launch.brief import BriefRefused, write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext

@@ -8,7 +8,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.record.format.encoding import sha256_hex
-from dwp.supervisor.gates.runner import CheckRequest, CheckResult
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult
 from dwp.supervisor.gates.worktree import MARKER, LandingWorktree
 from dwp.supervisor.git import Repository
 from dwp_transports.runner.util import activity

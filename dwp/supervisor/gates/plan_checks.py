@@ -7,7 +7,7 @@ from anyio.to_thread import run_sync
 
 from dwp.record.evidence.gates import GateRun
 from dwp.record.vocabulary import Role
-from dwp.supervisor.gates.runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun
 from dwp.supervisor.plan_context import PlanContext
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from dwp.record.evidence.gates import TIMED_OUT, GateRun, run_gate
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.environment import gate_environment
-from dwp.supervisor.gates.runner import CheckRequest, CheckResult, CouldNotRun, Failed, Passed
 from dwp.supervisor.git import Checkout, Repository
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.util.processes import end_marked

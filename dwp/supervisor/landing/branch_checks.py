@@ -9,8 +9,8 @@ from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
 from dwp.record.vocabulary import NO_TASK, Mark
 from dwp.supervisor import invariant_records
+from dwp.supervisor.gates.check_runner import CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.gates.runner import CouldNotRun, Failed, Passed
 from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants

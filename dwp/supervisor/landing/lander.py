@@ -20,11 +20,11 @@ from dwp.record.format.encoding import write_atomic
 from dwp.record.vocabulary import RejectionKind
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing.candidate_checks import CandidateChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
-from dwp.supervisor.landing.checks import CandidateChecks
-from dwp.supervisor.landing.journal import LandingJournal
 from dwp.supervisor.landing.merge_train import Entry, MergeTrain
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
+from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import paths

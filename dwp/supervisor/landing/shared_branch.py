@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from dwp.supervisor.gates.runner import CheckRunner
+from dwp.supervisor.gates.check_runner import CheckRunner
 from dwp.supervisor.landing.merge_train import MergeTrain
 
 

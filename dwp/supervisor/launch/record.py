@@ -17,16 +17,16 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.launch.brief import write_brief
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.launch.retries import record_retry
+from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import StatusInputs
-from dwp.supervisor.writer import Transaction
 from dwp_transports.runs import Launch, WorktreeInputs
 
 MAX_RECORDED_PATH = 300

@@ -12,11 +12,11 @@ from dwp.record.format.encoding import pretty, write_atomic
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor import accounts, worktree_inputs
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs import findings, log_archive
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import RULES, Fault
-from dwp.supervisor.writer import Transaction
 from dwp.wording import listed
 from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.headless.verdict import Verdict, classify

@@ -7,8 +7,8 @@ from dwp.record.format.events import Actor
 from dwp.record.notes import InvariantResult, Review, Stamp
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Role
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.state import invariants
-from dwp.supervisor.writer import Transaction
 
 _VERDICT = re.compile(r"^[\s>*`-]*(INV-[a-z0-9-]+)[*`]*: [*`]*(pass|fail)\b[\s*`:.-]*(.*)", re.MULTILINE)
 _REVIEW = re.compile(

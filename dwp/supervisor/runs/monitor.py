@@ -16,6 +16,7 @@ from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.jobs import JobKind, Jobs
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
     OPERATOR_STOP,
@@ -27,7 +28,6 @@ from dwp.supervisor.runs.collect import (
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import WaitsFor
 from dwp.supervisor.state.machine import may_yet_land
-from dwp.supervisor.writer import Transaction
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host

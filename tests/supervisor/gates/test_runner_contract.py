@@ -7,8 +7,8 @@ import psutil
 import pytest
 from anyio.to_thread import run_sync
 
+from dwp.supervisor.gates.check_runner import CheckRequest, CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.local import LocalCheckRunner
-from dwp.supervisor.gates.runner import CheckRequest, CouldNotRun, Failed, Passed
 from dwp.supervisor.git import Repository
 from dwp_transports.runner.util import activity
 from dwp_transports.runner.util.file_bundle import File

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from ..run.command_line import agent_env, launcher_argv, pane_arguments
 from ..run.directory import RunDir
+from ..run.launcher_process import LauncherMonitor
 from ..run.meter import Meter
-from ..run.monitor import LauncherMonitor
 from ..util.json_lines import Json
 from ..util.processes import leave_session
 from . import messages

@@ -14,9 +14,9 @@ from ..herdr.replies import Replies
 from ..herdr.workspace import Workspace
 from ..pool_worker import EVICTED, is_leaving
 from ..run.directory import MARKER, RunDir
+from ..run.launcher_process import LauncherMonitor
 from ..run.log import Log
 from ..run.meter import Meter
-from ..run.monitor import LauncherMonitor
 from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session
@@ -49,7 +49,6 @@ def keep(
         ending = ending or monitor(run, request, meter).run_to_end(tree)
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         run.write("ending", ending)
-        _stagger_capture(run)
         _write_outcome(run, request, ending, tree, meter)
 
 
@@ -93,11 +92,6 @@ def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
             return {"ending": "stopped", "detail": stop["reason"]}
         return {"ending": "unprepared", "detail": str(error)}
     return None
-
-
-def _stagger_capture(run: RunDir) -> None:
-    """Keepers that were stopped together each pick a moment of their own to capture."""
-    time.sleep((run.read("stop") or {}).get("spread_s", 0) * os.urandom(1)[0] / 256)
 
 
 def _meter(run: RunDir, request: Json) -> Meter:

@@ -26,10 +26,6 @@ MARKER = "DWP_RUN"
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _HEARD = "heard"
 _STALE_AFTER_S = 24 * 3600
-_LULL_PER_RUN_S = 0.002
-_LONGEST_LULL_S = 1.0  # Within the grace between TERM and KILL.
-_CROWD = 50
-_SPREAD_PER_RUN_S = 0.035
 
 
 class RequestRefused(Exception):
@@ -139,11 +135,7 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
     """Stop runs durably. A run's first reason stays, and one run's fault is raised after the rest are done.
 
     All get a link to one file that is on disk already, so no keeper is woken late for another's fsync.
-    Each then rests for `lull_s` after its signals, or the first captures would starve the last keepers.
-    A crowd's captures are spread over `spread_s`, so that the first are released while the last are made.
     """
-    lull_s = min(len(runs) * _LULL_PER_RUN_S, _LONGEST_LULL_S)
-    pacing = {"lull_s": lull_s, "spread_s": max(len(runs) - _CROWD, 0) * _SPREAD_PER_RUN_S}
     ordered: list[RunDir] = []
     fault = order = None
     for run in runs:
@@ -152,7 +144,7 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
                 with suppress(FileExistsError):
                     os.link(order, run.path / "stop.json")
             elif not run.written_at("stop"):
-                run.write("stop", {"reason": reason, **pacing}, replace=False)
+                run.write("stop", {"reason": reason}, replace=False)
                 order = run.path / "stop.json"
             ordered.append(run)
         except OSError as error:

@@ -15,8 +15,8 @@ from dwp.record.evidence.control_pairs import (
 from dwp.record.evidence.gates import GateRun
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, RejectionKind, Role
+from dwp.supervisor.gates.check_runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.gates.runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext

@@ -10,12 +10,12 @@ from dwp.record.rules.contract_rules import command_class
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor import invariant_records
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.machine import may_yet_land
-from dwp.supervisor.writer import Transaction
 
 
 class LandingJournal:

@@ -67,8 +67,7 @@ class LauncherMonitor:
         if ending["ending"] != "stopped":
             with suppress(OSError):
                 self._run.write("ending", self._report(ending, launcher))
-        lull_ends = time.monotonic() + (self._stop or {}).get("lull_s", 0)
-        tree.end(pause=lambda pause_s: self._pump_for(max(pause_s, lull_ends - time.monotonic())))
+        tree.end(pause=self._pump_for)
         return self._report(ending, launcher)
 
     def _listen(self) -> None:
