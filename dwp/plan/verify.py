@@ -63,7 +63,7 @@ def findings(ledger: Ledger) -> list[Finding]:
         ("failure", "approval", _approval(state)),
         ("failure", "snapshot", _snapshot_schema(folder, state.contract)),
         (
-            "failure" if state.contract.tasks[-1].is_final_review else "remark",
+            "failure" if state.contract.tasks[-1].has_a_review_title else "remark",
             "review",
             _security_review(folder, state),
         ),
@@ -163,7 +163,7 @@ def _security_review(folder: PlanFolder, state: PlanState) -> Iterator[str]:
 
 def _advice(state: PlanState, revisions: Mapping[str, Contract]) -> Iterator[str]:
     yield from draft_problems(state.contract)
-    if not (last := state.contract.tasks[-1]).is_final_review:
+    if not (last := state.contract.tasks[-1]).has_a_review_title:
         yield f"the last task, {last.id}, is not a final review"
     for approval in state.of_type("approval"):
         if approval["contract_id"] not in revisions:

@@ -53,7 +53,8 @@ class Ledger:
         self._folding = threading.RLock()
         self._change_state: Callable[[Callable[[], None]], None] = lambda change: change()
         self._contract_stamp = folder.contract_stamp()
-        self.state = PlanState(folder.live_contract())
+        contract = folder.live_contract()
+        self.state = PlanState(contract, (), folder.options_of(contract))
         self._fold()
 
     @property
@@ -124,6 +125,7 @@ class Ledger:
             live, revised = self.state.contract, amendment_rules.next_revision(self.state, draft, source)
             if revised is None:
                 return None
+            self.folder.options_of(revised)  # A revision whose options cannot be read would close the plan.
             fields = amendment_rules.amendment_fields(live, revised, authority=person.identity, reason=reason)
             note = append_rules.marked(notes.amendment(revised.revision, revised.id), marker)
             amendment = self._draft("amendment", fields, person, note)
@@ -467,7 +469,7 @@ class Ledger:
             return from_start or bool(events)
 
     def _apply(self, contract: Contract, events: Sequence[JsonObject], *, from_start: bool) -> None:
-        state = PlanState(contract, events) if from_start else self.state
+        state = PlanState(contract, events, self.folder.options_of(contract)) if from_start else self.state
 
         def change() -> None:
             self.state = state

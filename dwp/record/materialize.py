@@ -41,6 +41,7 @@ def materialize(
             f"{source}: `plan` is {contract.plan}, but the folder is {folder.name}",
             remedy="make them the same",
         )
+    folder.options_of(contract)
     approval = {"authority": authority, "mechanism": mechanism, "plan_digest": folder.plan_digest()}
     new_event(contract, 1, "approval", approval, Actor("human", authority), note)
 

@@ -171,6 +171,16 @@ def read_host(target: str) -> str:
     return target.partition(":")[0]
 
 
+def base(commit: str) -> str:
+    """The note on a launch: the branch's tip then. The run's work is its difference from that commit."""
+    return f"base {commit}"
+
+
+def read_base(note: str) -> str | None:
+    found = re.fullmatch("base ([0-9a-f]{40,64})", note)
+    return found[1] if found else None
+
+
 def figures(values: JsonObject) -> str:
     """The detail of a `used` mark."""
     return json.dumps(values)

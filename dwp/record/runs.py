@@ -55,6 +55,11 @@ class Run:
         return notes.read_figures(used.detail) if used else None
 
     @property
+    def base(self) -> str | None:
+        """The branch's tip when it was launched. The first release did not record that."""
+        return notes.read_base(str(self.launch.get("note", "")))
+
+    @property
     def host(self) -> str:
         return notes.read_host(str(self.launch.get("target", "")))
 

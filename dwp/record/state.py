@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from dwp.record import notes
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.encoding import JsonObject
+from dwp.record.format.options import PlanOptions
 from dwp.record.runs import Marked, Run, is_read_only
 from dwp.record.tally import Tally
 from dwp.record.vocabulary import NO_TASK, Role
@@ -29,8 +30,11 @@ class Reviewed(NamedTuple):
 class PlanState:
     """Events must have passed `stored_problem`. What the queries return is shared: do not change it."""
 
-    def __init__(self, contract: Contract, events: Iterable[JsonObject] = ()) -> None:
+    def __init__(
+        self, contract: Contract, events: Iterable[JsonObject] = (), options: PlanOptions | None = None
+    ) -> None:
         self.contract = contract
+        self.options = options or PlanOptions()
         self.events: list[JsonObject] = []
         self.last_seq = 0
         self.updated_at = ""

@@ -134,8 +134,17 @@ class Repository(Checkout):
         # Status 128: the commit never landed, and has been collected since.
         return self.git("merge-base", f"refs/heads/{branch}", commit, allow=[1, 128]) == commit
 
-    def merge(self, ours: str, theirs: str) -> Merge:
-        """Merge without a working tree. Files that conflict have markers in the resulting tree."""
+    def merge(self, ours: str, theirs: str, *, base: str) -> Merge:
+        """Apply the change from `base` to `theirs` to `ours`. Files that conflict have markers in the tree.
+
+        History plays no part, so what has been dropped from `ours` since `base` stays dropped.
+        """
+        if ours == base:
+            return Merge(self.tree(theirs), [])
+        # Only git 2.40 can be told the base, so each side is given a stand-in whose one parent that is.
+        ours, theirs = (
+            self.commit(f"{side}^{{tree}}", [base], "One side of a merge") for side in (ours, theirs)
+        )
         output = self.git(
             "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, allow=[1]
         )

@@ -7,21 +7,8 @@ import pytest
 from dwp.errors import DwpError
 from dwp.plan.create.task_file import read_task_file
 from tests.support.project import task
+from tests.support.task_files import create, entry
 from tests.support.tools import run
-
-
-def entry(name, **keys):
-    keys = {"title": f"Do {name}", "files": f"{name}.txt", "check": f"grep right {name}.txt"} | keys
-    return f"[tasks.{name}]\n" + "".join(
-        f"{key} = {json.dumps(value)}\n" for key, value in keys.items() if value
-    )
-
-
-def create(project, text, *flags, expect=0):
-    (project.repo / "tasks.toml").write_bytes(text.encode())
-    made = json.loads(project.dwpd("create", "tasks.toml", "--json", *flags, expect=expect).stdout)
-    project.folder = made["folder"] and project.repo / made["folder"]
-    return made
 
 
 def test_a_file_as_windows_saves_it_becomes_a_plan_that_runs_within_its_budget(project):

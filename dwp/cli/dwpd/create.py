@@ -54,7 +54,7 @@ def amend_from(path: Path, plan: str, *, review: bool, human_note: str | None, a
     refuse_delegates()
     ledger = Ledger(folder := PlanFolder(find_plan(plan)))
     repo = Repository(folder.repo_root)
-    review = review and any(task.is_final_review for task in ledger.state.contract.tasks)
+    review = review and any(map(ledger.state.options.is_final_review, ledger.state.contract.tasks))
     draft, warnings = _propose(path, repo, review=review, as_json=as_json, live=ledger.state)
     # --yes will not do: an agent could raise its own budget, or weaken its checks.
     if marker := human_marker(human_note):
@@ -73,7 +73,8 @@ def _propose(
 ) -> tuple[Draft, list[str]]:
     """Show the draft, with its warnings. `live` is the plan that it would amend."""
     settings, warnings = load_settings(repo.path / ".dwp")
-    draft = draft_of(read_task_file(path), can_delegate=_can_delegate(repo), review=review)
+    reviews = [task.id for task in live.contract.tasks if live.options.is_final_review(task)] if live else []
+    draft = draft_of(read_task_file(path), can_delegate=_can_delegate(repo), review=review, reviews=reviews)
     warnings += [*_of_budget(draft, settings), *_of_tasks(draft, repo)]
     if live:
         if again := done_again(live, draft):
@@ -117,7 +118,9 @@ def _of_budget(draft: Draft, settings: Settings) -> Iterator[str]:
 def _of_tasks(draft: Draft, repo: Repository) -> Iterator[str]:
     followed = {each for task in draft.tasks for each in task.prerequisites}
     for task in draft.tasks:
-        if task.is_final_review and any(each.id not in (*followed, task.id) for each in draft.tasks):
+        if draft.options.is_final_review(task) and any(
+            each.id not in (*followed, task.id) for each in draft.tasks
+        ):
             yield f"{task.id} is the final review by its title, but is not last; retitle it, or use `after`"
     for path in dict.fromkeys(path for task in draft.tasks for path in task.touched_surface):
         if os.path.lexists(path) and not os.path.lexists(repo.path / path):
@@ -133,6 +136,8 @@ def _preview(draft: Draft, settings: Settings) -> Iterator[str]:
             for name, fact in _facts(task, draft, settings)
             if fact
         )
+    if draft.options.branch:
+        yield f"\nIt lands on the branch {draft.options.branch}."
     yield f"\nIt stops at {draft.budget}.\n"
 
 
@@ -141,6 +146,9 @@ def _facts(task: Task, draft: Draft, settings: Settings) -> Iterator[tuple[str, 
     yield "after", ", ".join(task.prerequisites)
     yield "files", "all of those above" if is_recap else ", ".join(task.touched_surface)
     yield "check", "all of those above" if is_recap else "\n".join(checks)
+    yield "protect", ", ".join(draft.options.protected(task.id))
+    yield "commit", draft.options.of_task(task.id).commit_message or ""
+    yield "note", "it may change nothing" if draft.options.of_task(task.id).may_change_nothing else ""
     if reason := draft.why_sequential.get(task.id):
         yield "by", f"{'the parent agent' if settings.parent else 'you'}, alone: {reason}"
     else:

@@ -15,6 +15,7 @@ def create_plan(plans_dir: Path, draft: Draft, *, authority: str) -> PlanFolder:
     try:
         for name, text in draft.markdown().items():
             (folder.path / name).write_text(text, encoding="utf-8")
+        folder.write_options(draft.options)
         contract = draft.contract(folder.name, authority=authority)
         materialize(folder, contract, authority=authority, mechanism="plan_authorship")
     except BaseException:

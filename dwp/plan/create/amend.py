@@ -6,12 +6,13 @@ from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
 from dwp.plan.origin import is_from_a_task_file
 from dwp.record.format.encoding import JsonObject, write_atomic
+from dwp.record.format.options import is_citation
 from dwp.record.ledger import Ledger
 from dwp.record.rules.amendment_rules import amendment_fields, next_revision
 from dwp.record.state import PlanState
 
 _REASON = "its task file was edited"
-_FROM_THE_FILE = ("title", "outcome", "acceptance", "scope", "resource_envelope", "tasks")
+_FROM_THE_FILE = ("title", "outcome", "acceptance", "scope", "dependencies", "resource_envelope", "tasks")
 
 
 def done_again(state: PlanState, draft: Draft) -> list[str]:
@@ -32,6 +33,7 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
         next_revision(ledger.state, revision, "the task file")  # A refusal must leave the markdown alone.
         for name, text in draft.markdown().items():  # First, since the approval cites its digest.
             write_atomic(ledger.folder.path / name, text.encode())
+        ledger.folder.write_options(draft.options)
         ledger.amend(revision, authority=authority, reason=_REASON, marker=marker)
         raised = [each["id"] for each in draft.limits if each["limit"] > before.get(each["id"], 0)]
         for hold in holds(ledger.state):
@@ -47,4 +49,5 @@ def _revision(state: PlanState, draft: Draft) -> JsonObject:
     fresh = draft.contract(live.plan, authority=live.authorization.authority)
     fresh["outcome"] = live.document["outcome"] | {"statement": draft.goal}
     fresh["scope"]["forbidden_operations"] = live.document["scope"]["forbidden_operations"]
+    fresh["dependencies"] += [each.model_dump() for each in live.dependencies if not is_citation(each)]
     return {**live.document, **{key: fresh[key] for key in _FROM_THE_FILE}}

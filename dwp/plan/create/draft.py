@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dwp.errors import DwpError
@@ -14,6 +14,7 @@ from dwp.record.format.contract import GateIntent, Task
 from dwp.record.format.encoding import JsonObject, timestamp
 from dwp.record.format.fields import repeated
 from dwp.record.format.generations import GENERATIONS
+from dwp.record.format.options import PlanOptions, TaskOptions
 from dwp.record.rules.contract_rules import collisions, command_class
 
 REVIEW = "final-review"
@@ -35,6 +36,7 @@ _LIMITS = {
     "launches": ("launches", "dispatches"),
 }
 _EVERYTHING = re.compile(r"\.|\*+(/\*+)*")
+_REVIEW_TITLE = re.compile(r"(the )?final review( of .*| and .*|[:.].*)?", re.IGNORECASE)
 _REVIEW_INSTRUCTIONS = (
     "Read all that the plan has changed, and put right any fault or security risk in it."
     f" Write the findings to {SECURITY_REVIEW} in the plan's folder."
@@ -49,6 +51,7 @@ class Draft:
     instructions: Mapping[str, str]  # by task
     why_sequential: Mapping[str, str]  # by task, for each that is not `parallel_safe`
     limits: Sequence[JsonObject]
+    options: PlanOptions
     added_review: str | None  # the id of the final review, unless that is the file's own
 
     @property
@@ -100,7 +103,7 @@ class Draft:
                 "consent_checkpoints": [],
             },
             "permissions": {"granted": list(GRANTED), "not_granted": ["model_routing"]},
-            "dependencies": [],
+            "dependencies": [self.options.citation().model_dump()],
             "resource_envelope": {"limits": list(self.limits)},
             "tasks": [task.model_dump() for task in self.tasks],
         }
@@ -126,18 +129,25 @@ class Draft:
         return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
 
 
-def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draft:
-    """`can_delegate` says whether a delegation addon is enabled."""
+def draft_of(
+    file: TaskFile, *, can_delegate: bool, review: bool = True, reviews: Collection[str] = ()
+) -> Draft:
+    """`can_delegate` says whether a delegation addon is enabled.
+
+    `reviews` are the final reviews of the plan that is being amended, which stay so whatever their titles.
+    """
     entries = {task_id(name): entry for name, entry in file.tasks.items()}
     tasks = [_task(name, entry) for name, entry in entries.items()]
     instructions = {name: entry.instructions.strip() or entry.title for name, entry in entries.items()}
-    if review and not any(task.is_final_review for task in tasks):
+    own_reviews = [task.id for task in tasks if task.id in reviews or _is_named_as_the_review(task)]
+    if review and not own_reviews:
         tasks.append(_final_review(tasks))
         instructions[tasks[-1].id] = _REVIEW_INSTRUCTIONS
     if shared := repeated(intent.criterion for task in tasks for intent in task.gate_intent):
         name = shared[0].removeprefix("AC-")
         raise DwpError(f"tasks.{name}: a check of another task has that name", remedy="rename the task")
-    why_sequential = _why_sequential(tasks, can_delegate=can_delegate)
+    options = _options(file, entries, own_reviews or [task.id for task in tasks if task.id not in entries])
+    why_sequential = _why_sequential(tasks, options, can_delegate=can_delegate)
     title = file.title or tasks[0].title
     return Draft(
         title=title,
@@ -146,7 +156,28 @@ def draft_of(file: TaskFile, *, can_delegate: bool, review: bool = True) -> Draf
         instructions=instructions,
         why_sequential=why_sequential,
         limits=_limits(file.budget, tasks=len(tasks)),
+        options=options,
         added_review=None if tasks[-1].id in entries else tasks[-1].id,
+    )
+
+
+def _is_named_as_the_review(task: Task) -> bool:
+    """A title that only mentions one, such as "Fix the final review page", is not enough."""
+    return bool(_REVIEW_TITLE.fullmatch(task.title)) or (
+        task.id == task_id(REVIEW) and task.has_a_review_title
+    )
+
+
+def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[str]) -> PlanOptions:
+    of_tasks = {
+        name: TaskOptions(**{key: getattr(entry, key) for key in TaskOptions.model_fields})
+        for name, entry in entries.items()
+    }
+    return PlanOptions(
+        branch=file.branch,
+        protect=file.protect,
+        final_reviews=final_reviews,
+        tasks={name: each for name, each in of_tasks.items() if each != TaskOptions()},
     )
 
 
@@ -174,7 +205,7 @@ def _final_review(tasks: Sequence[Task]) -> Task:
     if any(task.id == name for task in tasks):
         raise DwpError(
             f"tasks.{REVIEW}: dwpd adds a task of that name",
-            remedy='rename yours, or put "final review" in its title to have it be the one',
+            remedy='rename yours, or give it the title "Final review" to have it be the one',
         )
     return Task(
         id=name,
@@ -185,11 +216,11 @@ def _final_review(tasks: Sequence[Task]) -> Task:
     )
 
 
-def _why_sequential(tasks: Sequence[Task], *, can_delegate: bool) -> dict[str, str]:
+def _why_sequential(tasks: Sequence[Task], options: PlanOptions, *, can_delegate: bool) -> dict[str, str]:
     """The standard's rule for `parallel_safe`: all four of its conditions, and the first that fails."""
     reasons = {}
     for task in tasks:
-        if task.is_final_review:
+        if options.is_final_review(task):
             reasons[task.id] = "the final review is the parent's"
         elif not can_delegate:
             reasons[task.id] = "no delegation addon is enabled; `dwpd init` enables one"

@@ -22,6 +22,7 @@ VERSION = 1
 MAX_BYTES = MIB
 MAX_TASKS = 200  # The brief of the final review names every check, and has a size limit.
 MAX_INSTRUCTION_CHARACTERS = 30_000
+MAX_MESSAGE_CHARACTERS = 10_000
 
 _NAME = re.compile(r"(?=.{1,60}$)[A-Za-z0-9]+([-_ ][A-Za-z0-9]+)*")
 
@@ -71,9 +72,30 @@ def _command(text: str) -> str:
     return command
 
 
+def _branch(text: str) -> str:
+    name = text.strip()
+    checked = name.isprintable() and not name.startswith("-") and name != "HEAD"
+    if (
+        not checked
+        or subprocess.run(["git", "check-ref-format", f"refs/heads/{name}"], check=False).returncode
+    ):
+        raise ValueError(f"is {text!r:.80}, which git does not allow; write a name such as feature/search")
+    return name
+
+
+def _message(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("has a NUL character; remove it")
+    return text.strip()
+
+
 _Title = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_TITLE_LENGTH)]], AfterValidator(_one_line)]
 _Path = Annotated[Text, AfterValidator(_path)]
 _Command = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_COMMAND_LENGTH)]], AfterValidator(_command)]
+_Paths = Annotated[list[_Path], BeforeValidator(_one_or_more)]
+_Message = Annotated[
+    NotBlank[Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS)]], AfterValidator(_message)
+]
 _Whole = Annotated[int, Field(gt=0, le=10**15)]
 _Amount = Annotated[float, Field(gt=0, le=10**15)]
 
@@ -84,6 +106,9 @@ class Entry(Closed):
     files: Annotated[NonEmpty[_Path], BeforeValidator(_one_or_more)]
     check: Annotated[list[_Command], BeforeValidator(_one_or_more)] = Field(default_factory=list)
     after: Annotated[list[Text], BeforeValidator(_one_or_more)] = Field(default_factory=list)
+    protect: _Paths = Field(default_factory=list)
+    commit_message: _Message | None = None
+    may_change_nothing: bool = False
 
 
 class Budget(Closed):
@@ -97,6 +122,8 @@ class TaskFile(Closed):
     version: int = VERSION
     title: _Title | None = None
     goal: Text | None = None
+    branch: Annotated[Text, AfterValidator(_branch)] | None = None
+    protect: _Paths = Field(default_factory=list)
     budget: Budget = Field(default_factory=Budget)
     tasks: Annotated[dict[str, Entry], Field(min_length=1)]
 

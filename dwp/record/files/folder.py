@@ -7,10 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from pydantic import ValidationError
+
 from dwp.errors import DwpError
+from dwp.record.format import options
 from dwp.record.format.contract import Contract, load_contract, read_document
-from dwp.record.format.encoding import MIB, read_json, sha256_hex
+from dwp.record.format.encoding import MIB, read_json, sha256_hex, write_atomic
 from dwp.record.format.generations import GENERATIONS, schema_url
+from dwp.record.format.options import PlanOptions
 
 EXPORT_MANIFEST = "EXPORT_MANIFEST.json"
 MAX_MANIFEST_BYTES = MIB
@@ -79,6 +83,26 @@ class PlanFolder:
         if not (self.path / "contract.json").exists():
             raise self._why_no_contract()
         return load_contract(self.path / "contract.json")
+
+    def options_of(self, contract: Contract) -> PlanOptions:
+        if (digest := options.cited_digest(contract)) is None:
+            return PlanOptions()
+        path = self.path / options.file_name(digest)
+        content = path.read_bytes() if path.exists() else None
+        if content is None or sha256_hex(content) != digest:
+            raise UnusablePlan(
+                f"{path} {'is missing' if content is None else 'has changed since it was approved'}",
+                remedy="restore it from a copy; only `dwpd create --amend` may change it",
+            )
+        try:
+            return PlanOptions.model_validate_json(content)
+        except ValidationError as error:
+            raise UnusablePlan(f"{path} was written by a later dwpd", remedy="upgrade dwpd") from error
+
+    def write_options(self, chosen: PlanOptions) -> None:
+        """Call it before a contract cites them."""
+        content = chosen.encode()
+        write_atomic(self.path / options.file_name(sha256_hex(content)), content)
 
     def contract_stamp(self) -> Hashable:
         """Changes whenever the live contract may have. It reads no file; take it before loading."""

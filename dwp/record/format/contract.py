@@ -189,7 +189,8 @@ class Task(Closed):
     parallel_safe: bool = False
 
     @property
-    def is_final_review(self) -> bool:
+    def has_a_review_title(self) -> bool:
+        """This is how the standard tells a final review."""
         return "final review" in self.title.lower()
 
 

@@ -109,7 +109,7 @@ async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Di
     for task in _unfinished_tasks(plan):
         for intent in attempts.observable(contract, task):
             allowed = command_class(intent.check) in contract.scope.allowed_command_classes
-            if allowed and not (task.is_final_review and intent.check in owners):
+            if allowed and not (plan.state.options.is_final_review(task) and intent.check in owners):
                 owners[intent.check].append(task.id)
     while owners:  # The runner stops at the first command that changes a tracked file.
         result = await checks.run(tip, list(owners), task=DOCTOR_PREFIX)

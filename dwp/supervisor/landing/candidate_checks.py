@@ -82,7 +82,7 @@ class CandidateChecks:
     def _parents_shortfall(self, candidate: Candidate) -> str | None:
         """Why the parent agent's work is not enough, in ways that no gate would show. Blocks."""
         plan = self._plan
-        if self._task.is_final_review:
+        if plan.state.options.is_final_review(self._task):
             if not (plan.folder.path / SECURITY_REVIEW).is_file():
                 return f"the review wrote no {SECURITY_REVIEW}"
             if plan.state.review is None or plan.state.review.seq < self._run.launch["seq"]:

@@ -7,8 +7,9 @@ from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.surfaces import covers
+from dwp.record.runs import Run
 from dwp.record.vocabulary import RejectionKind
-from dwp.supervisor.git import Repository, RepositoryError
+from dwp.supervisor.git import Repository
 from dwp.wording import listed
 
 # How `merge-tree` labels the sides of a conflict, given two commit ids.
@@ -37,15 +38,13 @@ class Rejection:
 
 
 def build(
-    repo: Repository, contract: Contract, task: Task, run_id: str, *, tip: str, work: str
+    repo: Repository, contract: Contract, task: Task, run: Run, *, tip: str, work: str
 ) -> Candidate | Rejection:
-    """Merge the work onto `tip`, without changing any branch or checkout. Blocks."""
-    try:
-        merge = repo.merge(tip, work)
-    except RepositoryError:
-        if repo.git("merge-base", tip, work, allow=[1]):
-            raise
+    """Apply the run's change to `tip`, without changing any branch or checkout. Blocks."""
+    base = base_of(repo, run, tip=tip, work=work)
+    if base is None:
         return Rejection(RejectionKind.OUT_OF_BOUNDS, "its work shares no history with the branch")
+    merge = repo.merge(tip, work, base=base)
     if merge.conflicts:
         return Rejection(
             RejectionKind.CONFLICT,
@@ -64,7 +63,7 @@ def build(
     if marked := repo.changed(f"-G{_CONFLICT_MARKER}", tip, merge.tree):
         return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(marked)}")
     subject = " ".join(task.title.replace("\0", "").split())
-    trailers = f"DWP-Plan: {contract.plan}\nDWP-Task: {task.id}\nDWP-Delegation: {run_id}"
+    trailers = f"DWP-Plan: {contract.plan}\nDWP-Task: {task.id}\nDWP-Delegation: {run.id}"
     commit = repo.commit(merge.tree, [tip], f"{subject}\n\n{trailers}", signed=True)
     return Candidate(tip, work, commit, merge.tree)
 
@@ -75,12 +74,20 @@ def _may_change(contract: Contract, task: Task, path: str) -> bool:
     return not records and covers(task.touched_surface, path) and covers(contract.scope.allowed_paths, path)
 
 
-def resume_from(repo: Repository, *, tip: str, work: str) -> str:
+def base_of(repo: Repository, run: Run, *, tip: str, work: str) -> str | None:
+    """The commit that the run's work is a change to. Git's guess serves only where none is on record."""
+    if run.base and (run.base == tip or repo.has_commit(run.base)):
+        return run.base
+    return repo.git("merge-base", tip, work, allow=[1]) or None
+
+
+def resume_from(repo: Repository, earlier: Run, *, tip: str, work: str) -> str:
     """The commit that a later attempt starts from: earlier work on today's tip, conflicts marked. Blocks."""
-    match repo.git("merge-base", tip, work, allow=[1]):
-        case "":
-            return tip
-        case base if base in (tip, work):
-            return work if base == tip else tip
-        case _:
-            return repo.commit(repo.merge(tip, work).tree, [work, tip], "Merge the branch into earlier work")
+    base = base_of(repo, earlier, tip=tip, work=work)
+    if base is None or base == work:
+        return tip
+    if base == tip:
+        return work
+    return repo.commit(
+        repo.merge(tip, work, base=base).tree, [work, tip], "Merge the branch into earlier work"
+    )

@@ -152,7 +152,7 @@ class _Landing:
         if work is None:
             return Rejection(RejectionKind.INCOMPLETE, "its branch has been deleted")
         candidate = await run_sync(
-            lambda: candidates.build(plan.repo, contract, task, self._id, tip=tip, work=work)
+            lambda: candidates.build(plan.repo, contract, task, journal.run, tip=tip, work=work)
         )
         if isinstance(candidate, Rejection):
             return candidate

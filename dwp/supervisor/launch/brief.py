@@ -73,7 +73,7 @@ def _as_parent(plan: PlanContext, task: Task) -> str:
         f"The plan's markdown and its analysis_results/ are in {place}/ of your worktree. You may change"
         " those too; they are kept, outside git. dwpd keeps the plan's journal, so run no ledger command."
     )
-    if not task.is_final_review:
+    if not plan.state.options.is_final_review(task):
         return files
     has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent_prompts.REVIEW_SKILL]))
     return f"{files}\n\n{parent_prompts.reviewing_instructions(plan.state, place, has_skill=has_skill)}"

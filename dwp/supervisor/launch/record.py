@@ -77,7 +77,7 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
             _select(plan, transaction, request, request.task, tip=tip, tree=tree)
         elif not invariants.without_a_verdict(plan.state, plan.settings.invariants, tree):
             raise NotNow("the invariants have been judged")
-        _record_run(plan, transaction, request, slot, launch, tree)
+        _record_run(plan, transaction, request, slot, launch, tip=tip, tree=tree)
         share = plan.budget.shares([slot.run_id], among=plan.settings.fan_out)[0]
         return replace(launch, allowance=plan.budget.allowance(), share=share)
 
@@ -140,7 +140,14 @@ def renew_invariants(plan: PlanContext, transaction: Transaction, tree: str) -> 
 
 
 def _record_run(
-    plan: PlanContext, transaction: Transaction, request: RunRequest, slot: Slot, launch: Launch, tree: str
+    plan: PlanContext,
+    transaction: Transaction,
+    request: RunRequest,
+    slot: Slot,
+    launch: Launch,
+    *,
+    tip: str,
+    tree: str,
 ) -> None:
     worktree = slot.placement.host.worktree_of(launch.id)[-MAX_RECORDED_PATH:]
     fields: JsonObject = {
@@ -153,12 +160,15 @@ def _record_run(
     if request.role.is_delegate:
         transport = plan.settings.of_task(request.task_id).transport
         fields |= {"delegation_id": launch.id, "transport": transport, "via": ADDON_OF[transport]}
+        fields["note"] = notes.base(tip)
         transaction.ledger.launch(
             request.task_id, fields, actor=plan.actor, transports=slot.placement.transports, mark_tree=False
         )
     else:
         fields |= {"task": request.task_id} | ({"tree": tree} if request.role is Role.JUDGE else {})
-        transaction.ledger.observe(notes.ParentLaunch(launch.id, fields), actor=plan.actor)
+        transaction.ledger.observe(
+            notes.ParentLaunch(launch.id, fields), actor=plan.actor, note=notes.base(tip)
+        )
 
 
 def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
@@ -172,7 +182,7 @@ def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
         if work is None:
             continue
         if base is None:
-            base = candidates.resume_from(plan.repo, tip=tip, work=work)
+            base = candidates.resume_from(plan.repo, earlier, tip=tip, work=work)
             said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
             if not earlier.rejection:
                 said.append(f"It ended early: {earlier.end_note or earlier.state}")

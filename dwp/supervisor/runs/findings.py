@@ -29,7 +29,7 @@ def record(transaction: Transaction, run: Run, answer: str, commands: Mapping[st
                 )
         return
     task, review = state.contract.task_by_id.get(run.task), review_in(answer)
-    if task and task.is_final_review and review:
+    if task and state.options.is_final_review(task) and review:
         ledger.observe(transaction.one_line(str(review)), actor=agent)
 
 

@@ -166,7 +166,7 @@ def why_not_delegable(task: Task, state: PlanState, settings: Settings) -> NotDe
         return NotDelegable(reason, parent_agent_may=True)
     if cannot_land:
         return NotDelegable(cannot_land, parent_agent_may=False)
-    if task.is_final_review and settings.parent:
+    if state.options.is_final_review(task) and settings.parent:
         return NotDelegable("it is the final review", parent_agent_may=True)
     return None
 

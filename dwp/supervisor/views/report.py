@@ -17,6 +17,7 @@ from dwp.record.state import PlanState
 from dwp.record.tally import epoch
 from dwp.supervisor.gc.branches import landed_candidate
 from dwp.supervisor.git import RepositoryError
+from dwp.supervisor.landing.candidates import base_of
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import paths
 from dwp_transports.runner.util.file_bundle import inside
@@ -77,8 +78,8 @@ def answer_of(folder: Path, run_id: str) -> str:
 def revisions_of(plan: PlanContext, run: Run) -> list[str] | None:
     """What `git diff` must be given to show a run's work. None if there is none here."""
     if work := plan.repo.find(paths.branch_of(plan.state, run.id)):
-        # Landing makes one new commit, so the work and the branch still part where the work began.
-        return [f"refs/heads/{plan.branch}...{work}"]
+        base = base_of(plan.repo, run, tip=plan.repo.tip(plan.branch), work=work)
+        return [base, work] if base else None
     landed = landed_candidate(plan, run)
     return [landed.tip, landed.commit] if landed else None
 

@@ -1,0 +1,62 @@
+"""A plan's options: what its task file says beyond the standard.
+
+A contract is a closed object, so the options are a file in the plan's folder. The contract cites that
+file's digest as a pinned input, so they change only by amendment. A plan without one has the defaults.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from dwp.record.format.contract import Contract, Dependency, Task
+from dwp.record.format.encoding import pretty, sha256_hex
+from dwp.record.format.fields import Closed
+
+_NAME = "dwpd-options"
+_DIGEST = "sha256:"
+
+
+class TaskOptions(Closed):
+    protect: list[str] = Field(default_factory=list)
+    commit_message: str | None = None
+    may_change_nothing: bool = False
+
+
+class PlanOptions(Closed):
+    version: Literal[1] = 1
+    branch: str | None = None
+    protect: list[str] = Field(default_factory=list)
+    final_reviews: list[str] | None = None
+    """The ids of the tasks that are run as a final review. With None, their titles decide."""
+    tasks: dict[str, TaskOptions] = Field(default_factory=dict)
+
+    def of_task(self, task: str) -> TaskOptions:
+        return self.tasks.get(task) or TaskOptions()
+
+    def protected(self, task: str) -> Sequence[str]:
+        return [*self.protect, *self.of_task(task).protect]
+
+    def is_final_review(self, task: Task) -> bool:
+        return task.has_a_review_title if self.final_reviews is None else task.id in self.final_reviews
+
+    def encode(self) -> bytes:
+        return pretty({"version": self.version} | self.model_dump(mode="json", exclude_defaults=True))
+
+    def citation(self) -> Dependency:
+        return Dependency(name=_NAME, kind="pinned_input", detail=_DIGEST + sha256_hex(self.encode()))
+
+
+def is_citation(dependency: Dependency) -> bool:
+    return (dependency.name, dependency.kind) == (_NAME, "pinned_input")
+
+
+def cited_digest(contract: Contract) -> str | None:
+    return next(
+        (each.detail.removeprefix(_DIGEST) for each in contract.dependencies if is_citation(each)), None
+    )
+
+
+def file_name(digest: str) -> str:
+    """Each set of options has a name of its own, so an amendment that is cut short harms none."""
+    return f"{_NAME}.{''.join(filter(str.isalnum, digest))[:12]}.json"
