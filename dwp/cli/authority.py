@@ -1,5 +1,7 @@
 """The marker that a record of a person's decision carries."""
 
+import getpass
+import subprocess
 import sys
 from pathlib import Path
 
@@ -17,3 +19,9 @@ def human_marker(note_file: str | None) -> str | None:
         if sys.stdin.readline().strip() == CONSENT:
             return "human authority marker: interactive confirmation"
     return None
+
+
+def authority_in(repo: Path) -> str:
+    """The name under which a person's decisions in this repository are recorded."""
+    asked = subprocess.run(["git", "config", "user.name"], cwd=repo, capture_output=True, check=False)
+    return asked.stdout.decode(errors="replace").strip() or getpass.getuser()

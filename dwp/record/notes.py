@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, get_args
 
 from dwp.record.format.encoding import JsonObject, compact, sha256_hex
 from dwp.record.format.events import MAX_NOTE_LENGTH
-from dwp.record.vocabulary import Cause, RejectionKind, RunState
+from dwp.record.vocabulary import Cause, Mark, RejectionKind, RunState
 
 REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
 About = Literal["DELEGATION", "PARENT", "TASK"]
@@ -125,7 +125,7 @@ def read_statement(event: JsonObject) -> Statement | None:
         return None
     text = event["statement"]
     if found := _MARKING.fullmatch(text):
-        return _read_marking(*found.groups(""))
+        return _read_marking(*found.groups("")) if _may_mark(event["actor"], found[3]) else None
     if found := _INVARIANT.fullmatch(text):
         return InvariantResult(found[1], bool(found[2]), (found[3] or "").strip())
     if found := _CONSENT.fullmatch(text):
@@ -137,6 +137,15 @@ def read_statement(event: JsonObject) -> Statement | None:
     if found := _SETTLEMENT.fullmatch(text):
         return Settlement(*found.groups(""))
     return None
+
+
+def _may_mark(actor: JsonObject, word: str) -> bool:
+    """Marks steer dwpd, so another writer's observation that happens to look like one is only text."""
+    return word == Mark.APPROVED if actor["kind"] == "human" else is_dwpd(actor)
+
+
+def is_dwpd(actor: JsonObject) -> bool:
+    return str(actor["identity"]).startswith("dwpd:")
 
 
 def _read_marking(*parts: Any) -> Statement | None:
@@ -203,6 +212,9 @@ def read_rejection(note: str) -> RejectionKind:
         return RejectionKind(note.removeprefix("kind: "))
     return RejectionKind.CHECK
 
+
+NO_COMMIT = "no commit was made"
+"""The note on a `landed` mark whose commit is only the one that the checks passed on, and not the run's."""
 
 _TREE = "read-only tree "
 

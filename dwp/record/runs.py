@@ -49,6 +49,12 @@ class Run:
         return notes.read_rejection(rejected.note) if rejected else None
 
     @property
+    def landed_commit(self) -> str | None:
+        """None also if it completed its task without a commit of its own."""
+        landed = self.marks.get(Mark.LANDED)
+        return landed.detail if landed and landed.note != notes.NO_COMMIT else None
+
+    @property
     def used(self) -> JsonObject | None:
         """Its final tokens and cost, once they are recorded."""
         used = self.marks.get(Mark.USED)

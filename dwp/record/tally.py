@@ -28,7 +28,7 @@ class Reservation(NamedTuple):
 
 def is_dwpds(sample: JsonObject) -> bool:
     """Whether one of dwpd's own meters observed this sample."""
-    return bool(sample["trust"] == "observed" and sample["actor"]["identity"].startswith("dwpd:"))
+    return bool(sample["trust"] == "observed" and notes.is_dwpd(sample["actor"]))
 
 
 class Tally:

@@ -71,6 +71,8 @@ class Mark(StrEnum):
     SUPERSEDED = "superseded"  # Somebody else completed the task first.
     AWAITING = "awaiting"  # It waits for a sign-off.
     BLOCKED = "blocked"  # A person's local edits are in its way.
+    UNCHANGED = "unchanged"  # The agent changed nothing. The detail has its last words.
+    APPROVED = "approved"  # A person or the parent agent has accepted it.
     CANCELLED = "cancelled"  # An operator has barred it from landing.
 
     # Facts about a run that leave the above as they are.

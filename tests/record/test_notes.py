@@ -6,8 +6,8 @@ from dwp.record import notes
 from dwp.record.vocabulary import Cause
 
 
-def observed(statement, kind="human"):
-    return {"type": "observation", "statement": statement, "actor": {"kind": kind}}
+def observed(statement, kind="helper", identity="dwpd:1"):
+    return {"type": "observation", "statement": statement, "actor": {"kind": kind, "identity": identity}}
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def observed(statement, kind="human"):
 )
 def test_a_statement_is_written_and_read_as_it_is_stored(text, statement):
     assert str(statement) == text
-    assert notes.read_statement(observed(text)) == statement
+    assert notes.read_statement(observed(text, "human" if "CONSENT" in text else "helper")) == statement
 
 
 @pytest.mark.parametrize(

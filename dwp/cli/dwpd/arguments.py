@@ -26,6 +26,14 @@ DelegationId = Annotated[
     ),
 ]
 TaskId = Annotated[str, typer.Option("--task", metavar="T", help="The task's id.")]
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's name, or the id of one of its runs.")]
+PlanOption = Annotated[
+    str | None,
+    typer.Option(metavar="PLAN", help=f"{PLAN_HELP} By default, the latest.", autocompletion=plan_names),
+]
+HumanNote = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Your decision in writing, where there is no terminal.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree without being asked.")]
 

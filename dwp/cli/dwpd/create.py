@@ -1,6 +1,5 @@
 """`dwpd create`: show the plan that a task file makes, and write it once it is approved."""
 
-import getpass
 import json
 import os
 import textwrap
@@ -8,7 +7,7 @@ from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
 
-from dwp.cli.authority import human_marker
+from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
 from dwp.cli.dwpd.selection import find_plan
 from dwp.cli.terminal import complain, say
@@ -39,7 +38,7 @@ def create_from(path: Path, *, review: bool, yes: bool, as_json: bool) -> int:
     draft, warnings = _propose(path, repo, review=review, as_json=as_json)
     folder = None
     if is_agreed("Approve this plan?", yes=yes, as_json=as_json):
-        folder = create_plan(repo.path / ".dwp" / "plans", draft, authority=_authority(repo))
+        folder = create_plan(repo.path / ".dwp" / "plans", draft, authority=authority_in(repo.path))
     if as_json:
         say(_as_json(draft, folder, warnings))
     elif folder:
@@ -58,7 +57,7 @@ def amend_from(path: Path, plan: str, *, review: bool, human_note: str | None, a
     draft, warnings = _propose(path, repo, review=review, as_json=as_json, live=ledger.state)
     # --yes will not do: an agent could raise its own budget, or weaken its checks.
     if marker := human_marker(human_note):
-        amend_plan(ledger, draft, authority=_authority(repo), marker=marker)
+        amend_plan(ledger, draft, authority=authority_in(repo.path), marker=marker)
     else:
         complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
     if as_json:
@@ -91,10 +90,6 @@ def _propose(
 def _can_delegate(repo: Repository) -> bool:
     enabled = read_config(repo.path / ".dwp").enabled_addons
     return any(addon in enabled for addon in ADDON_OF.values())
-
-
-def _authority(repo: Repository) -> str:
-    return repo.git("config", "user.name", allow=[1]).strip() or getpass.getuser()
 
 
 def _as_json(draft: Draft, folder: PlanFolder | None, warnings: list[str]) -> str:

@@ -24,6 +24,7 @@ _STYLES = {
         "retrying",
         "blocked",
         "awaiting",
+        "unchanged",
         "stopped",
         "cancelled",
         "paused",
@@ -159,7 +160,11 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
         yield from section("Delegates", [heading, *rows])
     # Only a task's latest attempt is shown, since it went on from those before it.
     latest = {(each["folder"], each["task"]): each for each in status["delegations"] if each["branch"]}
-    if kept := [each for each in latest.values() if each["state"] != "launched" and each["fate"] != "landed"]:
+    if kept := [
+        each
+        for each in latest.values()
+        if each["state"] != "launched" and each["fate"] not in ("landed", "unchanged")
+    ]:
         rows = ([state(each["fate"] or each["state"]), text(each["branch"])] for each in kept)
         yield from section("Work that has not landed", rows)
 

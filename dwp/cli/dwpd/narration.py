@@ -46,7 +46,11 @@ def _narrate_statement(statement: notes.Statement | None, state: PlanState) -> L
             return Line(_subject(run), ended, note)
         case notes.Marking(_, name, word, detail) if word != Mark.USED:  # Usage is told with the return.
             subject = _subject(state.runs[name]) if name in state.runs else name
-            if word == Mark.LANDED:
+            if word == Mark.UNCHANGED:
+                detail = f'changed nothing, and said: "{detail}"' if detail else "changed nothing"
+            elif word == Mark.LANDED and name in state.runs and not state.runs[name].landed_commit:
+                word, detail = "completed", "changed nothing on the branch"
+            elif word == Mark.LANDED:
                 gated = (task := state.contract.task_by_id.get(subject)) and task.gate_intent
                 detail = f"gates passed on {detail[:12]}" if gated else f"{detail[:12]}, with no gate"
             return Line(subject, word, detail)

@@ -1,5 +1,6 @@
 """Which plan a command line means."""
 
+import difflib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from dwp.cli.selection import plans_here, select_plan
 from dwp.control import client
 from dwp.errors import DwpError
 from dwp.home import state_directory
+from dwp.plan.create.task_file import task_id
 from dwp.record.files.catalogue import list_plans
 from dwp.record.files.folder import PlanFolder, PlanNotFound
 from dwp.record.ledger import Ledger
@@ -23,6 +25,20 @@ def find_plan(selector: str) -> Path:
         if len(known) != 1:
             raise
         return known[0]
+
+
+def find_task(name: str, plan: str | None) -> tuple[Ledger, str]:
+    """A plan's ledger, and the id of the task that is named, with or without `T-`, or that has this run."""
+    ledger = Ledger(PlanFolder(find_plan(plan or "latest")))
+    tasks, run = ledger.state.contract.task_by_id, ledger.state.runs.get(name)
+    for task in name, task_id(name), run and run.task:
+        if task and task in tasks:
+            return ledger, task
+    (nearest,) = difflib.get_close_matches(task_id(name)[:100], tasks, n=1, cutoff=0)
+    raise DwpError(
+        f"{ledger.folder.name} has no task {name!r:.80}; the nearest is {nearest}",
+        remedy="name that one, or another plan with --plan",
+    )
 
 
 def all_plans() -> list[Path]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dwp.record import notes
 from dwp.record.errors import RecordError
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Contract
@@ -58,6 +59,8 @@ def raw_fields(
             "only a host_adapter's resource_sample can be appended as `observed`",
             remedy="record it as `asserted`, or run the check with `dwp ledger gate`",
         )
+    if event_type == "observation" and notes.is_dwpd({"identity": actor.identity}):
+        raise RecordError("identities that begin with `dwpd:` are the daemon's own", remedy="choose another")
     if event_type in _PERSONS_OWN and actor.kind != "human":
         raise RecordError(
             f"only a person can record this {event_type}",

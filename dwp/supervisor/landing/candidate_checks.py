@@ -14,7 +14,7 @@ from dwp.record.evidence.control_pairs import (
 )
 from dwp.record.evidence.gates import GateRun
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Mark, RejectionKind, Role
+from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.check_runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
@@ -43,9 +43,7 @@ class CandidateChecks:
 
     async def run(self, candidate: Candidate, basis: CheckBasis) -> Proof | Rejection:
         contract = self._contract
-        if self._run.role is Role.PARENT and (
-            shortfall := await run_sync(self._parents_shortfall, candidate)
-        ):
+        if shortfall := await run_sync(self._review_shortfall):
             return Rejection(RejectionKind.INCOMPLETE, shortfall)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *basis.invariants.items()]
@@ -79,17 +77,16 @@ class CandidateChecks:
                 pairs[criterion] = pair
         return Proof(candidate=candidate, terms=basis, runs=runs, pairs=pairs)
 
-    def _parents_shortfall(self, candidate: Candidate) -> str | None:
-        """Why the parent agent's work is not enough, in ways that no gate would show. Blocks."""
+    def _review_shortfall(self) -> str | None:
+        """What the parent agent's final review lacks, in ways that no gate would show. Blocks."""
         plan = self._plan
-        if plan.state.options.is_final_review(self._task):
-            if not (plan.folder.path / SECURITY_REVIEW).is_file():
-                return f"the review wrote no {SECURITY_REVIEW}"
-            if plan.state.review is None or plan.state.review.seq < self._run.launch["seq"]:
-                return "the review's answer has no line `REVIEW: clean` or `REVIEW: critical: ...`"
+        if self._run.role is not Role.PARENT or not plan.state.options.is_final_review(self._task):
             return None
-        changed = not candidate.is_empty or Mark.BROUGHT in self._run.marks
-        return None if self._task.gate_intent or changed else "the task has no gate, and nothing was changed"
+        if not (plan.folder.path / SECURITY_REVIEW).is_file():
+            return f"the review wrote no {SECURITY_REVIEW}"
+        if plan.state.review is None or plan.state.review.seq < self._run.launch["seq"]:
+            return "the review's answer has no line `REVIEW: clean` or `REVIEW: critical: ...`"
+        return None
 
     async def _control(self, candidate: Candidate, criterion: str, new: GateRun) -> PairRun | Rejection:
         """The check must fail without the work: where the task began, and on the tip that it lands on."""

@@ -16,17 +16,20 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.record.format.contract import Task
 from dwp.record.format.encoding import write_atomic
-from dwp.record.vocabulary import RejectionKind
+from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing import candidates, no_change
 from dwp.supervisor.landing.candidate_checks import CandidateChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.merge_train import Entry, MergeTrain
+from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
 from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.results import answer_of
 from dwp.supervisor.state import paths
 
 LAST_RECORD_TIMEOUT_S = 5
@@ -125,6 +128,10 @@ class _Landing:
             return True
         basis = journal.basis()
         result = await self._build_and_check(entry, earlier, basis)
+        if isinstance(result, Unchanged):
+            entry.withdraw()
+            await self._plan.journal.write(partial(journal.record_unchanged, result, basis))
+            return True
         if isinstance(result, Rejection):
             entry.withdraw()
             await entry.wait_for_front()
@@ -141,7 +148,7 @@ class _Landing:
 
     async def _build_and_check(
         self, entry: Entry, earlier: Proof | None, basis: CheckBasis
-    ) -> Proof | Rejection:
+    ) -> Proof | Rejection | Unchanged:
         plan, journal, contract = self._plan, self._journal, self._plan.state.contract
         task, work_branch = contract.task_by_id[journal.task_id], paths.branch_of(plan.state, self._id)
         checks, may_wait = self._candidate_checks(), journal.may_wait_for_a_person()
@@ -156,10 +163,24 @@ class _Landing:
         )
         if isinstance(candidate, Rejection):
             return candidate
+        if candidate.is_empty and (unchanged := await run_sync(self._unchanged, task, candidate)):
+            return unchanged
         # Nobody builds on work that will probably have to wait for a person.
         if not may_wait:
             entry.publish(candidate.commit)
         return await checks.run(candidate, basis)
+
+    def _unchanged(self, task: Task, candidate: Candidate) -> Unchanged | None:
+        """None if the agent did make a change, which the branch has gained meanwhile, or need not. Blocks."""
+        plan, run = self._plan, self._journal.run
+        # A final review that delivers no findings is rejected as incomplete.
+        is_review = run.role is Role.PARENT and plan.state.options.is_final_review(task)
+        if is_review or no_change.is_allowed(plan.state, task, run):
+            return None
+        base = candidates.base_of(plan.repo, run, tip=candidate.tip, work=candidate.work)
+        if base and plan.repo.tree(base) != plan.repo.tree(candidate.work):
+            return None
+        return Unchanged(no_change.last_words(answer_of(plan.folder.path, run.id)))
 
     async def _ask_for_sign_off(self, proof: Proof) -> None:
         if await self._target.tip() == proof.candidate.tip:

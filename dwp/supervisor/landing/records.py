@@ -12,6 +12,7 @@ from dwp.record.vocabulary import Mark
 from dwp.supervisor import invariant_records
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.candidates import Candidate, Rejection
+from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
@@ -75,6 +76,10 @@ class LandingJournal:
             self._record_failures(rejection, transaction)
             transaction.mark(self._id, Mark.REJECTED, rejection.reason, note=notes.rejection(rejection.kind))
 
+    def record_unchanged(self, unchanged: Unchanged, basis: CheckBasis, transaction: Transaction) -> None:
+        if self.is_current(basis):
+            transaction.mark(self._id, Mark.UNCHANGED, unchanged.last_words)
+
     def record_awaiting_sign_off(self, proof: Proof, transaction: Transaction) -> None:
         if self.is_current(proof.terms) and self.needs_sign_off():
             transaction.mark(self._id, Mark.AWAITING, f"candidate {proof.candidate.commit}")
@@ -89,10 +94,10 @@ class LandingJournal:
         if not self.is_undecided():
             return
         if not self.takes_evidence():
-            transaction.mark(self._id, Mark.LANDED, proof.candidate.commit)
+            self._mark_landed(proof.candidate, transaction)
         elif self._still_proves_the_task(proof):
             self._record_passes(proof, transaction)
-            transaction.mark(self._id, Mark.LANDED, proof.candidate.commit)
+            self._mark_landed(proof.candidate, transaction)
 
     def record_landed_but_failing(
         self, proof: Proof, rejection: Rejection, basis: CheckBasis, transaction: Transaction
@@ -101,10 +106,14 @@ class LandingJournal:
         if not self.is_undecided() or basis != self.basis():
             return
         self._record_failures(rejection, transaction)
-        transaction.mark(self._id, Mark.LANDED, proof.candidate.commit)
+        self._mark_landed(proof.candidate, transaction)
         # The task is launched again, as it would be if the amendment had come just after the landing.
         if basis.contract_id != proof.terms.contract_id:
             transaction.mark(self._id, Mark.RELEASED, f"after an amendment, {rejection.reason}")
+
+    def _mark_landed(self, candidate: Candidate, transaction: Transaction) -> None:
+        note = notes.NO_COMMIT if candidate.is_empty else None
+        transaction.mark(self._id, Mark.LANDED, candidate.commit, note=note)
 
     def _is_task_removed(self) -> bool:
         return self.task_id not in self._plan.state.contract.task_by_id

@@ -45,8 +45,9 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
         raise BriefRefused(str(error)) from error
     sections = {
         "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
-        "Your instructions": _as_parent(plan, task) if request.role is Role.PARENT else request.prompt,
+        "Your instructions": request.prompt,
         "The plan's notes on this task": markdown,
+        "As the parent agent": _as_parent(plan, task) if request.role is Role.PARENT else "",
         "Acceptance criteria": acceptance_text(manifest.acceptance(state, task)),
         "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,
@@ -74,7 +75,7 @@ def _as_parent(plan: PlanContext, task: Task) -> str:
         " those too; they are kept, outside git. dwpd keeps the plan's journal, so run no ledger command."
     )
     if not plan.state.options.is_final_review(task):
-        return files
+        return f"{files}\n\n{parent_prompts.NO_CHANGE}"
     has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent_prompts.REVIEW_SKILL]))
     return f"{files}\n\n{parent_prompts.reviewing_instructions(plan.state, place, has_skill=has_skill)}"
 

@@ -10,6 +10,10 @@ from dwp.record.format.contract import Invariant
 from dwp.record.state import PlanState
 
 REVIEW_SKILL = ".agents/skills/ai-diff-reviewer/SKILL.md"
+NO_CHANGE = (
+    "If you have made sure that the task needs no change, end your answer with a line that begins"
+    " `NO CHANGE NEEDED: ` and gives the reason. Without that line, no change leaves the task to a person."
+)
 
 
 def judging_brief(state: PlanState, due: Sequence[Invariant], worktree: str) -> str:

@@ -177,6 +177,11 @@ def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
     for earlier in reversed(plan.state.runs_of(task)):
         if Mark.LANDED in earlier.marks or Mark.CANCELLED in earlier.marks:
             break
+        if unchanged := earlier.marks.get(Mark.UNCHANGED):
+            said.append(
+                f"An earlier agent changed nothing. Its last words were: {unchanged.detail or 'none'}"
+            )
+            break
         is_usable = earlier.role.writes and Mark.FETCHED not in earlier.marks
         work = plan.repo.find(paths.branch_of(plan.state, earlier.id)) if is_usable else None
         if work is None:

@@ -8,10 +8,9 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.record import notes
-from dwp.record.format.encoding import pretty, write_atomic
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
-from dwp.supervisor import accounts, worktree_inputs
+from dwp.supervisor import accounts, results, worktree_inputs
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs import findings, log_archive
@@ -83,7 +82,9 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
 async def record_end(plan: PlanContext, run_id: str, outcome: Outcome) -> None:
     verdict, result_path = classify(outcome, read_only=not plan.state.runs[run_id].role.writes), None
     if run := plan.state.open_runs.get(run_id):
-        result_path = await run_sync(_keep_result, plan, run_id, outcome, verdict)
+        result_path = await run_sync(
+            results.keep, plan.folder.path, run_id, outcome, verdict.answer, plan.redacted
+        )
         # Do this before the terminal event, or a crash could leave the task ready and the account in use.
         await run_sync(_update_account, plan, run, verdict)
 
@@ -125,17 +126,3 @@ def _update_account(plan: PlanContext, run: Run, verdict: Verdict) -> None:
         )
     elif verdict.state == "completed":
         accounts.note_success(plan.store, account, host)
-
-
-def _keep_result(plan: PlanContext, run_id: str, outcome: Outcome, verdict: Verdict) -> str:
-    """Keep the launcher's envelope where the standard expects it, and the host's report beside it."""
-    folder = plan.results(run_id)
-    folder.mkdir(parents=True, exist_ok=True)
-    report = {
-        "version": 1,
-        "answer": plan.redacted(verdict.answer),
-        **outcome.model_dump(exclude={"envelope", "final_events"}),
-    }
-    write_atomic(folder / "outcome.json", pretty(report))
-    write_atomic(folder / "result.json", plan.redacted(outcome.envelope or "{}\n").encode(errors="replace"))
-    return f"{paths.results_of(run_id)}/result.json"

@@ -1,4 +1,4 @@
-"""What the parent agent's answer says of the invariants, or of the whole plan's work."""
+"""What the parent agent's answer says of the invariants, of a task that needs no change, or of the plan."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dwp.record.format.events import Actor
 from dwp.record.notes import InvariantResult, Review, Stamp
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Role
+from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.state import invariants
 
@@ -14,6 +14,7 @@ _VERDICT = re.compile(r"^[\s>*`-]*(INV-[a-z0-9-]+)[*`]*: [*`]*(pass|fail)\b[\s*`
 _REVIEW = re.compile(
     r"^[\s>*`#-]*REVIEW[*`]*:[ *`]+(clean|critical)\b[ *`:.-]*(.*)", re.MULTILINE | re.IGNORECASE
 )
+_NO_CHANGE = re.compile(r"^[\s>*`#-]*NO CHANGE NEEDED[*`]*:[ *`]*(.*)", re.MULTILINE)
 
 
 def record(transaction: Transaction, run: Run, answer: str, commands: Mapping[str, str]) -> None:
@@ -28,6 +29,8 @@ def record(transaction: Transaction, run: Run, answer: str, commands: Mapping[st
                     transaction.one_line(str(verdict)), actor=agent, note=str(Stamp.of(tree, None))
                 )
         return
+    if reasons := _NO_CHANGE.findall(answer):
+        transaction.mark(run.id, Mark.APPROVED, f"by the parent agent: {reasons[-1]}")
     task, review = state.contract.task_by_id.get(run.task), review_in(answer)
     if task and state.options.is_final_review(task) and review:
         ledger.observe(transaction.one_line(str(review)), actor=agent)

@@ -41,6 +41,10 @@ class StatusInputs:
     def dwpd(self, verb: str, words: str = "") -> str:
         return f"dwpd {verb} {self.folder.name} {words}".strip()
 
+    def about(self, verb: str, task: str, words: str = "") -> str:
+        """One of the commands that take a task."""
+        return f"dwpd {verb} {task} --plan {self.folder.name} {words}".strip()
+
 
 @dataclass(frozen=True)
 class TaskStatus:

@@ -5,6 +5,7 @@ daemon arrives at the same one. `RULES` then says what follows:
 
     RUNNING -> CHECKING -> LANDED
        |          |-> AWAITING_SIGNOFF or BLOCKED -> LANDED
+       |          |-> UNCHANGED -> CHECKING, once it is approved
        |          '-> REJECTED or SUPERSEDED
        '-> FAILED, INTERRUPTED or ANSWERED
 
@@ -26,6 +27,7 @@ class AttemptState(Enum):
     LANDED = auto()
     SUPERSEDED = auto()  # Somebody else completed the task first.
     REJECTED = auto()
+    UNCHANGED = auto()  # Its agent changed nothing, perhaps because it has a question.
     FAILED = auto()
     INTERRUPTED = auto()  # It ended through no fault of the agent's.
     ANSWERED = auto()  # It was read-only, so there is nothing to land.
@@ -39,6 +41,7 @@ class Fault(Enum):
     AGENT = auto()
     ACCOUNT = auto()
     MACHINE = auto()
+    UNKNOWN = auto()
 
 
 class Follow(Enum):
@@ -50,6 +53,7 @@ class Follow(Enum):
     RETRY = auto()  # Give the work back to an agent with the failure. This spends a retry.
     GO_ON = auto()  # Launch again from the work so far, and spend no retry.
     ASK_PARENT = auto()  # The parent agent may take over, if there is one. Otherwise a person must.
+    JUDGE = auto()  # The parent agent or a person must say whether no change is right.
     ASK_PERSON = auto()
 
 
@@ -80,6 +84,7 @@ RULES: dict[Outcome, Rule] = {
     AttemptState.LANDED: Rule(Fault.NOBODY, Follow.NOTHING),
     AttemptState.SUPERSEDED: Rule(Fault.NOBODY, Follow.NOTHING),
     AttemptState.ANSWERED: Rule(Fault.NOBODY, Follow.NOTHING),
+    AttemptState.UNCHANGED: Rule(Fault.UNKNOWN, Follow.JUDGE),
     AttemptState.CANCELLED: Rule(Fault.NOBODY, Follow.ASK_PERSON),
     AttemptState.RELEASED: Rule(Fault.NOBODY, Follow.GO_ON),
     # A rejected attempt goes by the kind of its rejection.
@@ -113,28 +118,31 @@ RULES: dict[Outcome, Rule] = {
 }
 
 WAITING_FOR_A_PERSON = frozenset({AttemptState.AWAITING_SIGNOFF, AttemptState.BLOCKED})
+_ON_ITS_WAY = WAITING_FOR_A_PERSON | {AttemptState.CHECKING}
 
-# Where a run has several of these marks, the first one here decides.
-_DECISIONS = {
+# The latest of these marks on a run decides its state.
+_STATE_AFTER = {
+    Mark.AWAITING: AttemptState.AWAITING_SIGNOFF,
+    Mark.BLOCKED: AttemptState.BLOCKED,
+    Mark.UNCHANGED: AttemptState.UNCHANGED,
+    Mark.APPROVED: AttemptState.CHECKING,
     Mark.LANDED: AttemptState.LANDED,
     Mark.SUPERSEDED: AttemptState.SUPERSEDED,
-    Mark.CANCELLED: AttemptState.CANCELLED,
     Mark.REJECTED: AttemptState.REJECTED,
+    Mark.CANCELLED: AttemptState.CANCELLED,
+    Mark.RELEASED: AttemptState.RELEASED,
 }
-_WAITS = {Mark.BLOCKED: AttemptState.BLOCKED, Mark.AWAITING: AttemptState.AWAITING_SIGNOFF}
 
 
 def state_of(run: Run) -> AttemptState:
     if run.end is None:
         return AttemptState.RUNNING
-    decided = next((state for mark, state in _DECISIONS.items() if mark in run.marks), None)
+    marks = [mark for mark in _STATE_AFTER if mark in run.marks]
+    state = _STATE_AFTER[max(marks, key=lambda mark: run.marks[mark].seq)] if marks else AttemptState.CHECKING
     # Work that came home after another writer had closed its run never lands.
-    if run.state == "completed" and run.role.writes and not decided and Mark.FETCHED not in run.marks:
-        return next((state for mark, state in _WAITS.items() if mark in run.marks), AttemptState.CHECKING)
-    if Mark.RELEASED in run.marks:
-        return AttemptState.RELEASED
-    if decided:
-        return decided
+    has_work = run.state == "completed" and run.role.writes and Mark.FETCHED not in run.marks
+    if has_work or state not in _ON_ITS_WAY:
+        return state
     if run.state == "cancelled":
         return AttemptState.INTERRUPTED
     return AttemptState.ANSWERED if run.state == "completed" and not run.role.writes else AttemptState.FAILED

@@ -42,6 +42,8 @@ def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: Stat
     match rule_of(last).follow:
         case Follow.RETRY:
             return _after_a_rejection(task, last, state, inputs)
+        case Follow.JUDGE:
+            return needs_parent(task, _changed_nothing(task, last, inputs), inputs.about("approve", task.id))
         case Follow.ASK_PARENT:
             reason = f"{how_it_ended(last)}; {_where_kept(last, state, inputs)}"
             return needs_parent(task, reason, _retry(task, inputs))
@@ -65,6 +67,8 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
         return needs_person(task, f"the parent agent cannot be run: {refusal}", inputs.dwpd("run"))
     if last is None or last.role is not Role.PARENT or state_of(last) is AttemptState.RELEASED:
         return ready
+    if rule_of(last).follow is Follow.JUDGE:
+        return needs_person(task, _changed_nothing(task, last, inputs), inputs.about("approve", task.id))
     if rule_of(last).follow not in (Follow.RETRY, Follow.ASK_PARENT):
         return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.PARENT)
 
@@ -107,6 +111,12 @@ def _recent_refusal(
     refusal = state.marks_of(task.id).get(mark)
     since = max(inputs.refusals_cleared_seq, last.launch["seq"] if last else 0)
     return refusal.detail if refusal and refusal.seq > since else None
+
+
+def _changed_nothing(task: Task, run: Run, inputs: StatusInputs) -> str:
+    words = run.marks[Mark.UNCHANGED].detail
+    said = f'and said: "{words}"' if words else "and said nothing."
+    return f"its agent changed nothing, {said} Approve it if that is right, or try `{_retry(task, inputs)}`"
 
 
 def _what_went_wrong(run: Run) -> str:

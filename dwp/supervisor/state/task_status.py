@@ -189,7 +189,9 @@ def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus 
     if state.status(task.id) != "completed":
         return None
     if attempts.is_on_branch(state, task.id):
-        return TaskStatus(task, "completed")
+        last = attempts.latest(state, task.id)
+        made_no_commit = last and state_of(last) is AttemptState.LANDED and not last.landed_commit
+        return TaskStatus(task, "completed", "it changed nothing on the branch" if made_no_commit else "")
     # The ledger counts a task with no gate as complete once it has started, but our own start proves nothing.
     if not task.gate_intent and (state.start(task.id) or {})["actor"]["identity"] == inputs.identity:
         return None

@@ -3,12 +3,10 @@
 Times are seconds since the epoch. It reads the plan's folder and repository, and writes nothing.
 """
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
@@ -19,6 +17,7 @@ from dwp.supervisor.gc.branches import landed_candidate
 from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing.candidates import base_of
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.results import answer_of
 from dwp.supervisor.state import paths
 from dwp_transports.runner.util.file_bundle import inside
 
@@ -68,11 +67,6 @@ def critical_path(state: PlanState) -> list[str]:
         path.append(latest)
         candidates = state.contract.task_by_id[latest].prerequisites
     return path[::-1]
-
-
-def answer_of(folder: Path, run_id: str) -> str:
-    path = folder / paths.results_of(run_id) / "outcome.json"
-    return str(json.loads(path.read_bytes())["answer"]) if path.exists() else ""
 
 
 def revisions_of(plan: PlanContext, run: Run) -> list[str] | None:

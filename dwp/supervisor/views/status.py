@@ -221,6 +221,7 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         **plan.budget.usage.get(run.id, Usage()).model_dump(),
         "branch": paths.branch_of(plan.state, run.id) if ours and run.role.writes else None,
         "fate": verdict,
+        "commit": run.landed_commit,
         "reason": run.marks[verdict].detail if verdict else run.end_note or None,
     }
 

@@ -38,6 +38,9 @@ CASES = [
     ("completed", ["rejected", "released"], "RELEASED", GO_ON),
     ("completed", ["landed"], "LANDED", ASKS),
     ("completed", ["landed", "released"], "RELEASED", GO_ON),
+    ("completed", ["unchanged"], "UNCHANGED", ASKS),
+    ("completed", ["unchanged", "approved"], "CHECKING", LAND),
+    ("failed/agent: x", ["approved"], "FAILED", ASKS),
     ("completed", ["superseded"], "SUPERSEDED", ASKS),
     ("completed", ["cancelled"], "CANCELLED", ASKS),
     ("completed", ["fetched"], "FAILED", ASKS),
@@ -70,7 +73,7 @@ def journal_of(end, marks):
         events.append(run | {"state": ended, "note": note})
     for word, _, note in (mark.partition("/") for mark in marks):
         events.append({"type": "observation", "statement": f"DELEGATION: a-1: {word}: why", "note": note})
-    common = {"ts": TIME, "actor": {"identity": US}}
+    common = {"ts": TIME, "actor": {"kind": "helper", "identity": US}}
     return PlanState(contract, (event | common | {"seq": seq} for seq, event in enumerate(events, 1)))
 
 

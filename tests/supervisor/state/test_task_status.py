@@ -80,7 +80,10 @@ def random_events(chance, state):
         {"type": "amendment", "evidence_invalidated": [criterion]},
         {"type": "approval", "contract_id": state.contract.id},
     ]
-    return [chance.choice(anything) | {"actor": {"identity": chance.choice([US, US, US, "another"])}}]
+    return [
+        chance.choice(anything)
+        | {"actor": {"kind": "helper", "identity": chance.choice([US, US, US, "another"])}}
+    ]
 
 
 def random_inputs(chance, inputs, state):
@@ -110,7 +113,9 @@ def test_updated_statuses_equal_new_ones(seed):
     news = [{"type": "approval", "contract_id": contract.id}]
     for _ in range(120):
         for event in news:
-            state.apply({"seq": state.last_seq + 1, "ts": TIME, "actor": {"identity": US}} | event)
+            state.apply(
+                {"seq": state.last_seq + 1, "ts": TIME, "actor": {"kind": "helper", "identity": US}} | event
+            )
         inputs = random_inputs(chance, inputs, state)
         kept.update(state, inputs)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dwp.cli.dwpd.arguments import AsJson, Plan, report
+from dwp.cli.dwpd.arguments import AsJson, HumanNote, Plan, report
 from dwp.cli.terminal import complain, ending_signals, say
 from dwp.control import client
 from dwp.control.session import Session, refuse_delegates
@@ -104,9 +104,7 @@ def resume(plan: Plan, as_json: AsJson = False) -> None:
 def consent(
     plan: Plan,
     authority: Annotated[str, typer.Option(metavar="WHO", help="Who gives it.")] = "operator",
-    human_note: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Your decision in writing, where there is no terminal.")
-    ] = None,
+    human_note: HumanNote = None,
 ) -> None:
     """Record your go-ahead for a contract's checkpoints."""
     from dwp.cli.authority import human_marker

@@ -1,0 +1,17 @@
+"""The commands with which a person decides about one task."""
+
+import typer
+
+from dwp.cli.dwpd.arguments import AsJson, HumanNote, PlanOption, TaskName
+
+app = typer.Typer()
+
+
+@app.command()
+def approve(
+    task: TaskName, plan: PlanOption = None, human_note: HumanNote = None, as_json: AsJson = False
+) -> None:
+    """Accept that a task needed no change. It completes if its checks pass. Exits 3 if it does not."""
+    from dwp.cli.dwpd import decisions
+
+    raise typer.Exit(decisions.approve(task, plan, human_note=human_note, as_json=as_json))

@@ -1,0 +1,58 @@
+"""Recording a person's decision about a run, and then seeing what comes of it."""
+
+from pathlib import Path
+
+from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
+from dwp.cli.dwpd.selection import find_task
+from dwp.cli.terminal import complain
+from dwp.control.session import Session, refuse_delegates
+from dwp.errors import DwpError
+from dwp.home import state_directory
+from dwp.record.ledger import Ledger
+from dwp.record.rules.append_rules import marked, person
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.machine import AttemptState, state_of
+
+
+def approve(name: str, plan: str | None, *, human_note: str | None, as_json: bool) -> int:
+    refuse_delegates()
+    ledger, task = find_task(name, plan)
+    _awaiting_approval(ledger, task)
+    if not (marker := human_marker(human_note)):
+        complain("Nothing was written. An approval needs your word at a terminal, or --human-note FILE.")
+        return NEEDS_A_PERSON
+    approver = person(authority_in(ledger.folder.repo_root))
+    with ledger.locked():
+        run = _awaiting_approval(ledger, task)
+        ledger.mark(
+            run.id, Mark.APPROVED, f"by {approver.identity}", actor=approver, note=marked(None, marker)
+        )
+    return wait_for_outcome(ledger.folder.path, run.id, as_json=as_json)
+
+
+def _awaiting_approval(ledger: Ledger, task: str) -> Run:
+    run = attempts.latest(ledger.state, task)
+    if run is None or state_of(run) is not AttemptState.UNCHANGED:
+        raise DwpError(
+            f"{task} does not wait for an approval", remedy="`dwpd status` shows what it waits for"
+        )
+    return run
+
+
+def wait_for_outcome(folder: Path, run_id: str, *, as_json: bool) -> int:
+    """Wait until the run's work has landed or needs a person again, and return the exit status."""
+    with Session(state_directory()) as session:
+        while not (run := session.ask("wait", plan=str(folder), id=run_id)).pop("settled"):
+            pass
+        is_served = session.daemon is not None and session.daemon["resident"]
+    has_landed = run["fate"] == Mark.LANDED
+    lines = [
+        f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"
+    ]
+    if not is_served:
+        lines.append(f"To go on with the plan: dwpd run {folder.name}")
+    report(run, "\n".join(lines), as_json=as_json)
+    return 0 if has_landed else NEEDS_A_PERSON
