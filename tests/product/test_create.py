@@ -112,7 +112,7 @@ def test_raising_a_limit_lifts_its_hold_and_only_a_plan_from_a_file_is_amended(p
 def test_what_is_valid_but_hardly_meant_is_warned_of(project):
     (below := project.repo / "src").mkdir()
     (below / "b.txt").touch()
-    (below / "tasks.toml").write_text(entry("a", title="Answer the final review") + entry("b", after="a"))
+    (below / "tasks.toml").write_text(entry("a", title="Final review") + entry("b", after="a"))
 
     said = run("dwpd", "create", cwd=below, expect=3).stderr
 

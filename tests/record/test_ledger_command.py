@@ -10,7 +10,7 @@ import pytest
 from dwp.record.files.snapshot import snapshot
 from dwp.record.format.contract import parse_contract
 from dwp.record.format.encoding import compact, pretty
-from dwp.record.format.events import journal_problems
+from dwp.record.format.events import Actor, journal_problems
 from dwp.record.format.generations import GENERATIONS
 from dwp.record.state import PlanState
 from tests.support.events import PAYLOADS
@@ -185,7 +185,7 @@ def test_a_delegation_is_launched_once_and_ends_once(plan, agentkit):
     assert "tree changed" in refused("cancel", "T-b", {"delegation_id": "d2"})
     assert plan.events()[-2]["state"] == "failed"
     plan.dwp("delegate cancel --task T-b", data={"delegation_id": "d3"})
-    ledger.mark("d3", "rejected", "a: b", actor=ledger.actor)
+    ledger.mark("d3", "rejected", "a: b", actor=Actor("helper", "dwpd:1"))
     assert plan.ledger().state.delegations["d3"].marks["rejected"].detail == "a: b"
 
 

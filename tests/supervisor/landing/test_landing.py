@@ -48,7 +48,7 @@ def test_tasks_that_share_a_criterion_each_get_their_retry(project):
     project.configure(fan_out=1)
     project.plan(*tasks)
     for name in "ab":
-        project.agent(name, "[ $ATTEMPT = 1 ] || echo right > $NAME.txt")
+        project.agent(name, "echo wrong > $NAME.txt; [ $ATTEMPT = 1 ] || echo right > $NAME.txt")
     project.run()
     assert sorted(project.landed()) == ["a", "b"]
 

@@ -101,8 +101,9 @@ def test_a_task_with_no_gate_must_change_something_and_other_records_are_kept(pr
     with_a_parent(project)
     project.plan(task("a", check=None), task("b"))
     project.agent("a", "[ $ATTEMPT = 1 ] || { mkdir .dwp/plans/child; echo kept > .dwp/plans/child/x; }")
-    assert "with no gate" in project.run().stdout
-    assert "nothing was changed" in project.brief("a", 2)
+    assert "changed nothing" in project.run(expect=3).stdout
+    project.dwpd("retry", project.folder, "--task", "T-a")
+    project.run()
     kept = project.folder / "analysis_results/written" / project.starts("a")[1] / "plans/child/x"
     assert kept.read_text() == "kept\n"
 
