@@ -28,6 +28,7 @@ from dwp.supervisor.runs.collect import (
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import WaitsFor
 from dwp.supervisor.state.machine import may_yet_land
+from dwp.supervisor.state.next_commands import Next
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import release_lease
 from dwp_transports.hosts.host import Host
@@ -143,24 +144,28 @@ class RunMonitor:
         for task, quiet_s in self._checks.quiet_s.items():
             last = attempts.latest(plan.state, task) if task else None
             if quiet_s >= stall_s and last and may_yet_land(last):
-                found[task] = Need(f"a gate of {last.id} seems stalled: {signs}", f"dwpd cancel {last.id}")
+                found[task] = Need(
+                    f"a gate of {last.id} seems stalled: {signs}", Next.CANCEL.spelt(run=last.id)
+                )
             elif quiet_s >= stall_s:
-                found[task] = Need(f"a check of {plan.branch} seems stalled: {signs}", "dwpd stop")
+                found[task] = Need(f"a check of {plan.branch} seems stalled: {signs}", Next.STOP.spelt())
         for each in self.ours():
             heartbeat = self.heartbeats.get(each.id)
             if why := self.why_unheard(each):
                 host = self._fleet.hosts.get(each.host)
                 found[each.task] = Need(
                     f"{why}; wait, or give {each.id} up",
-                    f"dwpd cancel --abandon {each.id}",
+                    Next.ABANDON.spelt(run=each.id),
                     "host" if host and host.state == "unreachable" else None,
                 )
             elif heartbeat and heartbeat.question:
                 found[each.task] = Need(
-                    f"{each.id} waits in its pane: {heartbeat.question}", f"dwpd attach {each.id}", "pane"
+                    f"{each.id} waits in its pane: {heartbeat.question}",
+                    Next.ATTACH.spelt(run=each.id),
+                    "pane",
                 )
             elif heartbeat and heartbeat.at - heartbeat.quiet_since >= stall_s:
-                found[each.task] = Need(f"{each.id} seems stalled: {signs}", f"dwpd cancel {each.id}")
+                found[each.task] = Need(f"{each.id} seems stalled: {signs}", Next.CANCEL.spelt(run=each.id))
         return found
 
     def expects_a_host(self) -> bool:

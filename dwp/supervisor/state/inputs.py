@@ -1,6 +1,5 @@
 """What a task's status is worked out from, and what it says."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from dwp.record.format.contract import Task
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state.cooldowns import Cooldown
+from dwp.supervisor.state.next_commands import Next, Word
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
 Step = Literal["launch", "retry", "judge", "land", "confirm", "refuse"]
@@ -35,8 +35,8 @@ class StatusInputs:
     # The same for back-offs, which only a person can cut short.
     resumed_seq: int = 0
 
-    def ledger(self, words: str) -> str:
-        return f"dwp ledger --plan {shlex.quote(str(self.folder))} {words}"
+    def command(self, kind: Next, **words: Word) -> str:
+        return kind.spelt(plan=self.folder.name, folder=self.folder, **words)
 
     def dwpd(self, verb: str, words: str = "") -> str:
         return f"dwpd {verb} {self.folder.name} {words}".strip()

@@ -9,6 +9,7 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor.state.cooldowns import Cooldown, backoff, soonest_over
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
 from dwp.supervisor.state.machine import Fault, Pause, rule_of
+from dwp.supervisor.state.next_commands import Next
 from dwp.wording import local_time
 
 MANY_FAULTS = 10
@@ -44,7 +45,7 @@ def crash_loop(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     if len(recent) < CRASH_LOOP or recent[0].latest["seq"] <= inputs.resumed_seq:
         return None
     if all(rule_of(run).pauses_plan for run in recent):
-        return pause_after(state, inputs, recent[-1], inputs.dwpd("run"))
+        return pause_after(state, inputs, recent[-1], inputs.command(Next.RUN))
     return None
 
 

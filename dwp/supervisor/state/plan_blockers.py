@@ -1,7 +1,6 @@
 """What stops a whole plan, whichever of its tasks are ready."""
 
 import json
-import shlex
 
 from dwp.plan import consent
 from dwp.plan.closure import closure
@@ -14,6 +13,7 @@ from dwp.record.vocabulary import NO_TASK, Cause, Role
 from dwp.supervisor.state import invariants
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, Step
 from dwp.supervisor.state.machine import Follow, rule_of
+from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.pauses import cooldown_in_the_way, pause_after
 from dwp.wording import listed
 
@@ -30,26 +30,28 @@ def launch_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None
 def _contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     """What the contract demands before any work: approval, consent, and invariants that hold."""
     if not state.approved:
-        draft = shlex.quote(str(inputs.folder / "contract.json"))
         return PlanBlocker(
-            "no approval cites the live contract", inputs.ledger(f"materialize --contract {draft}")
+            "no approval cites the live contract",
+            inputs.command(Next.MATERIALIZE, contract=inputs.folder / "contract.json"),
         )
     if checkpoints := consent.awaited(state):
         return PlanBlocker(
-            f"the contract needs your go-ahead: {'; '.join(checkpoints)}", inputs.dwpd("consent")
+            f"the contract needs your go-ahead: {'; '.join(checkpoints)}", inputs.command(Next.CONSENT)
         )
     for invariant in state.contract.invariants:
         command = inputs.settings.invariants.get(invariant.id)
         verdict = invariants.verdict_on(state, invariant.id, command, inputs.tree)
-        passes = shlex.quote(json.dumps({"statement": str(InvariantResult(invariant.id, passed=True))}))
-        judge = inputs.ledger(f"append --type observation --trust asserted --json {passes}")
+        passes = json.dumps({"statement": str(InvariantResult(invariant.id, passed=True))})
+        judge = inputs.command(Next.JUDGE_INVARIANT, verdict=passes)
         if verdict is None and command is None:
             return _unjudged(invariant.id, state, inputs, by_hand=judge)
         if verdict and not verdict.passed:
             by_command = command and invariants.is_stamped(verdict)
             reason = f"an invariant does not hold on {inputs.branch}: {verdict.event['statement']}"
             if by_command:
-                return PlanBlocker(f"{reason}; see {verdict.event['evidence_path']}", inputs.dwpd("run"))
+                return PlanBlocker(
+                    f"{reason}; see {verdict.event['evidence_path']}", inputs.command(Next.RUN)
+                )
             return PlanBlocker(reason, judge)
     return None
 
@@ -65,10 +67,10 @@ def _unjudged(invariant: str, state: PlanState, inputs: StatusInputs, *, by_hand
     waits = f"the parent agent has yet to judge {invariant}"
     if cooldown := cooldown_in_the_way(state, inputs, NO_TASK, Role.JUDGE):
         step: Step | None = None if cooldown.needs_a_person else "judge"
-        return PlanBlocker(f"{waits}: {cooldown}", inputs.dwpd("run"), step, cooldown.until)
-    if runs and runs[-1].end and (pause := pause_after(state, inputs, runs[-1], inputs.dwpd("run"))):
+        return PlanBlocker(f"{waits}: {cooldown}", inputs.command(Next.RUN), step, cooldown.until)
+    if runs and runs[-1].end and (pause := pause_after(state, inputs, runs[-1], inputs.command(Next.RUN))):
         return pause
-    return PlanBlocker(waits, inputs.dwpd("run"), "judge")
+    return PlanBlocker(waits, inputs.command(Next.RUN), "judge")
 
 
 def _tries_in_vain(state: PlanState, inputs: StatusInputs) -> list[Run]:
@@ -85,13 +87,11 @@ def _budget_exhausted(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
     refusal = admission(state, inputs.meters, launch=True)
     if refusal is None:
         return None
-    reason, amend = refusal.reason, inputs.ledger("amend --contract DRAFT --authority YOU --note WHY")
+    reason, amend = refusal.reason, inputs.command(Next.AMEND_CONTRACT)
     if from_a_file := is_from_a_task_file(state.contract):
-        reason, amend = f"{reason}; raise [budget] in its task file", inputs.dwpd("create --amend")
+        reason, amend = f"{reason}; raise [budget] in its task file", inputs.command(Next.AMEND_TASK_FILE)
     if held := holds(state):
-        recover = (
-            f"dwp resources --plan {shlex.quote(str(inputs.folder))} recover --limit {held[-1].limit_id}"
-        )
+        recover = inputs.command(Next.RECOVER, limit=held[-1].limit_id)
         if not any(row.run_out for row in report(state, inputs.meters)):
             return PlanBlocker(refusal.reason, recover, waits_for="limit")
         return PlanBlocker(reason, amend if from_a_file else f"{amend} && {recover}", waits_for="limit")
@@ -107,12 +107,13 @@ def unfinished(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
         return blocker
     if invariants.commands_due(state, inputs.settings.invariants, inputs.tree, inputs.refusals_cleared_seq):
         return PlanBlocker(
-            f"the invariants have not been checked on the tip of {inputs.branch}", inputs.dwpd("run")
+            f"the invariants have not been checked on the tip of {inputs.branch}", inputs.command(Next.RUN)
         )
-    outcomes = f"dwp outcomes --plan {shlex.quote(str(inputs.folder))}"
     if still_open := [entry for entry in closure(state) if not entry.satisfied]:
         reasons = [f"{entry.criterion.id} is {entry.mechanism}" for entry in still_open]
-        return PlanBlocker(listed(reasons), f"{outcomes} closure")
+        return PlanBlocker(listed(reasons), inputs.command(Next.CLOSURE))
     if state.review and state.review.verdict.blocks:
-        return PlanBlocker(f"the last review blocks the plan: {state.review.verdict}", f"{outcomes} review")
+        return PlanBlocker(
+            f"the last review blocks the plan: {state.review.verdict}", inputs.command(Next.REVIEW)
+        )
     return None

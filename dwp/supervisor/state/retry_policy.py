@@ -1,7 +1,6 @@
 """Who has a task next, by what `RULES` says of its last attempt: a delegate, the parent or a person."""
 
 import json
-import shlex
 from itertools import takewhile
 
 from dwp.record.format.contract import Task
@@ -12,6 +11,7 @@ from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import why_not_delegable
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus, needs_parent, needs_person
 from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, state_of
+from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.pauses import how_it_ended, pause_after
 
 
@@ -34,7 +34,7 @@ def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStat
 
 def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: StatusInputs) -> TaskStatus:
     if refusal := _recent_refusal(task, last, state, inputs, Mark.REFUSED):
-        return needs_parent(task, f"its launch was refused: {refusal}", inputs.dwpd("run"))
+        return needs_parent(task, f"its launch was refused: {refusal}", inputs.command(Next.RUN))
     if last is None or state_of(last) is AttemptState.RELEASED:
         return TaskStatus(task, "ready", step="launch")
     if last.launched_by != inputs.identity:
@@ -43,7 +43,9 @@ def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: Stat
         case Follow.RETRY:
             return _after_a_rejection(task, last, state, inputs)
         case Follow.JUDGE:
-            return needs_parent(task, _changed_nothing(task, last, inputs), inputs.about("approve", task.id))
+            return needs_parent(
+                task, _changed_nothing(task, last, inputs), inputs.command(Next.APPROVE, task=task.id)
+            )
         case Follow.ASK_PARENT:
             reason = f"{how_it_ended(last)}; {_where_kept(last, state, inputs)}"
             return needs_parent(task, reason, _retry(task, inputs))
@@ -64,11 +66,13 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
     """It has a first try, and as many more as the contract allows a gate."""
     ready = TaskStatus(task, "ready", "it is the parent agent's", step="launch", role=Role.PARENT)
     if refusal := _recent_refusal(task, last, state, inputs, Mark.DECLINED):
-        return needs_person(task, f"the parent agent cannot be run: {refusal}", inputs.dwpd("run"))
+        return needs_person(task, f"the parent agent cannot be run: {refusal}", inputs.command(Next.RUN))
     if last is None or last.role is not Role.PARENT or state_of(last) is AttemptState.RELEASED:
         return ready
     if rule_of(last).follow is Follow.JUDGE:
-        return needs_person(task, _changed_nothing(task, last, inputs), inputs.about("approve", task.id))
+        return needs_person(
+            task, _changed_nothing(task, last, inputs), inputs.command(Next.APPROVE, task=task.id)
+        )
     if rule_of(last).follow not in (Follow.RETRY, Follow.ASK_PARENT):
         return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.PARENT)
 
@@ -97,7 +101,7 @@ def _when_the_work_is_not_at_fault(
         return needs_person(task, reason, _retry(task, inputs))
     agents_fault = rule.fault is Fault.AGENT
     if pause := pause_after(
-        state, inputs, last, _retry(task, inputs) if agents_fault else inputs.dwpd("run")
+        state, inputs, last, _retry(task, inputs) if agents_fault else inputs.command(Next.RUN)
     ):
         return TaskStatus(
             task, "needs_parent", pause.reason, pause.next, until=pause.until, parent_agent_may=agents_fault
@@ -133,17 +137,17 @@ def _where_kept(run: Run, state: PlanState, inputs: StatusInputs) -> str:
 
 
 def _retry(task: Task, inputs: StatusInputs) -> str:
-    return inputs.dwpd("retry", f"--task {task.id}")
+    return inputs.command(Next.RETRY, task=task.id)
 
 
 def by_hand(task: Task, state: PlanState, inputs: StatusInputs) -> str:
     """The next ledger command for a person who does the task."""
     if state.status(task.id) == "blocked":
-        return inputs.ledger(f"unblock --task {task.id}")
+        return inputs.command(Next.UNBLOCK, task=task.id)
     unmet = [intent for intent in task.gate_intent if not state.satisfying(task.id, intent.criterion)]
     if not state.start(task.id) or not unmet:
-        return inputs.ledger(f"start --task {task.id}")
-    subject = f"--task {task.id} --criterion {unmet[0].criterion}"
+        return inputs.command(Next.START, task=task.id)
+    subject = {"task": task.id, "criterion": unmet[0].criterion}
     if unmet[0] in attempts.observable(state.contract, task):
-        return inputs.ledger(f"gate {subject} --json {shlex.quote(json.dumps(unmet[0].check))}")
-    return inputs.ledger(f"signoff {subject} --evidence-path FILE --authority YOU")
+        return inputs.command(Next.GATE, check=json.dumps(unmet[0].check), **subject)
+    return inputs.command(Next.SIGN_OFF, evidence="FILE", **subject)

@@ -5,7 +5,6 @@ restarted daemon and `dwpd status` both arrive at the same ones.
 """
 
 import json
-import shlex
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
@@ -19,6 +18,7 @@ from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
+from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.pauses import cooldown_in_the_way, crash_loop
 from dwp.supervisor.state.plan_blockers import unfinished
 from dwp.supervisor.state.retry_policy import next_attempt
@@ -83,7 +83,7 @@ class TaskStatuses(Mapping[str, TaskStatus]):
             return _blocked(own.task, self.blocker)
         if cooldown := cooldown_in_the_way(self._state, self._inputs, task, own.role):
             if cooldown.needs_a_person:
-                command = self._inputs.dwpd("run")
+                command = self._inputs.command(Next.RUN)
                 return TaskStatus(own.task, "needs_parent", str(cooldown), command, until=cooldown.until)
             return TaskStatus(own.task, "waiting", str(cooldown), until=cooldown.until)
         # With any other obstacle it stays ready, and the dispatcher says why it waits or is refused.
@@ -167,21 +167,21 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
     if last is None or (last.end and not (last.launched_by == inputs.identity and may_yet_land(last))):
         return None
     if last.launched_by != inputs.identity:
-        payload = shlex.quote(json.dumps({"delegation_id": last.id}))
+        payload = json.dumps({"delegation_id": last.id})
         reason = f"{last.id} is open, and was launched by {last.launched_by}"
-        return needs_person(task, reason, inputs.ledger(f"delegate cancel --task {task.id} --json {payload}"))
+        return needs_person(
+            task, reason, inputs.command(Next.CANCEL_ANOTHERS, task=task.id, delegation=payload)
+        )
     match state_of(last):
         case AttemptState.RUNNING:
             return TaskStatus(task, "running", f"{last.id} on {last.host}")
         case _ if Mark.AWAITING in last.marks and (unsigned := attempts.unsigned(state, last)):
-            cited = f"--criterion {unsigned[0]} --evidence-path {paths.candidate_diff(last.id)}"
+            cited = {"criterion": unsigned[0], "evidence": paths.candidate_diff(last.id)}
             reason = f"{last.id} passed its gates, and needs a person's sign-off on {', '.join(unsigned)}"
-            return needs_person(
-                task, reason, inputs.ledger(f"signoff --task {task.id} {cited} --authority YOU")
-            )
+            return needs_person(task, reason, inputs.command(Next.SIGN_OFF, task=task.id, **cited))
         case AttemptState.BLOCKED:
             reason = f"{last.id} passed its gates but cannot land: {last.marks[Mark.BLOCKED].detail}"
-            return TaskStatus(task, "needs_parent", reason, inputs.dwpd("run"), "land")
+            return TaskStatus(task, "needs_parent", reason, inputs.command(Next.RUN), "land")
     return TaskStatus(task, "landing", f"gating {last.id}", step="land")
 
 
@@ -197,9 +197,9 @@ def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus 
         return None
     if loose := [path for path in inputs.outside_branch if covers(task.touched_surface, path)]:
         reason = f"its gates passed, but {inputs.branch} lacks its changes to {listed(loose)}"
-        return needs_person(task, reason, shlex.join(["git", "add", "--", *loose]) + " && git commit")
+        return needs_person(task, reason, inputs.command(Next.COMMIT, paths=loose))
     missing = state.marks_of(task.id).get(Mark.MISSING)
     if missing and missing.detail == inputs.tree and missing.seq > inputs.refusals_cleared_seq:
         reason = f"its gates passed, but {inputs.branch} has no change to its files and fails them"
-        return needs_person(task, f"{reason}: commit the work there", inputs.dwpd("run"))
+        return needs_person(task, f"{reason}: commit the work there", inputs.command(Next.RUN))
     return TaskStatus(task, "completed", step="confirm")

@@ -22,6 +22,7 @@ from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.machine import latest_verdict
+from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.plan_blockers import unfinished
 from dwp.supervisor.state.task_status import TaskStatuses
 from dwp.supervisor.store import Store
@@ -49,7 +50,7 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
             continue
         entry = _plan(plan, inputs, TaskStatuses(plan.state, inputs), as_of=time.time())
         if entry["state"] == "running":
-            entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": inputs.dwpd("run")}
+            entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": inputs.command(Next.RUN)}
         plans.append(entry)
         delegations += [_delegation(plan, each, None) for each in plan.state.runs.values()]
     hosts = [_host(name, host) for name, host in load_settings(None)[0].hosts.items()]
@@ -116,7 +117,7 @@ def of_lane(lane: Lane) -> JsonObject:
         return entry | {
             "state": "stopped",
             "reason": "it is not submitted",
-            "next": lane.inputs.dwpd("submit"),
+            "next": lane.inputs.command(Next.SUBMIT),
         }
     return entry
 
@@ -142,7 +143,7 @@ def _plan(
         state = "needs_parent" if held else "completed"
         reason, command = (held.reason, held.next) if held else (None, None)
     elif plan.mode == "paused":
-        state, reason, command = "paused", "it is paused", inputs.dwpd("resume")
+        state, reason, command = "paused", "it is paused", inputs.command(Next.RESUME)
     else:
         moving = any(each.moves_by_itself or each.step == "judge" for each in tasks)
         state = "running" if moving else "needs_parent"
@@ -182,7 +183,7 @@ def _plan(
 
 def _unconfirmed_ends(plan: PlanContext, inputs: StatusInputs) -> list[str]:
     unconfirmed_ends = attempts.unconfirmed_ends(plan.state, inputs.identity)
-    remedy = f"once that host is back, a daemon or `{inputs.dwpd('run')}` ends it and fetches its work"
+    remedy = f"once that host is back, a daemon or `{inputs.command(Next.RUN)}` ends it and fetches its work"
     return [f"{each.id} may still be running on {each.host}; {remedy}" for each in unconfirmed_ends]
 
 

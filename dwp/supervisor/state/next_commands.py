@@ -1,0 +1,52 @@
+"""Every kind of command that status offers as `next`. Each must work when pasted in any folder.
+
+tests/product/test_next_commands.py pastes them all, so a new kind needs a case there.
+"""
+
+import shlex
+from collections.abc import Sequence
+from enum import Enum, unique
+from pathlib import Path
+
+Word = str | Path | Sequence[str]
+
+
+@unique
+class Next(Enum):
+    """`StatusInputs.command` fills in `plan` and `folder`, and its caller gives the rest."""
+
+    RUN = "dwpd run {plan}"
+    SUBMIT = "dwpd submit {plan}"
+    RESUME = "dwpd resume {plan}"
+    CONSENT = "dwpd consent {plan}"
+    RETRY = "dwpd retry {plan} --task {task}"
+    APPROVE = "dwpd approve {task} --plan {plan}"
+    AMEND_TASK_FILE = "dwpd create --amend {plan}"
+    CANCEL = "dwpd cancel {run}"
+    ABANDON = "dwpd cancel --abandon {run}"
+    ATTACH = "dwpd attach {run}"
+    STOP = "dwpd stop"
+
+    MATERIALIZE = "dwp ledger --plan {folder} materialize --contract {contract}"
+    AMEND_CONTRACT = "dwp ledger --plan {folder} amend --contract DRAFT --authority YOU --note WHY"
+    JUDGE_INVARIANT = "dwp ledger --plan {folder} append --type observation --trust asserted --json {verdict}"
+    UNBLOCK = "dwp ledger --plan {folder} unblock --task {task}"
+    START = "dwp ledger --plan {folder} start --task {task}"
+    GATE = "dwp ledger --plan {folder} gate --task {task} --criterion {criterion} --json {check}"
+    SIGN_OFF = (
+        "dwp ledger --plan {folder} signoff --task {task} --criterion {criterion} --evidence-path {evidence}"
+        " --authority YOU"
+    )
+    CANCEL_ANOTHERS = "dwp ledger --plan {folder} delegate cancel --task {task} --json {delegation}"
+    RECOVER = "dwp resources --plan {folder} recover --limit {limit}"
+    CLOSURE = "dwp outcomes --plan {folder} closure"
+    REVIEW = "dwp outcomes --plan {folder} review"
+
+    COMMIT = "git add -- {paths} && git commit"
+
+    def spelt(self, **words: Word) -> str:
+        return self.value.format_map({name: _quoted(word) for name, word in words.items()})
+
+
+def _quoted(word: Word) -> str:
+    return shlex.quote(str(word)) if isinstance(word, str | Path) else shlex.join(word)
