@@ -55,6 +55,11 @@ class Run:
         return landed.detail if landed and landed.note != notes.NO_COMMIT else None
 
     @property
+    def warning(self) -> str | None:
+        warned = self.marks.get(Mark.WARNING)
+        return warned.detail if warned else None
+
+    @property
     def used(self) -> JsonObject | None:
         """Its final tokens and cost, once they are recorded."""
         used = self.marks.get(Mark.USED)

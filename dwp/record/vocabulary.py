@@ -56,6 +56,7 @@ class RejectionKind(StrEnum):
     """Why finished work did not land."""
 
     CHECK = "check"  # A gate, an invariant or a control pair failed on it.
+    HOOK = "hook"  # One of the repository's commit hooks refused it.
     OUT_OF_BOUNDS = "out_of_bounds"  # It changes files that it may not.
     CONFLICT = "conflict"
     SETUP = "setup"
@@ -80,6 +81,7 @@ class Mark(StrEnum):
     FETCHED = "fetched"  # Its work came home after the journal had closed it.
     GONE = "gone"  # Its host will never return.
     BROUGHT = "brought"  # The plan's files that it wrote have been copied back.
+    WARNING = "warning"  # Its work changes a test, a script or a hook that judges it.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.

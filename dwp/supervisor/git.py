@@ -124,11 +124,20 @@ class Repository(Checkout):
     def overlay(self, base: str, source: str, paths: Sequence[str]) -> str:
         """A commit that is `base`, but with these files as `source` has them."""
         entries = "".join(f"{entry}\0" for entry in self.files(source, paths).values())
+        tree = self._edited(base, "update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
+        return self.commit(tree, [base], "Some files of another commit")
+
+    def patched(self, commit: str, patch: str) -> str:
+        """The tree of `commit` with a patch applied."""
+        return self._edited(commit, "apply", "--cached", "--whitespace=nowarn", stdin=patch)
+
+    def _edited(self, commit: str, *command: str, stdin: str) -> str:
+        """The tree that a git command makes of a scratch index that holds `commit`."""
         with tempfile.TemporaryDirectory() as scratch:
             git = plumbing.Git(self.path, {"GIT_INDEX_FILE": f"{scratch}/index"}, timeout_s=self.timeout_s)
-            git("read-tree", base)
-            git("update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
-            return self.commit(git("write-tree"), [base], "The old side of a control pair")
+            git("read-tree", commit)
+            git(*command, stdin=stdin)
+            return git("write-tree")
 
     def contains(self, branch: str, commit: str) -> bool:
         # Status 128: the commit never landed, and has been collected since.

@@ -81,6 +81,8 @@ class Settings(_Section):
     gate_slots: int = Field(default=1, ge=1)
     gate_timeout_s: Seconds = 600
     git_timeout_s: Seconds = 600
+    commit_hooks: bool = True
+    max_file_mib: float = Field(default=20, gt=0)
     stall_s: Seconds = 900
     backoff_s: Seconds = 30
     keep_days: float = Field(default=7, ge=0)

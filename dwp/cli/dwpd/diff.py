@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from dwp.cli.terminal import complain
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.supervisor.plan_context import PlanContext
@@ -16,6 +17,8 @@ def diff_of(folder: Path, delegation_id: str, *, stat: bool) -> str:
     if revisions is None:
         branch = branch_of(plan.state, delegation_id)
         raise DwpError(f"{delegation_id} has left no work here: there is no branch {branch}")
+    if warning := plan.state.runs[delegation_id].warning:
+        complain(f"warning: {warning}")
     return plan.repo.git(
         "diff", "--no-ext-diff", "--no-color", "--stat" if stat else "--binary", *revisions, "--"
     )

@@ -1,11 +1,40 @@
 """The check runner: the seam that hides where and how commands are run on a commit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from dwp.record.evidence.gates import GateRun
+from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runs import WorktreeInputs
+
+PRE_COMMIT = "pre-commit"
+COMMIT_MSG = "commit-msg"
+
+
+@dataclass(frozen=True)
+class Hooks:
+    folder: str  # A path from the top of the repository, or else an absolute one on the controller.
+    names: Sequence[str]
+    untracked: Mapping[str, File]
+    """What the person has in a folder of the repository that no commit has, such as husky's stubs."""
+
+
+@dataclass(frozen=True)
+class TrialCommit:
+    """Asks what the hooks say when the request's commit is staged on `parent`."""
+
+    hooks: Hooks
+    parent: str
+    messages: Sequence[str]  # They are tried in order, until one is accepted.
+
+
+@dataclass(frozen=True)
+class Committed:
+    """What the hooks made of a trial commit. It is text, so no object has to leave the runner."""
+
+    patch: str  # To the request's commit. It is empty if they changed no file.
+    message: str | None  # None if no hook reads messages.
 
 
 @dataclass(frozen=True)
@@ -14,6 +43,7 @@ class CheckRequest:
     commands: Sequence[str]
     worktree_inputs: WorktreeInputs
     timeout_s: float  # for each command
+    trial: TrialCommit | None = None
 
 
 @dataclass(frozen=True)
@@ -21,6 +51,7 @@ class Passed:
     """Every command exited with 0, and none changed a tracked file."""
 
     runs: dict[str, GateRun]  # by command
+    committed: Committed | None = None
 
 
 @dataclass(frozen=True)
@@ -54,6 +85,9 @@ class CheckRunner(Protocol):
         The commit need not be on a branch. A command sees that commit's files and the worktree inputs,
         but nothing of the person's checkout, which it leaves as it was. Of what earlier commands made,
         it sees at most the ignored files that were built from this commit or from its ancestors.
+
+        With a `trial`, the hooks are run in place of commands, and `runs` goes by their names. They may
+        change files. The last of `runs` is the one that refused, and if none did, `committed` is set.
 
         At most `slots` requests run at once, and the others wait. `on_quiet` is told now and then for
         how many seconds the commands have shown no sign of life. When the call returns or is cancelled,

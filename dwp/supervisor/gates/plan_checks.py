@@ -7,7 +7,7 @@ from anyio.to_thread import run_sync
 
 from dwp.record.evidence.gates import GateRun
 from dwp.record.vocabulary import Role
-from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, TrialCommit
 from dwp.supervisor.plan_context import PlanContext
 
 
@@ -19,7 +19,13 @@ class PlanChecks:
         self._runner = runner
 
     async def run(
-        self, commit: str, commands: Sequence[str], *, task: str, role: Role = Role.DELEGATE
+        self,
+        commit: str,
+        commands: Sequence[str],
+        *,
+        task: str,
+        role: Role = Role.DELEGATE,
+        trial: TrialCommit | None = None,
     ) -> CheckResult:
         """Run commands on a commit. `role` is that of the run whose work it is."""
         plan = self._plan
@@ -28,7 +34,7 @@ class PlanChecks:
             self.quiet_s[task] = seconds
 
         worktree_inputs = await run_sync(plan.worktree_inputs, role)
-        request = CheckRequest(commit, commands, worktree_inputs, plan.settings.gate_timeout_s)
+        request = CheckRequest(commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial)
         try:
             result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)
         finally:

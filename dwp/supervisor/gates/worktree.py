@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dwp.record.evidence.gates import TIMED_OUT, GateRun, run_gate
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun, Failed, Passed
+from dwp.supervisor.gates.commit_hooks import HookRun
 from dwp.supervisor.gates.environment import gate_environment
 from dwp.supervisor.git import Checkout, Repository
 from dwp_transports.runner.util.git import Git, GitError
@@ -63,6 +64,8 @@ class LandingWorktree:
                 stderr=str(error),
             )
             return CouldNotRun(failure)
+        if request.trial:
+            return HookRun(self._git(path), request, request.trial, env, stop, on_output).run()
         spared = [f"--exclude=/{_escaped(each)}" for each in (*excluded.lent, *excluded.leftovers)]
         checkout = Checkout(path, self._repo.timeout_s)
         runs: dict[str, GateRun] = {}

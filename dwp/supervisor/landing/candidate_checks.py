@@ -1,7 +1,5 @@
 """Checks a candidate with its task's gates, the plan's invariants, and each criterion's control."""
 
-import re
-
 from anyio.to_thread import run_sync
 
 from dwp.plan.verify import SECURITY_REVIEW
@@ -19,16 +17,12 @@ from dwp.supervisor.gates.check_runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
+from dwp.supervisor.landing.rules.own_checks import TEST_FILE
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp.wording import listed
 
 LOG_TAIL = 6000
-# A test is in a folder of tests, or is named like test_a.py, a_test.go, a.spec.ts or ATest.java.
-_TEST_FILE = re.compile(
-    r"(^|/)(tests?|specs?|__tests__|testdata)/|(^|/)(test[_.-]|conftest\.)[^/]*$"
-    r"|([_.-](tests?|spec)|[a-z0-9](Tests?|Spec))\.[^/]+$"
-)
 
 
 class CandidateChecks:
@@ -49,15 +43,11 @@ class CandidateChecks:
         named = [*checks, *basis.invariants.items()]
         result = await self._run_on(candidate.commit, [command for _, command in named])
         if isinstance(result, CouldNotRun):
-            return Rejection(
-                RejectionKind.SETUP,
-                f"the set-up failed on it (exit {result.step.exit_code})",
-                _tail(result.step),
-            )
+            return set_up_failed(result)
         runs = result.runs
         if failures := [(name, runs[each]) for name, each in named if each in runs and not runs[each].passed]:
             reason = ", ".join(f"{name} failed (exit {run.exit_code})" for name, run in failures)
-            logs = "\n".join(f"{name}:\n{_tail(run)}" for name, run in failures[:5])
+            logs = "\n".join(f"{name}:\n{log_tail(run)}" for name, run in failures[:5])
             return Rejection(
                 RejectionKind.CHECK,
                 reason,
@@ -147,11 +137,16 @@ class CandidateChecks:
 
     def _changed_tests(self, candidate: Candidate, check: str) -> list[str]:
         changed = self._plan.repo.changed("--diff-filter=d", candidate.tip, candidate.commit)
-        return [path for path in changed if _TEST_FILE.search(path) or path in scripts_of(check)]
+        return [path for path in changed if TEST_FILE.search(path) or path in scripts_of(check)]
 
     async def _run_on(self, commit: str, commands: list[str]) -> CheckResult:
         return await self._checks.run(commit, commands, task=self._task.id, role=self._run.role)
 
 
-def _tail(run: GateRun) -> str:
+def set_up_failed(result: CouldNotRun) -> Rejection:
+    reason = f"the set-up failed on it (exit {result.step.exit_code})"
+    return Rejection(RejectionKind.SETUP, reason, log_tail(result.step))
+
+
+def log_tail(run: GateRun) -> str:
     return f"```\n$ {run.command}\n{run.stdout[-LOG_TAIL:]}{run.stderr[-LOG_TAIL:]}\n```"

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
-from dwp.record.format.contract import Contract, Task
-from dwp.record.format.surfaces import covers
 from dwp.record.runs import Run
 from dwp.record.vocabulary import RejectionKind
 from dwp.supervisor.git import Repository
+from dwp.supervisor.landing.rules import bounds
+from dwp.supervisor.plan_context import PlanContext
 from dwp.wording import listed
 
 # How `merge-tree` labels the sides of a conflict, given two commit ids.
@@ -38,40 +38,31 @@ class Rejection:
 
 
 def build(
-    repo: Repository, contract: Contract, task: Task, run: Run, *, tip: str, work: str
+    plan: PlanContext, run: Run, message: str, *, tip: str, work: str, base: str
 ) -> Candidate | Rejection:
-    """Apply the run's change to `tip`, without changing any branch or checkout. Blocks."""
-    base = base_of(repo, run, tip=tip, work=work)
-    if base is None:
-        return Rejection(RejectionKind.OUT_OF_BOUNDS, "its work shares no history with the branch")
-    merge = repo.merge(tip, work, base=base)
+    """Apply the change from `base` to `work` to `tip`, without changing any branch or checkout. Blocks."""
+    merge = plan.repo.merge(tip, work, base=base)
     if merge.conflicts:
         return Rejection(
             RejectionKind.CONFLICT,
             f"it conflicts with the branch in {listed(merge.conflicts)}",
             "The branch has been merged into your worktree. Resolve the conflict markers in those files.",
         )
-    changed = repo.changed(tip, merge.tree)
-    if outside := [path for path in changed if not _may_change(contract, task, path)]:
-        return Rejection(
-            RejectionKind.OUT_OF_BOUNDS,
-            f"it changes files outside the task's surface or the plan's scope: {listed(outside)}",
-            f"Restore these files to what they are in commit {tip}:\n" + "\n".join(outside[:200]),
-        )
-    if not changed:
-        return Candidate(tip, work, tip, merge.tree)
-    if marked := repo.changed(f"-G{_CONFLICT_MARKER}", tip, merge.tree):
+    return of_tree(plan, run, message, tip=tip, work=work, tree=merge.tree)
+
+
+def of_tree(
+    plan: PlanContext, run: Run, message: str, *, tip: str, work: str, tree: str
+) -> Candidate | Rejection:
+    """Commit `tree` on `tip`, if it stays within the task's bounds. Blocks."""
+    repo = plan.repo
+    if not (changed := bounds.changes(repo, tip, tree)):
+        return Candidate(tip, work, tip, tree)
+    if breach := bounds.breach(plan, run.task, changed, tip=tip, tree=tree):
+        return Rejection(RejectionKind.OUT_OF_BOUNDS, breach.reason, breach.advice)
+    if marked := repo.changed(f"-G{_CONFLICT_MARKER}", tip, tree):
         return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(marked)}")
-    subject = " ".join(task.title.replace("\0", "").split())
-    trailers = f"DWP-Plan: {contract.plan}\nDWP-Task: {task.id}\nDWP-Delegation: {run.id}"
-    commit = repo.commit(merge.tree, [tip], f"{subject}\n\n{trailers}", signed=True)
-    return Candidate(tip, work, commit, merge.tree)
-
-
-def _may_change(contract: Contract, task: Task, path: str) -> bool:
-    # Case is ignored, because on macOS `.DWP/` is the same folder.
-    records = path.partition("/")[0].lower() == ".dwp"
-    return not records and covers(task.touched_surface, path) and covers(contract.scope.allowed_paths, path)
+    return Candidate(tip, work, repo.commit(tree, [tip], message, signed=True), tree)
 
 
 def base_of(repo: Repository, run: Run, *, tip: str, work: str) -> str | None:

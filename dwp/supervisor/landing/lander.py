@@ -21,6 +21,7 @@ from dwp.record.format.encoding import write_atomic
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates, no_change
+from dwp.supervisor.landing.builder import CandidateBuilder
 from dwp.supervisor.landing.candidate_checks import CandidateChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.merge_train import Entry, MergeTrain
@@ -158,9 +159,7 @@ class _Landing:
             return earlier
         if work is None:
             return Rejection(RejectionKind.INCOMPLETE, "its branch has been deleted")
-        candidate = await run_sync(
-            lambda: candidates.build(plan.repo, contract, task, journal.run, tip=tip, work=work)
-        )
+        candidate = await CandidateBuilder(plan, self._lander.checks, journal.run).build(tip=tip, work=work)
         if isinstance(candidate, Rejection):
             return candidate
         if candidate.is_empty and (unchanged := await run_sync(self._unchanged, task, candidate)):

@@ -51,7 +51,7 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
         "Acceptance criteria": acceptance_text(manifest.acceptance(state, task)),
         "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,
-        "Where you work": _writing(task, worktree) if request.role.writes else _reading(worktree),
+        "Where you work": _writing(plan, task, worktree) if request.role.writes else _reading(worktree),
         "Authorization": authorization_text(manifest.authorization(state)),
         "Repository rules": rules_text(manifest.repository_rules(state)),
         "Out of scope": bullets(contract.outcome.out_of_scope),
@@ -87,12 +87,19 @@ def _dead_ends(plan: PlanContext, task: Task) -> str:
     return bullets([f"{earlier} earlier ones are left out", *lines] if earlier else lines)
 
 
-def _writing(task: Task, worktree: str) -> str:
+def _writing(plan: PlanContext, task: Task, worktree: str) -> str:
+    protected = plan.state.options.protected(task.id)
+    exceptions = (
+        f"These are protected, so leave them as they are:\n\n{bullets(protected)}\n\n" if protected else ""
+    )
     return (
         f"Write only in the git worktree {worktree} (your working directory), and there change only:\n\n"
-        f"{bullets(task.touched_surface)}\n\n"
+        f"{bullets(task.touched_surface)}\n\n{exceptions}"
         "A change outside those, or outside what the plan may change, to a file that git does not"
-        " ignore rejects your work, and ignored files are not kept. You may commit, but need not."
+        " ignore rejects your work, and ignored files are not kept."
+        f" A new file over {plan.settings.max_file_mib:g} MiB rejects it too, and so does a link that"
+        " leaves the repository."
+        " You may commit, but need not; the body and trailers of your message are kept."
         " Your work lands only if the checks above pass on it, so run them yourself first."
     )
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from dwp.record.format.encoding import MIB
 from dwp.record.vocabulary import Role
+from dwp.supervisor.landing.rules.messages import left_uncommitted
 from dwp.supervisor.settings import Account, Settings
 from dwp_transports.runs import Launch, WorktreeInputs
 
@@ -41,5 +42,5 @@ def new_launch(
         log_cap=settings.log_cap_mib * MIB,
         env_names=agent.env,
         env={"DWP_DELEGATION": run_id, "DWP_TASK": task, "HERDR_PEERS_DEPTH": "1"},
-        message=f"What {run_id} left uncommitted",
+        message=left_uncommitted(run_id),
     )

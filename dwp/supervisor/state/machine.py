@@ -89,6 +89,7 @@ RULES: dict[Outcome, Rule] = {
     AttemptState.RELEASED: Rule(Fault.NOBODY, Follow.GO_ON),
     # A rejected attempt goes by the kind of its rejection.
     RejectionKind.CHECK: Rule(Fault.WORK, Follow.RETRY),
+    RejectionKind.HOOK: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.OUT_OF_BOUNDS: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.INCOMPLETE: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.SETUP: Rule(Fault.WORK, Follow.RETRY),
@@ -164,5 +165,5 @@ def may_yet_land(run: Run) -> bool:
 
 def latest_verdict(run: Run) -> str | None:
     """The last mark that says what became of the run's work. Another tool's own words count too."""
-    facts = {Mark.USED, Mark.RELEASED, Mark.FETCHED, Mark.GONE, Mark.BROUGHT}
+    facts = {Mark.USED, Mark.RELEASED, Mark.FETCHED, Mark.GONE, Mark.BROUGHT, Mark.WARNING}
     return max(run.marks.keys() - facts, key=lambda word: run.marks[word].seq, default=None)

@@ -161,7 +161,13 @@ def _plan(
         "next": command,
         "waits_for": "limit" if at_a_limit else None,
         "as_of": as_of,
-        "warnings": [*plan.warnings, *plan.budget.advisories(), *_unconfirmed_ends(plan, inputs), *asks],
+        "warnings": [
+            *plan.warnings,
+            *plan.budget.advisories(),
+            *_unconfirmed_ends(plan, inputs),
+            *_changed_checks(plan),
+            *asks,
+        ],
         "meters": sorted(meters.abilities),
         "limits": [
             row.as_json() | {"held": row.limit.id in held_limits} for row in limits.report(plan.state, meters)
@@ -185,6 +191,13 @@ def _unconfirmed_ends(plan: PlanContext, inputs: StatusInputs) -> list[str]:
     unconfirmed_ends = attempts.unconfirmed_ends(plan.state, inputs.identity)
     remedy = f"once that host is back, a daemon or `{inputs.command(Next.RUN)}` ends it and fetches its work"
     return [f"{each.id} may still be running on {each.host}; {remedy}" for each in unconfirmed_ends]
+
+
+def _changed_checks(plan: PlanContext) -> list[str]:
+    """Work that a later attempt went on from is left out, unless it landed."""
+    warned = (run for run in plan.state.runs.values() if run.warning)
+    shown = (run for run in warned if run.landed_commit or run is attempts.latest(plan.state, run.task))
+    return [f"{run.id}: {run.warning}" for run in shown]
 
 
 def _unreadable(folder: Path, reason: str) -> JsonObject:
@@ -223,6 +236,7 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "branch": paths.branch_of(plan.state, run.id) if ours and run.role.writes else None,
         "fate": verdict,
         "commit": run.landed_commit,
+        "warning": run.warning,
         "reason": run.marks[verdict].detail if verdict else run.end_note or None,
     }
 

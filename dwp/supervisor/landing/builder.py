@@ -1,0 +1,86 @@
+"""Makes a run's candidate, and has the repository's commit hooks judge it as they would a person's commit."""
+
+from functools import partial
+
+from anyio.to_thread import run_sync
+
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark, RejectionKind
+from dwp.supervisor.gates.check_runner import COMMIT_MSG, Committed, CouldNotRun, Hooks, Passed, TrialCommit
+from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing.candidate_checks import log_tail, set_up_failed
+from dwp.supervisor.landing.candidates import Candidate, Rejection
+from dwp.supervisor.landing.rules import hooks as commit_hooks
+from dwp.supervisor.landing.rules import messages, own_checks
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import attempts, invariants
+
+_MESSAGE_ADVICE = "Make a commit whose message the hook accepts. It may be an empty commit."
+
+
+class CandidateBuilder:
+    def __init__(self, plan: PlanContext, checks: PlanChecks, run: Run) -> None:
+        self._plan = plan
+        self._checks = checks
+        self._run = run
+
+    async def build(self, *, tip: str, work: str) -> Candidate | Rejection:
+        plan, run = self._plan, self._run
+        base = await run_sync(partial(candidates.base_of, plan.repo, run, tip=tip, work=work))
+        if base is None:
+            return Rejection(RejectionKind.OUT_OF_BOUNDS, "its work shares no history with the branch")
+        hooks = await run_sync(commit_hooks.find, plan.repo, tip) if plan.settings.commit_hooks else None
+        await self._warn_of_changed_checks(hooks, base, work)
+        choices = await run_sync(partial(messages.choices, plan, run, tip=tip, work=work, base=base))
+        draft = await run_sync(
+            partial(candidates.build, plan, run, choices[0], tip=tip, work=work, base=base)
+        )
+        if hooks is None or isinstance(draft, Rejection) or draft.is_empty:
+            return draft
+        return await self._through_hooks(draft, TrialCommit(hooks, tip, choices))
+
+    async def _warn_of_changed_checks(self, hooks: Hooks | None, base: str, work: str) -> None:
+        plan, contract = self._plan, self._plan.state.contract
+        checks = [each.check for each in attempts.observable(contract, contract.task_by_id[self._run.task])]
+        checks += invariants.commands(plan.state, plan.settings.invariants).values()
+        warning = await run_sync(partial(own_checks.warning, plan.repo, checks, hooks, base=base, work=work))
+        if warning and plan.one_line(warning) != self._run.warning:
+            await plan.journal.mark(self._run.id, Mark.WARNING, warning)
+
+    async def _through_hooks(self, draft: Candidate, trial: TrialCommit) -> Candidate | Rejection:
+        judged = await run_sync(self._with_the_hooks_of_the_tip, draft, trial.hooks)
+        result = await self._checks.run(judged, [], task=self._run.task, role=self._run.role, trial=trial)
+        if isinstance(result, CouldNotRun):
+            return set_up_failed(result)
+        if isinstance(result, Passed) and result.committed:
+            return await run_sync(self._as_the_hooks_left_it, draft, trial.messages[0], result.committed)
+        name, run = list(result.runs.items())[-1]
+        said = " ".join(f"{run.stdout} {run.stderr}".split())[-200:]
+        return Rejection(
+            RejectionKind.HOOK,
+            f"the {name} hook refused it (exit {run.exit_code})" + (f": {said}" if said else ""),
+            log_tail(run) + (f"\n\n{_MESSAGE_ADVICE}" if name == COMMIT_MSG else ""),
+        )
+
+    def _with_the_hooks_of_the_tip(self, draft: Candidate, hooks: Hooks) -> str:
+        """A change to a hook counts from the next commit on, so that no work can switch off its judge."""
+        repo = self._plan.repo
+        changed = repo.changed(draft.tip, draft.commit)
+        if scripts := [path for path in changed if commit_hooks.is_script(hooks, path)]:
+            return repo.overlay(draft.commit, draft.tip, scripts)
+        return draft.commit
+
+    def _as_the_hooks_left_it(self, draft: Candidate, drafted: str, left: Committed) -> Candidate | Rejection:
+        plan, message = self._plan, drafted
+        if left.message and left.message.strip() != drafted:
+            message = messages.after_hook(plan, self._run, left.message) or drafted
+        if not left.patch and message == drafted:
+            return draft
+        tree = plan.repo.patched(draft.commit, left.patch) if left.patch else draft.tree
+        result = candidates.of_tree(plan, self._run, message, tip=draft.tip, work=draft.work, tree=tree)
+        if isinstance(result, Rejection):
+            return Rejection(result.kind, f"after the pre-commit hook, {result.reason}", result.details)
+        if result.is_empty:
+            return Rejection(RejectionKind.HOOK, "the pre-commit hook undoes all that it changes")
+        return result
