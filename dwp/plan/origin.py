@@ -1,9 +1,31 @@
 """Telling a plan that `dwpd create` made from any other. A contract has no field for that."""
 
+import json
+from pathlib import Path
+
+from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Contract
+from dwp.record.format.encoding import write_atomic
 
 TASK_FILE_BOUNDARIES = "The files that the tasks name, in this repository."
+_NOTE = ".task-file.json"  # It is hidden, so that an export leaves out a path of this machine.
 
 
 def is_from_a_task_file(contract: Contract) -> bool:
     return contract.authorization.boundaries == TASK_FILE_BOUNDARIES
+
+
+def remember_task_file(folder: PlanFolder, file: Path) -> None:
+    """One that is inside the repository is named from its top, so that the repository may move."""
+    file, top = file.resolve(), folder.repo_root.resolve()
+    if file.is_file():  # A pipe cannot be read again.
+        path = file.relative_to(top) if file.is_relative_to(top) else file
+        write_atomic(folder.path / _NOTE, json.dumps({"version": 1, "path": str(path)}).encode())
+
+
+def task_file_of(folder: PlanFolder) -> Path:
+    """Where it last was. For a plan that does not say, this is where `dwpd create` looks by default."""
+    try:
+        return folder.repo_root / str(json.loads((folder.path / _NOTE).read_bytes())["path"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return folder.repo_root / "tasks.toml"

@@ -8,9 +8,11 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
+from dwp.plan.origin import is_from_a_task_file, task_file_of
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
+from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor import accounts, worktree_inputs
@@ -47,6 +49,7 @@ class PlanContext:
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
         self.refusals_cleared_seq = self.resumed_seq = 0
+        self._work_found: dict[str, bool] = {}
         self.moving_branch = anyio.Lock()
         """Held from before a landing moves the branch until its evidence is recorded. Take it first."""
 
@@ -89,7 +92,26 @@ class PlanContext:
             cooldowns=self.store.cooldowns(),
             refusals_cleared_seq=self.refusals_cleared_seq,
             resumed_seq=self.resumed_seq,
+            selector=self.store.selector_of(self.folder.path),
+            task_file=task_file_of(self.folder) if is_from_a_task_file(self.state.contract) else None,
+            is_checked_out=not done_by_hand or self.repo.current_branch() == self.branch,
+            without_work={
+                run.id
+                for run in attempts.set_aside(self.state, self.actor.identity)
+                if not self._has_work(run)
+            },
         )
+
+    def _has_work(self, run: Run) -> bool:
+        """Git is asked once, since the branch of a run that has ended does not move. Blocks."""
+        if run.id not in self._work_found:
+            base = run.base or f"refs/heads/{self.branch}"
+            try:
+                found = bool(self.repo.changed(f"{base}...refs/heads/{paths.branch_of(self.state, run.id)}"))
+            except RepositoryError:  # A run that never had a worktree has no branch.
+                return False
+            self._work_found[run.id] = found
+        return self._work_found[run.id]
 
     def worktree_inputs(self, role: Role, host: HostSettings | None = None) -> WorktreeInputs:
         """The parent agent also gets a copy of the plan's own files. Blocks."""

@@ -61,6 +61,13 @@ class Store:
         known = (KnownPlan(Path(os.fsdecode(folder)), *rest) for folder, *rest in rows)
         return {plan.folder: plan for plan in known}
 
+    def plans_named(self, name: str) -> list[Path]:
+        return [folder for folder in self.plans() if folder.name == name]
+
+    def selector_of(self, folder: Path) -> str:
+        """What names this plan to a command that is run in any folder."""
+        return folder.name if self.plans_named(folder.name) == [folder] else str(folder)
+
     def remember(self, plan: KnownPlan) -> None:
         with self._open() as database:
             row = (bytes(plan.folder), plan.branch, plan.mode)

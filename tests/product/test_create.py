@@ -29,7 +29,7 @@ def test_a_file_as_windows_saves_it_becomes_a_plan_that_runs_within_its_budget(p
         "budget.launches is less than the plan's 3 tasks",
     ]
     assert project.landed() == ["a", "b"] and "launches" in (held := project.tasks()["c"])["reason"]
-    assert (held["next"], held["waits_for"]) == (f"dwpd create --amend {made['plan']}", "limit")
+    assert held["next"].endswith(f"/tasks.toml' --amend {made['plan']}") and held["waits_for"] == "limit"
     assert [each["command"] for each in project.events("gate_run", task="T-a")] == [
         "test -s a.txt",
         "grep right a.txt",

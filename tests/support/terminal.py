@@ -37,6 +37,9 @@ class Terminal:
                 self._shown += data
         return self._shown.decode(errors="replace")
 
+    def type(self, line):
+        os.write(self._master, f"{line}\n".encode())
+
     def converse(self, answer):
         """Type `answer(question)` at each question, and return the exit status."""
         answered = 0
@@ -45,7 +48,7 @@ class Terminal:
             nonlocal answered
             if len(shown := self.shown) > answered and _QUESTION.search(shown):
                 answered = len(shown)
-                os.write(self._master, f"{answer(shown.splitlines()[-1])}\n".encode())
+                self.type(answer(shown.splitlines()[-1]))
             return self.process.poll() is not None
 
         until(has_ended, timeout=150)

@@ -53,11 +53,11 @@ def _materialize(call: Call) -> None:
 
 
 def _amend(call: Call) -> None:
-    draft, authority = call.need(call.contract, "--contract"), call.need(call.authority, "--authority")
+    draft = call.need(call.contract, "--contract")
     reason, ledger = call.need(call.note, "--note"), call.writer()
     voided = ledger.amend(
         read_document(draft),
-        authority=authority,
+        authority=call.person(),
         reason=reason,
         marker=call.marker(),
         mechanism=call.mechanism,
@@ -143,7 +143,7 @@ def _signoff(call: Call) -> None:
     event = call.writer().signoff(
         criterion,
         evidence_path=call.evidence_path,
-        authority=call.authority or "",
+        authority=call.person(),
         marker=call.marker(),
         task=call.task,
     )

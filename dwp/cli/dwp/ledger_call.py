@@ -7,7 +7,7 @@ from typing import Annotated, TypeVar
 import typer
 from typer import Argument, Option
 
-from dwp.cli.authority import human_marker
+from dwp.cli.authority import authority_in, human_marker
 from dwp.record.errors import RecordError
 from dwp.record.evidence.gates import Command
 from dwp.record.files.folder import PlanFolder
@@ -64,6 +64,10 @@ class Call:
 
     def payload(self) -> JsonObject:
         return json_object(self.need(self.json, "--json"), "--json")
+
+    def person(self) -> str:
+        """Who decides: by default, the name that git has for them in the plan's repository."""
+        return authority_in(PlanFolder.at(self.plan).repo_root) if self.authority is None else self.authority
 
     def marker(self) -> str | None:
         """The sign that a person decided this: their note, or their word at a terminal."""

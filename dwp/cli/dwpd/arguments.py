@@ -18,7 +18,7 @@ WITHOUT_PYDANTIC = {"default_map": dict.fromkeys(["help", "install_completion", 
 
 PLAN_HELP = "A plan's folder, name or number, or `latest`."
 
-Plan = Annotated[str, typer.Argument(metavar="PLAN", help=PLAN_HELP, autocompletion=plan_names)]
+Plan = Annotated[str, typer.Argument(metavar="[PLAN]", help=PLAN_HELP, autocompletion=plan_names)]
 DelegationId = Annotated[
     str,
     typer.Argument(

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
-from dwp.cli.dwpd.selection import find_plan
+from dwp.cli.dwpd.selection import find_plan, run_command
 from dwp.cli.terminal import complain, say
 from dwp.control.session import refuse_delegates
 from dwp.plan.create import create_plan
 from dwp.plan.create.amend import amend_plan, done_again
 from dwp.plan.create.draft import Draft, draft_of
 from dwp.plan.create.task_file import read_task_file
+from dwp.plan.origin import remember_task_file
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Task
 from dwp.record.ledger import Ledger
@@ -39,6 +40,7 @@ def create_from(path: Path, *, review: bool, yes: bool, as_json: bool) -> int:
     folder = None
     if is_agreed("Approve this plan?", yes=yes, as_json=as_json):
         folder = create_plan(repo.path / ".dwp" / "plans", draft, authority=authority_in(repo.path))
+        remember_task_file(folder, path)
     if as_json:
         say(_as_json(draft, folder, warnings))
     elif folder:
@@ -58,12 +60,13 @@ def amend_from(path: Path, plan: str, *, review: bool, human_note: str | None, a
     # --yes will not do: an agent could raise its own budget, or weaken its checks.
     if marker := human_marker(human_note):
         amend_plan(ledger, draft, authority=authority_in(repo.path), marker=marker)
+        remember_task_file(folder, path)
     else:
         complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
     if as_json:
         say(_as_json(draft, folder if marker else None, warnings))
     elif marker:
-        say(f"Amended {folder.name}\n\nNext: `dwpd run {folder.name}`.")
+        say(f"Amended {folder.name}\n\nNext: `{run_command(folder.path)}`.")
     return 0 if marker else NEEDS_A_PERSON
 
 

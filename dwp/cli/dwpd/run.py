@@ -12,6 +12,7 @@ from rich.live import Live
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.narration import narrate
+from dwp.cli.dwpd.selection import run_command
 from dwp.cli.terminal import complain, ending_signals
 from dwp.control.client import DaemonTooOld
 from dwp.control.session import Session
@@ -33,7 +34,7 @@ def run_plan(folder: Path, *, as_json: bool = False) -> int:
         with Session(state_directory()) as session:
             plan = _follow(session, folder, console)
     except KeyboardInterrupt:
-        complain(f"Agents go on working. To pick them up: dwpd run {folder.name}")
+        complain(f"Agents go on working. To pick them up: {run_command(folder)}")
         return INTERRUPTED
     if as_json:
         print(json.dumps(plan, indent=2))

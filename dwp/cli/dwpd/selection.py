@@ -13,6 +13,7 @@ from dwp.plan.create.task_file import task_id
 from dwp.record.files.catalogue import list_plans
 from dwp.record.files.folder import PlanFolder, PlanNotFound
 from dwp.record.ledger import Ledger
+from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import Store
 
 
@@ -21,10 +22,15 @@ def find_plan(selector: str) -> Path:
     try:
         return _canonical(select_plan(selector).path)
     except PlanNotFound:
-        known = [folder for folder in Store(state_directory()).plans() if folder.name == selector]
+        known = Store(state_directory()).plans_named(selector)
         if len(known) != 1:
             raise
         return known[0]
+
+
+def run_command(folder: Path) -> str:
+    """The command that runs this plan from any folder."""
+    return Next.RUN.spelt(plan=Store(state_directory()).selector_of(folder))
 
 
 def find_task(name: str, plan: str | None) -> tuple[Ledger, str]:

@@ -148,7 +148,10 @@ class RunMonitor:
                     f"a gate of {last.id} seems stalled: {signs}", Next.CANCEL.spelt(run=last.id)
                 )
             elif quiet_s >= stall_s:
-                found[task] = Need(f"a check of {plan.branch} seems stalled: {signs}", Next.STOP.spelt())
+                found[task] = Need(
+                    f"a check of {plan.branch} seems stalled: {signs}; stop dwpd, put it right and run again",
+                    Next.STOP.spelt(),
+                )
         for each in self.ours():
             heartbeat = self.heartbeats.get(each.id)
             if why := self.why_unheard(each):

@@ -47,6 +47,19 @@ def _is_in_flight(state: PlanState, task: str, identity: str) -> bool:
     return last is not None and (not last.end or (last.launched_by == identity and may_yet_land(last)))
 
 
+def set_aside(state: PlanState, identity: str) -> list[Run]:
+    """Each task's latest attempt, if it failed, was rejected or was cancelled."""
+    return [run for task in state.tasks_where(_is_set_aside, identity) if (run := latest(state, task))]
+
+
+def _is_set_aside(state: PlanState, task: str, identity: str) -> bool:
+    last = latest(state, task)
+    if last is None or last.end is None or last.launched_by != identity:
+        return False
+    ends = AttemptState.FAILED, AttemptState.REJECTED, AttemptState.CANCELLED
+    return state_of(last) in ends and not has_unconfirmed_end(last, identity)
+
+
 def queued_to_land(state: PlanState, identity: str) -> Sequence[str]:
     """The tasks whose finished work waits for dwpd alone."""
     return state.tasks_where(_is_queued_to_land, identity)

@@ -1,11 +1,12 @@
 """What a task's status is worked out from, and what it says."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from dwp.plan.limits import Meters
+from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Task
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
@@ -34,9 +35,14 @@ class StatusInputs:
     refusals_cleared_seq: int = 0
     # The same for back-offs, which only a person can cut short.
     resumed_seq: int = 0
+    selector: str = ""  # what names the plan in a command, if not its folder
+    task_file: Path | None = None  # that it was made from
+    is_checked_out: bool = True  # whether the person's checkout is on `branch`
+    without_work: Collection[str] = ()  # runs that ended with nothing on their branch
 
     def command(self, kind: Next, **words: Word) -> str:
-        return kind.spelt(plan=self.folder.name, folder=self.folder, **words)
+        repo = PlanFolder(self.folder).repo_root
+        return kind.spelt(plan=self.selector or self.folder, folder=self.folder, repo=repo, **words)
 
     def dwpd(self, verb: str, words: str = "") -> str:
         return f"dwpd {verb} {self.folder.name} {words}".strip()

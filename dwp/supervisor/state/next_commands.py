@@ -13,7 +13,7 @@ Word = str | Path | Sequence[str]
 
 @unique
 class Next(Enum):
-    """`StatusInputs.command` fills in `plan` and `folder`, and its caller gives the rest."""
+    """`StatusInputs.command` fills in `plan`, `folder` and `repo`, and its caller gives the rest."""
 
     RUN = "dwpd run {plan}"
     SUBMIT = "dwpd submit {plan}"
@@ -21,28 +21,35 @@ class Next(Enum):
     CONSENT = "dwpd consent {plan}"
     RETRY = "dwpd retry {plan} --task {task}"
     APPROVE = "dwpd approve {task} --plan {plan}"
-    AMEND_TASK_FILE = "dwpd create --amend {plan}"
+    AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"
     ABANDON = "dwpd cancel --abandon {run}"
     ATTACH = "dwpd attach {run}"
     STOP = "dwpd stop"
 
     MATERIALIZE = "dwp ledger --plan {folder} materialize --contract {contract}"
-    AMEND_CONTRACT = "dwp ledger --plan {folder} amend --contract DRAFT --authority YOU --note WHY"
+    AMEND_CONTRACT = "dwp ledger --plan {folder} amend --contract {draft} --note {why}"
     JUDGE_INVARIANT = "dwp ledger --plan {folder} append --type observation --trust asserted --json {verdict}"
     UNBLOCK = "dwp ledger --plan {folder} unblock --task {task}"
     START = "dwp ledger --plan {folder} start --task {task}"
     GATE = "dwp ledger --plan {folder} gate --task {task} --criterion {criterion} --json {check}"
     SIGN_OFF = (
         "dwp ledger --plan {folder} signoff --task {task} --criterion {criterion} --evidence-path {evidence}"
-        " --authority YOU"
     )
     CANCEL_ANOTHERS = "dwp ledger --plan {folder} delegate cancel --task {task} --json {delegation}"
     RECOVER = "dwp resources --plan {folder} recover --limit {limit}"
-    CLOSURE = "dwp outcomes --plan {folder} closure"
-    REVIEW = "dwp outcomes --plan {folder} review"
+    AMEND_AND_RECOVER = f"{AMEND_CONTRACT} && {RECOVER}"
+    CONTROL = (
+        "dwp outcomes --plan {folder} control --task {task} --criterion {criterion}"
+        " --command {check} {artifacts}"
+    )
+    REVIEW = "dwp outcomes --plan {folder} review --state clean"
 
-    COMMIT = "git add -- {paths} && git commit"
+    # `git add` would refuse a path whose removal is already staged.
+    COMMIT = (
+        "git -C {repo} update-index --add --remove -- {paths} && git -C {repo} commit -m {title} -- {paths}"
+    )
+    TAKE_WORK = "git -C {repo} merge --squash {branch}"
 
     def spelt(self, **words: Word) -> str:
         return self.value.format_map({name: _quoted(word) for name, word in words.items()})

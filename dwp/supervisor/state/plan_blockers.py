@@ -3,9 +3,9 @@
 import json
 
 from dwp.plan import consent
-from dwp.plan.closure import closure
+from dwp.plan.closure import Closure, closure
 from dwp.plan.limits import admission, holds, report
-from dwp.plan.origin import is_from_a_task_file
+from dwp.record.evidence.control_pairs import scripts_of
 from dwp.record.notes import InvariantResult
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
@@ -18,6 +18,7 @@ from dwp.supervisor.state.pauses import cooldown_in_the_way, pause_after
 from dwp.wording import listed
 
 JUDGING_TRIES = 3
+_DRAFT = "draft.json"
 
 
 def launch_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
@@ -50,16 +51,17 @@ def _contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
             reason = f"an invariant does not hold on {inputs.branch}: {verdict.event['statement']}"
             if by_command:
                 return PlanBlocker(
-                    f"{reason}; see {verdict.event['evidence_path']}", inputs.command(Next.RUN)
+                    f"{reason}; see {verdict.event['evidence_path']}, and put that right first",
+                    inputs.command(Next.RUN),
                 )
-            return PlanBlocker(reason, judge)
+            return PlanBlocker(f"{reason}; first put that right", judge)
     return None
 
 
 def _unjudged(invariant: str, state: PlanState, inputs: StatusInputs, *, by_hand: str) -> PlanBlocker:
     yours = f"{invariant} has no command, so the parent must judge it on {inputs.branch}"
     if not inputs.settings.parent:
-        return PlanBlocker(yours, by_hand)
+        return PlanBlocker(f"{yours}; first see that it holds", by_hand)
     runs, tries = state.runs_of(NO_TASK), _tries_in_vain(state, inputs)
     if len(tries) >= JUDGING_TRIES or any(run.cause is Cause.OPERATOR for run in tries):
         ending = tries[-1].end_note or "it gave no verdict"
@@ -87,14 +89,23 @@ def _budget_exhausted(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
     refusal = admission(state, inputs.meters, launch=True)
     if refusal is None:
         return None
-    reason, amend = refusal.reason, inputs.command(Next.AMEND_CONTRACT)
-    if from_a_file := is_from_a_task_file(state.contract):
-        reason, amend = f"{reason}; raise [budget] in its task file", inputs.command(Next.AMEND_TASK_FILE)
-    if held := holds(state):
+    held = holds(state)
+    if held and not any(row.run_out for row in report(state, inputs.meters)):
         recover = inputs.command(Next.RECOVER, limit=held[-1].limit_id)
-        if not any(row.run_out for row in report(state, inputs.meters)):
-            return PlanBlocker(refusal.reason, recover, waits_for="limit")
-        return PlanBlocker(reason, amend if from_a_file else f"{amend} && {recover}", waits_for="limit")
+        return PlanBlocker(refusal.reason, recover, waits_for="limit")
+    if inputs.task_file:
+        reason = f"{refusal.reason}; first raise [budget] in {inputs.task_file}"
+        amend = inputs.command(Next.AMEND_TASK_FILE, file=inputs.task_file)
+    else:
+        reason = f"{refusal.reason}; {_draft_first(state, inputs)}, and raise the limit there"
+        words = {"draft": str(inputs.folder / _DRAFT), "why": "raise a limit"}
+        amend = (
+            inputs.command(Next.AMEND_AND_RECOVER, limit=held[-1].limit_id, **words)
+            if held
+            else inputs.command(Next.AMEND_CONTRACT, **words)
+        )
+    if held:
+        return PlanBlocker(reason, amend, waits_for="limit")
     # The journal says it once, until something has been launched or amended.
     latest = state.positions
     said = latest.get("refusal", 0) > max(latest.get("selection", 0), state.approval_seq)
@@ -111,9 +122,36 @@ def unfinished(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
         )
     if still_open := [entry for entry in closure(state) if not entry.satisfied]:
         reasons = [f"{entry.criterion.id} is {entry.mechanism}" for entry in still_open]
-        return PlanBlocker(listed(reasons), inputs.command(Next.CLOSURE))
+        return _unclosed(still_open[0], listed(reasons), state, inputs)
     if state.review and state.review.verdict.blocks:
+        reason = f"the last review blocks the plan: {state.review.verdict}"
         return PlanBlocker(
-            f"the last review blocks the plan: {state.review.verdict}", inputs.command(Next.REVIEW)
+            f"{reason}; first put that right, and review it again", inputs.command(Next.REVIEW)
         )
     return None
+
+
+def _unclosed(entry: Closure, reason: str, state: PlanState, inputs: StatusInputs) -> PlanBlocker:
+    """A control pair closes a criterion if one can be run. Otherwise only an amendment can."""
+    criterion = entry.criterion.id
+    if entry.task and entry.criterion.controlled and not entry.blocked:
+        intents = state.contract.task_by_id[entry.task].gate_intent
+        check = next(each.check for each in intents if each.criterion == criterion)
+        own = inputs.settings.tasks.get(entry.task)
+        if files := (own and own.artifacts) or list(scripts_of(check)):
+            artifacts = [word for file in files for word in ("--artifact", file)]
+            return PlanBlocker(
+                f"{reason}; its check must fail without the work, and pass with it",
+                inputs.command(
+                    Next.CONTROL, task=entry.task, criterion=criterion, check=check, artifacts=artifacts
+                ),
+            )
+    return PlanBlocker(
+        f"{reason}; {_draft_first(state, inputs)}, and revise {criterion} there",
+        inputs.command(Next.AMEND_CONTRACT, draft=inputs.folder / _DRAFT, why=f"revise {criterion}"),
+    )
+
+
+def _draft_first(state: PlanState, inputs: StatusInputs) -> str:
+    live = "contract.json" if state.contract.revision == 1 else "the latest revision in contracts/"
+    return f"first copy {live} to {_DRAFT} in {inputs.folder}"

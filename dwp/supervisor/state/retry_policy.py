@@ -19,9 +19,8 @@ def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStat
     """For a task that is not complete, has nothing under way, and waits for no prerequisite."""
     last = attempts.latest(state, task.id)
     if own := why_not_delegable(task, state, inputs.settings):
-        status = (needs_parent if own.parent_agent_may else needs_person)(
-            task, own.reason, by_hand(task, state, inputs)
-        )
+        waits = needs_parent if own.parent_agent_may else needs_person
+        status = waits(task, *by_hand(task, own.reason, state, inputs))
         if not own.parent_agent_may:
             return status
     else:
@@ -38,7 +37,7 @@ def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: Stat
     if last is None or state_of(last) is AttemptState.RELEASED:
         return TaskStatus(task, "ready", step="launch")
     if last.launched_by != inputs.identity:
-        return needs_person(task, f"{last.id}, not dwpd's, is {last.state}", by_hand(task, state, inputs))
+        return needs_person(task, *by_hand(task, f"{last.id}, not dwpd's, is {last.state}", state, inputs))
     match rule_of(last).follow:
         case Follow.RETRY:
             return _after_a_rejection(task, last, state, inputs)
@@ -58,7 +57,7 @@ def _after_a_rejection(task: Task, last: Run, state: PlanState, inputs: StatusIn
     decision = next((each for each in reversed(state.adaptations_of(task.id)) if each["seq"] > since), None)
     if decision and decision["decision"] == "refused":
         reason = f"{_what_went_wrong(last)}; {decision['reason']}; {_where_kept(last, state, inputs)}"
-        return needs_parent(task, reason, by_hand(task, state, inputs))
+        return needs_parent(task, *by_hand(task, reason, state, inputs))
     return TaskStatus(task, "ready", _what_went_wrong(last), step="launch" if decision else "retry")
 
 
@@ -95,7 +94,7 @@ def _when_the_work_is_not_at_fault(
         if state.approval_seq > landed.seq:
             return TaskStatus(task, "ready", "an amendment changed its criteria", step="launch", role=role)
         reason = "its work landed, but its evidence no longer counts"
-        return needs_person(task, reason, by_hand(task, state, inputs))
+        return needs_person(task, *by_hand(task, reason, state, inputs))
     if rule.follow is Follow.ASK_PERSON:
         reason = f"{last.id} was cancelled; {_where_kept(last, state, inputs)}"
         return needs_person(task, reason, _retry(task, inputs))
@@ -133,21 +132,26 @@ def _where_kept(run: Run, state: PlanState, inputs: StatusInputs) -> str:
         return f"its work is on {run.host}"
     if run.cause is Cause.CAPTURE:
         return "its branch may lack some of its work"
-    return f"`git merge --squash {paths.branch_of(state, run.id)}` brings its work in"
+    if run.id in inputs.without_work:
+        return "it left no work"
+    return f"`{inputs.command(Next.TAKE_WORK, branch=paths.branch_of(state, run.id))}` brings its work in"
 
 
 def _retry(task: Task, inputs: StatusInputs) -> str:
     return inputs.command(Next.RETRY, task=task.id)
 
 
-def by_hand(task: Task, state: PlanState, inputs: StatusInputs) -> str:
-    """The next ledger command for a person who does the task."""
+def by_hand(task: Task, reason: str, state: PlanState, inputs: StatusInputs) -> tuple[str, str]:
+    """For a person who does the task: the reason, with what they must do first, and the next command."""
     if state.status(task.id) == "blocked":
-        return inputs.command(Next.UNBLOCK, task=task.id)
+        return f"{reason}; first clear what blocks it", inputs.command(Next.UNBLOCK, task=task.id)
     unmet = [intent for intent in task.gate_intent if not state.satisfying(task.id, intent.criterion)]
     if not state.start(task.id) or not unmet:
-        return inputs.command(Next.START, task=task.id)
+        return reason, inputs.command(Next.START, task=task.id)
     subject = {"task": task.id, "criterion": unmet[0].criterion}
     if unmet[0] in attempts.observable(state.contract, task):
-        return inputs.command(Next.GATE, check=json.dumps(unmet[0].check), **subject)
-    return inputs.command(Next.SIGN_OFF, evidence="FILE", **subject)
+        gate = inputs.command(Next.GATE, check=json.dumps(unmet[0].check), **subject)
+        return f"{reason}; first do the work, and commit it", gate
+    evidence = f"signoff-{unmet[0].criterion}.txt"
+    first = f"first judge {unmet[0].criterion}, and write what you found in {inputs.folder / evidence}"
+    return f"{reason}; {first}", inputs.command(Next.SIGN_OFF, evidence=evidence, **subject)

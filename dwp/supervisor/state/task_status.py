@@ -146,7 +146,7 @@ def is_complete(state: PlanState, inputs: StatusInputs, statuses: Mapping[str, T
 
 def _basis(state: PlanState, inputs: StatusInputs) -> object:
     """What a kept status rests on, beside the records of its task and of its prerequisites."""
-    return state.approval_seq, inputs.settings, inputs.identity, inputs.folder, inputs.branch
+    return state.approval_seq, inputs.settings, inputs.identity, inputs.folder, inputs.branch, inputs.selector
 
 
 def _include(tasks: set[str], task: str, wanted: bool) -> None:
@@ -197,9 +197,12 @@ def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus 
         return None
     if loose := [path for path in inputs.outside_branch if covers(task.touched_surface, path)]:
         reason = f"its gates passed, but {inputs.branch} lacks its changes to {listed(loose)}"
-        return needs_person(task, reason, inputs.command(Next.COMMIT, paths=loose))
+        if not inputs.is_checked_out:
+            reason += f"; first commit or merge them on {inputs.branch}"
+            return needs_person(task, reason, inputs.command(Next.RUN))
+        return needs_person(task, reason, inputs.command(Next.COMMIT, paths=loose, title=task.title))
     missing = state.marks_of(task.id).get(Mark.MISSING)
     if missing and missing.detail == inputs.tree and missing.seq > inputs.refusals_cleared_seq:
         reason = f"its gates passed, but {inputs.branch} has no change to its files and fails them"
-        return needs_person(task, f"{reason}: commit the work there", inputs.command(Next.RUN))
+        return needs_person(task, f"{reason}: commit the work there first", inputs.command(Next.RUN))
     return TaskStatus(task, "completed", step="confirm")

@@ -51,6 +51,8 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
         entry = _plan(plan, inputs, TaskStatuses(plan.state, inputs), as_of=time.time())
         if entry["state"] == "running":
             entry |= {"state": "stopped", "reason": "no dwpd is running it", "next": inputs.command(Next.RUN)}
+        elif entry["state"] == "paused":  # `resume` needs a daemon.
+            entry["next"] = inputs.command(Next.RUN)
         plans.append(entry)
         delegations += [_delegation(plan, each, None) for each in plan.state.runs.values()]
     hosts = [_host(name, host) for name, host in load_settings(None)[0].hosts.items()]

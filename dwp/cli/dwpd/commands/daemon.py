@@ -79,13 +79,13 @@ def herdr(
 
 
 @app.command()
-def submit(plan: Plan, as_json: AsJson = False) -> None:
+def submit(plan: Plan = "latest", as_json: AsJson = False) -> None:
     """Give the daemon a plan, which it runs until it is complete."""
     _hand_over("submit", plan, "submitted", as_json=as_json)
 
 
 @app.command()
-def pause(plan: Plan, as_json: AsJson = False) -> None:
+def pause(plan: Plan = "latest", as_json: AsJson = False) -> None:
     """Launch nothing more for a plan. What is in flight finishes and lands."""
     from dwp.cli.dwpd.selection import find_plan
 
@@ -95,14 +95,14 @@ def pause(plan: Plan, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def resume(plan: Plan, as_json: AsJson = False) -> None:
+def resume(plan: Plan = "latest", as_json: AsJson = False) -> None:
     """Go on with a paused plan. The settings are read again, and refused launches tried again."""
     _hand_over("resume", plan, "resumed", as_json=as_json)
 
 
 @app.command()
 def consent(
-    plan: Plan,
+    plan: Plan = "latest",
     authority: Annotated[str, typer.Option(metavar="WHO", help="Who gives it.")] = "operator",
     human_note: HumanNote = None,
 ) -> None:

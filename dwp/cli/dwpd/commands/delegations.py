@@ -23,7 +23,8 @@ app = typer.Typer()
 
 @app.command()
 def delegate(
-    plan: Plan,
+    plan: Plan = "latest",
+    *,
     task: TaskId,
     read_only: Annotated[bool, typer.Option("--read-only", help="It may look, but change nothing.")] = False,
     prompt: Annotated[
@@ -101,14 +102,14 @@ def cancel(
 
 
 @app.command()
-def retry(plan: Plan, task: TaskId, as_json: AsJson = False) -> None:
+def retry(plan: Plan = "latest", *, task: TaskId, as_json: AsJson = False) -> None:
     """Delegate a failed or cancelled task again. The contract's caps hold."""
-    from dwp.cli.dwpd.selection import find_plan
+    from dwp.cli.dwpd.selection import find_plan, run_command
 
     folder = find_plan(plan)
     with Session(state_directory()) as session:
         answer = session.ask("retry", plan=str(folder), task=task)
-    then = "" if answer["driven"] else f"; `dwpd run {folder.name}` launches it"
+    then = "" if answer["driven"] else f"; `{run_command(folder)}` launches it"
     report(answer, f"{task} is ready again{then}", as_json=as_json)
 
 

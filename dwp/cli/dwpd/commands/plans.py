@@ -13,7 +13,7 @@ app = typer.Typer()
 
 @app.command()
 def run(
-    plan: Plan,
+    plan: Plan = "latest",
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show the waves, their hosts, and what will wait.")
     ] = False,
@@ -65,7 +65,7 @@ def status(
 
 @app.command()
 def report(
-    plan: Plan,
+    plan: Plan = "latest",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="In place of report.html in the plan's folder.")
     ] = None,

@@ -1,0 +1,374 @@
+"""Every command that status offers is pasted into a shell in another repository, and moves the plan on.
+
+That repository has a plan of the same name, which dwpd knows and which no command may touch.
+"""
+
+import json
+import re
+import shlex
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from dwp.cli.authority import CONSENT
+from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.store import KnownPlan, Store
+from tests.support import contracts
+from tests.support.far_hosts import far_hosts
+from tests.support.project import Project, task
+from tests.support.task_files import entry, plan_from
+from tests.support.terminal import Terminal
+from tests.support.tools import run, until
+
+COVERED = set()
+PROSE = contracts.criterion("AC-a", "read it", ["asserted"])
+CONTROL = {"control": {"kind": "discrimination", "rationale": "A test that cannot fail proves nothing."}}
+
+
+def pastes(*kinds):
+    """Declare a case. The fixture `person` fails it unless it really pastes these kinds."""
+
+    def declare(test):
+        COVERED.update(kinds)
+        test.kinds = set(kinds)
+        return pytest.mark.long(test)
+
+    return declare
+
+
+class Person:
+    def __init__(self, project, elsewhere):
+        self.project, self.elsewhere, self.pasted = project, elsewhere, set()
+
+    def sees(self, kind, saying=""):
+        """Wait until status offers this kind, and return the command."""
+        pattern = re.sub(r"\\{\w+\\}", ".+", re.escape(kind.value))
+
+        def offered():
+            (plan,) = self.project.status()["plans"]
+            for each in plan, *plan["tasks"]:
+                if saying in (each["reason"] or ""):
+                    for command in each["next"] or "", *re.findall("`(.+?)`", each["reason"] or ""):
+                        if re.fullmatch(pattern, command):
+                            return command
+            return None
+
+        return until(offered, timeout=20)
+
+    def paste(self, kind, saying="", *, first=None):
+        command = self.sees(kind, saying)
+        assert not re.search(r"\b(YOU|WHO|FILE|DRAFT|WHY)\b", command)
+        if first:
+            first()
+        with Terminal("sh", "-c", command, cwd=self.elsewhere.repo) as terminal:
+            until(lambda: CONSENT in terminal.shown or terminal.process.poll() is not None)
+            if terminal.process.poll() is None:
+                terminal.type(CONSENT)
+            assert terminal.converse(lambda _: "y") == 0, f"{command}\n{terminal.shown}"
+            self.pasted.add(kind)
+            return terminal.shown
+
+    def finishes(self, *landed):
+        self.project.run()
+        assert self.project.landed() == list(landed)
+
+
+@pytest.fixture
+def elsewhere(project, tmp_path, home):
+    (tmp_path / "other").mkdir()
+    with closing(Project(tmp_path / "other", home)) as other:
+        project.configure()  # The two share their settings.
+        yield other
+
+
+@pytest.fixture
+def person(project, elsewhere, request):
+    elsewhere.plan(task("a"))
+    project.state.mkdir(mode=0o700, parents=True)
+    (store := Store(project.state)).create()
+    store.remember(KnownPlan(elsewhere.folder, "main", "completed"))
+    before = elsewhere.events(), elsewhere.git("rev-parse", "HEAD")
+    yield (person := Person(project, elsewhere))
+    assert person.pasted >= request.function.kinds
+    assert (elsewhere.events(), elsewhere.git("rev-parse", "HEAD")) == before
+    assert not elsewhere.git("status", "--porcelain")
+
+
+def launches(limit):
+    cap = {"id": "cap", "limit": limit, "unit": "dispatches", "enforcement": "enforced"}
+    return {"resource_envelope": {"limits": [cap | {"metering_source": "dwpd"}]}}
+
+
+def draft(project, **changes):
+    live = json.loads((project.folder / "contract.json").read_text())
+    (project.folder / "draft.json").write_text(json.dumps(live | changes))
+
+
+def first_attempt(project, script):
+    project.agent("a", f"if [ $ATTEMPT = 1 ]; then {script}; else echo right > a.txt; fi")
+
+
+def submitted(project):
+    daemon = project.serve()
+    project.dwpd("submit")
+    return daemon
+
+
+def test_every_kind_has_a_case():
+    assert set(Next) - COVERED == set()
+
+
+@pytest.mark.long
+def test_a_plan_has_its_short_name_only_while_that_is_unambiguous(project, elsewhere):
+    def offered():
+        return shlex.split(project.status()["plans"][0]["next"])[2]
+
+    project.plan(task("a"))
+    assert offered() == str(project.folder)
+    project.serve()
+    project.dwpd("pause")
+    until(lambda: offered() == project.folder.name)
+    run("dwpd", "pause", offered(), cwd=elsewhere.repo, expect=0)
+
+    elsewhere.plan(task("a"))
+    elsewhere.dwpd("pause")
+    until(lambda: offered() == str(project.folder), timeout=20)
+
+
+@pastes(Next.RUN, Next.MATERIALIZE)
+def test_a_plan_that_has_never_been_approved_or_run(project, person):
+    project.plan(task("a"))
+    (project.folder / "journal.ndjson").write_text("")
+    person.paste(Next.MATERIALIZE)
+    person.paste(Next.RUN)
+    assert project.landed() == ["a"]
+
+
+@pastes(Next.RUN)
+def test_a_paused_plan_with_no_daemon(project, person):
+    project.plan(task("a"))
+    project.dwpd("pause")
+    person.paste(Next.RUN, "paused")
+    assert project.landed() == ["a"]
+
+
+@pastes(Next.RESUME)
+def test_a_paused_plan(project, person):
+    project.plan(task("a"))
+    project.serve()
+    project.dwpd("pause")
+    person.paste(Next.RESUME)
+    until(lambda: project.landed() == ["a"])
+
+
+@pastes(Next.SUBMIT)
+def test_a_plan_that_the_daemon_only_attends(project, person):
+    project.plan(task("a"), task("b"))
+    project.serve()
+    project.dwpd("delegate", "--task", "T-a")
+    person.paste(Next.SUBMIT)
+    until(lambda: project.landed() == ["a", "b"])
+
+
+@pastes(Next.CONSENT, Next.JUDGE_INVARIANT)
+def test_a_checkpoint_and_an_invariant(project, person):
+    authorization = contracts.contract("x", [])["authorization"] | {"consent_checkpoints": ["GO"]}
+    invariants = [{"id": "INV-tidy", "statement": "It is tidy."}]
+    project.plan(task("a"), authorization=authorization, invariants=invariants)
+    person.paste(Next.CONSENT)
+    person.paste(Next.JUDGE_INVARIANT, "first see that it holds")
+    project.run(expect=3)
+    assert project.landed() == ["a"]
+
+
+@pastes(Next.RETRY, Next.TAKE_WORK)
+def test_a_failed_agent_whose_work_is_offered_only_if_it_has_any(project, person):
+    project.plan(task("a"))
+    project.agent("a", "[ $ATTEMPT = 1 ] || echo half > a.txt; exit 1")
+    said = project.run(expect=3).stdout
+    assert "it left no work" in said and "--squash" not in said
+    assert f"`dwpd run {shlex.quote(str(project.folder))}`" in person.paste(Next.RETRY)
+    project.run(expect=3)
+    person.paste(Next.TAKE_WORK)
+    assert project.git("show", ":a.txt") == "half"
+
+
+@pastes(Next.APPROVE)
+def test_an_agent_that_changed_nothing(project, person):
+    project.plan(task("a", check="true"))
+    project.agent("a", "true")
+    project.run(expect=3)
+    person.paste(Next.APPROVE)
+    assert project.status()["plans"][0]["state"] == "completed"
+
+
+@pastes(Next.RUN)
+def test_an_edit_in_the_way_of_a_landing(project, person):
+    project.plan(task("a"))
+    (mine := project.repo / "a.txt").write_text("mine")
+    project.run(expect=3)
+    person.paste(Next.RUN, "cannot land", first=mine.unlink)
+    assert project.landed() == ["a"]
+
+
+@pastes(Next.AMEND_TASK_FILE)
+def test_the_budget_of_a_task_file(project, person):
+    plan_from(project, "[budget]\nlaunches = 1", entry("a"), entry("b", after="a"))
+    project.run(expect=3)
+    file = project.signals / "tasks.toml"
+    raised = file.read_text().replace("launches = 1", "launches = 2")
+    person.paste(
+        Next.AMEND_TASK_FILE, f"first raise [budget] in {file}", first=lambda: file.write_text(raised)
+    )
+    person.finishes("a", "b")
+
+
+@pastes(Next.AMEND_AND_RECOVER)
+def test_the_limit_of_a_contract(project, person):
+    project.plan(task("a"), task("b", after=["a"]), **launches(1))
+    project.run(expect=3)
+    advice = "first copy contract.json to draft.json"
+    person.sees(Next.AMEND_CONTRACT, advice)
+    run("dwp", "resources", "--plan", project.folder, "exhaust", "--limit", "cap", expect=0)
+    person.paste(Next.AMEND_AND_RECOVER, advice, first=lambda: draft(project, **launches(2)))
+    assert project.events("amendment")[0]["authority"] == "Test"
+    person.finishes("a", "b")
+
+
+@pastes(Next.RECOVER)
+def test_a_hold(project, person):
+    project.plan(task("a"), **launches(5))
+    run("dwp", "resources", "--plan", project.folder, "exhaust", "--limit", "cap", expect=0)
+    person.paste(Next.RECOVER)
+    person.finishes("a")
+
+
+@pastes(Next.START, Next.UNBLOCK, Next.GATE, Next.COMMIT, Next.CONTROL, Next.REVIEW)
+def test_a_task_done_by_hand(project, person):
+    project.commit("old", "It goes.")
+    project.commit("check.sh", "grep right a.txt")
+    own = task("a", parallel_safe=False, surface=["a.txt", "old"], check="sh ./check.sh")
+    project.plan(own, acceptance={"criteria": [contracts.criterion("AC-a", "sh") | CONTROL]})
+    person.paste(Next.START)
+    blocker = {"class": "C1", "needs": "a key", "reason": "There is none."}
+    project.ledger("block", "--task", "T-a", "--json", json.dumps(blocker))
+    person.paste(Next.UNBLOCK, "first clear what blocks it")
+
+    (project.repo / "mine").write_text("It is not part of the task.")
+    project.git("add", "mine")
+    project.git("rm", "old")
+    person.paste(Next.GATE, "first do the work", first=lambda: (project.repo / "a.txt").write_text("right"))
+    project.run(expect=3)
+    project.git("switch", "-c", "aside")
+    person.sees(Next.RUN, "first commit or merge them on main")
+    project.git("switch", "main")
+    person.paste(Next.COMMIT)
+    assert project.git("show", "--format=", "--name-only", "main").split() == ["a.txt", "old"]
+
+    person.paste(Next.CONTROL)
+    run(
+        "dwp",
+        "outcomes",
+        "--plan",
+        project.folder,
+        "review",
+        "--state",
+        "critical",
+        "--finding",
+        "A leak",
+        expect=0,
+    )
+    person.paste(Next.REVIEW, "first put that right")
+    project.run()
+
+
+@pastes(Next.SIGN_OFF)
+def test_a_sign_off_on_an_agents_work(project, person):
+    (reviewed := task("a"))["gate_intent"].append({"criterion": "AC-b", "check": "grep right a.txt"})
+    project.plan(reviewed, acceptance={"criteria": [PROSE, contracts.criterion("AC-b", "grep")]})
+    project.run(expect=3)
+    person.paste(Next.SIGN_OFF)
+    person.finishes("a")
+
+
+@pastes(Next.SIGN_OFF, Next.AMEND_CONTRACT)
+def test_a_sign_off_on_ones_own_work_and_a_criterion_that_no_task_proves(project, person):
+    criteria = [PROSE, contracts.criterion("AC-spare", "grep")]
+    project.plan(task("a", parallel_safe=False), acceptance={"criteria": criteria})
+    project.ledger("start", "--task", "T-a")
+    project.commit("a.txt", "right")
+    found = project.folder / "signoff-AC-a.txt"
+    person.paste(Next.SIGN_OFF, f"write what you found in {found}", first=lambda: found.write_text("Good."))
+    assert project.events("gate_run")[0]["actor"]["identity"] == "Test"
+    draft(project, acceptance={"criteria": [PROSE]})
+    person.paste(Next.AMEND_CONTRACT, "revise AC-spare")
+    project.run()
+
+
+@pastes(Next.CANCEL_ANOTHERS)
+def test_a_run_that_another_state_directory_launched(project, person):
+    project.plan(task("a"))
+    first_attempt(project, "tell up; await never")
+    other = ["env", f"XDG_STATE_HOME={project.signals}"]
+    runner = project.spawn("run", prefix=other, stdin=subprocess.DEVNULL)
+    project.wait_for("up")
+    runner.terminate()
+    runner.wait()
+    person.paste(Next.CANCEL_ANOTHERS)
+    assert len(project.events("delegation", state="cancelled")) == 1
+    person.sees(Next.GATE)
+
+
+@pastes(Next.CANCEL, Next.RETRY)
+def test_a_stalled_agent(project, person):
+    project.configure(stall_s=1)
+    project.plan(task("a"))
+    first_attempt(project, "sleep 1000")
+    submitted(project)
+    person.paste(Next.CANCEL, "seems stalled")
+    person.paste(Next.RETRY, "was cancelled")
+    until(lambda: project.landed() == ["a"])
+
+
+@pastes(Next.STOP)
+def test_a_stalled_check_of_the_branch(project, person):
+    project.configure(stall_s=1, invariants={"INV-tidy": "sleep 1000"})
+    project.plan(task("a"), invariants=[{"id": "INV-tidy", "statement": "It is tidy."}])
+    daemon = submitted(project)
+    person.paste(Next.STOP, "seems stalled")
+    daemon.wait()
+    project.configure(invariants={"INV-tidy": "true"})
+    person.finishes("a")
+
+
+@pastes(Next.ABANDON)
+def test_a_host_that_is_away(project, person):
+    lost, spare = far_hosts(project, lost={}, spare={})
+    spare.keep_down()
+    project.plan(task("a"))
+    first_attempt(project, "tell up; await never")
+    submitted(project)
+    project.wait_for("up")
+    lost.cut()
+    spare.restore()
+    person.paste(Next.ABANDON)
+    until(lambda: project.landed() == ["a"])
+
+
+@pastes(Next.ATTACH)
+@pytest.mark.parametrize("herdr", ["stand-in"], indirect=True)
+def test_a_question_in_a_pane(project, person, herdr):
+    project.addons["herdr"] = {"enabled": True}
+    project.configure(
+        agent={"kind": "claude"},
+        commands={"claude": herdr.agent(f". {shlex.quote(str(project.signals / 'agent.sh'))}")},
+        tasks={"T-a": {"transport": "interactive"}},
+    )
+    project.plan(task("a"))
+    project.agent("a", 'echo right > a.txt; dialog "May I go on?"; reply "All done"')
+    submitted(project)
+    shown = person.paste(Next.ATTACH)
+    assert "May I go on?" in shown
+    herdr.press(re.search(r"attached to (\S+)", shown)[1], "y")
+    until(lambda: project.landed() == ["a"])
