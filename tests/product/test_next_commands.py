@@ -12,6 +12,7 @@ from contextlib import closing
 import pytest
 
 from dwp.cli.authority import CONSENT
+from dwp.record.format.generations import GENERATIONS
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import KnownPlan, Store
 from tests.support import contracts
@@ -54,7 +55,7 @@ class Person:
                             return command
             return None
 
-        return until(offered, timeout=20)
+        return until(offered)
 
     def paste(self, kind, saying="", *, first=None):
         command = self.sees(kind, saying)
@@ -95,8 +96,8 @@ def person(project, elsewhere, request):
     assert not elsewhere.git("status", "--porcelain")
 
 
-def launches(limit):
-    cap = {"id": "cap", "limit": limit, "unit": "dispatches", "enforcement": "enforced"}
+def capped(limit, unit="dispatches"):
+    cap = {"id": "cap", "limit": limit, "unit": unit, "enforcement": "enforced"}
     return {"resource_envelope": {"limits": [cap | {"metering_source": "dwpd"}]}}
 
 
@@ -133,7 +134,7 @@ def test_a_plan_has_its_short_name_only_while_that_is_unambiguous(project, elsew
 
     elsewhere.plan(task("a"))
     elsewhere.dwpd("pause")
-    until(lambda: offered() == str(project.folder), timeout=20)
+    until(lambda: offered() == str(project.folder))
 
 
 @pastes(Next.RUN, Next.MATERIALIZE)
@@ -183,10 +184,14 @@ def test_a_checkpoint_and_an_invariant(project, person):
 
 
 @pastes(Next.RETRY, Next.TAKE_WORK)
-def test_a_failed_agent_whose_work_is_offered_only_if_it_has_any(project, person):
+def test_a_runs_work_is_offered_only_if_it_has_any(project, person):
     project.plan(task("a"))
-    project.agent("a", "[ $ATTEMPT = 1 ] || echo half > a.txt; exit 1")
-    said = project.run(expect=3).stdout
+    project.agent("a", "if [ $ATTEMPT = 1 ]; then tell up; await never; fi; echo half > a.txt; exit 1")
+    runner = project.spawn("run")
+    project.wait_for("up")
+    project.dwpd("cancel", *project.starts("a"))
+    assert runner.wait() == 3
+    said = runner.output.read_text()
     assert "it left no work" in said and "--squash" not in said
     assert f"`dwpd run {shlex.quote(str(project.folder))}`" in person.paste(Next.RETRY)
     project.run(expect=3)
@@ -224,21 +229,29 @@ def test_the_budget_of_a_task_file(project, person):
     person.finishes("a", "b")
 
 
-@pastes(Next.AMEND_AND_RECOVER)
+@pastes(Next.AMEND_CONTRACT)
 def test_the_limit_of_a_contract(project, person):
-    project.plan(task("a"), task("b", after=["a"]), **launches(1))
+    project.plan(task("a"), task("b", after=["a"]), **capped(1))
     project.run(expect=3)
     advice = "first copy contract.json to draft.json"
-    person.sees(Next.AMEND_CONTRACT, advice)
-    run("dwp", "resources", "--plan", project.folder, "exhaust", "--limit", "cap", expect=0)
-    person.paste(Next.AMEND_AND_RECOVER, advice, first=lambda: draft(project, **launches(2)))
+    person.paste(Next.AMEND_CONTRACT, advice, first=lambda: draft(project, **capped(2)))
     assert project.events("amendment")[0]["authority"] == "Test"
     person.finishes("a", "b")
 
 
+@pastes(Next.AMEND_AND_RECOVER)
+def test_a_limit_that_ran_out_under_an_agent(project, person):
+    project.plan(task("a"), **capped(1, "seconds"))
+    project.agent("a", "await go; echo right > a.txt")
+    project.run(expect=3)
+    project.tell("go")
+    person.paste(Next.AMEND_AND_RECOVER, "first copy", first=lambda: draft(project, **capped(1, "hours")))
+    person.finishes("a")
+
+
 @pastes(Next.RECOVER)
 def test_a_hold(project, person):
-    project.plan(task("a"), **launches(5))
+    project.plan(task("a"), **capped(5))
     run("dwp", "resources", "--plan", project.folder, "exhaust", "--limit", "cap", expect=0)
     person.paste(Next.RECOVER)
     person.finishes("a")
@@ -249,7 +262,8 @@ def test_a_task_done_by_hand(project, person):
     project.commit("old", "It goes.")
     project.commit("check.sh", "grep right a.txt")
     own = task("a", parallel_safe=False, surface=["a.txt", "old"], check="sh ./check.sh")
-    project.plan(own, acceptance={"criteria": [contracts.criterion("AC-a", "sh") | CONTROL]})
+    criteria = [contracts.criterion("AC-a", "sh") | CONTROL]
+    project.plan(own, acceptance={"criteria": criteria}, schema=GENERATIONS[8].contract_url)
     person.paste(Next.START)
     blocker = {"class": "C1", "needs": "a key", "reason": "There is none."}
     project.ledger("block", "--task", "T-a", "--json", json.dumps(blocker))

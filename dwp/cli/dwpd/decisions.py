@@ -4,7 +4,7 @@ from pathlib import Path
 
 from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
-from dwp.cli.dwpd.selection import find_task
+from dwp.cli.dwpd.selection import find_task, run_command
 from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
@@ -53,6 +53,6 @@ def wait_for_outcome(folder: Path, run_id: str, *, as_json: bool) -> int:
         f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"
     ]
     if not is_served:
-        lines.append(f"To go on with the plan: dwpd run {folder.name}")
+        lines.append(f"To go on with the plan: {run_command(folder)}")
     report(run, "\n".join(lines), as_json=as_json)
     return 0 if has_landed else NEEDS_A_PERSON

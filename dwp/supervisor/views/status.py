@@ -17,6 +17,7 @@ from dwp.plan import consent, limits
 from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.tally import epoch
+from dwp.record.vocabulary import NO_TASK
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
@@ -105,11 +106,10 @@ def of_lane(lane: Lane) -> JsonObject:
         waits_for = "host" if lane.waits_for_a_host else None
         return entry | {"state": "error", "reason": lane.problem, "waits_for": waits_for}
     if not lane.idle:
-        return (
-            entry
-            if entry["state"] == "paused"
-            else entry | {"state": "running", "reason": None, "next": None, "waits_for": None}
-        )
+        # A check of the branch, or a judge, belongs to no task.
+        reason, command, waits_for = needs.get(NO_TASK, (None, None, None))
+        busy = {"state": "running", "reason": reason, "next": command, "waits_for": waits_for}
+        return entry if entry["state"] == "paused" else entry | busy
     if entry["state"] == "running" and lane.plan.mode == "driven":
         return entry | {
             "state": "needs_parent",
