@@ -261,7 +261,7 @@ def test_a_hold(project, person):
 def test_a_task_done_by_hand(project, person):
     project.commit("old", "It goes.")
     project.commit("check.sh", "grep right a.txt")
-    own = task("a", parallel_safe=False, surface=["a.txt", "old"], check="sh ./check.sh")
+    own = task("a", parallel_safe=False, surface=["a.txt", "old"], check="sh check.sh")
     criteria = [contracts.criterion("AC-a", "sh") | CONTROL]
     project.plan(own, acceptance={"criteria": criteria}, schema=GENERATIONS[8].contract_url)
     person.paste(Next.START)

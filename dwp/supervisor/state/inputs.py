@@ -44,13 +44,6 @@ class StatusInputs:
         repo = PlanFolder(self.folder).repo_root
         return kind.spelt(plan=self.selector or self.folder, folder=self.folder, repo=repo, **words)
 
-    def dwpd(self, verb: str, words: str = "") -> str:
-        return f"dwpd {verb} {self.folder.name} {words}".strip()
-
-    def about(self, verb: str, task: str, words: str = "") -> str:
-        """One of the commands that take a task."""
-        return f"dwpd {verb} {task} --plan {self.folder.name} {words}".strip()
-
 
 @dataclass(frozen=True)
 class TaskStatus:

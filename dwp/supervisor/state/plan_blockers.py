@@ -146,8 +146,9 @@ def _unclosed(entry: Closure, reason: str, state: PlanState, inputs: StatusInput
                     Next.CONTROL, task=entry.task, criterion=criterion, check=check, artifacts=artifacts
                 ),
             )
+        reason += f", and no control can run until the setting tasks.{entry.task}.artifacts names its tests"
     return PlanBlocker(
-        f"{reason}; {_draft_first(state, inputs)}, and revise {criterion} there",
+        f"{reason}; to revise {criterion}, {_draft_first(state, inputs)}, and edit that",
         inputs.command(Next.AMEND_CONTRACT, draft=inputs.folder / _DRAFT, why=f"revise {criterion}"),
     )
 
