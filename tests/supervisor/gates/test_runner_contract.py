@@ -7,7 +7,7 @@ import psutil
 import pytest
 from anyio.to_thread import run_sync
 
-from dwp.supervisor.gates.check_runner import CheckRequest, CouldNotRun, Failed, Passed
+from dwp.supervisor.gates.check_runner import CheckRequest, CouldNotRun, Failed, Hooks, Passed, TrialCommit
 from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.git import Repository
 from dwp_transports.runner.util import activity
@@ -207,3 +207,20 @@ async def test_closing_removes_what_an_earlier_runner_left(tmp_path, name):
 
     assert not list(checks.state.rglob("a.txt"))
     assert git(checks.repo, "worktree", "list", "--porcelain").count("worktree ") == 1
+
+
+async def test_hooks_see_the_commit_staged_after_the_set_up_and_hand_back_what_they_made(checks):
+    commit, parent = checks.commit_on_no_branch("second"), git(checks.repo, "rev-parse", "main")
+    scripts = {
+        "hooks/pre-commit": File(b"git diff --cached --name-only; cp built a.txt", executable=True),
+        "hooks/commit-msg": File(b'grep -q good "$1" && echo Added >> "$1"', executable=True),
+    }
+    trial = TrialCommit(Hooks("hooks", ["pre-commit", "commit-msg"], scripts), parent, ["bad", "good"])
+    request = CheckRequest(commit, [], WorktreeInputs(setup=["printf 'fixed\\r\\n\\377' > built"]), 60, trial)
+    result = await checks.runner.run(request, slots=1, on_quiet=checks.quiet_s.append)
+    assert result.runs["pre-commit"].stdout == "a.txt\n"
+    assert result.committed.message == "good\nAdded\n"
+    repo = Repository(checks.repo)
+    assert repo.git("show", f"{repo.patched(commit, result.committed.patch)}:a.txt") == "fixed\r\n\udcff"
+    assert (checks.repo / "a.txt").read_text() == "first"
+    assert isinstance(await checks.run("grep second a.txt && test ! -e hooks", commit=commit), Passed)
