@@ -51,6 +51,9 @@ class CandidateBuilder:
     async def _through_hooks(self, draft: Candidate, trial: TrialCommit) -> Candidate | Rejection:
         judged = await run_sync(self._with_the_hooks_of_the_tip, draft, trial.hooks)
         result = await self._checks.run(judged, [], task=self._run.task, role=self._run.role, trial=trial)
+        if not await run_sync(self._plan.repo.has_commit, draft.commit):
+            # No ref holds a draft, so the person's `git gc --prune=now` may take it while a hook runs.
+            return await self.build(tip=draft.tip, work=draft.work)
         if isinstance(result, CouldNotRun):
             return set_up_failed(result)
         if isinstance(result, Passed) and result.committed:

@@ -71,6 +71,20 @@ def test_work_cannot_switch_off_the_hook_that_judges_it(project):
     assert project.git("ls-tree", "main", "hooks") == ""
 
 
+def test_pruning_while_a_hook_runs_is_not_blamed_on_the_work(project):
+    wait = "touch in-hook; until [ -e go ]; do sleep 0.05; done"
+    script(project, ".git/hooks/pre-commit", f"cd {shlex.quote(str(project.signals))}; {wait}")
+    plan_from(project, entry("a"))
+    running = project.spawn("run", project.folder)
+    project.wait_for("in-hook")
+    project.git("reflog", "expire", "--expire=now", "--all")
+    project.git("gc", "-q", "--prune=now")
+    project.tell("go")
+    assert running.wait(60) == 0
+    assert project.landed() == ["a"]
+    assert len(project.starts("a")) == 1
+
+
 def test_hooks_can_be_turned_off(project):
     script(project, ".git/hooks/pre-commit", "exit 1")
     project.configure(commit_hooks=False)
