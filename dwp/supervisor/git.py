@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -32,17 +32,27 @@ class Checkout:
         self.path = path
         self.timeout_s = timeout_s
 
-    def git(self, *arguments: str, allow: Sequence[int] = (), config: Sequence[str] = ()) -> str:
+    def git(
+        self,
+        *arguments: str,
+        allow: Sequence[int] = (),
+        config: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        stdin: str = "",
+        hold: Sequence[int] = (),
+    ) -> str:
         """Run git as its user has configured it. Any exit status but 0 and those in `allow` is an error."""
-        env = {
+        author = {
             name: value
             for name, value in os.environ.items()
             if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))
         }
         # No optional locks: merely looking must not make somebody's `git commit` fail.
-        git = plumbing.Git(self.path, env | {"GIT_OPTIONAL_LOCKS": "0"}, config, self.timeout_s)
+        git = plumbing.Git(
+            self.path, {**author, **(env or {}), "GIT_OPTIONAL_LOCKS": "0"}, config, self.timeout_s
+        )
         try:
-            return git(*arguments, allow=allow)
+            return git(*arguments, allow=allow, stdin=stdin, hold=hold)
         except plumbing.GitTimeout as error:
             raise RepositoryError(
                 f"{error} in {self.path}",
@@ -50,6 +60,9 @@ class Checkout:
             ) from error
         except plumbing.GitError as error:
             raise RepositoryError(f"in {self.path}, {error}") from error
+
+    def current_branch(self) -> str | None:
+        return self.git("symbolic-ref", "-q", "HEAD", allow=[1]).removeprefix("refs/heads/") or None
 
     def paths(self, command: str, *arguments: str) -> list[str]:
         return [path for path in self.git(command, "-z", *arguments).split("\0") if path]
@@ -92,9 +105,6 @@ class Repository(Checkout):
             raise RepositoryError(
                 f"{self.path} is not the top of its repository", remedy="keep .dwp at the top"
             )
-
-    def current_branch(self) -> str | None:
-        return self.git("symbolic-ref", "-q", "HEAD", allow=[1]).removeprefix("refs/heads/") or None
 
     def head(self) -> str:
         if commit := self.git("rev-parse", "-q", "--verify", "HEAD", allow=[1]):

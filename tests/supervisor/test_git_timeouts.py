@@ -9,7 +9,7 @@ from tests.support.tools import make_repo, until
 pytestmark = pytest.mark.long
 
 
-@pytest.mark.parametrize(("culprit", "step"), [("signer", "commit-tree"), ("hook", "merge")])
+@pytest.mark.parametrize(("culprit", "step"), [("signer", "commit-tree"), ("hook", "update-ref")])
 def test_a_git_step_that_never_returns_times_out_by_name_and_loses_nothing(project, tmp_path, culprit, step):
     project.configure(git_timeout_s=1)
     stuck = project.plan(task("a")), project.repo

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import RepositoryError
+from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.landing.proof import DamagedProof, read_proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import paths
+from dwp.supervisor.state.machine import may_yet_land
 
 
 def landed_candidate(plan: PlanContext, run: Run) -> Candidate | None:
@@ -47,6 +49,15 @@ def prune(
         except RepositoryError as error:
             reason = str(error)
         yield branch, reason
+
+
+def prune_candidates(plan: PlanContext, *, dry_run: bool) -> list[str]:
+    """Delete the refs of candidates that can no longer land, and return their names."""
+    runs = filter(None, map(plan.state.runs.get, candidate_refs.holders(plan)))
+    over = [run.id for run in runs if not may_yet_land(run)]
+    for run_id in () if dry_run else over:
+        candidate_refs.release(plan, run_id)
+    return [candidate_refs.ref_of(plan, run_id) for run_id in over]
 
 
 def _why_needed(plan: PlanContext, run: Run, tip: str) -> str | None:

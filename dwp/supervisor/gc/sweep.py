@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -72,6 +73,8 @@ class Cleanup:
             lambda: list(branches.prune(plan, runs, reasons_to_keep, dry_run=self._dry_run))
         )
         self.items += [CleanupItem("branch", name, plan.folder.name, reason) for name, reason in pruned]
+        released = await run_sync(partial(branches.prune_candidates, plan, dry_run=self._dry_run))
+        self.items += [CleanupItem("candidate", name, plan.folder.name, None) for name in released]
 
     async def host(self, host: Host, *, keep_days: float) -> None:
         older_than_s = (keep_days if self._days is None else self._days) * DAY_S

@@ -20,7 +20,7 @@ from dwp.record.format.contract import Task
 from dwp.record.format.encoding import write_atomic
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.landing import candidates, no_change
+from dwp.supervisor.landing import candidate_refs, candidates, no_change
 from dwp.supervisor.landing.builder import CandidateBuilder
 from dwp.supervisor.landing.candidate_checks import CandidateChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
@@ -51,7 +51,10 @@ class Lander:
 
     async def land(self, run_id: str) -> bool:
         """Take a completed run as far as it can go. Return False if it is pending, and worth another try."""
-        return await _Landing(self, run_id).run()
+        settled = await _Landing(self, run_id).run()
+        if not LandingJournal(self.plan, run_id).is_undecided():
+            await run_sync(candidate_refs.release, self.plan, run_id)
+        return settled
 
     async def cancel(self, run_ids: Sequence[str]) -> list[str]:
         """Bar these runs from landing, and return those for which it was not too late.
@@ -60,7 +63,11 @@ class Lander:
         """
         moving = [each for each in run_ids if self.run_locks[each].locked()]
         others = [each for each in run_ids if each not in moving]
-        return [*await self._cancel(others), *await self._cancel(moving)]
+        barred = [*await self._cancel(others), *await self._cancel(moving)]
+        with suppress(DwpError, OSError):  # `dwpd gc` removes what is left.
+            for run_id in set(barred).intersection(await run_sync(candidate_refs.holders, self.plan)):
+                await run_sync(candidate_refs.release, self.plan, run_id)
+        return barred
 
     async def _cancel(self, run_ids: Sequence[str]) -> list[str]:
         async with AsyncExitStack() as locks:
@@ -155,6 +162,8 @@ class _Landing:
         checks, may_wait = self._candidate_checks(), journal.may_wait_for_a_person()
         tip = entry.base or await self._target.tip()
         work = await run_sync(plan.repo.find, work_branch)
+        if earlier and not await run_sync(plan.repo.has_commit, earlier.candidate.commit):
+            earlier = None
         if earlier and (earlier.candidate.tip, earlier.candidate.work, earlier.terms) == (tip, work, basis):
             return earlier
         if work is None:
@@ -164,6 +173,7 @@ class _Landing:
             return candidate
         if candidate.is_empty and (unchanged := await run_sync(self._unchanged, task, candidate)):
             return unchanged
+        await run_sync(partial(candidate_refs.hold, plan, self._id, candidate.commit, tip=tip))
         # Nobody builds on work that will probably have to wait for a person.
         if not may_wait:
             entry.publish(candidate.commit)
