@@ -49,6 +49,8 @@ class Handlers:
                 return await self._gc(request)
             case messages.Doctor():
                 return await self._doctor(request)
+            case messages.SetBranch():
+                return status.of_lane(await supervisor.set_branch(Path(request.plan), request.branch))
             case messages.SetMode():
                 mode: Mode = "paused" if request.op == "pause" else "driven"
                 remember = request.op != "run" or supervisor.resident

@@ -56,6 +56,14 @@ class SetMode(_Request):
     plan: Folder
 
 
+class SetBranch(_Request):
+    """It is no field of `run`, which an older daemon would ignore, and so land on another branch."""
+
+    op: Literal["branch"]
+    plan: Folder
+    branch: str = Field(min_length=1)
+
+
 class Stop(_Request):
     op: Literal["stop"]
     cancel: bool = False
@@ -122,7 +130,7 @@ class Doctor(_Request):
 
 ReadRequest = Status | Events | Progress | Wait | Logs
 """These are all that an agent may ask."""
-Request = ReadRequest | Attach | Doctor | Gc | SetMode | Stop | Delegate | Cancel | Retry
+Request = ReadRequest | Attach | Doctor | Gc | SetMode | SetBranch | Stop | Delegate | Cancel | Retry
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

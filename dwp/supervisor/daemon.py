@@ -5,7 +5,6 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,12 +21,13 @@ from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
+from dwp.supervisor.landing.branch_choice import refuse_to_split
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
-from dwp.supervisor.store import KnownPlan, Mode, Store
+from dwp.supervisor.store import Mode, Store
 from dwp_transports.hosts import Host
 from dwp_transports.runner.util.git import GitError
 
@@ -63,7 +63,39 @@ class Supervisor:
         async with self._opening:
             return await self._lane(folder)
 
+    async def _close_if_replaced(self, folder: Path) -> None:
+        if lane := self.lanes.get(folder):
+            with suppress(DwpError, OSError):  # The lane itself reports records that cannot be read.
+                if await lane.plan.journal.refresh():
+                    lane.wake()
+            if lane.plan.is_replaced() and self.lanes.get(folder) is lane:
+                self.lanes.pop(folder).close()
+
+    async def set_branch(self, folder: Path, branch: str) -> Lane:
+        """Have the plan land on this branch from now on. It is made if need be."""
+        async with self._opening:
+            await self._close_if_replaced(folder)
+            plan = await run_sync(PlanContext, folder, self.store, branch)
+            await run_sync(plan.check)
+            await run_sync(refuse_to_split, plan)
+            lane = self.lanes.get(folder)
+            if lane and lane.plan.branch != branch:
+                if not lane.idle or lane.plan.state.last_seq != plan.state.last_seq:
+                    raise DwpError(
+                        f"{folder.name} is at work on {lane.plan.branch}",
+                        remedy="leave out --branch, or pause the plan and wait for its agents",
+                    )
+                self.lanes.pop(folder).close()
+            try:
+                await run_sync(plan.make_branch)
+                await run_sync(plan.remember, plan.mode)
+            finally:
+                if lane:  # Whatever went wrong, the plan stays supervised.
+                    await self._lane(folder)
+            return await self._lane(folder)
+
     async def _lane(self, folder: Path) -> Lane:
+        await self._close_if_replaced(folder)
         if folder not in self.lanes:
             if not self.resident and not self.lanes:
                 await self._count_other_plans(folder)
@@ -80,7 +112,7 @@ class Supervisor:
                 await lane.plan.reload_and_clear_refusals()
             stored = (await run_sync(self.store.plans))[folder]
             if remember or stored.mode == "paused":
-                await run_sync(self.store.remember, replace(stored, mode=mode if remember else "attended"))
+                await run_sync(lane.plan.remember, mode if remember else "attended")
             lane.plan.mode = mode
             lane.wake()
         log.info("steered", plan=folder.name, mode=mode)
@@ -100,10 +132,11 @@ class Supervisor:
     async def _open_lane(self, folder: Path) -> None:
         plan = await self.open(folder)
         await run_sync(plan.check)
-        if plan.mode == "completed" or folder not in await run_sync(self.store.plans):
+        await run_sync(plan.make_branch)
+        if plan.mode == "completed":
             plan.mode = "attended"
-            await run_sync(self.store.remember, KnownPlan(folder, plan.branch, plan.mode))
-        elif plan.mode == "driven" and not self.resident:
+        await run_sync(plan.remember, plan.mode)
+        if plan.mode == "driven" and not self.resident:
             plan.mode = "attended"
         plan.refusals_cleared_seq = plan.state.last_seq if plan.mode == "driven" else 0
         inputs = await plan.inputs()
@@ -164,13 +197,13 @@ class Supervisor:
             return lane.idle and stale and lane.is_over()
 
         for folder, lane in list(self.lanes.items()):
-            if lane.idle and not folder.exists():
+            if lane.idle and (not folder.exists() or lane.plan.is_replaced()):
                 self.lanes.pop(folder).close()
             elif is_long_complete(lane):
                 async with self._opening:  # Or it could be opened again, and then stored as completed.
                     if is_long_complete(lane):  # It may have been submitted again during the wait.
                         self.lanes.pop(folder).close()
-                        await run_sync(self.store.remember, KnownPlan(folder, lane.plan.branch, "completed"))
+                        await run_sync(lane.plan.remember, "completed")
         for folder in [each for each in self.unopened if not each.exists()]:
             del self.unopened[folder]
             self.feed.publish(Subject("plan", str(folder)), "closed")
@@ -243,12 +276,21 @@ class Supervisor:
             lane.wake()
 
 
+def _identify_plans(store: Store) -> None:
+    """Version 1 knew a plan by its folder alone. One that was submitted may have no run to know it by."""
+    for known in store.plans().values():
+        if known.identity is None and known.mode in ("driven", "paused"):
+            with suppress(DwpError, OSError):
+                PlanContext(known.folder, store).remember(known.mode)
+
+
 @asynccontextmanager
 async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor]:
     """Own a state directory. Leaving the block leaves agents running, for the next supervisor to adopt."""
     settings, _ = load_settings(None)
     with sole_owner(home), ExitStack() as afterwards:
         Store(home).create()
+        await run_sync(_identify_plans, Store(home))
         async with anyio.create_task_group() as group:
             supervisor = Supervisor(home, settings, group, resident=resident)
             afterwards.callback(supervisor.close_check_runners)

@@ -114,6 +114,16 @@ class Repository(Checkout):
     def find(self, branch: str) -> str | None:
         return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None
 
+    def is_new_branch(self, name: str) -> bool:
+        """Whether a branch that a person named has yet to be made. A name that cannot be used is an error."""
+        ref = f"refs/heads/{name}"
+        plain = name.isprintable() and not name.startswith("-") and name not in ("HEAD", "dwp")
+        if not plain or self.git("check-ref-format", "--normalize", ref, allow=[1]) != ref:
+            raise RepositoryError(
+                f"{name!r:.80} cannot be a plan's branch", remedy="give a name such as feature/search"
+            )
+        return self.find(name) is None
+
     def tip(self, branch: str) -> str:
         if commit := self.find(branch):
             return commit
@@ -187,6 +197,6 @@ class Repository(Checkout):
         with registry_lock(self.common_dir):
             return self.git("for-each-ref", f"--format={line}", pattern)
 
-    def outside(self, branch: str) -> list[str]:
-        """Files changed in this checkout that `branch` does not have yet."""
-        return self.uncommitted(untracked=True) + self.changed(f"refs/heads/{branch}...HEAD")
+    def outside(self, tip: str) -> list[str]:
+        """Files changed in this checkout that the commit `tip` does not have yet."""
+        return self.uncommitted(untracked=True) + self.changed(f"{tip}...HEAD")

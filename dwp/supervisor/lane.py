@@ -8,6 +8,7 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
+from dwp.errors import DwpError
 from dwp.plan import consent
 from dwp.record import notes
 from dwp.record.vocabulary import NO_TASK, Cause
@@ -163,6 +164,8 @@ class Lane:
     async def _reconcile(self) -> None:
         plan, jobs = self.plan, self._jobs
         await plan.journal.refresh()
+        if plan.is_replaced():
+            raise DwpError("a new plan has taken this one's folder", remedy="run or submit the new plan")
         self._log_news()
         self.monitor.adopt()
         read_seq = plan.state.last_seq

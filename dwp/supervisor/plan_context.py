@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import anyio
@@ -10,19 +11,20 @@ from anyio.to_thread import run_sync
 
 from dwp.plan.origin import is_from_a_task_file, task_file_of
 from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import compact, sha256_hex
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
-from dwp.supervisor import accounts, worktree_inputs
+from dwp.supervisor import accounts, syncing, worktree_inputs
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.journal_writer import JournalWriter
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs
-from dwp.supervisor.store import Mode, Store
+from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import WorktreeInputs
@@ -31,20 +33,25 @@ from dwp_transports.runs import WorktreeInputs
 class PlanContext:
     """Opening a plan reads it and writes nothing."""
 
-    def __init__(self, folder: Path, store: Store) -> None:
+    def __init__(self, folder: Path, store: Store, branch: str | None = None) -> None:
         self.folder = PlanFolder(folder)
         self.ledger = Ledger(self.folder)
         self.settings, self.warnings = load_settings(self.folder.dwp_root)
         self.repo = Repository(self.folder.repo_root, self.settings.git_timeout_s)
         self.store = store
-        known = store.plans().get(folder)
-        branch = known.branch if known else self.repo.current_branch()
+        self.actor = Actor("helper", f"dwpd:{store.identity()}")
+        self._identity = _identity_of(self.state)
+        self.known = known = self._recall()
+        named = branch or (None if known else self.state.options.branch)
+        self._lacks_branch = named is not None and self.repo.is_new_branch(named)
+        branch = named or (known.branch if known else self.repo.current_branch())
         if branch is None:
             raise RepositoryError(
-                f"{self.repo.path} has a detached HEAD", remedy="check out the branch to land on"
+                f"{self.repo.path} has a detached HEAD",
+                remedy="check out the branch to land on, or pass --branch",
             )
         self.branch = branch
-        self.actor = Actor("helper", f"dwpd:{store.identity()}")
+        self.warnings += self._branch_warnings()
         self.journal = JournalWriter(self.ledger, self.actor, self.one_line)
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
@@ -57,14 +64,58 @@ class PlanContext:
     def state(self) -> PlanState:
         return self.ledger.state
 
+    def _recall(self) -> KnownPlan | None:
+        """What the store has of this very plan, and not of an earlier one in the same folder."""
+        plans = self.store.plans()
+        here = plans.get(self.folder.path)
+        if here and here.identity is None:
+            ran_here = any(run.launched_by == self.actor.identity for run in self.state.runs.values())
+            return here if ran_here or here.mode in ("driven", "paused") else None
+        if here and here.identity == self._identity:
+            return here
+        for other in plans.values():
+            if self._identity and other.identity == self._identity and not other.folder.exists():
+                return replace(other, folder=self.folder.path, mode="attended")  # It has been moved.
+        return None
+
+    def remember(self, mode: Mode) -> None:
+        """Blocks."""
+        known = KnownPlan(self.folder.path, self.branch, mode, self._identity or _identity_of(self.state))
+        if self.store.plans().get(known.folder) != known:
+            self.store.remember(known)
+        self.known = known
+
+    def is_replaced(self) -> bool:
+        """Whether the records, as last read, are those of a new plan in this one's folder."""
+        self._identity = self._identity or _identity_of(self.state)
+        return _identity_of(self.state) not in (None, self._identity)
+
+    def _branch_warnings(self) -> list[str]:
+        if (wanted := self.state.options.branch) in (None, self.branch):
+            return []
+        return [f"the task file names {wanted}, but the plan lands on {self.branch}; --branch changes that"]
+
+    def tip(self) -> str:
+        """Of a branch that is yet to be made, the commit that it will start at. Blocks."""
+        return self.repo.head() if self._lacks_branch else self.repo.tip(self.branch)
+
+    def make_branch(self) -> None:
+        """Only one that has just been named is made. One that was deleted later stays so. Blocks."""
+        if self._lacks_branch:
+            ref = f"refs/heads/{self.branch}"
+            self.repo.git("update-ref", "-m", "dwpd: branch", ref, self.tip(), "", config=[syncing.REFS])
+            syncing.sync_ref(self.repo, ref)
+            self._lacks_branch = False
+
     def check(self) -> None:
         """Refuse now what would otherwise fail in mid-run. Blocks."""
         self.repo.check()
-        self.repo.tip(self.branch)
+        self.tip()
 
     async def reload_and_clear_refusals(self) -> None:
         """Somebody may have removed the cause of a refusal or a fault, in the settings or elsewhere."""
         self.settings, self.warnings = await run_sync(load_settings, self.folder.dwp_root)
+        self.warnings += self._branch_warnings()
         await run_sync(accounts.clear_failed_logins, self.store)
         self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
         self.refusals_cleared_seq = self.resumed_seq = self.state.last_seq
@@ -85,8 +136,10 @@ class PlanContext:
             self.branch,
             self.settings,
             self.actor.identity,
-            tree=self.repo.tree(f"refs/heads/{self.branch}") if needs_tree else "",
-            outside_branch=self.repo.outside(self.branch) if done_by_hand else (),
+            tree=self.repo.tree("HEAD" if self._lacks_branch else f"refs/heads/{self.branch}")
+            if needs_tree
+            else "",
+            outside_branch=self.repo.outside(self.tip()) if done_by_hand else (),
             meters=self.budget.meters(),
             now=time.time(),
             cooldowns=self.store.cooldowns(),
@@ -132,3 +185,8 @@ class PlanContext:
         """Text from an agent, a gate or git, made fit for a note in the journal."""
         line = " ".join(self.redacted(text).encode(errors="backslashreplace").decode().split())
         return line if len(line) <= 500 else line[:499] + "…"
+
+
+def _identity_of(state: PlanState) -> str | None:
+    """The first event names the first contract and has a time, and no amendment or roll changes it."""
+    return sha256_hex(compact(state.events[0])) if state.events else None

@@ -14,7 +14,7 @@ from dwp.errors import DwpError
 from dwp.supervisor.settings import Account
 from dwp.supervisor.state.cooldowns import Cooldown
 
-VERSION = 1
+VERSION = 2
 _SCHEMA = """
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS identity (id TEXT NOT NULL);
@@ -23,9 +23,11 @@ _SCHEMA = """
         kind TEXT, profile TEXT, host TEXT, cause TEXT, detail TEXT, until REAL, strikes INTEGER,
         PRIMARY KEY (kind, profile, host));
     INSERT INTO identity SELECT '{identity}' WHERE NOT EXISTS (SELECT * FROM identity);
+    ALTER TABLE plans ADD COLUMN identity TEXT;
     PRAGMA user_version = {version};
     COMMIT;
 """
+"""It makes a new file, and brings one of version 1 up to date."""
 
 
 Mode = Literal["driven", "attended", "paused", "completed"]
@@ -37,6 +39,8 @@ class KnownPlan:
     folder: Path
     branch: str
     mode: Mode
+    identity: str | None = None
+    """Tells the plan from a later one in the same folder. Version 1 did not record it."""
 
 
 class Store:
@@ -50,14 +54,15 @@ class Store:
 
     def create(self) -> None:
         with self._open() as database:
-            database.executescript(_SCHEMA.format(identity=secrets.token_hex(4), version=VERSION))
+            if _version(database) < VERSION:
+                database.executescript(_SCHEMA.format(identity=secrets.token_hex(4), version=VERSION))
 
     def identity(self) -> str | None:
         """Tells this state directory's delegations from those that another one launched."""
         return next((identity for (identity,) in self._select("SELECT id FROM identity")), None)
 
     def plans(self) -> dict[Path, KnownPlan]:
-        rows = self._select("SELECT folder, branch, mode FROM plans ORDER BY rowid")
+        rows = self._select("SELECT * FROM plans ORDER BY rowid")
         known = (KnownPlan(Path(os.fsdecode(folder)), *rest) for folder, *rest in rows)
         return {plan.folder: plan for plan in known}
 
@@ -70,8 +75,8 @@ class Store:
 
     def remember(self, plan: KnownPlan) -> None:
         with self._open() as database:
-            row = (bytes(plan.folder), plan.branch, plan.mode)
-            database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?)", row)
+            row = (bytes(plan.folder), plan.branch, plan.mode, plan.identity)
+            database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?)", row)
 
     def cooldowns(self) -> list[Cooldown]:
         """Only the first call reads the file, because only the state directory's one daemon writes it."""

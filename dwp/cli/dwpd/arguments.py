@@ -34,6 +34,9 @@ PlanOption = Annotated[
 HumanNote = Annotated[
     str | None, typer.Option(metavar="FILE", help="Your decision in writing, where there is no terminal.")
 ]
+Branch = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The branch to land on, which is made if need be.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Agree without being asked.")]
 

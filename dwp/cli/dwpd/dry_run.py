@@ -11,15 +11,18 @@ from dwp.cli.dwpd import display
 from dwp.cli.dwpd.display import text
 from dwp.cli.terminal import complain, say
 from dwp.home import state_directory
+from dwp.supervisor.landing.branch_choice import refuse_to_split
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.dry_run import Forecast, Step, forecast_of
 from dwp.wording import listed
 
 
-def show_forecast(folder: Path, *, as_json: bool) -> None:
-    plan = PlanContext(folder, Store(state_directory()))
+def show_forecast(folder: Path, branch: str | None, *, as_json: bool) -> None:
+    plan = PlanContext(folder, Store(state_directory()), branch)
     plan.check()
+    if branch:
+        refuse_to_split(plan)
     forecast = forecast_of(plan)
     for warning in *plan.warnings, *plan.budget.advisories():
         complain(f"warning: {warning}")

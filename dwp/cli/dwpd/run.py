@@ -25,13 +25,15 @@ from dwp.record.ledger import Ledger
 INTERRUPTED = 130
 
 
-def run_plan(folder: Path, *, as_json: bool = False) -> int:
+def run_plan(folder: Path, *, branch: str | None = None, as_json: bool = False) -> int:
     console = display.new_console()
     console.quiet = as_json
     for each in ending_signals():
         signal.signal(each, signal.default_int_handler)
     try:
         with Session(state_directory()) as session:
+            if branch is not None:
+                session.ask("branch", plan=str(folder), branch=branch)
             plan = _follow(session, folder, console)
     except KeyboardInterrupt:
         complain(f"Agents go on working. To pick them up: {run_command(folder)}")

@@ -31,7 +31,7 @@ async def diagnose(
         case "repository":
             return {"repository": await run_sync(diagnose_repository, repo, fleet.settings)}
         case "hosts":
-            base = await run_sync(repo.tip, plan.branch) if plan else await run_sync(repo.head)
+            base = await run_sync(plan.tip) if plan else await run_sync(repo.head)
             found = await diagnose_hosts(
                 fleet, TrialInputs(repo, base, settings), _all_requirements(settings, plan)
             )

@@ -101,7 +101,7 @@ def _unfinished_tasks(plan: PlanContext) -> list[Task]:
 
 
 async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Diagnosis]:
-    contract, tip = plan.state.contract, await run_sync(plan.repo.tip, plan.branch)
+    contract, tip = plan.state.contract, await run_sync(plan.tip)
     owners: dict[str, list[str]] = defaultdict(list)
     must_hold = invariants.commands(plan.state, plan.settings.invariants)
     for name, command in must_hold.items():

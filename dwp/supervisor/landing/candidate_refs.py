@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from dwp.supervisor.landing import syncing
+from dwp.supervisor import syncing
 from dwp.supervisor.plan_context import PlanContext
 
 # They are dwpd's own, so the person's hooks have no say in them.

@@ -76,7 +76,7 @@ def _as_parent(plan: PlanContext, task: Task) -> str:
     )
     if not plan.state.options.is_final_review(task):
         return f"{files}\n\n{parent_prompts.NO_CHANGE}"
-    has_skill = bool(plan.repo.files(f"refs/heads/{plan.branch}", [parent_prompts.REVIEW_SKILL]))
+    has_skill = bool(plan.repo.files(plan.tip(), [parent_prompts.REVIEW_SKILL]))
     return f"{files}\n\n{parent_prompts.reviewing_instructions(plan.state, place, has_skill=has_skill)}"
 
 

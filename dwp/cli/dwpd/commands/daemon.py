@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from dwp.cli.dwpd.arguments import AsJson, HumanNote, Plan, report
+from dwp.cli.dwpd.arguments import AsJson, Branch, HumanNote, Plan, report
 from dwp.cli.terminal import complain, ending_signals, say
 from dwp.control import client
 from dwp.control.session import Session, refuse_delegates
@@ -79,8 +79,12 @@ def herdr(
 
 
 @app.command()
-def submit(plan: Plan = "latest", as_json: AsJson = False) -> None:
+def submit(plan: Plan = "latest", branch: Branch = None, as_json: AsJson = False) -> None:
     """Give the daemon a plan, which it runs until it is complete."""
+    from dwp.cli.dwpd.selection import find_plan
+
+    if branch is not None:
+        client.ask(state_directory(), "branch", plan=str(find_plan(plan)), branch=branch)
     _hand_over("submit", plan, "submitted", as_json=as_json)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from dwp.cli.dwpd.arguments import PLAN_HELP, WITHOUT_PYDANTIC, AsJson, Plan
+from dwp.cli.dwpd.arguments import PLAN_HELP, WITHOUT_PYDANTIC, AsJson, Branch, Plan
 
 app = typer.Typer()
 
@@ -17,6 +17,7 @@ def run(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only show the waves, their hosts, and what will wait.")
     ] = False,
+    branch: Branch = None,
     as_json: AsJson = False,
 ) -> None:
     """Run a plan, and show its progress.
@@ -29,11 +30,11 @@ def run(
     if dry_run:
         from dwp.cli.dwpd.dry_run import show_forecast
 
-        show_forecast(find_plan(plan), as_json=as_json)
+        show_forecast(find_plan(plan), branch, as_json=as_json)
     else:
         from dwp.cli.dwpd.run import run_plan
 
-        raise typer.Exit(run_plan(find_plan(plan), as_json=as_json))
+        raise typer.Exit(run_plan(find_plan(plan), branch=branch, as_json=as_json))
 
 
 class _CompletedLikeRun(TyperCommand):

@@ -16,8 +16,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from dwp.supervisor import syncing
 from dwp.supervisor.git import Checkout, Repository, RepositoryError
-from dwp.supervisor.landing import syncing
 from dwp.supervisor.landing.checkout import files
 from dwp.supervisor.landing.checkout.person import POLL_S, SWITCHES, WRITERS, PersonsCheckout
 from dwp_transports.runner.util.durable import write_atomic
