@@ -78,6 +78,8 @@ class Handlers:
                 return {"delegations": await self._cancel(lane, request.id)}
             case messages.Attach():
                 return {"argv": await operations.attach(lane, supervisor.fleet, request.id)}
+            case messages.Recheck():
+                return status.of_delegation(lane, await operations.recheck(lane, request.task))
             case messages.Retry():
                 await operations.retry(lane, request.task)
                 return {"driven": lane.plan.mode == "driven"}

@@ -98,6 +98,12 @@ class Retry(_Request):
     task: str
 
 
+class Recheck(_Request):
+    op: Literal["recheck"]
+    plan: Folder
+    task: str
+
+
 class Logs(_Request):
     op: Literal["logs"]
     plan: Folder
@@ -130,7 +136,9 @@ class Doctor(_Request):
 
 ReadRequest = Status | Events | Progress | Wait | Logs
 """These are all that an agent may ask."""
-Request = ReadRequest | Attach | Doctor | Gc | SetMode | SetBranch | Stop | Delegate | Cancel | Retry
+Request = (
+    ReadRequest | Attach | Doctor | Gc | SetMode | SetBranch | Stop | Delegate | Cancel | Retry | Recheck
+)
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 HANDOVER_PATIENCE_S = 60
-_UNREPEATABLE = ("delegate", "retry")
+_UNREPEATABLE = ("delegate", "retry", "recheck")
 
 
 class Session:

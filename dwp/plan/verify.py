@@ -70,7 +70,7 @@ def findings(ledger: Ledger) -> list[Finding]:
         ("failure", "export", verify_evidence.altered_files(state, sources)),
         ("failure", "evidence", verify_evidence.missing_files(state, sources, vouched=True)),
         ("failure", "result", verify_evidence.altered_results(state, sources)),
-        ("failure", "landing", verify_evidence.unproven_landings(state, sources, revisions)),
+        ("failure", "landing", verify_evidence.unproven_landings(folder, state, sources, revisions)),
         ("remark", "evidence", verify_evidence.missing_files(state, sources, vouched=False)),
         ("remark", "snapshot", _snapshot_age(ledger)),
         ("remark", "contract", _advice(state, revisions)),

@@ -216,6 +216,18 @@ def read_rejection(note: str) -> RejectionKind:
 NO_COMMIT = "no commit was made"
 """The note on a `landed` mark whose commit is only the one that the checks passed on, and not the run's."""
 
+
+def branch(name: str) -> str | None:
+    """The note on any other `landed` mark. A name that a note cannot hold is left out."""
+    note = f"on branch {name}"
+    return note if note.isprintable() and len(note) <= MAX_NOTE_LENGTH else None
+
+
+def read_branch(note: str) -> str | None:
+    found = re.fullmatch(r"on branch (\S+)", note)
+    return found[1] if found else None
+
+
 _TREE = "read-only tree "
 
 

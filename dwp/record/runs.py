@@ -67,8 +67,12 @@ class Run:
 
     @property
     def base(self) -> str | None:
-        """The branch's tip when it was launched. The first release did not record that."""
-        return notes.read_base(str(self.launch.get("note", "")))
+        """The branch's tip when it was launched, unless a recheck names another base for its work.
+
+        The first release did not record that.
+        """
+        recheck = self.marks.get(Mark.RECHECK)
+        return notes.read_base(recheck.note if recheck else str(self.launch.get("note", "")))
 
     @property
     def host(self) -> str:
@@ -86,3 +90,7 @@ class Run:
 def is_read_only(launch: JsonObject) -> bool:
     """Only an explicit null says so: a launch that names no worktree at all is a writer."""
     return "worktree" in launch and launch["worktree"] is None
+
+
+def work_branch(plan: str, run_id: str) -> str:
+    return f"dwp/{plan}/{run_id}"

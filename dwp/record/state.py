@@ -11,7 +11,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.format.options import PlanOptions
 from dwp.record.runs import Marked, Run, is_read_only
 from dwp.record.tally import Tally
-from dwp.record.vocabulary import NO_TASK, Role
+from dwp.record.vocabulary import FACTS, NO_TASK, Mark, Role
 
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 
@@ -119,6 +119,9 @@ class PlanState:
                 self.evaluations[invariant] = Evaluation(seq, passed, event)
             case notes.Marking(_, subject, word, detail):
                 run = self.runs.get(subject)
+                if run and word == Mark.RECHECK:
+                    lasting = FACTS | {Mark.APPROVED}
+                    run.marks = {name: mark for name, mark in run.marks.items() if name in lasting}
                 marks = run.marks if run else self._task_marks[subject]
                 marks[word] = Marked(seq, detail, event.get("note", ""))
                 self._latest_marks[word] = seq

@@ -75,6 +75,7 @@ class Mark(StrEnum):
     UNCHANGED = "unchanged"  # The agent changed nothing. The detail has its last words.
     APPROVED = "approved"  # A person or the parent agent has accepted it.
     CANCELLED = "cancelled"  # An operator has barred it from landing.
+    RECHECK = "recheck"  # Its kept work is checked again, which voids what was decided about it.
 
     # Facts about a run that leave the above as they are.
     RELEASED = "released"  # An operator has asked for another attempt.
@@ -88,4 +89,9 @@ class Mark(StrEnum):
     REFUSED = "refused"  # A delegate could not be launched for it.
     DECLINED = "declined"  # The parent agent could not be launched for it.
     COMMITTED = "committed"  # The work that a person did on it is on the branch.
+    DROPPED = "dropped"  # Its landed commit left the branch, and the task was started again.
     MISSING = "missing"  # A person has passed its gates, but the branch lacks the work.
+
+
+FACTS = frozenset({Mark.USED, Mark.FETCHED, Mark.GONE, Mark.BROUGHT, Mark.WARNING})
+"""The marks on a run that decide nothing, and so stay true when its work is checked again."""

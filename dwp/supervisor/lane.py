@@ -79,11 +79,17 @@ class Lane:
     def stall(self) -> str | None:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
         if (needs := self.monitor.needs()) or self.monitor.ours():
-            return next((f"{need.reason}: {need.next}" for need in needs.values()), None)
+            return next((f"{need.reason}: {need.next}" for need in needs.values()), self._dropped_landing())
         if self._fleet.is_connecting(None):
             return None
         timed = (each.reason for each in self.statuses.pending() if each.until and each.moves_by_itself)
         return next(filter(None, map(self.dispatcher.why_waiting, self._to_launch())), next(timed, None))
+
+    def _dropped_landing(self) -> str | None:
+        dropped = (self.statuses[task] for task in self.inputs.missing.dropped if task in self.statuses)
+        return next(
+            (f"{each.task.id}: {each.reason}. Next: {each.next}" for each in dropped if each.next), None
+        )
 
     def is_over(self) -> bool:
         return (
@@ -228,13 +234,12 @@ class Lane:
 
     def _wants_a_judge(self) -> bool:
         """Only once the tip has stopped moving, since a verdict is about one tree and costs a run."""
-        state, inputs = self.plan.state, self.inputs
-        if self.plan.mode != "driven" or not inputs.settings.parent or self.monitor.ours():
+        if self.plan.mode != "driven" or not self.inputs.settings.parent or self.monitor.ours():
             return False
         blocker = self.statuses.blocker
         if blocker is None or blocker.step != "judge":
             return False
-        return not attempts.in_flight(state, inputs.identity)
+        return not self.statuses.admission.under_way.writing.ids
 
     def _to_launch(self) -> Iterable[str]:
         return [NO_TASK] if self._wants_a_judge() else (each.task.id for each in self._ready())

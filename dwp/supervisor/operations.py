@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from anyio.to_thread import run_sync
+
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
 from dwp.record.format.contract import Task
@@ -9,6 +11,7 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.landing import recheck as rechecking
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch.record import NotNow, renew_invariants
 from dwp.supervisor.launch.request import RunRequest
@@ -73,7 +76,8 @@ def is_settled(lane: Lane, run_id: str) -> bool:
     status = lane.statuses.get(run.task)
     stuck = status is not None and status.state == "needs_parent" and not lane.is_landing(run_id)
     waits = state_of(run) in WAITING_FOR_A_PERSON
-    return status is None or not may_yet_land(run) or (waits and stuck)
+    is_held = run.task in lane.inputs.missing.held and not lane.is_landing(run_id)
+    return status is None or not may_yet_land(run) or (waits and stuck) or is_held
 
 
 async def cancel(lane: Lane, run_id: str | None) -> list[str]:
@@ -126,6 +130,15 @@ async def attach(lane: Lane, fleet: Fleet, run_id: str) -> list[str]:
     return terminal_argv(host.name, host.settings, await host.focus_pane(run_id))
 
 
+async def recheck(lane: Lane, task_id: str) -> str:
+    """Check a task's kept work again, and return the id of its run."""
+    await lane.plan.journal.refresh()
+    run_id = await rechecking.recheck(lane.plan, _task(lane.plan, task_id), "asked for by an operator")
+    lane.inputs = await lane.plan.inputs()  # Or a wait for the run could be answered from an older branch.
+    lane.wake()
+    return run_id
+
+
 async def retry(lane: Lane, task_id: str) -> None:
     """Give a task that waits for the parent back to a delegate. A failure's retry counts against the caps."""
     plan = lane.plan
@@ -133,19 +146,23 @@ async def retry(lane: Lane, task_id: str) -> None:
     task = _task(plan, task_id)
     await lane.check_invariants()
     async with plan.between_landings():
-        await plan.journal.write(partial(_release, plan, task, await plan.inputs()))
+        inputs, tip = await plan.inputs(), await run_sync(plan.repo.tip, plan.branch)
+        await plan.journal.write(partial(_release, plan, task, inputs, tip))
     await plan.reload_and_clear_refusals()
     lane.wake()
 
 
-def _release(plan: PlanContext, task: Task, inputs: StatusInputs, transaction: Transaction) -> None:
+def _release(plan: PlanContext, task: Task, inputs: StatusInputs, tip: str, transaction: Transaction) -> None:
     status, last = TaskStatuses(plan.state, inputs)[task.id], attempts.latest(plan.state, task.id)
     if status.state != "needs_parent":
         raise DwpError(f"{task.id} is {status.state}, so there is nothing to retry")
     own = why_not_delegable(task, plan.state, inputs.settings)
     no_agent_may = own and not (own.parent_agent_may and inputs.settings.parent)
-    if no_agent_may or (last and (not last.end or may_yet_land(last))):
+    if no_agent_may or task.id in inputs.missing.held or (last and (not last.end or may_yet_land(last))):
         raise DwpError(f"a retry cannot help {task.id}: {status.reason}", remedy=status.next)
+    if dropped := inputs.missing.dropped.get(task.id):
+        rechecking.reopen(transaction, dropped, branch=plan.branch, tip=tip)
+        transaction.mark(dropped.landing.run, Mark.RELEASED, "by an operator")
     if last is None or state_of(last) is AttemptState.RELEASED:
         return
     if last.role.is_delegate and (last.state == "failed" or last.rejection):

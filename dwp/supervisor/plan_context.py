@@ -18,6 +18,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor import accounts, syncing, worktree_inputs
+from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.journal_writer import JournalWriter
@@ -51,6 +52,7 @@ class PlanContext:
                 remedy="check out the branch to land on, or pass --branch",
             )
         self.branch = branch
+        self.branch_watch = BranchWatch(self.repo, branch)
         self.warnings += self._branch_warnings()
         self.journal = JournalWriter(self.ledger, self.actor, self.one_line)
         self.mode: Mode = known.mode if known else "attended"
@@ -145,6 +147,7 @@ class PlanContext:
             cooldowns=self.store.cooldowns(),
             refusals_cleared_seq=self.refusals_cleared_seq,
             resumed_seq=self.resumed_seq,
+            missing=self.branch_watch.read(self.state),
             selector=self.store.selector_of(self.folder.path),
             task_file=task_file_of(self.folder) if is_from_a_task_file(self.state.contract) else None,
             is_checked_out=not done_by_hand or self.repo.current_branch() == self.branch,

@@ -345,6 +345,15 @@ def test_a_stalled_agent(project, person):
     until(lambda: project.landed() == ["a"])
 
 
+@pastes(Next.RECHECK)
+def test_a_landing_that_was_dropped(project, person):
+    project.plan(task("a"))
+    project.run()
+    project.git("reset", "-q", "--hard", "HEAD~1")
+    person.paste(Next.RECHECK)
+    person.finishes("a")
+
+
 @pastes(Next.STOP)
 def test_a_stalled_check_of_the_branch(project, person):
     project.configure(stall_s=1, invariants={"INV-tidy": "sleep 1000"})

@@ -30,7 +30,16 @@ def approve(name: str, plan: str | None, *, human_note: str | None, as_json: boo
         ledger.mark(
             run.id, Mark.APPROVED, f"by {approver.identity}", actor=approver, note=marked(None, marker)
         )
-    return wait_for_outcome(ledger.folder.path, run.id, as_json=as_json)
+    with Session(state_directory()) as session:
+        return wait_for_outcome(session, ledger.folder.path, run.id, as_json=as_json)
+
+
+def recheck(name: str, plan: str | None, *, as_json: bool) -> int:
+    refuse_delegates()
+    ledger, task = find_task(name, plan)
+    with Session(state_directory()) as session:
+        run = session.ask("recheck", plan=str(ledger.folder.path), task=task)
+        return wait_for_outcome(session, ledger.folder.path, run["id"], as_json=as_json)
 
 
 def _awaiting_approval(ledger: Ledger, task: str) -> Run:
@@ -42,12 +51,11 @@ def _awaiting_approval(ledger: Ledger, task: str) -> Run:
     return run
 
 
-def wait_for_outcome(folder: Path, run_id: str, *, as_json: bool) -> int:
+def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bool) -> int:
     """Wait until the run's work has landed or needs a person again, and return the exit status."""
-    with Session(state_directory()) as session:
-        while not (run := session.ask("wait", plan=str(folder), id=run_id)).pop("settled"):
-            pass
-        is_served = session.daemon is not None and session.daemon["resident"]
+    while not (run := session.ask("wait", plan=str(folder), id=run_id)).pop("settled"):
+        pass
+    is_served = session.daemon is not None and session.daemon["resident"]
     has_landed = run["fate"] == Mark.LANDED
     lines = [
         f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"

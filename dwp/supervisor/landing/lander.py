@@ -136,6 +136,8 @@ class _Landing:
             return True
         basis = journal.basis()
         result = await self._build_and_check(entry, earlier, basis)
+        if result is None:
+            return False
         if isinstance(result, Unchanged):
             entry.withdraw()
             await self._plan.journal.write(partial(journal.record_unchanged, result, basis))
@@ -156,11 +158,14 @@ class _Landing:
 
     async def _build_and_check(
         self, entry: Entry, earlier: Proof | None, basis: CheckBasis
-    ) -> Proof | Rejection | Unchanged:
+    ) -> Proof | Rejection | Unchanged | None:
+        """None while the branch lacks a prerequisite's work. A later loss moves the tip, and so is seen."""
         plan, journal, contract = self._plan, self._journal, self._plan.state.contract
         task, work_branch = contract.task_by_id[journal.task_id], paths.branch_of(plan.state, self._id)
         checks, may_wait = self._candidate_checks(), journal.may_wait_for_a_person()
         tip = entry.base or await self._target.tip()
+        if task.id in (await run_sync(plan.branch_watch.read, plan.state)).held:
+            return None
         work = await run_sync(plan.repo.find, work_branch)
         if earlier and not await run_sync(plan.repo.has_commit, earlier.candidate.commit):
             earlier = None

@@ -16,7 +16,7 @@ from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
-from dwp.supervisor.state.machine import may_yet_land
+from dwp.supervisor.state.machine import may_yet_land, was_offered
 
 
 class LandingJournal:
@@ -66,7 +66,7 @@ class LandingJournal:
         """Return False if it is too late, because the work has landed or been turned down meanwhile."""
         if Mark.CANCELLED in self.run.marks:
             return True
-        if self.run.state == "completed" and not self.is_undecided():
+        if was_offered(self.run) and not self.is_undecided():
             return False
         transaction.mark(self._id, Mark.CANCELLED, "by an operator")
         return True
@@ -112,7 +112,7 @@ class LandingJournal:
             transaction.mark(self._id, Mark.RELEASED, f"after an amendment, {rejection.reason}")
 
     def _mark_landed(self, candidate: Candidate, transaction: Transaction) -> None:
-        note = notes.NO_COMMIT if candidate.is_empty else None
+        note = notes.NO_COMMIT if candidate.is_empty else notes.branch(self._plan.branch)
         transaction.mark(self._id, Mark.LANDED, candidate.commit, note=note)
 
     def _is_task_removed(self) -> bool:

@@ -76,7 +76,11 @@ class Dispatcher:
         most = settings.gate_slots + LANDING_BACKLOG
         if full := why_full(len(state.open_runs), settings):
             return full
-        if len(attempts.queued_to_land(state, self._plan.actor.identity)) >= most:
+        held = self._plan.branch_watch.latest.held
+        if (
+            sum(task not in held for task in attempts.queued_to_land(state, self._plan.actor.identity))
+            >= most
+        ):
             return f"{most} or more finished tasks have yet to land; a higher gate_slots lands them sooner"
         return None
 

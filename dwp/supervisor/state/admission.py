@@ -4,6 +4,7 @@ It decides from the records and the settings. Which host has room is for `capaci
 pauses after a fault are for the retry policy, because a person's `delegate` may cut those short.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Self
@@ -18,6 +19,7 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
+from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.plan_blockers import launch_blocker
 
 GRANTS = ("git_operations", "fs_write_repo_scope", "gate_command_exec")
@@ -70,11 +72,14 @@ class UnderWay:
     started: _Tasks = field(default_factory=_Tasks)
 
     @classmethod
-    def of(cls, state: PlanState, identity: str) -> Self:
+    def of(cls, state: PlanState, identity: str, held: Mapping[str, str]) -> Self:
         under_way = cls(len(state.open_runs), sum(run.is_in_a_pane for run in state.open_runs.values()))
         for task in attempts.in_flight(state, identity):
-            under_way.writing.add(task)
             last = attempts.latest(state, task.id)
+            # Finished work that waits for a prerequisite must not keep that one from being done again.
+            if task.id in held and last and last.end:
+                continue
+            under_way.writing.add(task)
             under_way.parent_at_work |= last is not None and last.role is Role.PARENT
         for task in state.in_progress():
             under_way.started.add(task)
@@ -94,10 +99,13 @@ class Admission:
     settings: Settings
     under_way: UnderWay
     blocker: PlanBlocker | None = None
+    held: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def now(cls, state: PlanState, inputs: StatusInputs) -> Self:
-        return cls(state, inputs.settings, UnderWay.of(state, inputs.identity), launch_blocker(state, inputs))
+        held = inputs.missing.held
+        under_way = UnderWay.of(state, inputs.identity, held)
+        return cls(state, inputs.settings, under_way, launch_blocker(state, inputs), held)
 
     def obstacle(self, task: Task | None, role: Role) -> Obstacle | None:
         """`task` is None for a judge."""
@@ -113,6 +121,8 @@ class Admission:
 
     def _other_work(self, task: Task, role: Role) -> str | None:
         work = self.under_way
+        if task.id in self.held:
+            return why_held(self.held[task.id])
         if work.writing.ids and (work.parent_at_work or role is Role.PARENT):
             return "the parent agent works only while nothing else of the plan is in flight"
         if task.id in work.writing.ids:

@@ -16,8 +16,13 @@ def account_of(run: Run) -> Account:
 
 
 def latest(state: PlanState, task: str) -> Run | None:
-    """The task's last run that may write."""
-    return next((each for each in reversed(state.runs_of(task)) if each.role.writes), None)
+    """The task's writing run that was last launched or checked again."""
+    return max((each for each in state.runs_of(task) if each.role.writes), key=_taken_up_at, default=None)
+
+
+def _taken_up_at(run: Run) -> int:
+    recheck = run.marks.get(Mark.RECHECK)
+    return recheck.seq if recheck else int(run.launch["seq"])
 
 
 def has_unconfirmed_end(run: Run, identity: str) -> bool:

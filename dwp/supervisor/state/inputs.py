@@ -1,7 +1,7 @@
 """What a task's status is worked out from, and what it says."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -11,6 +11,7 @@ from dwp.record.format.contract import Task
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state.cooldowns import Cooldown
+from dwp.supervisor.state.missing_work import MissingWork
 from dwp.supervisor.state.next_commands import Next, Word
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
@@ -35,6 +36,7 @@ class StatusInputs:
     refusals_cleared_seq: int = 0
     # The same for back-offs, which only a person can cut short.
     resumed_seq: int = 0
+    missing: MissingWork = field(default_factory=MissingWork)
     selector: str = ""  # what names the plan in a command, if not its folder
     task_file: Path | None = None  # that it was made from
     is_checked_out: bool = True  # whether the person's checkout is on `branch`

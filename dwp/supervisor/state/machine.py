@@ -9,6 +9,7 @@ daemon arrives at the same one. `RULES` then says what follows:
        |          '-> REJECTED or SUPERSEDED
        '-> FAILED, INTERRUPTED or ANSWERED
 
+A recheck takes a REJECTED or FAILED attempt back to CHECKING, and a LANDED one whose commit left the branch.
 An operator can make any attempt that has not landed CANCELLED, and any that has ended RELEASED.
 """
 
@@ -16,7 +17,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Cause, Mark, RejectionKind
+from dwp.record.vocabulary import FACTS, Cause, Mark, RejectionKind
 
 
 class AttemptState(Enum):
@@ -127,6 +128,7 @@ _STATE_AFTER = {
     Mark.BLOCKED: AttemptState.BLOCKED,
     Mark.UNCHANGED: AttemptState.UNCHANGED,
     Mark.APPROVED: AttemptState.CHECKING,
+    Mark.RECHECK: AttemptState.CHECKING,
     Mark.LANDED: AttemptState.LANDED,
     Mark.SUPERSEDED: AttemptState.SUPERSEDED,
     Mark.REJECTED: AttemptState.REJECTED,
@@ -141,12 +143,17 @@ def state_of(run: Run) -> AttemptState:
     marks = [mark for mark in _STATE_AFTER if mark in run.marks]
     state = _STATE_AFTER[max(marks, key=lambda mark: run.marks[mark].seq)] if marks else AttemptState.CHECKING
     # Work that came home after another writer had closed its run never lands.
-    has_work = run.state == "completed" and run.role.writes and Mark.FETCHED not in run.marks
+    has_work = was_offered(run) and run.role.writes and Mark.FETCHED not in run.marks
     if has_work or state not in _ON_ITS_WAY:
         return state
     if run.state == "cancelled":
         return AttemptState.INTERRUPTED
     return AttemptState.ANSWERED if run.state == "completed" and not run.role.writes else AttemptState.FAILED
+
+
+def was_offered(run: Run) -> bool:
+    """Whether its work was put forward to land, by its agent's success or by a recheck."""
+    return run.state == "completed" or Mark.RECHECK in run.marks
 
 
 def rule_of(run: Run) -> Rule:
@@ -165,5 +172,5 @@ def may_yet_land(run: Run) -> bool:
 
 def latest_verdict(run: Run) -> str | None:
     """The last mark that says what became of the run's work. Another tool's own words count too."""
-    facts = {Mark.USED, Mark.RELEASED, Mark.FETCHED, Mark.GONE, Mark.BROUGHT, Mark.WARNING}
+    facts = FACTS | {Mark.RELEASED}
     return max(run.marks.keys() - facts, key=lambda word: run.marks[word].seq, default=None)

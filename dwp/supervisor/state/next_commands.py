@@ -20,6 +20,7 @@ class Next(Enum):
     RESUME = "dwpd resume {plan}"
     CONSENT = "dwpd consent {plan}"
     RETRY = "dwpd retry {plan} --task {task}"
+    RECHECK = "dwpd recheck {task} --plan {plan}"
     APPROVE = "dwpd approve {task} --plan {plan}"
     AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"

@@ -2,6 +2,7 @@
 
 import secrets
 
+from dwp.record.runs import work_branch
 from dwp.record.state import PlanState
 
 # How the id of a run of `dwpd doctor` begins. No other run's id has a dot.
@@ -14,7 +15,7 @@ def new_id(state: PlanState, task: str) -> str:
 
 
 def branch_of(state: PlanState, run_id: str) -> str:
-    return f"dwp/{state.contract.plan}/{run_id}"
+    return work_branch(state.contract.plan, run_id)
 
 
 def results_of(run_id: str) -> str:

@@ -18,6 +18,7 @@ from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
+from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.pauses import cooldown_in_the_way, crash_loop
 from dwp.supervisor.state.plan_blockers import unfinished
@@ -123,7 +124,9 @@ class TaskStatuses(Mapping[str, TaskStatus]):
         unmet = [other for other in task.prerequisites if not self._own[other].is_done]
         own = self._own[task.id] = (
             _under_way(task, state, inputs)
+            or _dropped(task, inputs)
             or _finished(task, state, inputs)
+            or _held(task, inputs)
             or (TaskStatus(task, "waiting", f"after {', '.join(unmet)}") if unmet else None)
             or next_attempt(task, state, inputs)
         )
@@ -146,7 +149,15 @@ def is_complete(state: PlanState, inputs: StatusInputs, statuses: Mapping[str, T
 
 def _basis(state: PlanState, inputs: StatusInputs) -> object:
     """What a kept status rests on, beside the records of its task and of its prerequisites."""
-    return state.approval_seq, inputs.settings, inputs.identity, inputs.folder, inputs.branch, inputs.selector
+    return (
+        state.approval_seq,
+        inputs.settings,
+        inputs.identity,
+        inputs.folder,
+        inputs.branch,
+        inputs.missing,
+        inputs.selector,
+    )
 
 
 def _include(tasks: set[str], task: str, wanted: bool) -> None:
@@ -175,6 +186,8 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
     match state_of(last):
         case AttemptState.RUNNING:
             return TaskStatus(task, "running", f"{last.id} on {last.host}")
+        case _ if held := _held(task, inputs):
+            return held
         case _ if Mark.AWAITING in last.marks and (unsigned := attempts.unsigned(state, last)):
             cited = {"criterion": unsigned[0], "evidence": paths.candidate_diff(last.id)}
             reason = f"{last.id} passed its gates, and needs a person's sign-off on {', '.join(unsigned)}"
@@ -183,6 +196,25 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
             reason = f"{last.id} passed its gates but cannot land: {last.marks[Mark.BLOCKED].detail}"
             return TaskStatus(task, "needs_parent", reason, inputs.command(Next.RUN), "land")
     return TaskStatus(task, "landing", f"gating {last.id}", step="land")
+
+
+def _dropped(task: Task, inputs: StatusInputs) -> TaskStatus | None:
+    missing = inputs.missing
+    if (dropped := missing.dropped.get(task.id)) is None:
+        return None
+    reason, first = f"it {dropped.said_of(inputs.branch)}", missing.held.get(task.id, task.id)
+    if first != task.id:
+        reason += f", and {first} must come back first"
+    if first not in missing.dropped:
+        return TaskStatus(task, "waiting", reason)
+    reason += ". If you meant to drop it, remove the task by an amendment"
+    kind = Next.RECHECK if missing.dropped[first].has_work else Next.RETRY
+    return needs_person(task, reason, inputs.command(kind, task=first))
+
+
+def _held(task: Task, inputs: StatusInputs) -> TaskStatus | None:
+    first = inputs.missing.held.get(task.id)
+    return TaskStatus(task, "waiting", why_held(first, inputs.branch)) if first else None
 
 
 def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:

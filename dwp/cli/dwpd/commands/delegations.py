@@ -58,7 +58,7 @@ def wait(delegation: DelegationId, as_json: AsJson = False) -> None:
     ended["answer"] = answer_of(folder, name)
     verdict = ": ".join(filter(None, [f"{name} {ended['fate'] or ended['state']}", ended["reason"]]))
     report(ended, f"{verdict}\n\n{ended['answer']}".strip(), as_json=as_json)
-    succeeded = ended["state"] == "completed" and (ended["read_only"] or ended["fate"] == "landed")
+    succeeded = ended["fate"] == "landed" or (ended["state"] == "completed" and ended["read_only"])
     raise typer.Exit(0 if succeeded else NEEDS_A_PERSON)
 
 

@@ -15,3 +15,11 @@ def approve(
     from dwp.cli.dwpd import decisions
 
     raise typer.Exit(decisions.approve(task, plan, human_note=human_note, as_json=as_json))
+
+
+@app.command()
+def recheck(task: TaskName, plan: PlanOption = None, as_json: AsJson = False) -> None:
+    """Check a task's kept work again with no agent, and land it if it passes. Exits 3 if it does not."""
+    from dwp.cli.dwpd import decisions
+
+    raise typer.Exit(decisions.recheck(task, plan, as_json=as_json))
