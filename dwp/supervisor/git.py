@@ -10,7 +10,6 @@ from typing import Self
 
 from dwp.errors import DwpError
 from dwp_transports.runner.util import git as plumbing
-from dwp_transports.runner.worktree.git_worktree import registry_lock
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 
@@ -194,8 +193,7 @@ class Repository(Checkout):
 
     def list_refs(self, pattern: str, line: str) -> str:
         """`line` is a format of `for-each-ref`, which may ask where each ref is checked out."""
-        with registry_lock(self.common_dir):
-            return self.git("for-each-ref", f"--format={line}", pattern)
+        return self.git("for-each-ref", f"--format={line}", pattern)
 
     def outside(self, tip: str) -> list[str]:
         """Files changed in this checkout that the commit `tip` does not have yet."""

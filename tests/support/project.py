@@ -180,6 +180,7 @@ class Project:
         if not (self.folder / "contracts").exists():
             run("dwp", "contract", "validate-journal", journal, "--contract", contract, expect=0)
         assert self.git("worktree", "list", "--porcelain").count("worktree ") == 1
+        assert not self.git("for-each-ref", "refs/dwp/borrowed")
         until(lambda: not self.processes())
 
     def close(self):

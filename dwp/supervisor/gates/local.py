@@ -12,6 +12,7 @@ from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult
 from dwp.supervisor.gates.worktree import MARKER, LandingWorktree
 from dwp.supervisor.git import Repository
 from dwp_transports.runner.util import activity
+from dwp_transports.runner.worktree import git_directory
 
 
 class LocalCheckRunner:
@@ -44,7 +45,7 @@ class LocalCheckRunner:
 
     def close(self) -> None:
         self._free, self._made = [], 0
-        for path in self._folder.glob(f"{self._name}-*"):
+        for path in git_directory.worktrees_in(self._folder, f"{self._name}-*"):
             LandingWorktree(self._repo, path).clear()
 
     async def _take(self) -> LandingWorktree:

@@ -11,6 +11,7 @@ from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNo
 from dwp.supervisor.gates.commit_hooks import HookRun
 from dwp.supervisor.gates.environment import gate_environment
 from dwp.supervisor.git import Checkout, Repository
+from dwp_transports.runner.util.commands import without_virtual_env
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.util.processes import end_marked
 from dwp_transports.runner.worktree import git_worktree
@@ -24,6 +25,7 @@ class LandingWorktree:
     def __init__(self, repo: Repository, path: Path) -> None:
         self.path = path
         self._repo = repo
+        self._lender = self._git(repo.path)
         self._git_dir: Path | None = None
         self._built: str | None = None  # the commit whose finished checks made the ignored files
 
@@ -52,7 +54,12 @@ class LandingWorktree:
         try:
             self._check_out(request.commit)
             excluded = prepare_checkout(
-                self._git(path), request.commit, request.worktree_inputs, env=env, stop=stop, log=log.extend
+                self._git(path),
+                request.commit,
+                request.worktree_inputs,
+                env=without_virtual_env(env),
+                stop=stop,
+                log=log.extend,
             )
         except Unprepared as error:
             failure = GateRun(
@@ -85,20 +92,21 @@ class LandingWorktree:
         """Remove it, and any gate that a killed daemon left running in it."""
         self._git_dir = None
         end_marked(MARKER, str(self.path))
-        git_worktree.remove(self._git(self._repo.path), self.path)
+        git_worktree.remove(self._lender, self.path)
 
     def _check_out(self, commit: str) -> None:
         built, self._built = self._built, None
         if self._git_dir:
             with suppress(GitError):
-                git_worktree.reuse(worktree := self._git(self.path), self._git_dir, commit)
+                git_worktree.reuse(self._lender, self.path, commit)
+                worktree = self._git(self.path)
                 # What was built from work that this commit lacks must not decide its checks.
                 if not built or worktree.attempt("merge-base", "--is-ancestor", built, commit) is None:
                     worktree("clean", "-qffdx")
                 return
         try:
             self.clear()
-            self._git_dir = git_worktree.add(self._git(self._repo.path), self.path, commit)
+            self._git_dir = git_worktree.add(self._lender, self.path, commit)
         except GitError as error:  # A filter may have failed, for example.
             raise Unprepared(str(error)) from error
 

@@ -1,7 +1,6 @@
 """Giving disk space back. Whatever cannot be shown to be unneeded stays, with the reason."""
 
 import os
-import shutil
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -25,7 +24,7 @@ from dwp_transports.hosts import sweeping
 from dwp_transports.hosts.host import Host
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.util.processes import end_marked
-from dwp_transports.runner.worktree import git_worktree
+from dwp_transports.runner.worktree import git_directory, git_worktree
 
 DAY_S = 24 * 3600
 HOST_TIMEOUT_S = 120
@@ -100,7 +99,7 @@ class Cleanup:
 
     def landing_worktrees(self, in_use: Collection[Path]) -> None:
         """Remove those that a killed daemon left, but none of the repositories `in_use`. Blocks."""
-        for path in self._home.glob("landing/*"):
+        for path in git_directory.worktrees_in(self._home / "landing", "*"):
             try:
                 common_dir = _common_dir_of(path)
                 if common_dir in in_use or not (common_dir or _is_old(path)):
@@ -110,7 +109,8 @@ class Cleanup:
                     if common_dir:
                         git_worktree.remove(Git(common_dir, {"GIT_DIR": "."}), path)
                     else:
-                        shutil.rmtree(path)
+                        git_worktree.delete(path)
+                        git_worktree.delete(git_directory.of(path))
                 self.items.append(CleanupItem("landing", path.name, str(self._home), None))
             except (DwpError, GitError, OSError) as error:
                 self.skip("landing", path.name, describe(error))
@@ -153,6 +153,10 @@ def _why_journal_keeps(run: Run, identity: str, *, days: float, now: float) -> s
 
 
 def _common_dir_of(worktree: Path) -> Path | None:
+    """The repository that it was made from. An earlier version's is a linked worktree."""
+    if (git_dir := git_directory.of(worktree)).exists():
+        lender = git_directory.lender_of(git_dir)
+        return lender if lender and lender.exists() else None
     try:
         return Git(worktree, {"GIT_DIR": ".git"}).common_dir()
     except GitError:
@@ -160,4 +164,5 @@ def _common_dir_of(worktree: Path) -> Path | None:
 
 
 def _is_old(path: Path) -> bool:
-    return path.exists() and time.time() - path.stat().st_mtime > _BEING_MADE_S
+    parts = (path, git_directory.of(path))
+    return any(each.exists() and time.time() - each.stat().st_mtime > _BEING_MADE_S for each in parts)

@@ -16,14 +16,6 @@ from tests.support.tools import git, make_repo, until
 
 pytestmark = pytest.mark.long
 
-WATCHFUL_GIT = """#!/bin/sh
-case "$*" in *worktreepath*)
-    {python} -c 'from fcntl import *; import os, sys; flock(os.open(sys.argv[1], 0), LOCK_EX | LOCK_NB)' \\
-        "$({git} rev-parse --git-common-dir)" 2>/dev/null && echo unlocked || echo locked
-esac >> {log}
-exec {git} "$@"
-"""
-
 
 def gc(project, *options, **how):
     return json.loads(project.dwpd("gc", "--json", "--older-than", "0", *options, **how).stdout)
@@ -39,22 +31,6 @@ def branches(project):
 
 def runs(project):
     return [path.name for path in project.state.glob("hosts/local/runs/*")]
-
-
-def test_no_worktree_can_come_or_go_while_git_lists_them(project, monkeypatch):
-    log, watchful = project.signals / "listings", project.signals / "watchful/git"
-    watchful.parent.mkdir()
-    watchful.write_text(WATCHFUL_GIT.format(python=sys.executable, git=shutil.which("git"), log=log))
-    watchful.chmod(0o755)
-    monkeypatch.setenv("PATH", str(watchful.parent), prepend=os.pathsep)
-    far_hosts(project, far={})
-    project.plan(task("a"))
-
-    project.run()
-    gc(project)
-
-    listings = log.read_text().split()
-    assert set(listings) == {"locked"} and len(listings) >= 3  # a release, a landing and a clean-up
 
 
 def test_landed_work_is_cleaned_up_and_unlanded_work_stays(project):

@@ -83,7 +83,7 @@ def test_thirty_launch_at_once_while_the_git_config_is_locked(project):
 
     runner = project.spawn("run", project.folder)
     project.wait_for(*names)
-    assert project.git("worktree", "list").count("\n") == 30
+    assert len(list(project.state.glob("hosts/local/worktrees/*.git"))) == 30
     project.tell("go")
 
     assert runner.wait() == 0, runner.output.read_text()

@@ -269,7 +269,9 @@ class Host:
             raise HostError(f"the run {run_id} has not ended on host {self.name}")
         with explained(f"cannot put the work of {run_id} on {branch}"):
             if self.shares_repository:
-                return await run_sync(_put_on_branch, Git(repo), status.outcome, branch)
+                return await run_sync(
+                    _put_on_branch, quarantine.open_repository(repo), status.outcome, branch
+                )
             if (commit := status.outcome.commit) is None:
                 return None
             git = quarantine.open_repository(repo)

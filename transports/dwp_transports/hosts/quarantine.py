@@ -8,15 +8,13 @@ from typing import IO, NamedTuple
 
 from dwp_transports.errors import WorkRefused
 from dwp_transports.runner.sync import packs
-from dwp_transports.runner.util.git import HANDS_OFF, Git, GitError
+from dwp_transports.runner.util.git import DURABLE, HANDS_OFF, Git, GitError
 
 MAX_OBJECTS = 500_000
 MAX_OBJECT_BYTES = 512 << 20
 MAX_UNPACKED_BYTES = 2 << 30
 
 _CHECKPOINT = "dwp checkpoint"
-# The host drops its copy on our word, so ours has to be on the disk by then.
-_DURABLE = ("core.fsync=objects,reference", "core.fsyncMethod=batch")
 _OUR_FAULTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "could not start")
 
 
@@ -26,7 +24,8 @@ class Tip(NamedTuple):
 
 
 def open_repository(path: Path) -> Git:
-    return Git(path, {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}, (*HANDS_OFF, *_DURABLE))
+    """The host drops its copy on our word, so what is written here has to be on the disk by then."""
+    return Git(path, {"GIT_NO_REPLACE_OBJECTS": "1", "LC_ALL": "C"}, (*HANDS_OFF, *DURABLE))
 
 
 def tip_of(repo: Git, branch: str) -> Tip:

@@ -20,8 +20,9 @@ from .run.directory import RequestRefused, RunDir, make_root
 from .util.commands import ProbeFailed, probe
 from .util.git import Git, GitError
 from .util.json_lines import Json
+from .util.locks import folder_lock
 from .worktree import spares
-from .worktree.git_worktree import registry_lock
+from .worktree.git_directory import PINS
 
 PAGE = 200
 _LATE_S = 3600  # Nothing that a runner began is still on its way after this long.
@@ -104,7 +105,7 @@ class _Sweeper:
             repo = Git(path, {"GIT_DIR": ".git"})
             try:
                 if _age_s(path / ".git") > idle_s and not self._has_runs(path):
-                    with registry_lock(path.parent):
+                    with folder_lock(path.parent):
                         self._remove_unless("repository", path, _why_kept(repo))
                 elif not self._dry_run:
                     _compact(repo)
@@ -142,9 +143,9 @@ def _why_needed(run: RunDir) -> str | None:
 
 
 def _why_kept(repo: Git) -> str | None:
-    if any(repo.cwd.glob(".git/worktrees/*")):
-        return "it has a worktree"
     refs = repo("for-each-ref", "--format=%(refname)").split()
+    if any(ref.startswith(PINS) for ref in refs) or any(repo.cwd.glob(".git/worktrees/*")):
+        return "it has a worktree"
     own = next((ref for ref in refs if not ref.startswith("refs/dwp/bases/")), None)
     return own and f"{own} may be the last ref to some work"
 

@@ -85,6 +85,7 @@ async def test_a_doubtful_worktree_is_not_used_again(turn):
         "git bisect start",
         "git config extensions.worktreeConfig true; git config --worktree core.fileMode false",
         "git update-index --skip-worktree lock; rm lock",
+        "git config core.autocrlf true",
         "git init -q src",
         "echo '* eol=crlf' > .gitattributes",
     ):
@@ -134,6 +135,8 @@ async def test_set_up_runs_again_when_it_must(repo, turn, tmp_path):
     assert await sets_up(files={".env": File(b"two")})
     commit(repo, "lock", "333\n")
     assert await sets_up()
+    assert await sets_up(setup=[f"git config set.up yes; echo >> {count}"])
+    assert await sets_up("git config set.up")
     assert await sets_up(setup_inputs=[]) and await sets_up()
 
 

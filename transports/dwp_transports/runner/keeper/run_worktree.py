@@ -13,12 +13,12 @@ from pathlib import Path
 from ..run.command_line import agent_env
 from ..run.directory import MARKER, RunDir
 from ..run.log import Log
-from ..sync.replicas import drop_branches
+from ..sync import hand_in
 from ..util import file_bundle
 from ..util.git import TIMEOUT_S, Git, GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree
-from ..worktree import git_worktree, spares
+from ..worktree import git_directory, git_worktree, spares
 from ..worktree.capture import capture
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
@@ -81,9 +81,7 @@ def prepare(run: RunDir, request: Json) -> None:
     link.symlink_to(path.name)
     git_dir = _make_ready(run, with_real_worktree(run, request), repo, inputs, spare)
     if not request["read_only"]:
-        # Not `worktree add -b`, which may write tracking settings to the shared configuration.
-        repo("update-ref", ref, request["base"], "")
-        repo.within(path)("symbolic-ref", "HEAD", ref)
+        git_directory.start_branch(git_dir, request["branch"], request["base"])
     plan = f"{inputs.plan_path}/"
     digests = {n.removeprefix(plan): f.digest for n, f in inputs.files.items() if n.startswith(plan)}
     run.write("worktree", {**place, "git_dir": str(git_dir), "plan_digests": digests})
@@ -127,15 +125,24 @@ def commit_work(run: RunDir, request: Json) -> Json:
             git_worktree.remove(repo, path)
             git_worktree.delete(Path(run.request()["worktree"]))
         return {}
+    git_dir = Path(worktree["git_dir"])
+    is_own = git_dir == git_directory.of(path)  # An earlier version's run has a linked worktree.
     try:
+        if is_own:
+            git_directory.repair(
+                repo, git_dir, request["branch"], after_crash=(run.path / TAKEN_OVER).exists()
+            )
         captured = capture(
             repo.within(path),
-            Path(worktree["git_dir"]),
+            git_dir,
             base=request["base"],
             branch=request["branch"],
             message=request["message"],
             read_only=request["read_only"],
         )
+        if is_own and not (request["read_only"] and captured.commit == request["base"]):
+            hand_in.copy_objects(repo, git_dir, captured.commit, base=request["base"])
+            hand_in.put_on_branch(repo, request["branch"], captured.commit)
     except (GitError, OSError, ValueError) as error:
         return {"capture_error": f"{error}; the work is kept in {path}"}
     work: Json = {"commit": captured.commit, "changed": captured.changed}
@@ -158,7 +165,7 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
         if (link := Path(request["worktree"])).is_symlink():
             link.unlink()
         if "repository" in request:
-            drop_branches(repo, base=request["base"], commit=commit, branch=request["branch"])
+            repo.attempt("update-ref", "--no-deref", "-d", f"refs/heads/{request['branch']}", commit)
         run.write("released", {"at": time.time()})
 
     with _release_slots(repo.cwd), run.lock(wait=True):
@@ -169,7 +176,7 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
         path, worktree = worktree_of(run), run.read("worktree") or {}
         # Only a keeper that lived to the end has seen all of the run's processes go.
         if "path" in worktree and not (run.path / TAKEN_OVER).exists():
-            spares.offer(run.path.parents[1], repo.within(path), Path(worktree["git_dir"]), drop_claim)
+            spares.offer(run.path.parents[1], repo, path, drop_claim)
         if not run.read("released"):
             git_worktree.remove(repo, path)
             drop_claim()

@@ -43,6 +43,8 @@ def enter_host(directory: str, path: list[str]) -> Path:
     make_root(root)
     ahead = [str(Path(entry).expanduser()) for entry in path]
     # On a remote host, the shell that found python3 has put the same folders in front already.
+    if (active := os.environ.get("VIRTUAL_ENV")) and Path(active, "bin") in map(Path, ahead):
+        del os.environ["VIRTUAL_ENV"]  # The settings ask for it, so agents keep it.
     os.environ["PATH"] = os.pathsep.join(dict.fromkeys([*ahead, *os.get_exec_path()]))
     return root
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..agents.registry import CLIS
-from ..util.commands import Finished, locate, probe
+from ..util.commands import Finished, locate, probe, without_virtual_env
 from ..util.json_lines import Json
 from .directory import MARKER
 
@@ -37,7 +37,7 @@ def launcher_env(launcher: Json) -> dict[str, str]:
 
 
 def probe_launcher(launcher: Json, words: list[str], *, timeout_s: float, cap: int) -> Finished:
-    env = {**os.environ, **launcher_env(launcher)}
+    env = {**without_virtual_env(os.environ), **launcher_env(launcher)}
     if launcher["ak"] == BUILTIN and words == ["doctor", "--json"]:
         # It is asked in every dispatch round, and runs nothing, so it needs no process of its own.
         from ..agents.launcher import doctor  # Not before the keepers' parent has been forked.
@@ -77,7 +77,7 @@ def login_env(inherited: Mapping[str, str], also: Iterable[str] = ()) -> dict[st
 
 def agent_env(request: Json, inherited: Mapping[str, str]) -> dict[str, str]:
     """What a login shell has, the names that were asked for, and the marks."""
-    env = login_env(inherited, request["env_names"])
+    env = login_env(without_virtual_env(inherited), request["env_names"])
     env.update(request["env"], **launcher_env(request["launcher"]))
     env.update({"PWD": request["worktree"], "HERDR_PEERS_DEPTH": "1", MARKER: request["marker"]})
     if inherited.get("AGENTKIT_PERMISSIONS") == "ask":

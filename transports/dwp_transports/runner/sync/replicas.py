@@ -11,11 +11,11 @@ from typing import IO
 
 from ..run.directory import RequestRefused, RunDir, make_root
 from ..util.frames import Frame
-from ..util.git import Git, GitError
+from ..util.git import Git
 from ..util.json_lines import Json
+from ..util.locks import folder_lock
 from ..worktree.capture import snapshot
-from ..worktree.git_worktree import registry_lock
-from . import packs
+from . import hand_in, packs
 
 _KEY = re.compile(r"[0-9a-f]{16}")
 _BASES = "refs/dwp/bases"
@@ -40,7 +40,7 @@ class Replicas:
 
     def list_bases(self, header: Json, _: bytes) -> Frame:
         make_root(self._root)
-        with registry_lock(self._root / "repositories"):
+        with folder_lock(self._root / "repositories"):
             if not (path := self.path_of(header["repository"])).exists():
                 self._create(path, header["object_format"], header["shallow"])
         bases = self._open(header["repository"])("for-each-ref", "--format=%(objectname)", _BASES)
@@ -58,7 +58,7 @@ class Replicas:
         repo("rev-list", "--quiet", "--objects", base, "--not", f"--glob={_BASES}")
         # A ref says that its commit is whole. Naming it by one digit keeps at most 16, with no pruning.
         ref = f"{_BASES}/{base[0]}"
-        with registry_lock(repo.cwd) as lock:
+        with folder_lock(repo.cwd) as lock:
             (repo.cwd / ".git" / f"{ref}.lock").unlink(missing_ok=True)  # Left by a git that was killed.
             repo("update-ref", ref, base, hold=[lock])
         return Frame({})
@@ -78,6 +78,8 @@ class Replicas:
                 message=request["message"],
                 previous=next(iter(packs.present(Git(Path(request["repo"])), header["known"])), None),
             )
+        if commit:
+            hand_in.copy_objects(Git(Path(request["repo"])), Path(git_dir), commit, base=request["base"])
         return Frame({"commit": commit})
 
     def pack_work(self, header: Json, _: bytes) -> Frame:
@@ -122,16 +124,3 @@ class Replicas:
             if not repo.attempt("config", name):
                 repo("config", name, fallback)
         draft.rename(path)
-
-
-def drop_branches(repo: Git, *, base: str, commit: str, branch: str) -> None:
-    """Delete a retrieved run's branch, and the idle branches and tags that its agent left on that work."""
-    listing = ("for-each-ref", "--format=%(refname) %(worktreepath)", "--merged", commit, "--no-merged", base)
-    with registry_lock(repo.common_dir()):
-        lines = repo(*listing, "refs/heads", "refs/tags").split("\n")
-    refs = (line.partition(" ") for line in lines if line)
-    for ref in [ref for ref, _, worktree in refs if not worktree]:
-        with suppress(GitError):  # Another agent may have it locked.
-            repo("update-ref", "--no-deref", "-d", ref)
-    if repo.commit_at(f"refs/heads/{branch}") == commit:
-        repo("update-ref", "--no-deref", "-d", f"refs/heads/{branch}", commit)

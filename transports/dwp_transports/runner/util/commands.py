@@ -127,6 +127,16 @@ def _read_ready(pipes: selectors.BaseSelector, timeout_s: float) -> bool:
     return bool(ready)
 
 
+def without_virtual_env(inherited: Mapping[str, str]) -> dict[str, str]:
+    """As after `deactivate`, so that nothing gets installed into the person's own environment."""
+    if not (active := inherited.get("VIRTUAL_ENV")):
+        return dict(inherited)
+    names = [name for name in ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT") if inherited.get(name) == active]
+    programs = os.path.realpath(f"{active}/bin")
+    path = os.pathsep.join(each for each in os.get_exec_path(inherited) if os.path.realpath(each) != programs)
+    return {**{name: value for name, value in inherited.items() if name not in names}, "PATH": path}
+
+
 def locate(program: str, env: Mapping[str, str]) -> str:
     """The absolute path of `program`. A relative PATH entry would let a repository supply the program."""
     found = shutil.which(program, path=env.get("PATH", os.defpath))

@@ -23,6 +23,7 @@ HANDS_OFF = (
     "submodule.recurse=false",
     "user.useConfigOnly=true",
 )
+DURABLE = ("core.fsync=objects,reference", "core.fsyncMethod=batch")
 # Any other GIT_ variable may point at another repository, index or object store.
 _INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
 

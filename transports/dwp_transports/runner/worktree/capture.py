@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ..util.git import GITLINK, Git, GitError
 from .excluded_files import ExcludedFiles, restore
+from .git_directory import side_work
 from .submodules import links_in
 
 # Files that name commits which only an unfinished merge or rebase still refers to.
@@ -178,6 +179,7 @@ def _holds_own_work(submodule: Git, commit_in_base: str | None) -> bool:
 
 
 def _unfinished(git: Git, git_dir: Path) -> Iterator[str]:
+    yield from filter(None, map(git.commit_at, side_work(git_dir)))
     for file in (git_dir / name for name in _UNFINISHED):
         if file.is_file():
             yield from filter(None, map(git.commit_at, file.read_text("ascii", "replace").split()))

@@ -1,45 +1,42 @@
-"""Adding worktrees to a repository that others use too, using them again, and removing them."""
+"""Making worktrees, each with a git directory of its own, using them again, and removing them."""
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import os
 import re
 import shutil
 import stat
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from ..util.file_bundle import inside
-from ..util.git import GITLINK, Git, GitError, GitTimeout
+from ..util.git import GITLINK, Git, GitError
+from . import git_directory
 from .excluded_files import ExcludedFiles
 from .mtime_guard import Change, visible_by_mtime
 from .setup_cache import LastSetup
 
-_RETRY_DELAYS_S = (0.05, 0.2, 0.8)
-# What a worktree's git directory has when nothing is under way or set up in it, and what ordinary use adds.
-_PLAIN = re.compile(r"HEAD|commondir|gitdir|index|refs|reftable|sharedindex\.\w+|dwp-.*")
-_TRACES = {"AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", "logs"}
+# Only what describes the worktree's files is handed from one user of a git directory to the next.
+_HANDED_ON = re.compile(r"index|sharedindex\.\w+|dwp-.*")
+# What else it has when nothing is under way or set up in it.
+_PLAIN = {"HEAD", "config", "hooks", "info", "lfs", "logs", "objects", "packed-refs", "refs", "shallow"}
+_PLAIN |= {"AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", git_directory.COPIED_REFS}
+_CONVERSIONS = re.compile(rb"^\s*(?:autocrlf|eol|symlinks|smudge|process) *=.*", re.MULTILINE | re.IGNORECASE)
+_CONVERSIONS_RECORD = "dwp-conversions-1"
 
 
 def add(repo: Git, path: Path, commit: str) -> Path:
     """Check `commit` out, detached, in a new worktree. Returns that worktree's own git directory."""
-    # A person's own `git worktree` commands do not take our lock, and can still trip ours.
-    for delay_s in _RETRY_DELAYS_S:
-        try:
-            _register(repo, path, commit)
-            break
-        except GitTimeout:
-            raise
-        except GitError:
-            time.sleep(delay_s)
-    else:
-        _register(repo, path, commit)
+    git_dir = git_directory.of(path)
+    try:
+        git_directory.fill(repo, git_dir, commit)
+        (git_dir / _CONVERSIONS_RECORD).write_bytes(_conversions(git_dir))
+        path.mkdir()
+        (path / ".git").write_bytes(b"gitdir: " + bytes(git_dir.resolve()) + b"\n")
+    except OSError as error:
+        raise GitError(f"{path} cannot be made: {error}") from error
     repo.within(path)("reset", "--hard", "--quiet")
-    return git_dir_of(path)
+    return git_dir
 
 
 def git_dir_of(path: Path) -> Path:
@@ -48,15 +45,19 @@ def git_dir_of(path: Path) -> Path:
     return (path / link.removeprefix("gitdir: ").removesuffix("\n")).resolve()
 
 
-def reuse(worktree: Git, git_dir: Path, commit: str, *, is_staged: bool = False) -> None:
+def reuse(repo: Git, path: Path, commit: str, *, is_cleared: bool = False) -> None:
     """Make a used worktree what `add` would give, except that the files which `commit` ignores stay.
 
     Raises `GitError` if anything is unusual. The worktree is then fit only for `remove`.
-    `is_staged` says that the index has every edit, as after a capture, which saves a look at each file.
+    `is_cleared` says that `clear` followed a capture. The index then has every edit, so no file is read.
     """
+    worktree, git_dir = repo.within(path), git_directory.of(path)
     try:
-        clear(worktree, git_dir)
-        with visible_by_mtime(worktree.cwd, git_dir, _changes(worktree, commit, is_staged)):
+        if not is_cleared:
+            clear(worktree)
+        git_directory.fill(repo, git_dir, commit)
+        _check_conversions(git_dir)
+        with visible_by_mtime(path, git_dir, _changes(worktree, commit, is_staged=is_cleared)):
             worktree("checkout", "--quiet", "--force", "--detach", commit)
         _check_index(worktree)
         # An untracked `.gitignore` would hide the next user's work. What it shields goes in the next pass.
@@ -66,14 +67,16 @@ def reuse(worktree: Git, git_dir: Path, commit: str, *, is_staged: bool = False)
         raise GitError(f"{worktree.cwd} cannot be used again: {error}") from error
 
 
-def clear(worktree: Git, git_dir: Path) -> None:
-    """Remove what a worktree was lent and its last user's traces. Raises if it is in an unusual state."""
-    top, names = worktree.cwd, {entry.name for entry in git_dir.iterdir()}
-    if git_dir_of(top) != git_dir.resolve() or not _registers(git_dir, top):
-        raise GitError(f"{top} is no longer the worktree of {git_dir}")
-    unusual = [name for name in names - _TRACES if not _PLAIN.fullmatch(name)]
-    if unusual := unusual or [ref.name for ref in git_dir.glob("refs/*/*")]:
-        raise GitError(f"{git_dir} has {unusual[0]!r}")
+def clear(worktree: Git) -> None:
+    """Remove what a worktree was lent, and all git state but the index. Raises if anything is unusual."""
+    top, git_dir = worktree.cwd, git_directory.of(worktree.cwd)
+    if git_dir_of(top) != git_dir.resolve():
+        raise GitError(f"{top} is not the worktree of {git_dir}")
+    names = {entry.name for entry in git_dir.iterdir() if not _HANDED_ON.fullmatch(entry.name)}
+    if unusual := names - _PLAIN:
+        raise GitError(f"{git_dir} has {min(unusual)!r}")
+    _check_conversions(git_dir)
+    worktree = worktree.within(top, GIT_WORK_TREE=str(top))  # Whatever its last user has set.
     if (last := LastSetup.take(git_dir)) and last.is_undisturbed(worktree):
         last.save(worktree, git_dir)
     for path in ExcludedFiles.load(git_dir).lent:
@@ -81,8 +84,20 @@ def clear(worktree: Git, git_dir: Path) -> None:
     ExcludedFiles([], {}).save(git_dir)
     if os.path.lexists(top / ".dwp"):  # Records are their writer's, though git ignores them.
         worktree("clean", "-qffdx", "--", ".dwp")
-    for name in names & _TRACES:
+    for name in names:
         delete(git_dir / name)
+
+
+def _conversions(git_dir: Path) -> bytes:
+    """The settings that decide what a checkout writes. Git does not write files again when they change."""
+    attributes = git_dir / "info/attributes"
+    lines = _CONVERSIONS.findall((git_dir / "config").read_bytes())
+    return b"\n".join([*lines, attributes.read_bytes() if attributes.exists() else b""])
+
+
+def _check_conversions(git_dir: Path) -> None:
+    if _conversions(git_dir) != (git_dir / _CONVERSIONS_RECORD).read_bytes():
+        raise GitError("the settings that convert files have changed")
 
 
 def _changes(worktree: Git, commit: str, is_staged: bool) -> dict[str, Change]:
@@ -109,65 +124,23 @@ def _check_index(worktree: Git) -> None:
 
 
 def remove(repo: Git, path: Path) -> None:
-    """Remove a worktree in any state: whole, half made, half removed or gone.
-
-    `git worktree remove` refuses most of those, and `prune` would take other people's entries too.
-    """
+    """Remove a worktree in any state: whole, half made, half removed or gone."""
+    git_dir = git_directory.of(path)
     delete(path)
-    common_dir = repo.common_dir()
-    with registry_lock(common_dir):
-        for entry in _entries_of(path, common_dir / "worktrees"):
-            unregister(entry, path)
-    delete(_aside(common_dir, path))  # Freeing blocks can be slow, so nobody waits for it.
+    git_directory.unpin(repo, git_dir)
+    if not git_dir.exists():
+        _unregister(repo.common_dir(), path)
+    delete(git_dir)
 
 
-def _entries_of(path: Path, registry: Path) -> list[Path]:
-    """Git names an entry after its folder where it can, with a number if need be. That saves reading all."""
-    names = os.listdir(registry) if registry.is_dir() else []  # noqa: PTH208 - paths cost more than this
-    namesakes = (registry / name for name in names if name.startswith(path.name))
-    found = [entry for entry in namesakes if _registers(entry, path)]
-    return found or [registry / name for name in names if _registers(registry / name, path)]
-
-
-def unregister(entry: Path, path: Path) -> Path:
-    """Take a git directory off the list in one step, as any command that lists worktrees dies on half of one.
-
-    Returns where it is now. After a crash, `remove` finds it there by the worktree's `path`.
-    """
-    aside = _aside(entry.parents[1], path)
-    delete(aside)
-    return entry.rename(aside)
-
-
-def _aside(common_dir: Path, path: Path) -> Path:
-    return common_dir / f"dwp-discarded-{hashlib.sha256(bytes(path)).hexdigest()[:16]}"
-
-
-def _register(repo: Git, path: Path, commit: str) -> None:
-    with registry_lock(repo.common_dir()) as lock:
-        repo("worktree", "add", "--quiet", "--no-checkout", "--detach", "--", str(path), commit, hold=[lock])
-
-
-@contextmanager
-def registry_lock(common_dir: Path) -> Iterator[int]:
-    """Git does not lock its list of worktrees, and dies if that changes while it reads it.
-
-    Locking the folder itself leaves no file in it.
-    """
-    folder = os.open(common_dir, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield folder
-    finally:
-        os.close(folder)
-
-
-def _registers(entry: Path, path: Path) -> bool:
-    with suppress(OSError):
-        if target := os.fsdecode((entry / "gitdir").read_bytes()).rstrip("\n"):
-            return (entry / target).resolve() == path.resolve() / ".git"
-    # Git was killed before it wrote down whose entry this is.
-    return entry.name == path.name
+def _unregister(common_dir: Path, path: Path) -> None:
+    """Earlier versions made linked worktrees. `git worktree prune` would take other people's entries too."""
+    for link in list(common_dir.glob("worktrees/*/gitdir")):
+        with suppress(OSError):
+            target = os.fsdecode(link.read_bytes()).rstrip("\n")
+            if (link.parent / target).resolve() == path.resolve() / ".git":
+                # It leaves in one step, as any command that lists worktrees dies on half of an entry.
+                delete(link.parent.rename(common_dir / f"dwp-discarded-{os.urandom(8).hex()}"))
 
 
 def delete(path: Path) -> None:

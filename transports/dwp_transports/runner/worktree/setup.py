@@ -89,12 +89,14 @@ def prepare_checkout(
             say("set-up: not run again, as its inputs have not changed")
             last.save(worktree, git_dir, inputs.files)
             return ExcludedFiles(lent, {})
+        is_cached = bool(inputs.setup and inputs.setup_inputs)
+        git_state = _git_state(worktree, git_dir) if is_cached else None
         for command in inputs.setup:
             say(f"set-up: {command}")
             _set_up(command, worktree.cwd, inputs.setup_timeout_s, env, stop, log)
         left = _leftovers(worktree, commit, ExcludedFiles(lent, {})) if inputs.setup else []
-        # Leftovers, and whatever it made in a submodule, will be gone by the next time.
-        if inputs.setup and inputs.setup_inputs and not (left or has_submodules):
+        # Leftovers, and whatever it made in a submodule or the git directory, will be gone by the next time.
+        if is_cached and not (left or has_submodules) and git_state == _git_state(worktree, git_dir):
             LastSetup.of(worktree, recipe, inputs.setup_inputs).save(worktree, git_dir, inputs.files)
         if left:
             say(f"set-up left files that git does not ignore: {_listed(left)}; add them to .gitignore")
@@ -109,6 +111,12 @@ def _recipe(inputs: WorktreeInputs) -> str:
     files = {path: (file.digest, file.executable) for path, file in inputs.files.items()}
     parts = [list(inputs.setup), list(inputs.setup_inputs), files]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def _git_state(worktree: Git, git_dir: Path) -> tuple[str, dict[Path, bytes]]:
+    """The settings, hooks and ignore rules, which every user of a worktree gets afresh."""
+    files = (file for folder in ("hooks", "info") for file in (git_dir / folder).rglob("*") if file.is_file())
+    return worktree("config", "--local", "--list", "-z"), {file: file.read_bytes() for file in files}
 
 
 def _check_filters(git: Git, wanted: Sequence[str], is_remote: bool) -> None:

@@ -1,7 +1,7 @@
 """Agents' worktrees between one run and the next.
 
 Ignored files hold absolute paths, so a worktree has the same real path in every run, and `worktrees/RUN` is
-a link to it. Between runs it is neither at that path nor known to git: its files and its git directory lie
+a link to it. Between runs it is not at that path: its files and what is left of its git directory lie
 together in one folder, which appears and is claimed by a rename. A crash leaves half a spare only in
 `staging/`, where nothing is ever taken from.
 """
@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
 import sys
 import threading
 import time
@@ -22,7 +21,8 @@ from typing import NamedTuple
 
 from ..util.commands import ProbeFailed, probe
 from ..util.git import Git, GitError
-from . import git_worktree
+from ..util.locks import folder_lock
+from . import git_directory, git_worktree
 
 MOST_PER_REPOSITORY = 8
 IDLE_S = 600
@@ -37,20 +37,13 @@ class Spare(NamedTuple):
 
     def install(self, repo: Git, commit: str) -> Path:
         """Put it back at its path, on `commit`. Returns its git directory."""
-        common_dir = repo.common_dir()
-        git_dir, arriving = common_dir / "worktrees" / self.path.name, common_dir / "dwp-arriving-worktree"
+        git_dir = git_directory.of(self.path)
         try:
+            (self.folder / "git").rename(git_dir)
             (self.folder / "files").rename(self.path)
-            with git_worktree.registry_lock(common_dir):
-                git_worktree.delete(arriving)
-                shutil.move(self.folder / "git", arriving)  # A copy, if the repository is on another disk.
-                # Git may have dropped the former HEAD, and a ref to nothing would trip the person's commands.
-                (arriving / "HEAD").write_text(f"{commit}\n", "ascii")
-                git_dir.parent.mkdir(exist_ok=True)
-                arriving.rename(git_dir)
         finally:
             git_worktree.delete(self.folder)
-        git_worktree.reuse(repo.within(self.path), git_dir, commit, is_staged=True)
+        git_worktree.reuse(repo, self.path, commit, is_cleared=True)
         return git_dir
 
 
@@ -69,27 +62,27 @@ def claim(root: Path, repo: Git) -> Spare | None:
     return None
 
 
-def offer(root: Path, worktree: Git, git_dir: Path, drop_claim: Callable[[], None]) -> None:
+def offer(root: Path, repo: Git, path: Path, drop_claim: Callable[[], None]) -> None:
     """Make a spare of a worktree whose work is safe, if it is fit and there is room.
 
     `drop_claim` must durably end the last run's claim to the path: no other run can get it before that.
     If it is not called, what is left of the worktree is the caller's to remove.
     """
-    common_dir, draft = git_dir.parents[1], _scratch(root)
-    spares_folder = _spares_folder(root, common_dir)
+    git_dir, draft = git_directory.of(path), _scratch(root)
+    spares_folder = _spares_folder(root, repo.common_dir())
     try:
-        if _is_full(spares_folder) or _is_occupied(worktree.cwd):
+        if _is_full(spares_folder) or _is_occupied(path):
             return
-        git_worktree.clear(worktree, git_dir)
+        git_worktree.clear(repo.within(path))
+        git_directory.unpin(repo, git_dir)
         draft.mkdir()
-        with git_worktree.registry_lock(common_dir):
-            shutil.move(git_worktree.unregister(git_dir, worktree.cwd), draft / "git")
-        worktree.cwd.rename(draft / "files")
+        git_dir.rename(draft / "git")
+        path.rename(draft / "files")
         drop_claim()
         spares_folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with git_worktree.registry_lock(spares_folder):
+        with folder_lock(spares_folder):
             if not _is_full(spares_folder):
-                draft.rename(spares_folder / worktree.cwd.name)
+                draft.rename(spares_folder / path.name)
         _start_discarding_idle(root)
     except (GitError, OSError, ProbeFailed, ValueError):
         return
@@ -118,7 +111,8 @@ def _start_discarding_idle(root: Path) -> None:
 
 
 def _spares_folder(root: Path, common_dir: Path) -> Path:
-    return root / "spares" / hashlib.sha256(bytes(common_dir)).hexdigest()[:16]
+    """The number is the layout's. Spares of the first were linked worktrees."""
+    return root / "spares" / f"2-{hashlib.sha256(bytes(common_dir)).hexdigest()[:16]}"
 
 
 def _scratch(root: Path) -> Path:

@@ -1,0 +1,61 @@
+"""Moving work from a run's own git directory to the repository whose objects that borrows."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from ..util.durable import sync_folder
+from ..util.git import DURABLE, Git, GitError
+from . import packs
+
+
+def copy_objects(repo: Git, git_dir: Path, commit: str, *, base: str) -> None:
+    """Give `repo` what `commit` needs beyond `base`, on disk."""
+    if commit == base:
+        return
+    with tempfile.TemporaryFile(dir=git_dir) as pack:
+        own = repo.within(git_dir, GIT_DIR=".", GIT_NO_REPLACE_OBJECTS="1")
+        packs.write(own, pack, commit, known=[base])
+        packs.add_objects(_durable(repo), pack)
+    for file in git_dir.glob("lfs/objects/??/??/*"):
+        if not (target := repo.common_dir() / file.relative_to(git_dir)).exists():
+            _copy_durably(file, target)
+
+
+def put_on_branch(repo: Git, branch: str, commit: str) -> None:
+    """Make `branch`, or move it on from an earlier capture. It is on disk on return."""
+    ref, top = f"refs/heads/{branch}", repo.common_dir()
+    with suppress(FileNotFoundError, NotADirectoryError):
+        (top / f"{ref}.lock").unlink()  # Left by a git that was killed.
+    try:
+        _durable(repo)("update-ref", "--no-deref", ref, commit, "")
+    except GitError:
+        tip = repo.commit_at(ref)
+        if tip is None or repo.attempt("merge-base", "--is-ancestor", tip, commit) is None:
+            raise
+        _durable(repo)("update-ref", "--no-deref", ref, commit, tip)
+    # Git syncs a ref's content, but not its name.
+    for folder in list(Path(ref).parents)[:-2]:
+        with suppress(FileNotFoundError, NotADirectoryError):  # The ref is not a file of its own.
+            sync_folder(top / folder)
+
+
+def _durable(repo: Git) -> Git:
+    return Git(repo.cwd, repo.env, (*repo.settings, *DURABLE), repo.timeout_s)
+
+
+def _copy_durably(file: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".tmp-{os.urandom(8).hex()}")
+    try:
+        shutil.copyfile(file, draft)
+        with draft.open("rb") as copy:
+            os.fsync(copy.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(target.parent)
