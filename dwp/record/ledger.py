@@ -65,6 +65,10 @@ class Ledger:
     def torn(self) -> bool:
         return self._journal.torn
 
+    def lock_holder(self) -> str | None:
+        """Who keeps writers waiting, if anybody does."""
+        return self._lock.lasting_holder()
+
     def refresh(self) -> bool:
         """Catch up with appends, rolls and amendments, without the lock. True if anything changed."""
         with self._folding:
@@ -458,7 +462,7 @@ class Ledger:
     def _write_log(self, relative: str, text: str) -> None:
         """Before its event, so that no event ever cites a file that is not there."""
         path = self.folder.path / relative
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self.folder.make_subfolder(path.parent)
         write_atomic(path, text.encode(errors="backslashreplace"))
 
     def _fold(self) -> bool:

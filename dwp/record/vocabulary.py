@@ -83,6 +83,7 @@ class Mark(StrEnum):
     GONE = "gone"  # Its host will never return.
     BROUGHT = "brought"  # The plan's files that it wrote have been copied back.
     WARNING = "warning"  # Its work changes a test, a script or a hook that judges it.
+    KEPT = "kept"  # Its worktree may hold the only copy of some work. The detail is its path.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.
@@ -93,5 +94,5 @@ class Mark(StrEnum):
     MISSING = "missing"  # A person has passed its gates, but the branch lacks the work.
 
 
-FACTS = frozenset({Mark.USED, Mark.FETCHED, Mark.GONE, Mark.BROUGHT, Mark.WARNING})
+FACTS = frozenset({Mark.USED, Mark.FETCHED, Mark.GONE, Mark.KEPT, Mark.BROUGHT, Mark.WARNING})
 """The marks on a run that decide nothing, and so stay true when its work is checked again."""

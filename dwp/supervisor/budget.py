@@ -205,7 +205,7 @@ class Budget:
         evidence = {"version": 1, "runs": runs, "earlier_runs": "in the journal's `used` observations"}
         relative = f"analysis_results/meters/{state.last_seq + 1:06}.json"
         path = self._ledger.folder.path / relative
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._ledger.folder.make_subfolder(path.parent)
         write_atomic(path, pretty(evidence))
         return relative
 

@@ -197,7 +197,7 @@ class Supervisor:
             return lane.idle and stale and lane.is_over()
 
         for folder, lane in list(self.lanes.items()):
-            if lane.idle and (not folder.exists() or lane.plan.is_replaced()):
+            if lane.idle and (lane.plan.presence.is_removed() or lane.plan.is_replaced()):
                 self.lanes.pop(folder).close()
             elif is_long_complete(lane):
                 async with self._opening:  # Or it could be opened again, and then stored as completed.

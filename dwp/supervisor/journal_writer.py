@@ -20,6 +20,7 @@ from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, RunState
+from dwp.supervisor.folder_presence import FolderPresence
 
 T = TypeVar("T")
 
@@ -58,6 +59,7 @@ class _NotLocked(Exception):
 
 class JournalWriter:
     def __init__(self, ledger: Ledger, actor: Actor, one_line: Callable[[str], str]) -> None:
+        self.presence = FolderPresence(ledger)
         self._ledger = ledger
         self._transaction = Transaction(ledger, actor, one_line)
         self._turn = anyio.Lock()
@@ -67,6 +69,7 @@ class JournalWriter:
 
     async def refresh(self) -> bool:
         """Catch up with other writers. True if anything has changed."""
+        await self.presence.wait()
         async with self._files:
             return self._ledger.refresh()
 
@@ -74,10 +77,20 @@ class JournalWriter:
         """Run `change` under the lock, however long that takes to get. Once begun, it is never cancelled."""
         async with self._turn:
             while True:
+                await self.presence.wait()
                 with suppress(_NotLocked):
                     async with self._files:
                         return await run_sync(self._under_lock, change, limiter=self._own_thread)
                 await anyio.sleep(LOCK_POLL_S)
+
+    def why_held_up(self) -> str | None:
+        """What any write would have to wait for now."""
+        if self.presence.is_away():
+            return (
+                f"{self._ledger.folder.path} has gone missing; agents go on while dwpd waits for its return"
+            )
+        holder = self._ledger.lock_holder()
+        return holder and f"nothing can be recorded until the plan lock is released by {holder}"
 
     async def mark(self, subject: str, mark: Mark, detail: str = "") -> None:
         await self.write(lambda transaction: transaction.mark(subject, mark, detail))

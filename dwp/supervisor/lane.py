@@ -78,6 +78,8 @@ class Lane:
     @property
     def stall(self) -> str | None:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
+        if held_up := self.plan.journal.why_held_up():
+            return held_up
         if (needs := self.monitor.needs()) or self.monitor.ours():
             return next((f"{need.reason}: {need.next}" for need in needs.values()), self._dropped_landing())
         if self._fleet.is_connecting(None):
@@ -146,10 +148,12 @@ class Lane:
             self._publish()
             await self._until_news()
         except Exception as error:  # One plan's failure never stops another.
+            if self.plan.presence.is_away():
+                return  # The next pass waits for the folder.
             if self._unreadable != (problem := describe(error)):
                 self._log.error("survey_failed", problem=problem)
             self.dispatcher.withdraw()
-            if not self.plan.folder.path.exists():
+            if self.plan.presence.is_removed():
                 self.monitor.stop_all(notes.ending(Cause.OPERATOR, "its plan was removed"))
             self._unreadable, self.idle = problem, not self._jobs.running
             self._outcome = problem

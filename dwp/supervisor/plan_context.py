@@ -55,6 +55,7 @@ class PlanContext:
         self.branch_watch = BranchWatch(self.repo, branch)
         self.warnings += self._branch_warnings()
         self.journal = JournalWriter(self.ledger, self.actor, self.one_line)
+        self.presence = self.journal.presence
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
         self.refusals_cleared_seq = self.resumed_seq = 0

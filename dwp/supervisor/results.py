@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import pretty, write_atomic
 from dwp.supervisor.state import paths
 from dwp_transports.runs import Outcome
@@ -15,7 +16,7 @@ def keep(plan_folder: Path, run_id: str, outcome: Outcome, answer: str, redact: 
     Returns the envelope's path for the journal. Blocks.
     """
     folder = plan_folder / paths.results_of(run_id)
-    folder.mkdir(parents=True, exist_ok=True)
+    PlanFolder(plan_folder).make_subfolder(folder)
     report = {
         "version": 1,
         "answer": redact(answer),

@@ -7,6 +7,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import write_atomic
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import paths
@@ -79,12 +80,13 @@ def _take_back(files: Mapping[str, File], lent: Mapping[str, str], folder: Path,
         ours = File((folder / path).read_bytes()).digest if (folder / path).is_file() else None
         untouched = ours in (lent.get(path), file.digest) and not (folder / path).is_dir()
         written.append(path if untouched else f"{paths.results_of(run_id)}/plan/{path}")
-        _write(folder / written[-1], file)
+        _write(PlanFolder(folder), written[-1], file)
     return written
 
 
-def _write(target: Path, file: File) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+def _write(folder: PlanFolder, path: str, file: File) -> None:
+    target = folder.path / path
+    folder.make_subfolder(target.parent)
     write_atomic(target, file.content, mode=0o777 if file.executable else 0o666)
 
 

@@ -148,7 +148,7 @@ def test_work_that_is_cancelled_after_it_completed_never_lands(project):
     assert "has ended" in project.dwpd("cancel", "a-1", expect=1).stderr
 
 
-@pytest.mark.parametrize("trouble", ["closed", "damaged", "removed"])
+@pytest.mark.parametrize("trouble", ["closed", "damaged", pytest.param("removed", marks=pytest.mark.long)])
 def test_an_agent_never_outlives_its_records(project, trouble):
     project.plan(task("a"))
     project.agent("a", 'echo half > a.txt; echo $$ > "$SIGNALS/pid"; tell up; await never')

@@ -92,6 +92,8 @@ class Launch:
     """Literal marks, such as `DWP_DELEGATION`. They are stored on the host, so never a secret."""
     message: str
     """The commit message for what the agent leaves uncommitted."""
+    named_files: Sequence[str] = ()
+    """Paths that are committed if the agent writes a file there, even if git ignores it."""
     log_cap: int = 8 << 20
     """Bytes of the agent's output that are kept."""
     allowance: Allowance = Allowance()

@@ -81,7 +81,8 @@ class _Narrator:
         self._width = max(len(task.id) for task in self._ledger.state.contract.tasks)
 
     def catch_up(self) -> None:
-        self._ledger.refresh()
+        with suppress(DwpError, OSError):  # The folder may be back soon. If it is not, the daemon says so.
+            self._ledger.refresh()
         state, clock = self._ledger.state, f"{time.monotonic() - self._began:5.1f}s"
         lines = filter(None, (narrate(event, state) for event in state.events[self._told :]))
         drawn = (
@@ -89,4 +90,4 @@ class _Narrator:
             for each in lines
         )
         display.show(self._console, drawn)
-        self._told = len(state.events)
+        self._told = max(self._told, len(state.events))

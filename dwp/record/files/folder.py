@@ -64,6 +64,21 @@ class PlanFolder:
     def repo_root(self) -> Path:
         return self.dwp_root.parent if self.dwp_root.name == ".dwp" else self.path.parent
 
+    def has_records(self, *, with_journal: bool) -> bool:
+        """Whether a contract is there at present, and a journal or an archive of one if that is asked."""
+        try:
+            names = os.listdir(self.path)  # noqa: PTH208 - a Path for each name would slow every append
+        except OSError:
+            return False
+        has_journal = any(name.startswith("journal") and name.endswith(".ndjson") for name in names)
+        return ("contract.json" in names or "contracts" in names) and (has_journal or not with_journal)
+
+    def make_subfolder(self, path: Path) -> None:
+        """It never makes the plan's own folder, which would be in the way of one that was moved aside."""
+        folder = self.path
+        for name in path.relative_to(folder).parts:
+            (folder := folder / name).mkdir(exist_ok=True)
+
     def cited_file(self, cited: str) -> Path | None:
         """The file that an event's path names: absolute, or else in this folder or in the repository."""
         # Evidence may be prose, and `Path.is_file` raises for a name that is too long.

@@ -27,7 +27,10 @@ DEFAULT_WAIT_S = 30.0
 STALE_AFTER_S = 900
 OWNERLESS_GRACE_S = 2.0
 _LONGEST_PAUSE_S = 0.02
+_NOTICEABLE_S = 1.0
+_START_TIME_SLACK_S = 2.0
 _LIBC = ctypes.CDLL(None, use_errno=True)
+_tokens_in_use: set[str] = set()  # by this process
 
 
 def _refuse_delegates() -> None:
@@ -55,7 +58,25 @@ class Holder:
             return True
         # A pid means nothing on another machine that shares the folder.
         here = self.owner.get("host") in (None, os.uname().nodename)
-        return here and isinstance(pid, int) and not _alive(pid)
+        return here and isinstance(pid, int) and not (_alive(pid) and self._was_taken_by(pid, taken))
+
+    def _was_taken_by(self, pid: int, taken: float) -> bool:
+        """Whether the process that has this pid now is the one that took the lock, and still holds it."""
+        if pid == os.getpid() and "token" in self.owner:
+            # A copy of the folder, such as a stash, can bring back a lock that we have released.
+            return str(self.owner["token"]) in _tokens_in_use
+        if (recorded := self.owner.get("process_start")) and (start := _process_start(pid)):
+            return bool(recorded == start)
+        import psutil  # It is slow to import, and only a lock of the pack's needs it on Linux.
+
+        try:
+            return psutil.Process(pid).create_time() <= taken + _START_TIME_SLACK_S
+        except psutil.Error:
+            return True
+
+    def __str__(self) -> str:
+        who, since = self.owner.get("identity", "unnamed"), self.owner.get("ts", "a moment ago")
+        return f"{who!s:.200} since {since!s:.40}"
 
 
 class PlanLock:
@@ -77,11 +98,13 @@ class PlanLock:
             if self._token:
                 yield False
                 return
-            self._token = self._acquire(deadline)
-            try:
-                yield True
-            finally:
-                self._release()
+            with _new_token() as token:
+                self._acquire(token, deadline)
+                self._token = token
+                try:
+                    yield True
+                finally:
+                    self._release()
         finally:
             self._threads.release()
 
@@ -90,14 +113,27 @@ class PlanLock:
         _refuse_delegates()
         self._remove()
 
-    def _acquire(self, deadline: float) -> str:
-        token, pause = secrets.token_hex(8), 0.001
+    def lasting_holder(self) -> str | None:
+        """Who else has held the lock for longer than an append takes."""
+        holder, now = None, time.time()
+        with suppress(OSError):
+            holder = self._holder()
+        if (
+            holder is None
+            or self._token
+            or now - holder.modified < _NOTICEABLE_S
+            or holder.abandoned(now=now)
+        ):
+            return None
+        return f"{holder} ({self._path})"
+
+    def _acquire(self, token: str, deadline: float) -> None:
+        pause = 0.001
         while not self._attempt(token):
             if time.monotonic() >= deadline:
                 raise self._busy()
             time.sleep(pause)
             pause = min(pause * 2, _LONGEST_PAUSE_S)
-        return token
 
     def _attempt(self, token: str) -> bool:
         # Contenders take turns: two that both judged a lock dead would each remove the other's new one.
@@ -117,6 +153,7 @@ class PlanLock:
             "host": os.uname().nodename,
             "identity": f"dwp-ledger/6.0 pid:{os.getpid()}",
             "pid": os.getpid(),
+            "process_start": _process_start(os.getpid()),
             "token": token,
             "ts": timestamp(),
         }
@@ -157,12 +194,20 @@ class PlanLock:
         return Holder(status.st_ino, status.st_mtime, owner if isinstance(owner, dict) else {})
 
     def _busy(self) -> LockHeld:
-        owner = holder.owner if (holder := self._holder()) else {}
         return LockHeld(
-            f"another writer holds the plan lock: {owner.get('identity', 'unnamed')} "
-            f"since {owner.get('ts', 'a moment ago')} ({self._path})",
+            f"another writer holds the plan lock: {self._holder() or Holder(0, 0, {})} ({self._path})",
             remedy="try again when it has finished, or pass --force to `dwp ledger` if it is gone",
         )
+
+
+@contextmanager
+def _new_token() -> Iterator[str]:
+    token = secrets.token_hex(8)
+    _tokens_in_use.add(token)
+    try:
+        yield token
+    finally:
+        _tokens_in_use.discard(token)
 
 
 @contextmanager
@@ -193,6 +238,15 @@ def _rename_unless_taken(source: Path, target: Path) -> bool:
     if failed and code not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
         raise OSError(code, os.strerror(code), str(target))
     return not failed
+
+
+def _process_start(pid: int) -> str | None:
+    """The boot and the tick at which a process began, which no change of the clock moves. Linux only."""
+    with suppress(OSError, IndexError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text("ascii").strip()
+        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+        return f"{boot}/{ticks.decode()}"
+    return None
 
 
 def _alive(pid: int) -> bool:

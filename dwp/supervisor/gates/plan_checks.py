@@ -33,6 +33,7 @@ class PlanChecks:
         def note_quiet(seconds: float) -> None:
             self.quiet_s[task] = seconds
 
+        await plan.presence.wait()  # A check of the parent's work is lent the plan's files.
         worktree_inputs = await run_sync(plan.worktree_inputs, role)
         request = CheckRequest(commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial)
         try:

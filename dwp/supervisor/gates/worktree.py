@@ -16,6 +16,7 @@ from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.util.processes import end_marked
 from dwp_transports.runner.worktree import git_worktree
 from dwp_transports.runner.worktree.setup import Unprepared, prepare_checkout
+from dwp_transports.runner.worktree.staging_fixes import is_only_converted
 
 # Every process of a check has this variable, so that it can be found after its daemon has died.
 MARKER = "DWP_GATEHOUSE"
@@ -84,6 +85,9 @@ class LandingWorktree:
                 command, cwd=path, timeout_s=request.timeout_s, env=env, stop=stop, on_output=on_output
             )
             changed = [each for each in checkout.changed(request.commit) if not excluded.is_lent(each)]
+            changed = [
+                each for each in changed if not is_only_converted(self._git(path), request.commit, each)
+            ]
             if changed or stop.is_set():
                 return Failed(runs, changed)
         return Passed(runs) if all(run.passed for run in runs.values()) else Failed(runs, [])

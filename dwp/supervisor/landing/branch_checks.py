@@ -55,7 +55,8 @@ async def confirm(plan: PlanContext, checks: PlanChecks, task: Task) -> None:
     present = not commands or not plan.state.contract.grants("gate_command_exec")
     if not present and not (present := await run_sync(_has_changed, plan, task, tip)):
         result = await _run_on_tip(plan, checks, tip, commands, task=task.id)
-        present = all(run.passed for run in result.runs.values())
+        # A command that changes tracked files cuts the rest short, so exit statuses alone prove nothing.
+        present = isinstance(result, Passed)
     mark, detail = (Mark.COMMITTED, tip) if present else (Mark.MISSING, await run_sync(plan.repo.tree, tip))
     await plan.journal.mark(task.id, mark, detail)
 

@@ -37,6 +37,7 @@ class CandidateChecks:
 
     async def run(self, candidate: Candidate, basis: CheckBasis) -> Proof | Rejection:
         contract = self._contract
+        await self._plan.presence.wait()
         if shortfall := await run_sync(self._review_shortfall):
             return Rejection(RejectionKind.INCOMPLETE, shortfall)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]

@@ -102,7 +102,10 @@ def _prepare(plan: PlanContext, request: RunRequest, slot: Slot) -> tuple[str, s
         worktree_inputs=slot.worktree_inputs,
         role=request.role,
     )
-    return tip, tree, replace(launch, interactive=plan.settings.is_in_a_pane(request.task_id, request.role))
+    task = plan.state.contract.task_by_id.get(request.task_id)
+    named_files = list(task.touched_surface) if task and request.role.writes else []
+    in_a_pane = plan.settings.is_in_a_pane(request.task_id, request.role)
+    return tip, tree, replace(launch, interactive=in_a_pane, named_files=named_files)
 
 
 def _select(

@@ -25,6 +25,7 @@ from dwp_transports.runs import Launch, Outcome
 T = TypeVar("T")
 
 OPERATOR_STOP = notes.ending(Cause.OPERATOR, "cancelled")
+TRANSFER_PAUSES_S = (0.1, 0.5)
 
 
 async def retry_until_reachable(host: Host, request: Callable[[], Awaitable[T]]) -> T:
@@ -38,6 +39,7 @@ async def retry_until_reachable(host: Host, request: Callable[[], Awaitable[T]])
 
 
 async def start(plan: PlanContext, host: Host, launch: Launch) -> None:
+    await plan.presence.wait()
     await run_sync(_keep_brief, plan, launch)
     try:
         if launch.id in plan.state.open_runs:
@@ -48,7 +50,7 @@ async def start(plan: PlanContext, host: Host, launch: Launch) -> None:
 
 def _keep_brief(plan: PlanContext, launch: Launch) -> None:
     with suppress(OSError):  # The copy is for people and reports. The journal has its digest.
-        plan.results(launch.id).mkdir(parents=True, exist_ok=True)
+        plan.folder.make_subfolder(plan.results(launch.id))
         (plan.folder.path / paths.brief_file(launch.id)).write_bytes(launch.prompt.encode())
 
 
@@ -61,13 +63,15 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
     plan.budget.update_usage(run_id, outcome.usage)
     try:
         if outcome.commit:
-            await host.retrieve(run_id, plan.repo.path, paths.branch_of(plan.state, run_id))
+            await _retrieve(plan, host, run_id)
     except HostError as error:
         if run_id in plan.state.open_runs and not isinstance(error, WorkRefused):
             raise
+        await _note_kept_worktree(plan, host, run_id)
         return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
     run = plan.state.open_runs.get(run_id)
     if run and run.role is Role.PARENT:
+        await plan.presence.wait()
         files = await worktree_inputs.copy_back(host, run_id, plan.repo.path, plan.folder.path)
         if files and Mark.BROUGHT not in run.marks:
             await plan.journal.mark(run_id, Mark.BROUGHT, listed(files))
@@ -75,11 +79,30 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
     if host.settings.is_pool:
         await log_archive.keep(plan.store.home, host, run_id, cap_mib=plan.settings.log_cap_mib)
     # Release it before the terminal event, after which nobody would come back for the worktree.
-    await host.release(run_id)
+    if not await host.release(run_id):
+        await _note_kept_worktree(plan, host, run_id)
     return outcome
 
 
+async def _retrieve(plan: PlanContext, host: Host, run_id: str) -> None:
+    """A fault that passes at once, such as a killed git, should not end `dwpd run`."""
+    for pause_s in (*TRANSFER_PAUSES_S, None):
+        try:
+            await host.retrieve(run_id, plan.repo.path, paths.branch_of(plan.state, run_id))
+            return
+        except HostError as error:
+            if pause_s is None or isinstance(error, WorkRefused):
+                raise
+            await anyio.sleep(pause_s)
+
+
+async def _note_kept_worktree(plan: PlanContext, host: Host, run_id: str) -> None:
+    if Mark.KEPT not in plan.state.runs[run_id].marks:
+        await plan.journal.mark(run_id, Mark.KEPT, host.worktree_of(run_id))
+
+
 async def record_end(plan: PlanContext, run_id: str, outcome: Outcome) -> None:
+    await plan.presence.wait()
     verdict, result_path = classify(outcome, read_only=not plan.state.runs[run_id].role.writes), None
     if run := plan.state.open_runs.get(run_id):
         result_path = await run_sync(

@@ -17,7 +17,7 @@ from dwp.plan import consent, limits
 from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.tally import epoch
-from dwp.record.vocabulary import NO_TASK
+from dwp.record.vocabulary import NO_TASK, Mark
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
@@ -167,6 +167,8 @@ def _plan(
             *plan.warnings,
             *plan.budget.advisories(),
             *_unconfirmed_ends(plan, inputs),
+            *_kept_worktrees(plan),
+            *filter(None, [plan.journal.why_held_up()]),
             *_changed_checks(plan),
             *asks,
         ],
@@ -200,6 +202,16 @@ def _changed_checks(plan: PlanContext) -> list[str]:
     warned = (run for run in plan.state.runs.values() if run.warning)
     shown = (run for run in warned if run.landed_commit or run is attempts.latest(plan.state, run.task))
     return [f"{run.id}: {run.warning}" for run in shown]
+
+
+def _kept_worktrees(plan: PlanContext) -> list[str]:
+    """Only on this machine can we see that a person has since removed one."""
+    kept = ((run, run.marks[Mark.KEPT].detail) for run in plan.state.runs.values() if Mark.KEPT in run.marks)
+    return [
+        f"the worktree of {run.id} is kept on {run.host}, and may hold work that exists nowhere else: {path}"
+        for run, path in kept
+        if not Path(path).is_relative_to(plan.store.home) or Path(path).exists()
+    ]
 
 
 def _unreadable(folder: Path, reason: str) -> JsonObject:

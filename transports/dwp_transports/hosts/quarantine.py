@@ -1,21 +1,18 @@
 """Letting a host's pack into the controller's repository, and its commit onto a branch. All of it blocks."""
 
-import errno
-import os
 import tempfile
 from pathlib import Path
 from typing import IO, NamedTuple
 
 from dwp_transports.errors import WorkRefused
 from dwp_transports.runner.sync import packs
-from dwp_transports.runner.util.git import DURABLE, HANDS_OFF, Git, GitError
+from dwp_transports.runner.util.git import DURABLE, HANDS_OFF, Git, GitError, GitInterrupted
 
 MAX_OBJECTS = 500_000
 MAX_OBJECT_BYTES = 512 << 20
 MAX_UNPACKED_BYTES = 2 << 30
 
 _CHECKPOINT = "dwp checkpoint"
-_OUR_FAULTS = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT), "could not start")
 
 
 class Tip(NamedTuple):
@@ -68,7 +65,7 @@ def admit(repo: Git, pack: IO[bytes], commit: str, *, base: str, known: list[str
             _examine(apart, pack, commit, base)
             packs.write(apart, needed, commit, known=[base, *known])
         except GitError as error:
-            if any(fault in str(error) for fault in _OUR_FAULTS):
+            if isinstance(error, GitInterrupted) or "could not start" in str(error):
                 raise
             raise WorkRefused(f"it is not sound: {error}") from error
         packs.add_objects(repo, needed)

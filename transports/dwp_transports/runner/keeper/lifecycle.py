@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from ..agents.sessions import MTIME_SLACK_S
 from ..herdr.replies import Replies
@@ -21,7 +22,14 @@ from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session
 from ..worktree.setup import Unprepared
-from .run_worktree import TAKEN_OVER, commit_work, prepare, release_worktree, with_real_worktree
+from .run_worktree import (
+    TAKEN_OVER,
+    CaptureInterrupted,
+    commit_work,
+    prepare,
+    release_worktree,
+    with_real_worktree,
+)
 
 _EXEC_WINDOW_S = 0.1
 
@@ -49,7 +57,8 @@ def keep(
         ending = ending or monitor(run, request, meter).run_to_end(tree)
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         run.write("ending", ending)
-        _write_outcome(run, request, ending, tree, meter)
+        with suppress(CaptureInterrupted):  # A runner goes on from the ending.
+            _write_outcome(run, request, ending, tree, meter)
 
 
 def outcome_of(run: RunDir, *, wait: bool) -> Json | None:
@@ -111,8 +120,10 @@ def _reply_left(run: RunDir, request: Json) -> Json | None:
 def _write_outcome(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
     run.bundle.unlink(missing_ok=True)
     ending = {**ending, "usage": meter.close(), "utc_offset_s": time.localtime().tm_gmtoff}
-    work = commit_work(run, request)
-    tree.end()  # A git filter may have left a process too.
+    try:
+        work = commit_work(run, request)
+    finally:
+        tree.end()  # A git filter may have left a process too.
     Workspace(run).close()
     log = Log(run.path, request["log_cap"])
     log.join_tail()

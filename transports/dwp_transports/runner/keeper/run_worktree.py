@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import threading
 import time
 from contextlib import suppress
@@ -11,11 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from ..run.command_line import agent_env
-from ..run.directory import MARKER, RunDir
+from ..run.directory import MARKER, RequestRefused, RunDir
 from ..run.log import Log
 from ..sync import hand_in
 from ..util import file_bundle
-from ..util.git import TIMEOUT_S, Git, GitError
+from ..util.git import SHORTAGES, TIMEOUT_S, Git, GitError, GitInterrupted
 from ..util.json_lines import Json
 from ..util.processes import Tree
 from ..worktree import git_directory, git_worktree, spares
@@ -24,6 +25,8 @@ from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
 TAKEN_OVER = "taken_over"
 _RELEASES_AT_ONCE = 4
+_CAPTURE_PAUSES_S = (0.1, 0.5)
+_FULL_BELOW_BYTES = 1 << 20
 _PLAIN_BRANCH = re.compile(r"[\w-]+(/[\w-]+)*")
 
 
@@ -114,7 +117,32 @@ def _make_ready(
     return git_dir
 
 
+class CaptureInterrupted(RequestRefused):
+    """The run has no outcome yet, so whoever next asks for one captures its work again."""
+
+
 def commit_work(run: RunDir, request: Json) -> Json:
+    """What the outcome says of the work. Raises `CaptureInterrupted` while a fault lasts that may pass."""
+    for pause_s in _CAPTURE_PAUSES_S:
+        with suppress(CaptureInterrupted):
+            return _commit_work_once(run, request)
+        time.sleep(pause_s)
+    try:
+        return _commit_work_once(run, request)
+    except CaptureInterrupted as error:
+        if run.read("stop"):  # A fault that never passes must not keep a run from being cancelled.
+            return {"capture_error": str(error)}
+        raise CaptureInterrupted(f"the work of {request['id']} is not committed yet: {error}") from error
+
+
+def _may_pass(error: Exception, folders: tuple[Path, ...]) -> bool:
+    if isinstance(error, GitInterrupted) or getattr(error, "errno", None) in SHORTAGES:
+        return True
+    # Git does not always say why a write failed.
+    return any(shutil.disk_usage(each).free < _FULL_BELOW_BYTES for each in folders if each.exists())
+
+
+def _commit_work_once(run: RunDir, request: Json) -> Json:
     repo, path = _repo(request), Path(request["worktree"])
     worktree = run.read("worktree")
     if worktree is None:
@@ -139,16 +167,23 @@ def commit_work(run: RunDir, request: Json) -> Json:
             branch=request["branch"],
             message=request["message"],
             read_only=request["read_only"],
+            named_files=request.get("named_files", ()),
         )
         if is_own and not (request["read_only"] and captured.commit == request["base"]):
             hand_in.copy_objects(repo, git_dir, captured.commit, base=request["base"])
             hand_in.put_on_branch(repo, request["branch"], captured.commit)
     except (GitError, OSError, ValueError) as error:
-        return {"capture_error": f"{error}; the work is kept in {path}"}
+        problem = f"{error}; the work is kept in {path}"
+        if _may_pass(error, (repo.cwd, Path(worktree["git_dir"]))):
+            raise CaptureInterrupted(problem) from error
+        return {"capture_error": problem}
     work: Json = {"commit": captured.commit, "changed": captured.changed}
     if captured.unsaved_submodules:
         names = ", ".join(map(repr, captured.unsaved_submodules))
         work["capture_error"] = f"work in the submodule {names} exists nowhere else; it is kept in {path}"
+    elif captured.unreadable:
+        names = ", ".join(map(repr, captured.unreadable[:5]))
+        work["capture_error"] = f"there is no permission to read {names}; it is kept in {path}"
     return work
 
 

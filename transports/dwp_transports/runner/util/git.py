@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,8 @@ HANDS_OFF = (
 DURABLE = ("core.fsync=objects,reference", "core.fsyncMethod=batch")
 # Any other GIT_ variable may point at another repository, index or object store.
 _INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
+SHORTAGES = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EAGAIN, errno.EMFILE, errno.ENFILE)
+_INTERRUPTIONS = (*map(os.strerror, SHORTAGES), "Out of diskspace", "died of signal")
 
 
 class GitError(Exception):
@@ -34,6 +37,10 @@ class GitError(Exception):
 
 class GitTimeout(GitError):
     """A git command was ended at its deadline."""
+
+
+class GitInterrupted(GitError):
+    """A git command was killed, or the machine was short of something. Another try may well succeed."""
 
 
 class Git:
@@ -62,10 +69,12 @@ class Git:
         stdout: IO[bytes] | None = None,
         hold: Sequence[int] = (),
         allow: Sequence[int] = (),
+        warnings: list[bytes] | None = None,
     ) -> str:
         """The command's output, unless that goes to `stdout`, if its exit status is 0 or in `allow`.
 
         It inherits the locks in `hold`, which so last even if we die first.
+        What it writes to standard error is added to `warnings`.
         """
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _INHERITED}
         marker = f"DWP_TREE_{os.urandom(8).hex()}"
@@ -81,7 +90,8 @@ class Git:
                 pass_fds=hold,
             )
         except (OSError, ValueError) as error:
-            raise GitError(f"git {arguments[0]} could not start: {error}") from error
+            kind = GitInterrupted if getattr(error, "errno", None) in SHORTAGES else GitError
+            raise kind(f"git {arguments[0]} could not start: {error}") from error
         with process:
             try:
                 text = os.fsencode(stdin) if isinstance(stdin, str) else None
@@ -89,16 +99,21 @@ class Git:
             except subprocess.TimeoutExpired as error:
                 Tree(marker, "1", root=process.pid).end()
                 raise GitTimeout(f"git {arguments[0]} timed out after {self.timeout_s:g} s") from error
+        if warnings is not None and complaint:
+            warnings.append(complaint)
+        if process.returncode < 0:
+            raise GitInterrupted(f"git {arguments[0]} was killed by signal {-process.returncode}")
         if process.returncode and process.returncode not in allow:
             reason = " ".join(complaint[-2000:].decode(errors="replace").split())
-            raise GitError(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
+            kind = GitInterrupted if any(words in reason for words in _INTERRUPTIONS) else GitError
+            raise kind(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
         return os.fsdecode(output or b"").removesuffix("\n")
 
     def attempt(self, *arguments: str) -> str | None:
         """The command's output, or None if git says no."""
         try:
             return self(*arguments)
-        except GitTimeout:
+        except (GitTimeout, GitInterrupted):
             raise
         except GitError:
             return None

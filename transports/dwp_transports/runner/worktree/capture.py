@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from ..util.git import GITLINK, Git, GitError
+from ..util.git import GITLINK, Git, GitError, GitInterrupted, GitTimeout
 from .excluded_files import ExcludedFiles, restore
 from .git_directory import side_work
+from .staging_fixes import add_named_files, correct_index, grant_access, make_readable
 from .submodules import links_in
 
 # Files that name commits which only an unfinished merge or rebase still refers to.
@@ -38,15 +39,24 @@ class Captured(NamedTuple):
     commit: str
     changed: bool
     unsaved_submodules: list[str]  # Submodules with work that no commit of this repository can hold.
+    unreadable: list[str]
 
 
 def capture(
-    worktree: Git, git_dir: Path, *, base: str, branch: str, message: str, read_only: bool
+    worktree: Git,
+    git_dir: Path,
+    *,
+    base: str,
+    branch: str,
+    message: str,
+    read_only: bool,
+    named_files: Sequence[str] = (),
 ) -> Captured:
     """Put everything on `branch`. Call it only once all of the run's processes are gone."""
     ref = f"refs/heads/{branch}"
     index = git_dir / "index.capture"
     has_files = worktree.cwd.is_dir()
+    grant_access(worktree.cwd)
     cwd = worktree.cwd if has_files else git_dir
     # Named outright, because the agent may have deleted or replaced the worktree's `.git`.
     git = worktree.within(cwd, GIT_DIR=str(git_dir), GIT_WORK_TREE=str(cwd), GIT_INDEX_FILE=str(index))
@@ -62,7 +72,13 @@ def capture(
         head_tree = git.tree_of(head)
     staged_tree = _copy_index(git, git_dir / "index", index, head) or head_tree
     excluded = ExcludedFiles.load(git_dir)
-    unsaved_submodules = _stage_everything(git, worktree, base, excluded) if has_files else []
+    unsaved_submodules: list[str] = []
+    unreadable: list[str] = []
+    if has_files:
+        unsaved_submodules, unreadable = _stage_all_that_can_be_read(git, worktree, base, excluded)
+        ready_at_ns = ExcludedFiles.saved_at_ns(git_dir)
+        add_named_files(git, named_files, since_ns=ready_at_ns)
+        correct_index(git, base, since_ns=ready_at_ns)
     restore(git, base, excluded.lent)
     tree = git("write-tree")
 
@@ -77,7 +93,7 @@ def capture(
     if not (read_only and commit == base):
         git("update-ref", "--no-deref", ref, commit)
     index.replace(git_dir / "index")
-    return Captured(commit, tree != base_tree, unsaved_submodules)
+    return Captured(commit, tree != base_tree, unsaved_submodules, unreadable)
 
 
 def snapshot(
@@ -96,6 +112,7 @@ def snapshot(
     _copy_index(git, git_dir / "index", index, head)
     excluded = ExcludedFiles.load(git_dir)
     _stage_everything(git, worktree, base, excluded)
+    correct_index(git, base, since_ns=ExcludedFiles.saved_at_ns(git_dir))
     restore(git, base, excluded.lent)
     tree, known = git("write-tree"), previous or base
     head, *others = (
@@ -115,16 +132,48 @@ def _copy_index(git: Git, original: Path, copy: Path, head: str) -> str | None:
         if tree := git.attempt("write-tree"):
             return tree
         git("ls-files", "--unmerged")
+    except GitInterrupted:
+        raise
     except (FileNotFoundError, GitError):
         copy.unlink(missing_ok=True)
         git("read-tree", head)
     return None
 
 
-def _stage_everything(git: Git, worktree: Git, base: str, excluded: ExcludedFiles) -> list[str]:
+def _stage_all_that_can_be_read(
+    git: Git, worktree: Git, base: str, excluded: ExcludedFiles
+) -> tuple[list[str], list[str]]:
+    """Returns the submodules whose work had to be left out, and the paths that could not be read.
+
+    Git only warns of a folder that it cannot read. Looking at every file is slow, so that waits for a sign.
+    """
+    warnings: list[bytes] = []
+    try:
+        unsaved_submodules = _stage_everything(git, worktree, base, excluded, warnings=warnings)
+        if not warnings:
+            return unsaved_submodules, []
+    except (GitInterrupted, GitTimeout):
+        raise
+    except (GitError, PermissionError):
+        pass  # If it has another cause, it comes again below.
+    unreadable = make_readable(git)
+    return _stage_everything(git, worktree, base, excluded, skipped=unreadable), unreadable
+
+
+def _stage_everything(
+    git: Git,
+    worktree: Git,
+    base: str,
+    excluded: ExcludedFiles,
+    *,
+    skipped: Sequence[str] = (),
+    warnings: list[bytes] | None = None,
+) -> list[str]:
     """Stage every file that is not ignored. Returns the submodules whose work had to be left out."""
     leftovers = excluded.untouched(git)
-    listing = "\0" + git("ls-files", "-z", "-v", "--stage", "--others", "--exclude-standard")
+    listing = "\0" + git(
+        "ls-files", "-z", "-v", "--stage", "--others", "--exclude-standard", warnings=warnings
+    )
     links = _LINKS.findall(listing)
     hidden = [f"{path}\0" for path in _HIDDEN.findall(listing) if (git.cwd / path).exists()]
     if hidden:
@@ -135,7 +184,7 @@ def _stage_everything(git: Git, worktree: Git, base: str, excluded: ExcludedFile
     submodules = {*inherited, *_declared_submodules(git)} if links else set()
     nested = [path for path in links if path not in submodules]
     _open_nested_repositories(git, {*nested, *_UNTRACKED_REPOSITORIES.findall(listing)})
-    git("add", "--all")
+    git("add", "--all", *(f":(exclude,literal){path}" for path in skipped), warnings=warnings)
     restore(git, base, leftovers)
     return [
         path
@@ -197,5 +246,7 @@ def _commit(git: Git, tree: str, parents: list[str], message: str) -> str:
     text = message.replace("\0", "").rstrip("\n") + "\n"
     try:
         return git(*arguments, stdin=text)
+    except GitInterrupted:
+        raise
     except GitError:
         return git.within(git.cwd, **_FALLBACK_IDENTITY)(*arguments, stdin=text)

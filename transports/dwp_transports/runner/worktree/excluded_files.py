@@ -31,6 +31,14 @@ class ExcludedFiles(NamedTuple):
     def save(self, git_dir: Path) -> None:
         (git_dir / _RECORD).write_text(json.dumps(self._asdict()), "ascii")
 
+    @staticmethod
+    def saved_at_ns(git_dir: Path) -> int:
+        """When the worktree was made ready. Whatever is older is not the agent's doing."""
+        try:
+            return (git_dir / _RECORD).stat().st_mtime_ns
+        except FileNotFoundError:
+            return 0
+
     def is_lent(self, path: str) -> bool:
         return any(path == each or path.startswith(f"{each}/") for each in self.lent)
 

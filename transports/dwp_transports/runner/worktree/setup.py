@@ -16,6 +16,7 @@ from ..util.git import Git, GitError
 from . import git_worktree, submodules
 from .excluded_files import ExcludedFiles, signature
 from .setup_cache import LastSetup
+from .staging_fixes import is_only_converted
 
 _OUTPUT_CAP = 256 << 10
 _QUOTED = 1500
@@ -176,6 +177,7 @@ def _set_up(
 
 def _leftovers(worktree: Git, commit: str, excluded: ExcludedFiles) -> list[str]:
     changed = worktree.records("diff", "-z", "--name-only", "--ignore-submodules=dirty", commit, "--")
+    changed = [path for path in changed if not is_only_converted(worktree, commit, path)]
     if altered := [path for path in changed if not excluded.is_lent(path)]:
         raise Unprepared(
             f"the set-up changes tracked files: {_listed(altered)}; commit them, or make it change none"
