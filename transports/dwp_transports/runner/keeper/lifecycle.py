@@ -32,6 +32,7 @@ from .run_worktree import (
 )
 
 _EXEC_WINDOW_S = 0.1
+_ROOM_FOR_ENDING_BYTES = 64 << 10
 
 
 def keep(
@@ -54,8 +55,13 @@ def keep(
         ending = _get_ready(run, request, tree)
         request = with_real_worktree(run, request)
         meter = _meter(run, request)
+        # If the disk fills up and the ending cannot be written, the agent has to be run again.
+        room = run.path / "room"
+        with suppress(OSError):
+            room.write_bytes(bytes(_ROOM_FOR_ENDING_BYTES))
         ending = ending or monitor(run, request, meter).run_to_end(tree)
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
+        room.unlink(missing_ok=True)
         run.write("ending", ending)
         with suppress(CaptureInterrupted):  # A runner goes on from the ending.
             _write_outcome(run, request, ending, tree, meter)
