@@ -19,7 +19,9 @@ KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=15, help="how many processes the chaos test kills")
+    parser.addoption(
+        "--kills", type=int, default=30, help="how many kills and git commands the chaos test makes"
+    )
 
 
 def pytest_configure():

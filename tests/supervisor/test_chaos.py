@@ -1,7 +1,8 @@
-"""SIGKILL the daemon, the runner and keepers at random moments. `--kills 500` makes a long run of it."""
+"""Kill dwpd's processes at random moments, while a person uses git. `--kills 500` makes a long run of it."""
 
 import itertools
 import random
+import shlex
 import time
 from collections import Counter
 from contextlib import suppress
@@ -9,7 +10,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.support.person import Person
 from tests.support.project import Project, task
+from tests.support.tools import run
 
 pytestmark = pytest.mark.long
 
@@ -25,6 +28,8 @@ def role(project, process):
     command = " ".join(process.cmdline())
     if process.pid == project.children[-1].pid:
         return "daemon"
+    if process.name() == "git":
+        return "git"
     if "runner" not in command or "launcher" in command or "python" not in process.name():
         return None
     return "keeper" if "/runs/" in process.cwd() else "runner"
@@ -35,15 +40,15 @@ def kill_one(project, chance):
     for process in project.processes():
         with suppress(psutil.Error):
             victims.setdefault(role(project, process), []).append(process)
-    kind = chance.choice(["daemon", "runner", "keeper", "keeper"])
+    kind = chance.choice(["daemon", "runner", "keeper", "git", "git"])
     with suppress(psutil.NoSuchProcess, KeyError):
         chance.choice(victims[kind]).kill()
         return kind
     return None
 
 
-def survive(project, chance, kills, wanted):
-    """Run a plan to its end, killing something every so often."""
+def survive(project, chance, events, wanted):
+    """Run a plan to its end, with a kill or one of the person's commands every so often."""
     project.plan(
         *(task(name, after=NAMES[max(number - 9, 0) : number : 9]) for number, name in enumerate(NAMES)),
         invariants=[{"id": "INV-sane", "statement": "Nothing is wrong."}],
@@ -51,36 +56,53 @@ def survive(project, chance, kills, wanted):
     project.configure(gate_slots=3, invariants={"INV-sane": "! git grep wrong"})
     for name in NAMES:
         project.agent(name, AGENT)
+    person, undisturbed = Person(project, chance), 0
     while True:
-        daemon = project.spawn("run", "1")
-        while daemon.poll() is None and kills.total() < wanted:
-            time.sleep(chance.uniform(0, 0.9))
-            if daemon.poll() is None and (kind := kill_one(project, chance)):
-                kills[kind] += 1
-        if daemon.wait() == 0:
-            return
-        assert daemon.returncode == -9, daemon.output.read_text()
+        daemon, before = project.spawn("run", "1"), events.total()
+        while daemon.poll() is None and events.total() < wanted:
+            time.sleep(chance.uniform(0, 0.6))
+            if daemon.poll() is None and (
+                kind := person.act() if chance.random() < 0.5 else kill_one(project, chance)
+            ):
+                events[kind] += 1
+        # The person's last command may have dropped a landing just as the plan ended.
+        if daemon.wait() == 0 and events.total() == before:
+            break
+        undisturbed = undisturbed + 1 if events.total() == before else 0
+        assert undisturbed < 4, daemon.output.read_text()
+        if daemon.returncode == 3:
+            follow_advice(project)
+    person.assert_untouched()
+    person.finish()
+
+
+def follow_advice(project):
+    for each in project.tasks().values():
+        if each["state"] == "needs_parent" and each["next"].startswith(("dwpd recheck", "dwpd retry")):
+            run(*shlex.split(each["next"]), cwd=project.repo)
 
 
 @pytest.mark.timeout(0)
-def test_no_crash_starts_an_agent_twice_loses_work_or_leaves_a_process(tmp_path, home, request):
-    chance, kills, ends = random.Random(7), Counter(), Counter()
+def test_no_crash_and_no_use_of_git_breaks_a_promise(tmp_path, home, request):
+    chance, events, ends = random.Random(7), Counter(), Counter()
     wanted = request.config.getoption("--kills")
-    for number in itertools.takewhile(lambda _: kills.total() < wanted, itertools.count()):
+    for number in itertools.takewhile(lambda _: events.total() < wanted, itertools.count()):
         project = Project(tmp_path / str(number), home)
         try:
-            survive(project, chance, kills, wanted)
+            survive(project, chance, events, wanted)
             project.assert_sound()
         finally:
             project.close()
 
-        assert sorted(project.landed()) == sorted(NAMES)
-        assert len(project.events("task_start")) == len(project.events("gate_run", exit_code=0)) == 30
+        assert len(project.events("task_start")) == len(NAMES)
+        assert len(project.landed()) == len(set(project.landed()))
         for name in NAMES:
+            assert project.git("show", f"main:{name}.txt").endswith("right")
             starts = project.starts(name)
             assert len(starts) == len(set(starts))
             for delegation in starts:
                 if (project.signals / f"wrote-{delegation}").exists():
                     assert delegation in project.work(delegation, f"{name}.txt")
+        run("dwp", "verify", project.folder, expect=0)
         ends.update(each["state"] for each in project.events("delegation"))
-    print(f"{number + 1} plans; killed {dict(kills)}; delegation events {dict(ends)}")
+    print(f"{number + 1} plans; events {dict(events)}; delegation events {dict(ends)}")
