@@ -209,7 +209,7 @@ def test_a_parent_drives_single_delegations_with_no_daemon(project):
     assert "Only look." in project.brief("own")
     (launch, _) = project.events("delegation")
     assert launch["worktree"] is None
-    assert "note" not in launch
+    assert "read-only tree" not in launch["note"]
 
     assert "changed its checkout" in project.dwpd("wait", delegate("T-own", "--read-only"), expect=3).stdout
     assert "parallel_safe" in project.dwpd("delegate", "1", "--task", "T-own", expect=5).stderr
