@@ -12,6 +12,8 @@ from dwp.record.format.encoding import JsonObject, sha256_hex
 HOST_PATIENCE_S = 120
 ERROR_PATIENCE_S = 15
 CALM_S = 60
+WORDING = 2
+"""A cause is known by the words of its reason, so raise this in a release that rewords the reasons."""
 
 Kind = Literal["needs_person", "limit_exhausted", "host_lost", "plan_finished"]
 
@@ -45,6 +47,7 @@ class SentAlert(BaseModel):
     folder: str | None
     progress: int
     ends_alone: bool
+    wording: int = 1
 
 
 class AlertMemory:
@@ -62,6 +65,7 @@ class AlertMemory:
         # A plan that cannot be read lists no tasks, which says nothing of its progress.
         readable = {plan["folder"]: _progress(plan) for plan in status["plans"] if plan["tasks"]}
         self._progress = {None: 0} | readable
+        self._recognise_reworded(present)
         self._present_since = {key: self._present_since.get(key, now) for key in present}
         self._absent_since = {key: self._absent_since.get(key, now) for key in self.sent.keys() - present}
         for key, sent in list(self.sent.items()):
@@ -77,6 +81,19 @@ class AlertMemory:
             if key not in self.sent and now - self._present_since[key] >= alert.patience_s
         ]
 
+    def _recognise_reworded(self, present: dict[str, Alert]) -> None:
+        """After an upgrade, a plan that has not moved on is taken to wait for what it waited for before."""
+        for key, sent in list(self.sent.items()):
+            if (
+                sent.wording < WORDING
+                and key not in present
+                and self._progress.get(sent.folder) == sent.progress
+            ):
+                unsent = (each for each in present.values() if each.key not in self.sent)
+                if same := next((each for each in unsent if each.folder == sent.folder), None):
+                    del self.sent[key]
+                    self.mark_sent(same)
+
     def is_timing(self) -> bool:
         """Whether the passing of time alone may make an alert due, or let one be forgotten."""
         calming = (sent for key, sent in self.sent.items() if key not in self._present_since)
@@ -86,7 +103,9 @@ class AlertMemory:
 
     def mark_sent(self, alert: Alert) -> None:
         progress = self._progress.get(alert.folder, 0)
-        self.sent[alert.key] = SentAlert(folder=alert.folder, progress=progress, ends_alone=alert.ends_alone)
+        self.sent[alert.key] = SentAlert(
+            folder=alert.folder, progress=progress, ends_alone=alert.ends_alone, wording=WORDING
+        )
 
 
 def causes(status: JsonObject) -> list[Alert]:
