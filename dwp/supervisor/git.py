@@ -121,7 +121,15 @@ class Repository(Checkout):
             raise RepositoryError(
                 f"{name!r:.80} cannot be a plan's branch", remedy="give a name such as feature/search"
             )
-        return self.find(name) is None
+        if self.find(name):
+            return False
+        # A new branch called origin/main would make that name ambiguous in all of the person's commands.
+        if other := self.git("rev-parse", "-q", "--verify", "--symbolic-full-name", name, allow=[1, 128]):
+            raise RepositoryError(
+                f"{name} already means {other}, and a plan lands only on a local branch",
+                remedy="give another name, such as feature/search",
+            )
+        return True
 
     def tip(self, branch: str) -> str:
         if commit := self.find(branch):

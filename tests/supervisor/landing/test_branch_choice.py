@@ -36,6 +36,15 @@ def test_the_flag_is_remembered_and_cannot_split_a_plan(project):
     assert (project.landed("two"), project.landed()) == (["a", "b"], [])
 
 
+def test_a_new_branch_may_not_take_the_name_of_a_remote_branch_or_a_tag(project):
+    project.plan(task("a"))
+    project.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    project.git("tag", "v1")
+    for name in "origin/main", "v1", "refs/heads/main":
+        assert "already means refs/" in project.dwpd("run", "1", "--branch", name, expect=1).stderr
+    assert project.git("for-each-ref", "--format=%(refname)", "refs/heads") == "refs/heads/main"
+
+
 @pytest.mark.long
 def test_a_landing_that_waits_can_be_sent_to_another_branch(project):
     project.plan(task("a"))
