@@ -45,6 +45,19 @@ def test_a_new_branch_may_not_take_the_name_of_a_remote_branch_or_a_tag(project)
     assert project.git("for-each-ref", "--format=%(refname)", "refs/heads") == "refs/heads/main"
 
 
+def test_a_plan_can_follow_its_work_to_the_branch_that_it_was_squashed_into(project):
+    project.plan(task("a"))
+    project.dwpd("run", "1", "--branch", "one")
+    project.amend(task("a"), task("b"))
+    assert "main lacks that work" in project.dwpd("run", "1", "--branch", "main", expect=1).stderr
+    project.git("merge", "--squash", "one")
+    project.git("commit", "-m", "Add a")
+    project.git("branch", "-D", "one")
+    project.dwpd("run", "1", "--branch", "main")
+    assert {"a.txt", "b.txt"} <= set(project.git("ls-tree", "--name-only", "main").split())
+    assert len(project.starts("a")) == 1
+
+
 @pytest.mark.long
 def test_a_landing_that_waits_can_be_sent_to_another_branch(project):
     project.plan(task("a"))
