@@ -354,6 +354,15 @@ def test_a_landing_that_was_dropped(project, person):
     person.finishes("a")
 
 
+@pastes(Next.RECHECK)
+def test_good_work_that_used_up_its_retries(project, person, tmp_path):
+    service = tmp_path / "service"
+    project.plan(task("a", check=f"test -f {service}"), scheduling={"max_retries_per_gate": 0})
+    project.run(expect=3)
+    person.paste(Next.RECHECK, "remove the cause", first=service.touch)
+    assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
+
+
 @pastes(Next.STOP)
 def test_a_stalled_check_of_the_branch(project, person):
     project.configure(stall_s=1, invariants={"INV-tidy": "sleep 1000"})

@@ -56,7 +56,11 @@ def _after_a_rejection(task: Task, last: Run, state: PlanState, inputs: StatusIn
     since = max(last.marks[Mark.REJECTED].seq, state.approval_seq)
     decision = next((each for each in reversed(state.adaptations_of(task.id)) if each["seq"] > since), None)
     if decision and decision["decision"] == "refused":
-        reason = f"{_what_went_wrong(last)}; {decision['reason']}; {_where_kept(last, state, inputs)}"
+        reason = f"{_what_went_wrong(last)}; {decision['reason']}"
+        if last.id not in inputs.without_work:
+            recheck = inputs.command(Next.RECHECK, task=task.id)
+            reason += f"; if the work was not at fault, remove the cause and run `{recheck}`"
+        reason += f"; {_where_kept(last, state, inputs)}"
         return needs_parent(task, *by_hand(task, reason, state, inputs))
     return TaskStatus(task, "ready", _what_went_wrong(last), step="launch" if decision else "retry")
 
