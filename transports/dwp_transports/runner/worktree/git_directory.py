@@ -69,7 +69,9 @@ def unpin(repo: Git, git_dir: Path) -> None:
     for name in f"{ref}.lock", ref, f"logs/{ref}":
         with suppress(FileNotFoundError, NotADirectoryError):
             (lender / name).unlink()
-    if (lender / "reftable").exists() or ref.encode() in _read(lender / "packed-refs"):
+    # A `git gc` that is packing refs at this moment has read ours already.
+    may_be_packed = (lender / "packed-refs.lock").exists() or ref.encode() in _read(lender / "packed-refs")
+    if may_be_packed or (lender / "reftable").exists():
         repo.attempt("update-ref", "-d", ref)
 
 
