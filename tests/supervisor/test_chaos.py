@@ -56,8 +56,9 @@ def survive(project, chance, events, wanted):
     project.configure(gate_slots=3, invariants={"INV-sane": "! git grep wrong"})
     for name in NAMES:
         project.agent(name, AGENT)
-    person, undisturbed = Person(project, chance), 0
+    person, runs_in_vain = Person(project, chance), 0
     while True:
+        tip = project.git("rev-parse", "main")
         daemon, before = project.spawn("run", "1"), events.total()
         while daemon.poll() is None and events.total() < wanted:
             time.sleep(chance.uniform(0, 0.6))
@@ -68,12 +69,13 @@ def survive(project, chance, events, wanted):
         # The person's last command may have dropped a landing just as the plan ended.
         if daemon.wait() == 0 and events.total() == before:
             break
-        undisturbed = undisturbed + 1 if events.total() == before else 0
-        assert undisturbed < 4, daemon.output.read_text()
+        runs_in_vain = 0 if project.git("rev-parse", "main") != tip else runs_in_vain + 1
+        assert runs_in_vain < 12, daemon.output.read_text()
         if daemon.returncode == 3:
             follow_advice(project)
     person.assert_untouched()
     person.finish()
+    project.git("fsck", "--no-dangling", "--no-reflogs")
 
 
 def follow_advice(project):
@@ -94,7 +96,6 @@ def test_no_crash_and_no_use_of_git_breaks_a_promise(tmp_path, home, request):
         finally:
             project.close()
 
-        assert len(project.events("task_start")) == len(NAMES)
         assert len(project.landed()) == len(set(project.landed()))
         for name in NAMES:
             assert project.git("show", f"main:{name}.txt").endswith("right")

@@ -27,7 +27,8 @@ def release(plan: PlanContext, run_id: str) -> None:
     # Git would lock `packed-refs` even for a loose ref, and leave that lock to the person if it were killed.
     with suppress(FileNotFoundError, NotADirectoryError):
         (plan.repo.common_dir / ref).unlink()
-    if plan.repo.git("rev-parse", "-q", "--verify", ref, allow=[1]):
+    is_being_packed = (plan.repo.common_dir / "packed-refs.lock").exists()
+    if is_being_packed or plan.repo.git("rev-parse", "-q", "--verify", ref, allow=[1]):
         plan.repo.git("update-ref", "-d", ref, config=_CONFIG)
 
 

@@ -32,6 +32,7 @@ from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pe
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.results import answer_of
 from dwp.supervisor.state import paths
+from dwp_transports.runner.util.pruning import wait_for_gc
 
 LAST_RECORD_TIMEOUT_S = 5
 
@@ -173,12 +174,17 @@ class _Landing:
             return earlier
         if work is None:
             return Rejection(RejectionKind.INCOMPLETE, "its branch has been deleted")
+        last_gc = await run_sync(wait_for_gc, plan.repo.common_dir)
         candidate = await CandidateBuilder(plan, self._lander.checks, journal.run).build(tip=tip, work=work)
         if isinstance(candidate, Rejection):
             return candidate
         if candidate.is_empty and (unchanged := await run_sync(self._unchanged, task, candidate)):
             return unchanged
         await run_sync(partial(candidate_refs.hold, plan, self._id, candidate.commit, tip=tip))
+        if await run_sync(wait_for_gc, plan.repo.common_dir) != last_gc:
+            # Some of its objects may have been deleted before the ref held them.
+            await run_sync(candidate_refs.release, plan, self._id)
+            return await self._build_and_check(entry, None, basis)
         # Nobody builds on work that will probably have to wait for a person.
         if not may_wait:
             entry.publish(candidate.commit)

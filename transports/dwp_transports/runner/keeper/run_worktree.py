@@ -170,8 +170,7 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
             named_files=request.get("named_files", ()),
         )
         if is_own and not (request["read_only"] and captured.commit == request["base"]):
-            hand_in.copy_objects(repo, git_dir, captured.commit, base=request["base"])
-            hand_in.put_on_branch(repo, request["branch"], captured.commit)
+            hand_in.hand_in(repo, git_dir, request["branch"], captured.commit, base=request["base"])
     except (GitError, OSError, ValueError) as error:
         problem = f"{error}; the work is kept in {path}"
         if _may_pass(error, (repo.cwd, Path(worktree["git_dir"]))):

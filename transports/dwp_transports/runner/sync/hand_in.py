@@ -10,7 +10,16 @@ from pathlib import Path
 
 from ..util.durable import sync_folder
 from ..util.git import DURABLE, Git, GitError
+from ..util.pruning import write_despite_gc
 from . import packs
+
+
+def hand_in(repo: Git, git_dir: Path, branch: str, commit: str, *, base: str) -> None:
+    def write() -> None:
+        copy_objects(repo, git_dir, commit, base=base)
+        put_on_branch(repo, branch, commit)
+
+    write_despite_gc(repo.common_dir(), write)
 
 
 def copy_objects(repo: Git, git_dir: Path, commit: str, *, base: str) -> None:

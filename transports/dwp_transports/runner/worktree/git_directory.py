@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..util.git import DURABLE, Git, GitError
+from ..util.pruning import write_despite_gc
 from . import git_settings
 
 SUFFIX = ".git"
@@ -49,7 +50,7 @@ def fill(repo: Git, git_dir: Path, commit: str) -> None:
     for name in "objects/info", "objects/pack", "refs/heads", "refs/tags", "info":
         (git_dir / name).mkdir(parents=True)
     _borrow_objects(repo, git_dir)
-    _pin(repo, git_dir, commit, _copy_refs(repo, git_dir))
+    write_despite_gc(lender, lambda: _pin(repo, git_dir, commit, _copy_refs(repo, git_dir)))
     for name in _COPIED_FILES:
         with suppress(FileNotFoundError):
             shutil.copyfile(lender / name, git_dir / name)
