@@ -10,7 +10,7 @@ _CONFIG = ("core.hooksPath=/dev/null", syncing.REFS)
 
 
 def ref_of(plan: PlanContext, run_id: str) -> str:
-    return f"refs/dwpd/candidates/{plan.state.contract.plan}/{run_id}"
+    return f"refs/dwp/candidates/{plan.state.contract.plan}/{run_id}"
 
 
 def hold(plan: PlanContext, run_id: str, commit: str, *, tip: str) -> None:

@@ -34,7 +34,7 @@ def hook(project, name, script):
 def assert_clean(project):
     assert project.git("status", "--porcelain") == ""
     assert not list((project.repo / ".git").rglob("*.lock"))
-    assert project.git("for-each-ref", "refs/dwpd/candidates") == ""
+    assert project.git("for-each-ref", "refs/dwp/candidates") == ""
 
 
 def plan_of_many_files(project):
@@ -136,7 +136,7 @@ def test_a_waiting_candidate_outlives_git_gc_and_its_ref_does_not_outlive_it(pro
     mine = shlex.quote(str(project.repo / "a.txt"))
     project.agent("a", f"echo right > a.txt; echo mine > {mine}")
     project.run(expect=3)
-    candidate, _, ref = project.git("for-each-ref", "refs/dwpd/candidates").split()
+    candidate, _, ref = project.git("for-each-ref", "refs/dwp/candidates").split()
     (project.repo / "a.txt").unlink()
     project.git("gc", "-q", "--prune=now")
     project.dwpd("gc")
