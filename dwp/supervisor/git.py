@@ -10,6 +10,7 @@ from typing import Self
 
 from dwp.errors import DwpError
 from dwp_transports.runner.util import git as plumbing
+from dwp_transports.runner.util.durable import sync_files
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 
@@ -130,6 +131,22 @@ class Repository(Checkout):
                 remedy="give another name, such as feature/search",
             )
         return True
+
+    def make_branch(self, name: str, commit: str) -> None:
+        """It is on disk on return. A branch that exists already is an error."""
+        ref = f"refs/heads/{name}"
+        self.git("update-ref", "-m", "dwpd: branch", ref, commit, "", config=plumbing.DURABLE)
+        self.sync_ref(ref)
+
+    def sync_ref(self, ref: str) -> None:
+        """Git syncs a ref's content if it is told to, but never its name."""
+        sync_files([self.common_dir / ref])
+
+    def sync_objects(self, commit: str, *, beyond: str) -> None:
+        """Git has synced only those that are in a pack."""
+        names = self.git("rev-list", "--objects", "--no-object-names", commit, "--not", beyond).split()
+        objects = self.common_dir / "objects"
+        sync_files([*(objects / name[:2] / name[2:] for name in names), objects])
 
     def tip(self, branch: str) -> str:
         if commit := self.find(branch):

@@ -17,7 +17,7 @@ from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
-from dwp.supervisor import accounts, syncing, worktree_inputs
+from dwp.supervisor import accounts, worktree_inputs
 from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
@@ -105,9 +105,7 @@ class PlanContext:
     def make_branch(self) -> None:
         """Only one that has just been named is made. One that was deleted later stays so. Blocks."""
         if self._lacks_branch:
-            ref = f"refs/heads/{self.branch}"
-            self.repo.git("update-ref", "-m", "dwpd: branch", ref, self.tip(), "", config=[syncing.REFS])
-            syncing.sync_ref(self.repo, ref)
+            self.repo.make_branch(self.branch, self.tip())
             self._lacks_branch = False
 
     def check(self) -> None:

@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from dwp.supervisor import syncing
 from dwp.supervisor.plan_context import PlanContext
+from dwp_transports.runner.util.git import DURABLE
 
 # They are dwpd's own, so the person's hooks have no say in them.
-_CONFIG = ("core.hooksPath=/dev/null", syncing.REFS)
+_CONFIG = ("core.hooksPath=/dev/null", *DURABLE)
 
 
 def ref_of(plan: PlanContext, run_id: str) -> str:
@@ -16,7 +16,7 @@ def ref_of(plan: PlanContext, run_id: str) -> str:
 def hold(plan: PlanContext, run_id: str, commit: str, *, tip: str) -> None:
     """The objects go to disk first, since a ref to a damaged one would break the person's git commands."""
     ref = ref_of(plan, run_id)
-    syncing.sync_objects(plan.repo, commit, beyond=tip)
+    plan.repo.sync_objects(commit, beyond=tip)
     with suppress(FileNotFoundError, NotADirectoryError):
         (plan.repo.common_dir / f"{ref}.lock").unlink()  # A killed git may have left it.
     plan.repo.git("update-ref", ref, commit, config=_CONFIG)

@@ -8,7 +8,6 @@ from dwp.record.evidence.dropped_landings import Dropped
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
-from dwp.supervisor import syncing
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
@@ -79,7 +78,7 @@ def _restore_work(plan: PlanContext, run: Run, inputs: StatusInputs) -> str | No
     repo, branch, commit = plan.repo, paths.branch_of(plan.state, run.id), run.landed_commit
     work = repo.find(branch)
     if work is None and commit and repo.has_commit(commit):
-        repo.git("update-ref", f"refs/heads/{branch}", work := commit, "", config=[syncing.REFS])
+        repo.make_branch(branch, work := commit)
     if work is None:
         raise DwpError(
             f"the work of {run.id} is no longer in the repository",

@@ -16,11 +16,11 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from dwp.supervisor import syncing
 from dwp.supervisor.git import Checkout, Repository, RepositoryError
 from dwp.supervisor.landing.checkout import files
 from dwp.supervisor.landing.checkout.person import POLL_S, SWITCHES, WRITERS, PersonsCheckout
-from dwp_transports.runner.util.durable import write_atomic
+from dwp_transports.runner.util.durable import sync_files, write_atomic
+from dwp_transports.runner.util.git import DURABLE
 
 _REF_LOCKED_WITHIN_S = 10
 
@@ -93,7 +93,7 @@ class FastForward:
 
         (self._folder / "moving-ref").touch()
         update = ("update-ref", "-m", "dwpd: land", self._ref, note.commit, note.onto)
-        checkout.git(*update, config=[syncing.REFS], hold=checkout.held)
+        checkout.git(*update, config=DURABLE, hold=checkout.held)
         (self._folder / "moving-ref").unlink()
 
         checkout.let_commands_end()
@@ -103,9 +103,9 @@ class FastForward:
                 raise checkout.locked_out()
             files.match_head(checkout, changed, spare=staged, cut_short=False)
         checkout.unlock()
-        syncing.sync_ref(self._repo, self._ref)
+        self._repo.sync_ref(self._ref)
         if is_on_branch:
-            syncing.sync_files(checkout.path / path for path in changed)
+            sync_files(checkout.path / path for path in changed)
         return is_on_branch
 
     def _update_files(self, checkout: PersonsCheckout, note: _Note, changed: dict[str, files.Change]) -> None:
@@ -143,7 +143,7 @@ class FastForward:
                 spare = {*map(_unhex, note.staged)}
                 files.match_head(checkout, changed, spare=spare, cut_short=note.writes_files)
             if landed:
-                syncing.sync_ref(self._repo, f"refs/heads/{note.branch}")
+                self._repo.sync_ref(f"refs/heads/{note.branch}")
         finally:
             checkout.unlock()
         self._forget()

@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ..util.durable import sync_folder
+from ..util.durable import sync_files, sync_folder
 from ..util.git import DURABLE, Git, GitError
 from ..util.pruning import write_despite_gc
 from . import packs
@@ -48,9 +48,7 @@ def put_on_branch(repo: Git, branch: str, commit: str) -> None:
             raise
         _durable(repo)("update-ref", "--no-deref", ref, commit, tip)
     # Git syncs a ref's content, but not its name.
-    for folder in list(Path(ref).parents)[:-2]:
-        with suppress(FileNotFoundError, NotADirectoryError):  # The ref is not a file of its own.
-            sync_folder(top / folder)
+    sync_files(top / folder for folder in list(Path(ref).parents)[:-2])
 
 
 def _durable(repo: Git) -> Git:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,7 +33,19 @@ def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = 
 
 def sync_folder(path: Path) -> None:
     """Make the names in a folder durable."""
-    descriptor = os.open(path, os.O_RDONLY)
+    _sync(path)
+
+
+def sync_files(paths: Iterable[Path]) -> None:
+    """Make durable those that exist, which another program wrote, and their names."""
+    files = [path for path in paths if not path.is_symlink()]
+    for path in (*files, *{file.parent for file in files}):
+        with suppress(FileNotFoundError, NotADirectoryError):
+            _sync(path)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # A named pipe would block.
     try:
         os.fsync(descriptor)
     finally:
