@@ -218,7 +218,7 @@ NO_COMMIT = "no commit was made"
 
 
 def branch(name: str) -> str | None:
-    """The note on any other `landed` mark. A name that a note cannot hold is left out."""
+    """The note on any other `landed` mark, and on `moved`. A name that a note cannot hold is left out."""
     note = f"on branch {name}"
     return note if note.isprintable() and len(note) <= MAX_NOTE_LENGTH else None
 

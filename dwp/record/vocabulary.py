@@ -91,6 +91,7 @@ class Mark(StrEnum):
     DECLINED = "declined"  # The parent agent could not be launched for it.
     COMMITTED = "committed"  # The work that a person did on it is on the branch.
     DROPPED = "dropped"  # Its landed commit left the branch, and the task was started again.
+    MOVED = "moved"  # The plan was given another branch after this task had landed.
     MISSING = "missing"  # A person has passed its gates, but the branch lacks the work.
 
 

@@ -21,7 +21,7 @@ from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.local import LocalCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
-from dwp.supervisor.landing.branch_choice import refuse_to_split
+from dwp.supervisor.landing.branch_choice import record_move, refuse_to_split
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.plan_context import PlanContext
@@ -92,7 +92,9 @@ class Supervisor:
             finally:
                 if lane:  # Whatever went wrong, the plan stays supervised.
                     await self._lane(folder)
-            return await self._lane(folder)
+            lane = await self._lane(folder)
+        await record_move(lane.plan)
+        return lane
 
     async def _lane(self, folder: Path) -> Lane:
         await self._close_if_replaced(folder)

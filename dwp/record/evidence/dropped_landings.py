@@ -50,12 +50,13 @@ def landings_of(state: PlanState, task: str) -> list[Landing]:
     if start is None or task not in state.contract.task_by_id:
         return []
     since = 0 if notes.is_dwpd(start["actor"]) else start["seq"]
-    found = []
+    found, moved = [], state.marks_of(task).get(Mark.MOVED)
     for run in state.runs_of(task):
         mark, commit = run.marks.get(Mark.LANDED), run.landed_commit or ""
         if mark and mark.seq > since and Mark.RELEASED not in run.marks and _OBJECT_ID.fullmatch(commit):
             work = work_branch(state.contract.plan, run.id)
-            found.append(Landing(task, run.id, commit, notes.read_branch(mark.note), work, run.base))
+            branch = notes.read_branch((moved if moved and moved.seq > mark.seq else mark).note)
+            found.append(Landing(task, run.id, commit, branch, work, run.base))
     return found
 
 

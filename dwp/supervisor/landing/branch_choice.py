@@ -1,11 +1,11 @@
-"""Whether a plan may be given the branch that a person names."""
-
-from contextlib import suppress
+"""Giving a plan the branch that a person names."""
 
 from dwp.errors import DwpError
-from dwp.record.evidence.dropped_landings import Landing, find_dropped
-from dwp.record.runs import work_branch
+from dwp.record import notes
+from dwp.record.evidence.dropped_landings import Landing, find_dropped, landings_of
 from dwp.record.vocabulary import Mark
+from dwp.supervisor.git import RepositoryError
+from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.proof import read_proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state.machine import may_yet_land
@@ -18,32 +18,44 @@ def refuse_to_split(plan: PlanContext) -> None:
     earlier = plan.known.branch if plan.known else None
     if earlier == plan.branch:
         return
-    elsewhere = []
+    lost = _dropped_from(plan, plan.tip())
+    if earlier and (earlier_tip := plan.repo.find(earlier)):
+        lost -= _dropped_from(plan, earlier_tip)  # What neither has can be landed again on the new one.
+    lacking = {each.task for each in lost}
     for run in plan.state.runs.values():
-        if landed := run.marks.get(Mark.LANDED):
-            commit = landed.detail
         # A daemon may have died between moving the branch and saying so.
-        elif earlier and may_yet_land(run) and (proof := read_proof(plan, run.id)):
+        if earlier and may_yet_land(run) and (proof := read_proof(plan, run.id)):
             commit = proof.candidate.commit
-            if proof.candidate.is_empty or not plan.repo.contains(earlier, commit):
-                continue
-        else:
-            continue
-        if not plan.repo.contains(plan.branch, commit):
-            work = work_branch(plan.state.contract.plan, run.id)
-            elsewhere.append(Landing(run.task, run.id, commit, earlier, work, run.base))
-    if lacking := _lacking(plan, elsewhere):
+            has_landed = not proof.candidate.is_empty and plan.repo.contains(earlier, commit)
+            if has_landed and not plan.repo.contains(plan.branch, commit):
+                lacking.add(run.task)
+    if lacking:
         raise DwpError(
-            f"{plan.folder.name} has already landed {listed(lacking)} on {earlier or 'another branch'}, "
-            f"and {plan.branch} lacks that work",
+            f"{plan.folder.name} has already landed {listed(sorted(lacking))} on "
+            f"{earlier or 'another branch'}, and {plan.branch} lacks that work",
             remedy=f"leave out --branch, or first make {plan.branch} from that branch or merge it in",
         )
 
 
-def _lacking(plan: PlanContext, landings: list[Landing]) -> list[str]:
-    """The tasks whose change the branch does not have, even as a squashed or rebased commit."""
-    if tip := plan.repo.find(plan.branch):
-        with suppress(GitError):  # Work that cannot be shown to be there counts as lacking.
-            git = Git(plan.repo.path, timeout_s=plan.repo.timeout_s)
-            landings = [each.landing for each in find_dropped(git, tip, landings)]
-    return [each.task for each in landings]
+async def record_move(plan: PlanContext) -> None:
+    """`dwp verify` has only the journal to tell it on which branch to look for a landing."""
+    elsewhere = {each.task for each in _landings(plan) if each.branch not in (None, plan.branch)}
+
+    def record(transaction: Transaction) -> None:
+        for task in sorted(elsewhere):
+            transaction.mark(task, Mark.MOVED, f"to {plan.branch}", note=notes.branch(plan.branch))
+
+    if elsewhere:
+        await plan.journal.write(record)
+
+
+def _landings(plan: PlanContext) -> list[Landing]:
+    return [each for task in plan.state.contract.task_by_id for each in landings_of(plan.state, task)]
+
+
+def _dropped_from(plan: PlanContext, tip: str) -> set[Landing]:
+    try:
+        dropped = find_dropped(Git(plan.repo.path, timeout_s=plan.repo.timeout_s), tip, _landings(plan))
+    except GitError as error:
+        raise RepositoryError(f"in {plan.repo.path}, {error}") from error
+    return {each.landing for each in dropped}

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.project import task
 from tests.support.task_files import entry, plan_from
-from tests.support.tools import until
+from tests.support.tools import run, until
 
 
 def test_the_task_files_branch_is_made_by_a_run_and_no_checkout_changes(project):
@@ -56,6 +56,29 @@ def test_a_plan_can_follow_its_work_to_the_branch_that_it_was_squashed_into(proj
     project.dwpd("run", "1", "--branch", "main")
     assert {"a.txt", "b.txt"} <= set(project.git("ls-tree", "--name-only", "main").split())
     assert len(project.starts("a")) == 1
+
+
+@pytest.mark.parametrize("fate", ["kept", "reworded", "dropped"])
+def test_a_plan_follows_its_work_to_another_branch(project, fate):
+    project.plan(task("a"))
+    project.run()
+    if fate == "reworded":
+        project.git("commit", "-q", "--amend", "-m", "Reworded")
+    elif fate == "dropped":
+        project.git("reset", "-q", "--hard", "HEAD~1")
+    before = project.git("rev-parse", "main")
+
+    project.dwpd("run", "1", "--branch", "side", expect=3 if fate == "dropped" else 0)
+    if fate == "dropped":
+        project.dwpd("recheck", "a")
+        assert project.git("rev-parse", "main") == before
+    else:
+        project.git("reset", "-q", "--hard", "HEAD~1")
+
+    assert (project.git("show", "side:a.txt"), len(project.starts("a"))) == ("right", 1)
+    run("dwp", "verify", project.folder)
+    project.git("branch", "-f", "side", "main")
+    assert "no longer on side" in run("dwp", "verify", project.folder, expect=1).stdout
 
 
 @pytest.mark.long
