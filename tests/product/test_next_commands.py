@@ -192,7 +192,7 @@ def test_a_runs_work_is_offered_only_if_it_has_any(project, person):
     project.dwpd("cancel", *project.starts("a"))
     assert runner.wait() == 3
     said = runner.output.read_text()
-    assert "it left no work" in said and "--squash" not in said
+    assert "it left no work" in said and "apply" not in said
     assert f"`dwpd run {shlex.quote(str(project.folder))}`" in person.paste(Next.RETRY)
     project.run(expect=3)
     person.paste(Next.TAKE_WORK)

@@ -28,19 +28,32 @@ def role(project, process):
     command = " ".join(process.cmdline())
     if process.pid == project.children[-1].pid:
         return "daemon"
-    if process.name() == "git":
-        return "git"
     if "runner" not in command or "launcher" in command or "python" not in process.name():
         return None
     return "keeper" if "/runs/" in process.cwd() else "runner"
 
 
+def kill_git(project):
+    """Git's processes live for milliseconds, so the newest processes are watched until one is git."""
+    home, give_up = str(project.config.parents[1]), time.monotonic() + 1
+    while time.monotonic() < give_up:
+        for pid in psutil.pids()[-8:]:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if process.name() == "git" and process.environ().get("HOME") == home:
+                    process.kill()
+                    return "git"
+    return None
+
+
 def kill_one(project, chance):
+    if chance.random() < 0.5:
+        return kill_git(project)
     victims = {}
     for process in project.processes():
         with suppress(psutil.Error):
             victims.setdefault(role(project, process), []).append(process)
-    kind = chance.choice(["daemon", "runner", "keeper", "git", "git"])
+    kind = chance.choice(["daemon", "runner", "keeper", "keeper"])
     with suppress(psutil.NoSuchProcess, KeyError):
         chance.choice(victims[kind]).kill()
         return kind
@@ -59,7 +72,7 @@ def survive(project, chance, events, wanted):
     person, runs_in_vain = Person(project, chance), 0
     while True:
         tip = project.git("rev-parse", "main")
-        daemon, before = project.spawn("run", "1"), events.total()
+        daemon, before = project.spawn("run", "1", "--branch", "main"), events.total()
         while daemon.poll() is None and events.total() < wanted:
             time.sleep(chance.uniform(0, 0.6))
             if daemon.poll() is None and (

@@ -48,9 +48,11 @@ class Next(Enum):
 
     # `git add` would refuse a path whose removal is already staged.
     COMMIT = (
-        "git -C {repo} update-index --add --remove -- {paths} && git -C {repo} commit -m {title} -- {paths}"
+        "git -C {repo} update-index --add --remove -- {paths}"
+        " && git -C {repo} --literal-pathspecs commit -m {title} -- {paths}"
     )
-    TAKE_WORK = "git -C {repo} merge --squash {branch}"
+    # A merge would also bring back whatever the person has dropped from history since the run began.
+    TAKE_WORK = "git -C {repo} diff --binary --no-ext-diff {change} | git -C {repo} apply --3way"
 
     def spelt(self, **words: Word) -> str:
         return self.value.format_map({name: _quoted(word) for name, word in words.items()})

@@ -138,7 +138,9 @@ def _where_kept(run: Run, state: PlanState, inputs: StatusInputs) -> str:
         return "its branch may lack some of its work"
     if run.id in inputs.without_work:
         return "it left no work"
-    return f"`{inputs.command(Next.TAKE_WORK, branch=paths.branch_of(state, run.id))}` brings its work in"
+    branch = paths.branch_of(state, run.id)
+    change = f"{run.base}..{branch}" if run.base else f"{inputs.branch}...{branch}"
+    return f"`{inputs.command(Next.TAKE_WORK, change=change)}` brings its work in"
 
 
 def _retry(task: Task, inputs: StatusInputs) -> str:
