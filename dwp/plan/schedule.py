@@ -96,7 +96,10 @@ def authorize_dispatch(
     return admission(state, meters, impact=impact, launch=launch, retry=retry)
 
 
-def authorize_selection(state: PlanState, task_id: str, *, meters: Meters = _JOURNAL_ONLY) -> Refusal | None:
+def authorize_selection(
+    state: PlanState, task_id: str, *, meters: Meters = _JOURNAL_ONLY, may_overlap: bool = False
+) -> Refusal | None:
+    """`may_overlap` is for work that has a worktree of its own, and is merged later."""
     if refusal := authorize_dispatch(state, meters=meters, launch=True):
         return refusal
     task = state.contract.task_by_id.get(task_id)
@@ -110,7 +113,7 @@ def authorize_selection(state: PlanState, task_id: str, *, meters: Meters = _JOU
         return Refusal("task-in-progress", f"{task_id} started at seq {state.start_seq(task_id)}")
     if unmet := open_prerequisites(state, task):
         return Refusal("prerequisite-open", f"{task_id} needs {', '.join(unmet)} first")
-    return serialization(task, state.in_progress())
+    return None if may_overlap else serialization(task, state.in_progress())
 
 
 def serialization(task: Task, in_flight: Sequence[Task]) -> Refusal | None:

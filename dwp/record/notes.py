@@ -12,7 +12,7 @@ from typing import Any, Literal, Self, get_args
 
 from dwp.record.format.encoding import JsonObject, compact, sha256_hex
 from dwp.record.format.events import MAX_NOTE_LENGTH
-from dwp.record.vocabulary import Cause, Mark, RejectionKind, RunState
+from dwp.record.vocabulary import NO_TASK, Cause, Mark, RejectionKind, Role, RunState
 
 REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
 About = Literal["DELEGATION", "PARENT", "TASK"]
@@ -54,6 +54,16 @@ class ParentLaunch:
 
     run: str
     fields: JsonObject
+
+    @classmethod
+    def of(cls, run: str, role: Role, task: str, fields: JsonObject) -> Self:
+        return cls(run, fields | {"task": task} | ({"draft": True} if role is Role.DRAFTER else {}))
+
+    @property
+    def role(self) -> Role:
+        if self.fields["task"] == NO_TASK:
+            return Role.JUDGE
+        return Role.DRAFTER if self.fields.get("draft") else Role.PARENT
 
     def __str__(self) -> str:
         return f"PARENT: {self.run}: launched: {compact(self.fields).decode()}"

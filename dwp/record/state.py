@@ -11,7 +11,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.format.options import PlanOptions
 from dwp.record.runs import Marked, Run, is_read_only
 from dwp.record.tally import Tally
-from dwp.record.vocabulary import FACTS, NO_TASK, Mark, Role
+from dwp.record.vocabulary import FACTS, Mark, Role
 
 Status = Literal["pending", "in_progress", "completed", "blocked"]
 
@@ -127,8 +127,7 @@ class PlanState:
                 self._latest_marks[word] = seq
                 self.touched.append(run.task if run else subject)
             case notes.ParentLaunch(name, fields) if name not in self.runs:
-                role = Role.JUDGE if fields["task"] == NO_TASK else Role.PARENT
-                self._apply_run(fields | event | {"delegation_id": name, "state": "launched"}, role)
+                self._apply_run(fields | event | {"delegation_id": name, "state": "launched"}, statement.role)
             case notes.ParentEnd(name, state, note):
                 if (run := self.open_runs.get(name)) and not run.role.is_delegate:
                     self._apply_run(event | {"delegation_id": name, "state": state, "note": note}, run.role)

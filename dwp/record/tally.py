@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
-from dwp.record.vocabulary import NO_TASK
+from dwp.record.vocabulary import Role
 
 
 class Record(NamedTuple):
@@ -104,7 +104,7 @@ class Tally:
             case notes.Settlement(reservation, word, detail):
                 self.settlements.setdefault(reservation, []).append(Record(event["seq"], word, detail, event))
             # The parent agent's runs for a task are counted by their selections.
-            case notes.ParentLaunch(_, fields) if fields["task"] == NO_TASK:
+            case notes.ParentLaunch() if statement.role is Role.JUDGE:
                 self.dispatches += 1
 
 

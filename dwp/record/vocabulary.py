@@ -15,6 +15,7 @@ class Role(Enum):
 
     DELEGATE = auto()  # It does one task, beside other delegates.
     READER = auto()  # It answers a question about one task, and may change nothing.
+    DRAFTER = auto()  # It does one task, beside others that may change the same files.
     PARENT = auto()  # It does a task that no delegate may have.
     JUDGE = auto()  # It says whether the invariants that have no command hold.
 
@@ -24,8 +25,13 @@ class Role(Enum):
         return self in (Role.DELEGATE, Role.READER)
 
     @property
+    def is_parent_agent(self) -> bool:
+        """Whether it is the agent of the setting `parent`, of which a repository has one at a time."""
+        return self in (Role.PARENT, Role.JUDGE)
+
+    @property
     def writes(self) -> bool:
-        return self in (Role.DELEGATE, Role.PARENT)
+        return self in (Role.DELEGATE, Role.DRAFTER, Role.PARENT)
 
 
 class Cause(StrEnum):

@@ -19,7 +19,7 @@ from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import OPERATOR_STOP
 from dwp.supervisor.state import attempts
-from dwp.supervisor.state.admission import Until, why_not_delegable
+from dwp.supervisor.state.admission import Until, why_not_delegable, worker_role
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.task_status import TaskStatuses
@@ -45,7 +45,9 @@ async def delegate(lane: Lane, task_id: str, role: Role, prompt: str) -> str:
     """Launch one delegate, and return its id once its host has it. Every refusal is recorded."""
     await lane.plan.journal.refresh()
     try:
-        task = await _delegable(lane.plan, task_id, role)
+        task = _task_to_delegate(lane.plan, task_id)
+        role = worker_role(task, lane.plan.state) if role.writes else role
+        await _refuse_if_hopeless(lane.plan, task, role)
         await lane.check_invariants()
         run_id = await lane.dispatcher.launch_one(RunRequest(task, role, prompt))
     except NotNow as refusal:
@@ -55,17 +57,19 @@ async def delegate(lane: Lane, task_id: str, role: Role, prompt: str) -> str:
     return run_id
 
 
-async def _delegable(plan: PlanContext, task_id: str, role: Role) -> Task:
-    """Refuse what is hopeless now, before invariants are checked or a pool grows for it."""
+def _task_to_delegate(plan: PlanContext, task_id: str) -> Task:
+    if task := plan.state.contract.task_by_id.get(task_id):
+        return task
+    raise NotNow(f"the contract has no task {task_id[:100]}")
+
+
+async def _refuse_if_hopeless(plan: PlanContext, task: Task, role: Role) -> None:
+    """Do it before invariants are checked or a pool grows for the task."""
     statuses = TaskStatuses(plan.state, await plan.inputs())
-    if task_id not in statuses:
-        raise NotNow(f"the contract has no task {task_id[:100]}")
-    task = statuses[task_id].task
     if (obstacle := statuses.admission.obstacle(task, role)) and obstacle.until is Until.AMENDMENT:
         raise NotNow(obstacle.reason)
     if unmet := [other for other in task.prerequisites if statuses[other].state != "completed"]:
-        raise NotNow(f"{task_id} needs {', '.join(unmet)} first")
-    return task
+        raise NotNow(f"{task.id} needs {', '.join(unmet)} first")
 
 
 def is_settled(lane: Lane, run_id: str) -> bool:
@@ -165,7 +169,7 @@ def _release(plan: PlanContext, task: Task, inputs: StatusInputs, tip: str, tran
         transaction.mark(dropped.landing.run, Mark.RELEASED, "by an operator")
     if last is None or state_of(last) is AttemptState.RELEASED:
         return
-    if last.role.is_delegate and (last.state == "failed" or last.rejection):
+    if not last.role.is_parent_agent and (last.state == "failed" or last.rejection):
         renew_invariants(plan, transaction, inputs.tree)
         if refusal := record_retry(transaction, task, last, plan.budget.meters()):
             raise DelegationRefused(f"{refusal.reason}; amend the contract, or do the task yourself")

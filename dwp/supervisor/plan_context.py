@@ -170,7 +170,7 @@ class PlanContext:
 
     def worktree_inputs(self, role: Role, host: HostSettings | None = None) -> WorktreeInputs:
         """The parent agent also gets a copy of the plan's own files. Blocks."""
-        folder = None if role.is_delegate else self.folder.path
+        folder = self.folder.path if role.is_parent_agent else None
         return worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
 
     @property

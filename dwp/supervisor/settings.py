@@ -99,7 +99,7 @@ class Settings(_Section):
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
 
     def agent_for(self, role: Role) -> AgentSettings:
-        if role.is_delegate or self.parent is None:
+        if not role.is_parent_agent or self.parent is None:
             return self.agent
         own = {} if self.parent.kind in (None, self.agent.kind) else {"profiles": ["@default"]}
         return self.agent.model_copy(update=own | self.parent.model_dump(exclude_none=True))
@@ -108,7 +108,7 @@ class Settings(_Section):
         return self.tasks.get(task) or TaskSettings()
 
     def is_in_a_pane(self, task: str, role: Role) -> bool:
-        return role.is_delegate and self.of_task(task).transport == "interactive"
+        return not role.is_parent_agent and self.of_task(task).transport == "interactive"
 
 
 # By a section's path, less the names that the user chose.

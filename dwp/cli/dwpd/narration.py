@@ -39,7 +39,11 @@ def _narrate_statement(statement: notes.Statement | None, state: PlanState) -> L
         case notes.Review(verdict, finding):
             return Line("review", verdict, finding)
         case notes.ParentLaunch(name) if run := state.runs.get(name):
-            return Line(_subject(run), "launched", f"{_launched(run.launch)}, as the parent")
+            return Line(
+                _subject(run),
+                "launched",
+                _launched(run.launch) + ", as the parent" * run.role.is_parent_agent,
+            )
         case notes.ParentEnd(name, "completed") if run := state.runs.get(name):
             return Line(_subject(run), "returned", _claim(run))
         case notes.ParentEnd(name, ended, note) if run := state.runs.get(name):

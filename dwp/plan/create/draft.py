@@ -18,6 +18,7 @@ from dwp.record.format.options import PlanOptions, TaskOptions
 from dwp.record.rules.contract_rules import collisions, command_class
 
 REVIEW = "final-review"
+ANYTHING = "."
 LAUNCHES_PER_TASK = 10
 GRANTED = (
     "agent_delegation",
@@ -137,7 +138,7 @@ def draft_of(
     `reviews` are the final reviews of the plan that is being amended, which stay so whatever their titles.
     """
     entries = {task_id(name): entry for name, entry in file.tasks.items()}
-    tasks = [_task(name, entry) for name, entry in entries.items()]
+    tasks = [_task(name, entry, file.check) for name, entry in entries.items()]
     instructions = {name: entry.instructions.strip() or entry.title for name, entry in entries.items()}
     own_reviews = [task.id for task in tasks if task.id in reviews or _is_named_as_the_review(task)]
     if review and not own_reviews:
@@ -174,6 +175,10 @@ def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[s
         for name, entry in entries.items()
     }
     return PlanOptions(
+        overlap=file.overlap or ("wait" if all(each.files for each in entries.values()) else "merge"),
+        check=_distinct(file.check),
+        append_only=file.append_only,
+        regenerate=file.regenerate,
         branch=file.branch,
         protect=file.protect,
         final_reviews=final_reviews,
@@ -181,13 +186,16 @@ def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[s
     )
 
 
-def _task(name: str, entry: Entry) -> Task:
+def _task(name: str, entry: Entry, plan_checks: Sequence[str]) -> Task:
     return Task(
         id=name,
         title=entry.title,
         prerequisites=_distinct(map(task_id, entry.after)),
-        touched_surface=_distinct(entry.files),
-        gate_intent=_gates(name, entry.check),
+        touched_surface=_distinct(entry.files or [ANYTHING]),
+        gate_intent=[
+            *_gates(name, (each for each in entry.check if each not in plan_checks)),
+            *_gates(f"{name}-plan", plan_checks),
+        ],
     )
 
 

@@ -8,7 +8,7 @@ import tomllib
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
@@ -93,6 +93,7 @@ _Title = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_TITLE_LENGTH)]],
 _Path = Annotated[Text, AfterValidator(_path)]
 _Command = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_COMMAND_LENGTH)]], AfterValidator(_command)]
 _Paths = Annotated[list[_Path], BeforeValidator(_one_or_more)]
+_Commands = Annotated[list[_Command], BeforeValidator(_one_or_more)]
 _Message = Annotated[
     NotBlank[Annotated[str, Field(max_length=MAX_MESSAGE_CHARACTERS)]], AfterValidator(_message)
 ]
@@ -103,8 +104,8 @@ _Amount = Annotated[float, Field(gt=0, le=10**15)]
 class Entry(Closed):
     title: _Title
     instructions: Annotated[str, Field(max_length=MAX_INSTRUCTION_CHARACTERS)] = ""
-    files: Annotated[NonEmpty[_Path], BeforeValidator(_one_or_more)]
-    check: Annotated[list[_Command], BeforeValidator(_one_or_more)] = Field(default_factory=list)
+    files: Annotated[NonEmpty[_Path], BeforeValidator(_one_or_more)] | None = None
+    check: _Commands = Field(default_factory=list)
     after: Annotated[list[Text], BeforeValidator(_one_or_more)] = Field(default_factory=list)
     protect: _Paths = Field(default_factory=list)
     commit_message: _Message | None = None
@@ -122,6 +123,10 @@ class TaskFile(Closed):
     version: int = VERSION
     title: _Title | None = None
     goal: Text | None = None
+    overlap: Literal["wait", "merge"] | None = None
+    check: _Commands = Field(default_factory=list)
+    append_only: _Paths | None = None
+    regenerate: dict[_Path, _Command] = Field(default_factory=dict)
     branch: Annotated[Text, AfterValidator(_branch)] | None = None
     protect: _Paths = Field(default_factory=list)
     budget: Budget = Field(default_factory=Budget)
@@ -138,7 +143,7 @@ def read_task_file(path: Path) -> TaskFile:
         raise InvalidTaskFile(path, list(_field_problems(error))) from error
     if problems := [*_name_problems(file), *_order_problems(file)]:
         raise InvalidTaskFile(path, problems)
-    if not any(entry.check for entry in file.tasks.values()):
+    if not file.check and not any(entry.check for entry in file.tasks.values()):
         raise InvalidTaskFile(
             path, ["tasks: none has a check; give each a command that passes once it is done"]
         )

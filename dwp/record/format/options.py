@@ -25,11 +25,22 @@ class TaskOptions(Closed):
 
 class PlanOptions(Closed):
     version: Literal[1] = 1
+    overlap: Literal["wait", "merge"] = "wait"
+    check: list[str] = Field(default_factory=list)
+    """The commands that every task has among its gates, and that must pass on the branch too."""
+    append_only: list[str] | None = None
+    """With None, the usual names of changelogs."""
+    regenerate: dict[str, str] = Field(default_factory=dict)
     branch: str | None = None
     protect: list[str] = Field(default_factory=list)
     final_reviews: list[str] | None = None
     """The ids of the tasks that are run as a final review. With None, their titles decide."""
     tasks: dict[str, TaskOptions] = Field(default_factory=dict)
+
+    @property
+    def merges(self) -> bool:
+        """Whether tasks that may share files run at once."""
+        return self.overlap == "merge"
 
     def of_task(self, task: str) -> TaskOptions:
         return self.tasks.get(task) or TaskOptions()

@@ -135,7 +135,9 @@ class Detection:
 def requirements_of(settings: Settings, contract: Contract | None, task: str, role: Role) -> Requirements:
     agent, chosen = settings.agent_for(role), settings.of_task(task)
     listed = tuple(agent.accounts(any_kind=contract is None or contract.grants("model_routing")))
-    return Requirements(chosen.host, chosen.transport if role.is_delegate else "headless", listed, agent.kind)
+    return Requirements(
+        chosen.host, "headless" if role.is_parent_agent else chosen.transport, listed, agent.kind
+    )
 
 
 async def detect_hosts(

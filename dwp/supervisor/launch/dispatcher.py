@@ -122,7 +122,7 @@ class Dispatcher:
             except (NotNow, HostUnreachable) as wait:
                 self._waits[status.task.id] = str(wait)
             except DelegationRefused as refusal:
-                mark = Mark.REFUSED if status.role.is_delegate else Mark.DECLINED
+                mark = Mark.DECLINED if status.role.is_parent_agent else Mark.REFUSED
                 await plan.journal.mark(status.task.id, mark, str(refusal))
         if plan.state.last_seq == before and self.has_room():
             self._passing_until = time.monotonic() + REST_S
@@ -193,7 +193,7 @@ class Dispatcher:
         return launch
 
     async def _worktree_inputs(self, host: Host, role: Role, this_round: _Round) -> WorktreeInputs:
-        key, gathered = (host.name, role.is_delegate), this_round.worktree_inputs
+        key, gathered = (host.name, role.is_parent_agent), this_round.worktree_inputs
         if key not in gathered:
             gathered[key] = await run_sync(self._plan.worktree_inputs, role, host.settings)
         return gathered[key]
@@ -208,7 +208,7 @@ class Dispatcher:
             placement = await hosts.place(self._requirements(request), owner=plan.lease_owner)
         if isinstance(placement, NoPlacement):
             raise (CannotRun if placement.lasting else NotNow)(placement.reason)
-        parent_of = None if request.role.is_delegate else plan.repo.common_dir
+        parent_of = plan.repo.common_dir if request.role.is_parent_agent else None
         if parent_of and (other := fleet.parents.get(parent_of)):
             raise NotNow(f"the repository has a parent agent at work already: {other}")
         run_id = paths.new_id(plan.state, request.task_id)

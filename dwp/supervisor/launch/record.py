@@ -118,7 +118,9 @@ def _select(
     if task.gate_intent and state.status(task.id) == "completed":
         raise NotNow(f"{task.id} is complete")
     if task.gate_intent and not state.start(task.id):
-        refusal = schedule.authorize_selection(state, task.id, meters=plan.budget.meters())
+        refusal = schedule.authorize_selection(
+            state, task.id, meters=plan.budget.meters(), may_overlap=state.options.merges
+        )
     else:
         refusal = schedule.authorize_dispatch(state, meters=plan.budget.meters(), launch=True)
     if not refusal and request.is_retry and (last := attempts.latest(state, task.id)):
@@ -168,9 +170,12 @@ def _record_run(
             request.task_id, fields, actor=plan.actor, transports=slot.placement.transports, mark_tree=False
         )
     else:
-        fields |= {"task": request.task_id} | ({"tree": tree} if request.role is Role.JUDGE else {})
+        fields |= {"tree": tree} if request.role is Role.JUDGE else {}
+        fields |= {"transport": "interactive"} if launch.interactive else {}
         transaction.ledger.observe(
-            notes.ParentLaunch(launch.id, fields), actor=plan.actor, note=notes.base(tip)
+            notes.ParentLaunch.of(launch.id, request.role, request.task_id, fields),
+            actor=plan.actor,
+            note=notes.base(tip),
         )
 
 

@@ -212,7 +212,7 @@ class RunMonitor:
 
         if name not in self._ended:
             self._fleet.take_slot(
-                host_name, name, parent_of=None if run.role.is_delegate else self._plan.repo.common_dir
+                host_name, name, parent_of=self._plan.repo.common_dir if run.role.is_parent_agent else None
             )
         self._jobs.ensure(JobKind.WATCH.of(name), job)
 

@@ -127,12 +127,14 @@ class Admission:
             return "the parent agent works only while nothing else of the plan is in flight"
         if task.id in work.writing.ids:
             return f"{task.id} has a writing delegate in flight"
+        if self.state.options.merges:
+            return None
         # Started tasks yield only to those in flight, or two of them would wait for each other.
         return (work.writing if self.state.start(task.id) else work.started).clash_with(task)
 
     def _never(self, task: Task, role: Role) -> str | None:
         contract = self.state.contract
-        if not role.is_delegate:
+        if role.is_parent_agent:
             return None
         if not task.gate_intent:
             return f"{task.id} has no gate"
@@ -156,6 +158,15 @@ def why_full(open_runs: int, settings: Settings) -> str | None:
     return f"the plan has {settings.fan_out} open delegations, which is its fan_out"
 
 
+def worker_role(task: Task, state: PlanState) -> Role:
+    """The standard allows a delegation only where files cannot overlap. Any other task is the parent's.
+
+    With `overlap = "merge"` the parent drafts several of those at once, and the merge train joins them.
+    """
+    is_drafted = state.options.merges and not task.parallel_safe and not state.options.is_final_review(task)
+    return Role.DRAFTER if is_drafted else Role.DELEGATE
+
+
 @dataclass(frozen=True)
 class NotDelegable:
     reason: str
@@ -163,11 +174,12 @@ class NotDelegable:
 
 
 def why_not_delegable(task: Task, state: PlanState, settings: Settings) -> NotDelegable | None:
-    """Why no delegate may have this task, whatever has happened so far."""
+    """Why neither a delegate nor a drafter may have this task, whatever has happened so far."""
     if state.blocker and state.blocker["task"] == task.id:
         return NotDelegable(f"blocked: {state.blocker['needs']}", parent_agent_may=False)
     cannot_land = _why_it_cannot_land(task, state)
-    if not (task.gate_intent and task.parallel_safe) and not (cannot_land and settings.parent):
+    runs_beside_others = task.parallel_safe or worker_role(task, state) is Role.DRAFTER
+    if not (task.gate_intent and runs_beside_others) and not (cannot_land and settings.parent):
         reason = (
             "it is not parallel_safe, so it is the parent's to do"
             if task.gate_intent

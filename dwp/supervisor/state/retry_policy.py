@@ -1,6 +1,7 @@
 """Who has a task next, by what `RULES` says of its last attempt: a delegate, the parent or a person."""
 
 import json
+from dataclasses import replace
 from itertools import takewhile
 
 from dwp.record.format.contract import Task
@@ -8,7 +9,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor.state import attempts, paths
-from dwp.supervisor.state.admission import why_not_delegable
+from dwp.supervisor.state.admission import why_not_delegable, worker_role
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus, needs_parent, needs_person
 from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, state_of
 from dwp.supervisor.state.next_commands import Next
@@ -24,7 +25,7 @@ def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStat
         if not own.parent_agent_may:
             return status
     else:
-        status = _for_a_delegate(task, last, state, inputs)
+        status = replace(_for_a_delegate(task, last, state, inputs), role=worker_role(task, state))
     # A task that the parent agent has begun stays with it.
     if inputs.settings.parent and (status.parent_agent_may or (last and last.role is Role.PARENT)):
         return _for_the_parent_agent(task, last, state, inputs)

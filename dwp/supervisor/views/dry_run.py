@@ -128,7 +128,7 @@ def _wave(ready: Sequence[TaskStatus], state: PlanState, inputs: StatusInputs) -
         if host and not admission.obstacle(each.task, each.role):
             running[host] += 1
             admission.under_way.imagine(each.task, each.role, settings)
-            by: Doer = "delegate" if each.role.is_delegate else "parent"
+            by: Doer = "parent" if each.role.is_parent_agent else "delegate"
             yield Step(each.task.id, by, needs.kind, host, needs.transport)
 
 

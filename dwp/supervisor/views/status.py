@@ -235,6 +235,7 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "folder": str(plan.folder.path),
         "task": run.task or None,
         "by_parent": not run.role.is_delegate,
+        "role": run.role.name.lower(),
         "host": run.host if ours else None,
         "state": run.state,
         "transport": run.launch.get("transport"),
