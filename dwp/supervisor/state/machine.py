@@ -52,6 +52,7 @@ class Follow(Enum):
     LAND = auto()  # Check the work, and land it.
     NOTHING = auto()
     RETRY = auto()  # Give the work back to an agent with the failure. This spends a retry.
+    RESOLVE = auto()  # Give it back with the conflict's markers. This has a bound of its own.
     GO_ON = auto()  # Launch again from the work so far, and spend no retry.
     ASK_PARENT = auto()  # The parent agent may take over, if there is one. Otherwise a person must.
     JUDGE = auto()  # The parent agent or a person must say whether no change is right.
@@ -94,7 +95,7 @@ RULES: dict[Outcome, Rule] = {
     RejectionKind.OUT_OF_BOUNDS: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.INCOMPLETE: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.SETUP: Rule(Fault.WORK, Follow.RETRY),
-    RejectionKind.CONFLICT: Rule(Fault.NOBODY, Follow.RETRY),
+    RejectionKind.CONFLICT: Rule(Fault.NOBODY, Follow.RESOLVE),
     # A failed or interrupted one goes by its cause, or by these two rows if none is recorded.
     AttemptState.FAILED: Rule(Fault.AGENT, Follow.ASK_PARENT),
     AttemptState.INTERRUPTED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.ALWAYS),

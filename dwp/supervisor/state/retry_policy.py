@@ -10,6 +10,7 @@ from dwp.record.state import PlanState
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import why_not_delegable, worker_role
+from dwp.supervisor.state.conflicts import MAX_CONFLICTS, lost_races
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus, needs_parent, needs_person
 from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, state_of
 from dwp.supervisor.state.next_commands import Next
@@ -84,7 +85,8 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
         return run.role is Role.PARENT and state_of(run) not in (AttemptState.RELEASED, AttemptState.LANDED)
 
     series = takewhile(is_in_this_series, reversed(state.runs_of(task.id)))
-    if sum(run.state != "cancelled" for run in series) <= state.contract.scheduling.max_retries_per_gate:
+    tries = sum(run.state != "cancelled" and rule_of(run).follow is not Follow.RESOLVE for run in series)
+    if tries <= state.contract.scheduling.max_retries_per_gate:
         return ready
     reason = f"{_what_went_wrong(last)}; {_where_kept(last, state, inputs)}"
     return needs_person(task, f"the parent agent has had its tries: {reason}", _retry(task, inputs))
@@ -100,6 +102,8 @@ def _when_the_work_is_not_at_fault(
             return TaskStatus(task, "ready", "an amendment changed its criteria", step="launch", role=role)
         reason = "its work landed, but its evidence no longer counts"
         return needs_person(task, *by_hand(task, reason, state, inputs))
+    if rule.follow is Follow.RESOLVE:
+        return _after_a_conflict(task, last, state, inputs, role)
     if rule.follow is Follow.ASK_PERSON:
         reason = f"{last.id} was cancelled; {_where_kept(last, state, inputs)}"
         return needs_person(task, reason, _retry(task, inputs))
@@ -111,6 +115,16 @@ def _when_the_work_is_not_at_fault(
             task, "needs_parent", pause.reason, pause.next, until=pause.until, parent_agent_may=agents_fault
         )
     return TaskStatus(task, "ready", how_it_ended(last), step="launch", role=role)
+
+
+def _after_a_conflict(
+    task: Task, last: Run, state: PlanState, inputs: StatusInputs, role: Role
+) -> TaskStatus:
+    conflict, count = last.marks[Mark.REJECTED].detail, len(lost_races(state, task.id))
+    if count < MAX_CONFLICTS:
+        return TaskStatus(task, "ready", conflict, step="launch", role=role)
+    reason = f"{conflict}, and has had {count} conflicts; try again once {inputs.branch} is quiet there"
+    return needs_person(task, f"{reason}; {_where_kept(last, state, inputs)}", _retry(task, inputs))
 
 
 def _recent_refusal(

@@ -34,7 +34,10 @@ CASES = [
     ("completed", ["blocked"], "BLOCKED", ("needs_parent", "land")),
     ("completed", ["blocked", "rejected"], "REJECTED", RETRY),
     ("completed", ["rejected"], "REJECTED", RETRY),
-    *(("completed", [f"rejected/kind: {kind}"], "REJECTED", RETRY) for kind in RejectionKind),
+    *(
+        ("completed", [f"rejected/kind: {kind}"], "REJECTED", GO_ON if kind == "conflict" else RETRY)
+        for kind in RejectionKind
+    ),
     ("completed", ["rejected", "released"], "RELEASED", GO_ON),
     ("completed", ["landed"], "LANDED", ASKS),
     ("completed", ["landed", "released"], "RELEASED", GO_ON),
