@@ -4,7 +4,7 @@ Pure functions of a plan's state. Whoever asks records what follows.
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -116,7 +116,7 @@ def authorize_selection(
     return None if may_overlap else serialization(task, state.in_progress())
 
 
-def serialization(task: Task, in_flight: Sequence[Task]) -> Refusal | None:
+def serialization(task: Task, in_flight: Iterable[Task]) -> Refusal | None:
     """One writer per path: a task waits for any other in flight that may touch the same files."""
     for other in in_flight:
         if other.id != task.id and (shared := overlap(task.touched_surface, other.touched_surface)):

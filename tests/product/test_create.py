@@ -5,6 +5,7 @@ import json
 import pytest
 
 from dwp.errors import DwpError
+from dwp.plan.create.draft import draft_of
 from dwp.plan.create.task_file import read_task_file
 from tests.support.project import task
 from tests.support.task_files import create, entry
@@ -74,6 +75,79 @@ def test_the_example_is_shown_and_not_written_until_it_is_approved(project):
     assert not (project.repo / ".dwp").exists()
 
 
+def test_the_preview_the_json_and_the_readme_say_who_does_each_task_and_what_is_merged(project):
+    top = 'check = "make test"\nappend_only = "NEWS"\nregenerate = {"uv.lock" = "uv lock"}\n'
+    text = top + entry("a", files=None) + entry("b") + entry("c", after=["a", "b"])
+
+    made = create(project, text, "--yes")
+    shown = project.dwpd("create", expect=3).stdout
+
+    assert [each["by"] for each in made["tasks"]] == ["drafter", "drafter", "delegate", "parent"]
+    assert [each["parallel_safe"] for each in made["tasks"]] == [False, False, True, False]
+    assert (made["overlap"], made["check"], made["append_only"]) == ("merge", ["make test"], ["NEWS"])
+    assert made["regenerate"] == {"uv.lock": "uv lock"}
+    for page in shown, (project.folder / "README.md").read_text():
+        assert (page.count("make test"), page.count("alone"), page.count("an agent, beside")) == (1, 1, 2)
+        assert "add lines to NEWS" in page and "uv.lock is made again by `uv lock`" in page
+    project.addons = {}
+    project.configure()
+    assert {each["by"] for each in create(project, text, expect=3)["tasks"]} == {"parent"}
+
+
+def test_a_file_that_names_all_its_files_waits_as_before_and_is_told_what_merging_would_gain(project):
+    made = create(project, entry("a", files="x") + entry("b", files="x") + entry("c"), expect=3)
+    shown = project.dwpd("create", expect=3).stdout
+
+    assert made["overlap"] == "wait"
+    assert [each["by"] for each in made["tasks"]] == ["parent", "parent", "delegate", "parent"]
+    assert 'With overlap = "merge" at the top of the file, agents would do 2 more' in shown
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "clash"),
+    [
+        ("web/package.json", "api/package.json", False),
+        ("Cargo.lock", "crates/a/Cargo.toml", False),
+        ("web/package.json", "web/yarn.lock", True),
+        ("pyproject.toml", "uv.lock", True),
+        ("apps/*/package.json", "apps/a/yarn.lock", True),
+    ],
+)
+def test_manifests_clash_only_within_one_package(tmp_path, one, other, clash):
+    (path := tmp_path / "tasks.toml").write_text(entry("a", files=one) + entry("b", files=other))
+    draft = draft_of(read_task_file(path), can_delegate=True, review=False)
+    assert [task.parallel_safe for task in draft.tasks] == [not clash] * 2
+
+
+@pytest.mark.parametrize("quote", ['"', "'", '"""', "'''"])
+def test_many_dots_in_text_are_no_key(tmp_path, quote):
+    dots = "a." * 50
+    (path := tmp_path / "tasks.toml").write_text(f"# {dots}\ngoal = {quote}{dots}{quote}\n" + entry("a"))
+    assert read_task_file(path).goal == dots
+
+
+@pytest.mark.long
+def test_two_thousand_tasks_that_may_change_anything_become_a_plan(project):
+    tasks = (entry(f"n{number}", files=None, check=None) for number in range(2000))
+    made = create(project, 'check = "true"\n' + "".join(tasks), "--yes")
+    assert [each["by"] for each in made["tasks"]] == ["drafter"] * 2000 + ["parent"]
+    assert len(project.tasks()) == 2001
+
+
+@pytest.mark.long
+def test_a_final_review_of_more_checks_and_files_than_a_brief_holds_is_launched(project):
+    project.configure(parent={"kind": "script"})
+    files = [f"some/folder/of/the/project/file_{number}.py" for number in range(4000)]
+    checks = [f"test -f {path} {'#' * 400}" for path in files[:300]]
+    create(project, entry("final-review", title="Final review", files=files, check=checks), "--yes")
+    project.agent("final-review", "exit 1")
+
+    project.run(expect=3)
+
+    assert project.brief("final-review").count("more, which are in the plan's own files") == 3
+    assert checks[-1] in (project.folder / "README.md").read_text()
+
+
 def amend(project, text, expect=0):
     (note := project.signals / "note").write_text("I agree.")
     return create(project, text, "--amend", "latest", "--human-note", note, expect=expect)
@@ -124,7 +198,7 @@ def test_every_mistake_of_a_file_is_named_at_once(project):
 
     said = project.dwpd("create", "--yes", expect=1).stderr
 
-    assert "tasks.add-a.files: is missing" in said and "tasks.b.check: is 7" in said
+    assert "tasks.b.check: is 7" in said
     assert "tasks.add-a.fiels: is not a key here; write files" in said
     assert not (project.repo / ".dwp").exists()
 
@@ -156,8 +230,13 @@ def test_every_mistake_of_a_file_is_named_at_once(project):
         (entry("a", check="# later"), "write a shell command"),
         (entry("a", check="x" * 501), "shorten it to 500"),
         (entry("a", check=None), "none has a check"),
-        ("".join(entry(f"n{number}") for number in range(201)), "the limit is 200"),
-        ("#" * 2**21, "over the limit of 1 MiB"),
+        ("".join(entry(f"n{number}") for number in range(2001)), "the limit is 2000"),
+        ("#" * 2**23, "over the limit of 4 MiB"),
+        ("\n" + "a." * 100_000 + "b = 1", "line 2: has a key of over 16 parts"),
+        ("x = {" + "'a' . " * 100_000 + "b = 1}", "line 1: has a key of over 16 parts"),
+        ('overlap = "yes"\n' + entry("a"), "merge"),
+        ('[regenerate]\nuv.lock = "uv lock"\n' + entry("a"), "put each file's name in quotes"),
+        ('[regenerate]\ncheck = "make test"\n' + entry("a"), "move it above [regenerate]"),
     ],
     ids=lambda value: value[:30],
 )

@@ -14,7 +14,7 @@ from dwp.cli.terminal import complain, say
 from dwp.control.session import refuse_delegates
 from dwp.plan.create import create_plan
 from dwp.plan.create.amend import amend_plan, done_again
-from dwp.plan.create.draft import Draft, draft_of
+from dwp.plan.create.draft import Draft, draft_of, files_of
 from dwp.plan.create.task_file import read_task_file
 from dwp.plan.origin import remember_task_file
 from dwp.record.files.folder import PlanFolder
@@ -96,10 +96,15 @@ def _can_delegate(repo: Repository) -> bool:
 
 
 def _as_json(draft: Draft, folder: PlanFolder | None, warnings: list[str]) -> str:
-    tasks = [task.model_dump() | {"reason": draft.why_sequential.get(task.id)} for task in draft.tasks]
+    tasks = [
+        task.model_dump() | {"by": draft.worker(task), "reason": draft.why_sequential.get(task.id)}
+        for task in draft.tasks
+    ]
     made = {"plan": folder and folder.name, "folder": folder and str(folder.path)}
+    options = draft.options.model_dump(include={"overlap", "check", "append_only", "regenerate"})
     return json.dumps(
-        {"version": 1, **made, "tasks": tasks, "limits": draft.limits, "warnings": warnings}, indent=2
+        {"version": 1, **made, **options, "tasks": tasks, "limits": draft.limits, "warnings": warnings},
+        indent=2,
     )
 
 
@@ -115,10 +120,9 @@ def _of_budget(draft: Draft, settings: Settings) -> Iterator[str]:
 
 def _of_tasks(draft: Draft, repo: Repository) -> Iterator[str]:
     followed = {each for task in draft.tasks for each in task.prerequisites}
+    last = {task.id for task in draft.tasks} - followed
     for task in draft.tasks:
-        if draft.options.is_final_review(task) and any(
-            each.id not in (*followed, task.id) for each in draft.tasks
-        ):
+        if draft.options.is_final_review(task) and last != {task.id}:
             yield f"{task.id} is the final review by its title, but is not last; retitle it, or use `after`"
     for path in dict.fromkeys(path for task in draft.tasks for path in task.touched_surface):
         if os.path.lexists(path) and not os.path.lexists(repo.path / path):
@@ -129,25 +133,33 @@ def _preview(draft: Draft, settings: Settings) -> Iterator[str]:
     yield f"{draft.title}\n"
     for task in draft.tasks:
         yield f"{task.id}: {task.title}"
-        yield from (
-            f"  {name:<8}{textwrap.indent(fact, ' ' * 10).lstrip()}"
-            for name, fact in _facts(task, draft, settings)
-            if fact
+        yield from (_row(name, fact) for name, fact in _facts(task, draft, settings) if fact)
+    if draft.options.check:
+        yield "\nEvery task must also pass this, as must the branch before any agent starts:"
+        yield _row("check", "\n".join(draft.options.check))
+    if rules := draft.merge_rules():
+        yield "\n" + "\n".join(rules)
+    if draft.sharing and not draft.options.merges:
+        yield (
+            f'\nWith overlap = "merge" at the top of the file, agents would do {len(draft.sharing)} more of'
+            " these tasks beside others, and their work would be merged."
         )
     if draft.options.branch:
         yield f"\nIt lands on the branch {draft.options.branch}."
     yield f"\nIt stops at {draft.budget}.\n"
 
 
+def _row(name: str, fact: str) -> str:
+    return f"  {name:<8}{textwrap.indent(fact, ' ' * 10).lstrip()}"
+
+
 def _facts(task: Task, draft: Draft, settings: Settings) -> Iterator[tuple[str, str]]:
-    checks, is_recap = (intent.check for intent in task.gate_intent), task.id == draft.added_review
-    yield "after", ", ".join(task.prerequisites)
-    yield "files", "all of those above" if is_recap else ", ".join(task.touched_surface)
-    yield "check", "all of those above" if is_recap else "\n".join(checks)
+    recap = "all of those above" if task.id == draft.added_review else ""
+    checks = "\n".join(draft.own_checks(task))
+    yield "after", recap or ", ".join(task.prerequisites)
+    yield "files", recap or files_of(task)
+    yield "check", checks and (recap or checks)
     yield "protect", ", ".join(draft.options.protected(task.id))
     yield "commit", draft.options.of_task(task.id).commit_message or ""
     yield "note", "it may change nothing" if draft.options.of_task(task.id).may_change_nothing else ""
-    if reason := draft.why_sequential.get(task.id):
-        yield "by", f"{'the parent agent' if settings.parent else 'you'}, alone: {reason}"
-    else:
-        yield "by", "a delegate, beside others"
+    yield "by", draft.done_by(task, parent="the parent agent" if settings.parent else "you")

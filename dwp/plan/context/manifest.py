@@ -77,12 +77,15 @@ def repository_rules(state: PlanState) -> JsonObject:
 
 def acceptance(state: PlanState, task: Task) -> list[JsonObject]:
     """Every criterion that the task names, word for word, also those that an earlier task names too."""
+    checks: dict[str, list[str]] = {}
+    for intent in task.gate_intent:
+        checks.setdefault(intent.criterion, []).append(intent.check)
     return [
         {
             "criterion": criterion.id,
             "statement": criterion.statement,
             "observable_check": criterion.observable_check,
-            "checks": [intent.check for intent in task.gate_intent if intent.criterion == criterion.id],
+            "checks": checks.get(criterion.id, []),
         }
         for criterion in (state.contract.criterion_by_id[each] for each in criteria_of(task))
     ]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from dwp.plan.context.dead_ends import describe
 from dwp.record.format.encoding import JsonObject
+from dwp.record.format.surfaces import ANYTHING
 
 
 def manifest_markdown(manifest: JsonObject) -> str:
@@ -53,7 +54,9 @@ def rules_text(rules: JsonObject) -> str:
     scope = rules["scope"]
     return bullets(
         [
-            f"The plan as a whole may change only: {', '.join(scope['allowed_paths'])}",
+            "The plan as a whole may change any file"
+            if ANYTHING in scope["allowed_paths"]
+            else f"The plan as a whole may change only: {', '.join(scope['allowed_paths'])}",
             f"Its checks may run: {', '.join(scope['allowed_command_classes'])}",
             *(f"Forbidden: {each}" for each in scope["forbidden_operations"]),
             *(f"Must stay true, {each['id']}: {each['statement']}" for each in rules["invariants"]),

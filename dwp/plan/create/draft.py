@@ -4,9 +4,10 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from dwp.errors import DwpError
-from dwp.plan.context.markdown import document
+from dwp.plan.context.markdown import bullets, document
 from dwp.plan.create.task_file import Budget, Entry, TaskFile, task_id
 from dwp.plan.origin import TASK_FILE_BOUNDARIES
 from dwp.plan.verify import SECURITY_REVIEW
@@ -15,10 +16,10 @@ from dwp.record.format.encoding import JsonObject, timestamp
 from dwp.record.format.fields import repeated
 from dwp.record.format.generations import GENERATIONS
 from dwp.record.format.options import PlanOptions, TaskOptions
-from dwp.record.rules.contract_rules import collisions, command_class
+from dwp.record.format.surfaces import ANYTHING
+from dwp.record.rules.contract_rules import command_class, first_collisions
 
 REVIEW = "final-review"
-ANYTHING = "."
 LAUNCHES_PER_TASK = 10
 GRANTED = (
     "agent_delegation",
@@ -51,6 +52,7 @@ class Draft:
     tasks: Sequence[Task]
     instructions: Mapping[str, str]  # by task
     why_sequential: Mapping[str, str]  # by task, for each that is not `parallel_safe`
+    sharing: Collection[str]  # the tasks that only their files keep from being `parallel_safe`
     limits: Sequence[JsonObject]
     options: PlanOptions
     added_review: str | None  # the id of the final review, unless that is the file's own
@@ -65,6 +67,37 @@ class Draft:
     def budget(self) -> str:
         amounts = (f"{limit['limit']:,.15g} {limit['unit']}" for limit in self.limits)
         return " or ".join(amounts).replace("dispatches", "launches")
+
+    def worker(self, task: Task) -> Literal["delegate", "drafter", "parent"]:
+        if task.parallel_safe:
+            return "delegate"
+        return "drafter" if self.options.merges and task.id in self.sharing else "parent"
+
+    def done_by(self, task: Task, *, parent: str) -> str:
+        """`parent` is what to call whoever does the parent's tasks."""
+        match self.worker(task):
+            case "delegate":
+                return "a delegate, beside others"
+            case "drafter":
+                return "an agent, beside others; its work is merged with theirs"
+            case "parent":
+                advice = _advice(task) if task.id in self.sharing else ""
+                return f"{parent}, alone: {self.why_sequential[task.id]}{advice}"
+
+    def own_checks(self, task: Task) -> list[str]:
+        return [intent.check for intent in task.gate_intent if intent.check not in self.options.check]
+
+    def merge_rules(self) -> list[str]:
+        """What becomes of files that several tasks change, in sentences."""
+        options, rules = self.options, []
+        if options.merges:
+            rules.append("Tasks that may share files run at once, and their work is merged.")
+        if options.append_only or (options.merges and options.append_only is None):
+            names = ", ".join(options.append_only or ["a changelog"])
+            rules.append(f"Where two tasks only add lines to {names}, both are kept.")
+        for path, command in options.regenerate.items():
+            rules.append(f"In place of a conflict, {path} is made again by `{command}`.")
+        return rules
 
     def contract(self, plan: str, *, authority: str) -> JsonObject:
         gates = [(task, intent) for task in self.tasks for intent in task.gate_intent]
@@ -113,6 +146,8 @@ class Draft:
         """By file name. A task's instructions have their own file, so no heading in them can mislead."""
         sections = {
             "Goal": self.goal,
+            "Checks that every task must pass": bullets(f"`{check}`" for check in self.options.check),
+            "Shared files": bullets(self.merge_rules()),
             "Tasks": "\n".join(map(self._listing, self.tasks)),
             "Budget": f"The plan stops at {self.budget}.",
         }
@@ -121,13 +156,17 @@ class Draft:
 
     def _listing(self, task: Task) -> str:
         facts = {
-            "Files": ", ".join(task.touched_surface),
-            "Checks": "; ".join(f"`{intent.check}`" for intent in task.gate_intent),
+            "Files": files_of(task),
+            "Checks": "; ".join(f"`{check}`" for check in self.own_checks(task)),
             "After": ", ".join(task.prerequisites),
-            "Not parallel_safe": self.why_sequential.get(task.id),
+            "By": self.done_by(task, parent="the parent"),
         }
         lines = (f"\n  - {name}: {fact}" for name, fact in facts.items() if fact)
         return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
+
+
+def files_of(task: Task) -> str:
+    return "any" if ANYTHING in task.touched_surface else ", ".join(task.touched_surface)
 
 
 def draft_of(
@@ -148,7 +187,9 @@ def draft_of(
         name = shared[0].removeprefix("AC-")
         raise DwpError(f"tasks.{name}: a check of another task has that name", remedy="rename the task")
     options = _options(file, entries, own_reviews or [task.id for task in tasks if task.id not in entries])
-    why_sequential = _why_sequential(tasks, options, can_delegate=can_delegate)
+    the_parents = _why_the_parents(tasks, options, can_delegate=can_delegate)
+    sharing = {name: why for name, why in _why_sharing(tasks).items() if name not in the_parents}
+    why_sequential = the_parents | sharing
     title = file.title or tasks[0].title
     return Draft(
         title=title,
@@ -156,6 +197,7 @@ def draft_of(
         tasks=[task.model_copy(update={"parallel_safe": task.id not in why_sequential}) for task in tasks],
         instructions=instructions,
         why_sequential=why_sequential,
+        sharing=sharing.keys(),
         limits=_limits(file.budget, tasks=len(tasks)),
         options=options,
         added_review=None if tasks[-1].id in entries else tasks[-1].id,
@@ -224,8 +266,8 @@ def _final_review(tasks: Sequence[Task]) -> Task:
     )
 
 
-def _why_sequential(tasks: Sequence[Task], options: PlanOptions, *, can_delegate: bool) -> dict[str, str]:
-    """The standard's rule for `parallel_safe`: all four of its conditions, and the first that fails."""
+def _why_the_parents(tasks: Sequence[Task], options: PlanOptions, *, can_delegate: bool) -> dict[str, str]:
+    """With `_why_sharing`, this is the standard's rule for `parallel_safe`."""
     reasons = {}
     for task in tasks:
         if options.is_final_review(task):
@@ -234,14 +276,23 @@ def _why_sequential(tasks: Sequence[Task], options: PlanOptions, *, can_delegate
             reasons[task.id] = "no delegation addon is enabled; `dwpd init` enables one"
         elif not task.gate_intent:
             reasons[task.id] = "it has no check"
-        elif any(map(_EVERYTHING.fullmatch, task.touched_surface)):
-            reasons[task.id] = "it may change any file; name its files or folders"
-    for one, other, clash in collisions(tasks):
-        for task, sibling in (one, other), (other, one):
-            reasons.setdefault(
-                task.id, f"it could run with {sibling.id}, and {clash}; put one after the other"
-            )
     return reasons
+
+
+def _why_sharing(tasks: Sequence[Task]) -> dict[str, str]:
+    reasons = {
+        name: f"it could run with {sibling}, and {clash}"
+        for name, (sibling, clash) in first_collisions(tasks).items()
+    }
+    return reasons | {task.id: "it may change any file" for task in tasks if _is_unbounded(task)}
+
+
+def _is_unbounded(task: Task) -> bool:
+    return any(map(_EVERYTHING.fullmatch, task.touched_surface))
+
+
+def _advice(task: Task) -> str:
+    return "; name its files or folders" if _is_unbounded(task) else "; put one after the other"
 
 
 def _limits(budget: Budget, *, tasks: int) -> list[JsonObject]:

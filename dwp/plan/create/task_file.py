@@ -6,6 +6,7 @@ import re
 import subprocess
 import tomllib
 from collections.abc import Iterator
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,15 +17,25 @@ from dwp.errors import DwpError
 from dwp.record.format.contract import MAX_TITLE_LENGTH
 from dwp.record.format.encoding import MIB, field_path
 from dwp.record.format.events import MAX_COMMAND_LENGTH
-from dwp.record.format.fields import Closed, NonEmpty, NotBlank, Text, explain, listed
+from dwp.record.format.fields import MAX_PROBLEMS_SHOWN, Closed, NonEmpty, NotBlank, Text, explain, listed
 
 VERSION = 1
-MAX_BYTES = MIB
-MAX_TASKS = 200  # The brief of the final review names every check, and has a size limit.
+MAX_BYTES = 4 * MIB
+MAX_TASKS = 2000
+MAX_KEY_PARTS = 16
 MAX_INSTRUCTION_CHARACTERS = 30_000
 MAX_MESSAGE_CHARACTERS = 10_000
 
 _NAME = re.compile(r"(?=.{1,60}$)[A-Za-z0-9]+([-_ ][A-Za-z0-9]+)*")
+# A string that is never closed matches too, so that no text is looked at twice.
+_STRING_OR_COMMENT = re.compile(
+    r'"""(?:[^"\\]++|\\.|"(?!""))*+"{0,5}'
+    r"|'''(?:[^']++|'(?!''))*+'{0,5}"
+    r'|"(?:[^"\\\n]++|\\.)*+"?'
+    r"|'[^'\n]*+'?|#[^\n]*+",
+    re.DOTALL,
+)
+_LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_KEY_PARTS}}}")
 
 
 class InvalidTaskFile(DwpError):
@@ -49,7 +60,7 @@ def _path(text: str) -> str:
     top = path.partition("/")[0]
     if "\\" in path or not path.isprintable():
         raise ValueError(f"is {text!r:.80}; write one path, with / between its folders")
-    if re.search(r",\s|\{.*,.*\}|\.\w+([,;]| \S+\.\w+$)", path):
+    if re.search(r",\s|^[^{]*\{[^,]*,.*\}|\.\w+([,;]| \S+\.\w+$)", path):
         raise ValueError(f'is {text!r:.80}, which reads as several paths; write a list, as ["a.py", "b.py"]')
     if top in ("", "..", "~"):
         raise ValueError(f"is {text!r:.80}; write a path from the top of the repository")
@@ -64,12 +75,18 @@ def _command(text: str) -> str:
         raise ValueError("has several lines, of which only the last would decide; write a list of commands")
     if "\0" in command or command[0] in "#“”":
         raise ValueError(f"is {text!r:.80}; write a shell command")
-    # With -n it only parses. Later, a syntax error would look like work that is not done yet.
-    parsed = subprocess.run(["/bin/sh", "-nc", "--", command], capture_output=True, check=False)
-    if parsed.returncode:
-        said = _one_line(parsed.stderr.decode(errors="replace"))
+    if said := _syntax_error(command):
         raise ValueError(f"cannot be parsed ({said:.120}); write it for /bin/sh, which need not be bash")
     return command
+
+
+@lru_cache(maxsize=65536)
+def _syntax_error(command: str) -> str | None:
+    # With -n it only parses. Later, a syntax error would look like work that is not done yet.
+    parsed = subprocess.run(["/bin/sh", "-nc", "--", command], capture_output=True, check=False)
+    if not parsed.returncode:
+        return None
+    return _one_line(parsed.stderr.decode(errors="replace")) or f"exit {parsed.returncode}"
 
 
 def _branch(text: str) -> str:
@@ -166,6 +183,12 @@ def _text_of(path: Path) -> str:
 
 def _document(path: Path) -> dict[str, Any]:
     text = _text_of(path)
+    # The parser's time and memory grow with the square of a key's parts.
+    bare = _STRING_OR_COMMENT.sub(lambda found: "_" + "\n" * found[0].count("\n"), text)
+    if key := _LONG_KEY.search(bare):
+        number = 1 + bare.count("\n", 0, key.start())
+        problem = f"line {number}: has a key of over {MAX_KEY_PARTS} parts; put text with dots in quotes"
+        raise InvalidTaskFile(path, [problem])
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -186,6 +209,12 @@ def _wrong_shape(document: dict[str, Any]) -> str | None:
         return "tasks: start each task with a line of its own, such as [tasks.add-search]"
     if len(tasks) > MAX_TASKS:
         return f"tasks: there are {len(tasks)}, and the limit is {MAX_TASKS}; split the plan"
+    generated = document.get("regenerate")
+    for name, command in generated.items() if isinstance(generated, dict) else ():
+        if name in TaskFile.model_fields:
+            return f'regenerate.{name}: move it above [regenerate], or write "./{name}" if it is a file'
+        if isinstance(command, dict):
+            return 'regenerate: put each file\'s name in quotes, as "uv.lock" = "uv lock"'
     return None
 
 
@@ -213,11 +242,13 @@ def _name_problems(file: TaskFile) -> Iterator[str]:
 
 def _order_problems(file: TaskFile) -> Iterator[str]:
     names = {task_id(name): name for name in file.tasks}
-    for name, entry in file.tasks.items():
-        for other in entry.after:
-            if task_id(other) not in names:
-                (near,) = difflib.get_close_matches(other[:100], list(file.tasks), n=1, cutoff=0)
-                yield f"{_place('tasks', name, 'after')}: {other!r:.80} is no task; the nearest is {near}"
+    afters = ((name, other) for name, entry in file.tasks.items() for other in entry.after)
+    for count, (name, other) in enumerate(pair for pair in afters if task_id(pair[1]) not in names):
+        problem = f"{_place('tasks', name, 'after')}: {other!r:.80} is no task"
+        if count < MAX_PROBLEMS_SHOWN:  # Each search reads every name.
+            (near,) = difflib.get_close_matches(other[:100], list(file.tasks), n=1, cutoff=0)
+            problem += f"; the nearest is {near}"
+        yield problem
     graph = {task_id(name): map(task_id, entry.after) for name, entry in file.tasks.items()}
     try:
         TopologicalSorter(graph).prepare()

@@ -9,14 +9,15 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from itertools import takewhile
 
 Segments = tuple[str, ...]
 
+ANYTHING = "."
 _WILDCARD = re.compile(r"[*?\[\]]")
+_MAX_START = 200  # Entries that differ only later are told apart by trying them.
 
 
 def covers(entries: Iterable[str], path: str) -> bool:
@@ -41,31 +42,41 @@ class SurfaceIndex:
 
     def __init__(self, surfaces: Iterable[Sequence[str]] = ()) -> None:
         self._size = 0
-        self._at: dict[Segments, int] = defaultdict(int)
-        self._at_or_below: dict[Segments, int] = defaultdict(int)
+        self._at: dict[str, int] = defaultdict(int)
+        self._at_or_below: dict[str, int] = defaultdict(int)
         for surface in surfaces:
             self.add(surface)
 
     def add(self, surface: Sequence[str]) -> None:
         bit, self._size = 1 << self._size, self._size + 1
-        for root in map(_root, surface):
-            self._at[root] |= bit
-            for depth in range(len(root) + 1):
-                self._at_or_below[root[:depth]] |= bit
+        for start in map(_start, surface):
+            self._at[start] |= bit
+            for length in range(len(start) + 1):
+                self._at_or_below[start[:length]] |= bit
 
     def near(self, surface: Sequence[str]) -> int:
         """Bit n is set if the nth surface that was added may overlap this one."""
         found = 0
-        for root in map(_root, surface):
-            found |= self._at_or_below.get(root, 0)
-            for depth in range(len(root)):
-                found |= self._at.get(root[:depth], 0)
+        for start in map(_start, surface):
+            found |= self._at_or_below.get(start, 0)
+            for length in range(len(start)):
+                found |= self._at.get(start[:length], 0)
         return found
 
 
+def positions(bits: int) -> Iterator[int]:
+    """The members of a bit set, lowest first."""
+    while bits:
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
+
+
 @lru_cache(maxsize=65536)
-def _root(entry: str) -> Segments:
-    return tuple(takewhile(_is_literal, _segments(entry)))
+def _start(entry: str) -> str:
+    """What comes before any wildcard. Two entries can meet only if one's start begins the other's."""
+    spelt = "".join(f"{segment}/" for segment in _segments(entry))
+    return _WILDCARD.split(spelt[:_MAX_START], maxsplit=1)[0]
 
 
 @lru_cache(maxsize=65536)

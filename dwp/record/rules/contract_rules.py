@@ -1,20 +1,23 @@
 """Rules for a contract that is about to be approved. One that is already stored loads without them."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
 from dwp.record.format.contract import MAX_TITLE_LENGTH, Contract, Task, in_dependency_order
-from dwp.record.format.surfaces import SurfaceIndex, overlap
+from dwp.record.format.surfaces import SurfaceIndex, overlap, positions
 
 MAX_PAIR_WARNINGS = 100
 
+_MANIFESTS = "lock files or package manifests"
 # Files that parallel tasks tend to collide in even when each names a different one.
 _SHARED_KINDS = {
     "schemas": re.compile(r"(^|/)schemas?(/|$|\.)|\.schema\."),
     "migrations": re.compile(r"(^|/)migrations?(/|$)"),
     "generated files": re.compile(r"(^|[/._])generated([/._]|$)"),
-    "lock files or package manifests": re.compile(
+    _MANIFESTS: re.compile(
         r"(\.lock|-lock\.(json|yaml))$"
         r"|(^|/)(package\.json|pyproject\.toml|requirements\.txt|Cargo\.toml|go\.(mod|sum)|Gemfile|pom\.xml)$"
     ),
@@ -86,7 +89,7 @@ def warnings(contract: Contract) -> list[str]:
     pairs = (
         f"tasks: {one.id} and {other.id} may run at once, but {clash}; "
         "make one a prerequisite of the other, or drop parallel_safe"
-        for one, other, clash in collisions(contract.tasks, among=lambda task: task.parallel_safe)
+        for one, other, clash in _parallel_collisions(contract.tasks)
     )
     found.extend(islice(pairs, MAX_PAIR_WARNINGS))
     if next(pairs, None):
@@ -96,44 +99,66 @@ def warnings(contract: Contract) -> list[str]:
     return found
 
 
-def collisions(
-    tasks: Sequence[Task], *, among: Callable[[Task], bool] = lambda _: True
-) -> Iterator[tuple[Task, Task, str]]:
-    """Each pair of tasks that no prerequisite orders and that may write the same file, with the reason."""
-    # Sets of tasks are bit sets over `tasks`, which keeps plans of thousands of tasks quick.
+def first_collisions(tasks: Sequence[Task]) -> dict[str, tuple[str, str]]:
+    """For each task that may write the same file as one that no prerequisite orders: the first, and why."""
     tasks = in_dependency_order(tasks)
+    found: dict[str, tuple[str, str]] = {}
+    settled = 0  # Passing over these keeps the work linear when every task collides with every other.
+    for position, suspects in _suspects(tasks, among=lambda _: True):
+        task = tasks[position]
+        while suspects:
+            first = next(positions(suspects))
+            suspects ^= 1 << first
+            if clash := _clash(other := tasks[first], task):
+                found.setdefault(task.id, (other.id, clash))
+                found.setdefault(other.id, (task.id, clash))
+                settled |= 1 << first | 1 << position
+                suspects &= ~settled
+    return found
+
+
+def _parallel_collisions(tasks: Sequence[Task]) -> Iterator[tuple[Task, Task, str]]:
+    tasks = in_dependency_order(tasks)
+    for position, suspects in _suspects(tasks, among=lambda task: bool(task.parallel_safe)):
+        for other in positions(suspects):
+            if clash := _clash(tasks[other], tasks[position]):
+                yield tasks[other], tasks[position], clash
+
+
+def _suspects(tasks: Sequence[Task], *, among: Callable[[Task], bool]) -> Iterator[tuple[int, int]]:
+    """Each task's position, with the earlier ones that it does not follow and may clash with."""
+    # Sets of tasks are bit sets over `tasks`, which keeps plans of thousands of tasks quick.
     surfaces = SurfaceIndex(task.touched_surface for task in tasks)
+    shared = SurfaceIndex(map(_shared, tasks))
     ancestry: dict[str, int] = {}
-    touching = dict.fromkeys(_SHARED_KINDS, 0)
     earlier = 0
     for position, task in enumerate(tasks):
         bit = ancestry[task.id] = 1 << position
         for name in task.prerequisites:
             ancestry[task.id] |= ancestry[name]
-        if not among(task):
-            continue
-        suspects = surfaces.near(task.touched_surface)
-        for kind in _shared_kinds(task):
-            suspects |= touching[kind]
-            touching[kind] |= bit
-        for other in _positions(suspects & earlier & ~ancestry[task.id]):
-            if clash := _clash(tasks[other], task):
-                yield tasks[other], task, clash
-        earlier |= bit
+        if among(task):
+            near = surfaces.near(task.touched_surface) | shared.near(_shared(task))
+            yield position, near & earlier & ~ancestry[task.id]
+            earlier |= bit
 
 
-def _positions(bits: int) -> Iterator[int]:
-    while bits:
-        lowest = bits & -bits
-        yield lowest.bit_length() - 1
-        bits ^= lowest
+def _shared(task: Task) -> list[str]:
+    return [each for entry in task.touched_surface for each in _shared_by(entry)]
 
 
-def _shared_kinds(task: Task) -> list[str]:
-    return [kind for kind, pattern in _SHARED_KINDS.items() if any(map(pattern.search, task.touched_surface))]
+@lru_cache(maxsize=65536)
+def _shared_by(entry: str) -> tuple[str, ...]:
+    """Made-up paths that overlap where entries are of one kind and, for manifests, in one folder."""
+    return tuple(
+        f"{kind}/{posixpath.dirname(entry)}/<package>" if kind == _MANIFESTS else kind
+        for kind, pattern in _SHARED_KINDS.items()
+        if pattern.search(entry)
+    )
 
 
 def _clash(one: Task, other: Task) -> str | None:
     if pair := overlap(one.touched_surface, other.touched_surface):
         return f"their surfaces overlap ({pair[0]!r} and {pair[1]!r})"
-    return next((f"both touch {kind}" for kind in _shared_kinds(one) if kind in _shared_kinds(other)), None)
+    if pair := overlap(_shared(one), _shared(other)):
+        return f"both touch {pair[0].partition('/')[0]}"
+    return None

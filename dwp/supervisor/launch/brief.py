@@ -1,7 +1,7 @@
 """The brief: all that an agent is told, and all that it needs."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from dwp.errors import DwpError
 from dwp.plan.context import manifest
@@ -9,6 +9,7 @@ from dwp.plan.context.dead_ends import describe, task_dead_ends
 from dwp.plan.context.markdown import acceptance_text, authorization_text, bullets, document, rules_text
 from dwp.plan.markdown import task_markdown
 from dwp.record.format.contract import Task
+from dwp.record.format.surfaces import ANYTHING
 from dwp.record.vocabulary import Role
 from dwp.supervisor.launch import parent_prompts
 from dwp.supervisor.launch.request import RunRequest
@@ -19,6 +20,7 @@ from dwp_transports.runner.util.redaction import find_secret
 # Agents take their prompt as one argument, and Linux allows no longer one.
 MAX_BRIEF_BYTES = 131_071
 MAX_DEAD_ENDS = 20
+MAX_LIST_BYTES = 16_000  # For each list that grows with the plan.
 
 
 class BriefRefused(DwpError):
@@ -48,12 +50,12 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
         "Your instructions": request.prompt,
         "The plan's notes on this task": markdown,
         "As the parent agent": _as_parent(plan, task) if request.role is Role.PARENT else "",
-        "Acceptance criteria": acceptance_text(manifest.acceptance(state, task)),
+        "Acceptance criteria": _acceptance(plan, task),
         "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,
         "Where you work": _writing(plan, task, worktree) if request.role.writes else _reading(worktree),
         "Authorization": authorization_text(manifest.authorization(state)),
-        "Repository rules": rules_text(manifest.repository_rules(state)),
+        "Repository rules": _rules(plan),
         "Out of scope": bullets(contract.outcome.out_of_scope),
         "When you finish": (
             "Answer with a short summary of what you did and what you could not do."
@@ -66,6 +68,26 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
         ),
     }
     return document(f"{task.id} of {contract.plan}", sections)
+
+
+def _acceptance(plan: PlanContext, task: Task) -> str:
+    criteria = [acceptance_text([each]) for each in manifest.acceptance(plan.state, task)]
+    return "\n".join(_abridged(criteria) if plan.state.options.is_final_review(task) else criteria)
+
+
+def _rules(plan: PlanContext) -> str:
+    rules = manifest.repository_rules(plan.state)
+    lists = {key: _abridged(rules["scope"][key]) for key in ("allowed_paths", "allowed_command_classes")}
+    return rules_text(rules | {"scope": rules["scope"] | lists})
+
+
+def _abridged(items: Sequence[str]) -> Sequence[str]:
+    size = 0
+    for count, item in enumerate(items):
+        size += len(item.encode(errors="backslashreplace")) + len("\n- ")
+        if size > MAX_LIST_BYTES:
+            return [*items[:count], f"and {len(items) - count} more, which are in the plan's own files"]
+    return items
 
 
 def _as_parent(plan: PlanContext, task: Task) -> str:
@@ -92,12 +114,21 @@ def _writing(plan: PlanContext, task: Task, worktree: str) -> str:
     exceptions = (
         f"These are protected, so leave them as they are:\n\n{bullets(protected)}\n\n" if protected else ""
     )
+    surface = task.touched_surface
+    if ANYTHING in surface and ANYTHING in plan.state.contract.scope.allowed_paths:
+        bounds = (
+            f". Change whichever files the task needs.\n\n{exceptions}Files that git ignores are not kept."
+        )
+    else:
+        named = _abridged(surface) if plan.state.options.is_final_review(task) else surface
+        bounds = (
+            f", and there change only:\n\n{bullets(named)}\n\n{exceptions}"
+            "A change outside those, or outside what the plan may change, to a file that git does not"
+            " ignore rejects your work, and ignored files are not kept."
+        )
     return (
-        f"Write only in the git worktree {worktree} (your working directory), and there change only:\n\n"
-        f"{bullets(task.touched_surface)}\n\n{exceptions}"
-        "A change outside those, or outside what the plan may change, to a file that git does not"
-        " ignore rejects your work, and ignored files are not kept."
-        f" A new file over {plan.settings.max_file_mib:g} MiB rejects it too, and so does a link that"
+        f"Write only in the git worktree {worktree} (your working directory){bounds}"
+        f" A new file over {plan.settings.max_file_mib:g} MiB rejects your work, and so does a link that"
         " leaves the repository."
         " You may commit, but need not; the body and trailers of your message are kept."
         " Your work lands only if the checks above pass on it, so run them yourself first."

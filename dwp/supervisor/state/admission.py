@@ -12,7 +12,7 @@ from typing import Self
 from dwp.plan import schedule
 from dwp.record.evidence.control_pairs import start_fingerprint_of, why_no_old_side
 from dwp.record.format.contract import Task
-from dwp.record.format.surfaces import SurfaceIndex
+from dwp.record.format.surfaces import SurfaceIndex, positions
 from dwp.record.rules.contract_rules import command_class
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
@@ -56,7 +56,7 @@ class _Tasks:
 
     def clash_with(self, task: Task) -> str | None:
         near = self._surfaces.near(task.touched_surface)
-        suspects = [each for bit, each in enumerate(self._tasks) if near >> bit & 1] if near else []
+        suspects = (self._tasks[position] for position in positions(near))
         clash = schedule.serialization(task, suspects)
         return clash.reason if clash else None
 

@@ -38,7 +38,8 @@ def run_demo(directory: Path | None) -> int:
     (root / "settings.json").write_bytes(pretty(_settings()))
     folder = _make_project(root / "blog")
 
-    say("The agent here is a script, not a model; all else is real. It gets T-leap wrong at first.\n")
+    say("The agent here is a script, not a model; all else is real. It gets T-leap wrong at first.")
+    say("Every task also edits README.md, and their edits are merged.\n")
     status = run_plan(folder)
     variables = " ".join(f"{name}={shlex.quote(value)}" for name, value in own.items())
     say(f"\nSee what landed:  git -C {shlex.quote(str(root / 'blog'))} log --stat")
@@ -62,6 +63,8 @@ def _make_project(path: Path) -> Path:
     (path / ".gitignore").write_text(".dwp/\n__pycache__/\n")
     for name, test in TESTS.items():
         (path / f"test_{name}.py").write_text(f"from {name} import {name}\n\nassert {test}\n")
+    sections = (f"\n## {name}\n\n{agent.unwritten(name)}\n" for name in TESTS)
+    (path / "README.md").write_text("# Blog helpers\n" + "".join(sections))
     repo = Repository(path)
     repo.git("init", "-q", "-b", "main")
     repo.git("add", "-A")

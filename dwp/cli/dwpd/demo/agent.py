@@ -19,11 +19,17 @@ CAREFUL = {
 }
 
 
+def unwritten(name: str) -> str:
+    return f"Nobody has written {name}() yet."
+
+
 def main() -> None:
     name = os.environ["DWP_TASK"].removeprefix("T-")
     told_of_failure = f"AC-{name} failed" in sys.stdin.read()
     time.sleep(0.6)  # This leaves a person time to watch.
     Path(f"{name}.py").write_text((CAREFUL if told_of_failure else CAREFUL | CARELESS)[name])
+    readme = Path("README.md")
+    readme.write_text(readme.read_text().replace(unwritten(name), f"Import it from {name}.py."))
     print("Done. All tests pass.")
 
 
