@@ -151,7 +151,7 @@ def read_statement(event: JsonObject) -> Statement | None:
 
 def _may_mark(actor: JsonObject, word: str) -> bool:
     """Marks steer dwpd, so another writer's observation that happens to look like one is only text."""
-    return word == Mark.APPROVED if actor["kind"] == "human" else is_dwpd(actor)
+    return word in (Mark.APPROVED, Mark.AMENDED) if actor["kind"] == "human" else is_dwpd(actor)
 
 
 def is_dwpd(actor: JsonObject) -> bool:

@@ -90,6 +90,8 @@ class Mark(StrEnum):
     BROUGHT = "brought"  # The plan's files that it wrote have been copied back.
     WARNING = "warning"  # Its work changes a test, a script or a hook that judges it.
     KEPT = "kept"  # Its worktree may hold the only copy of some work. The detail is its path.
+    REPEATED = "repeated"  # It was told of a rejection, and returned the same work.
+    RETRIED = "retried"  # It had one of the fresh retries of an amended task.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.
@@ -98,8 +100,12 @@ class Mark(StrEnum):
     COMMITTED = "committed"  # The work that a person did on it is on the branch.
     DROPPED = "dropped"  # Its landed commit left the branch, and the task was started again.
     MOVED = "moved"  # The plan was given another branch after this task had landed.
+    AMENDED = "amended"  # A person changed its instructions or its options.
+    UNMET = "unmet"  # Its landed work fails the checks that an amendment gave it.
     MISSING = "missing"  # A person has passed its gates, but the branch lacks the work.
 
 
-FACTS = frozenset({Mark.USED, Mark.FETCHED, Mark.GONE, Mark.KEPT, Mark.BROUGHT, Mark.WARNING})
+FACTS = frozenset(
+    {Mark.USED, Mark.FETCHED, Mark.GONE, Mark.KEPT, Mark.BROUGHT, Mark.WARNING, Mark.REPEATED, Mark.RETRIED}
+)
 """The marks on a run that decide nothing, and so stay true when its work is checked again."""

@@ -29,6 +29,7 @@ class JobKind(StrEnum):
     BUDGET = auto()
     LAND = auto()
     CONFIRM = auto()
+    AMENDED = auto()
     INVARIANTS = auto()
 
     def of(self, subject: str = "") -> "JobKey":

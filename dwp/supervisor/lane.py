@@ -19,6 +19,7 @@ from dwp.supervisor.jobs import REST_S, JobKind, Jobs, describe
 from dwp.supervisor.landing import branch_checks
 from dwp.supervisor.landing.lander import Lander
 from dwp.supervisor.landing.local_branch import LocalBranch
+from dwp.supervisor.landing.recheck import after_an_amendment
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.launch.dispatcher import Dispatcher
 from dwp.supervisor.plan_context import PlanContext
@@ -225,6 +226,8 @@ class Lane:
         plan, jobs = self.plan, self._jobs
         if consent.awaited(plan.state):
             return
+        for task in (each.task for each in self.statuses.pending() if each.step == "recheck"):
+            jobs.ensure(JobKind.AMENDED.of(task.id), partial(after_an_amendment, plan, self._checks, task))
         if invariants.commands_due(
             plan.state, plan.settings.invariants, self.inputs.tree, plan.refusals_cleared_seq
         ):

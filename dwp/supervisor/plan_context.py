@@ -59,7 +59,7 @@ class PlanContext:
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
         self.refusals_cleared_seq = self.resumed_seq = 0
-        self._work_found: dict[str, bool] = {}
+        self._work_found: dict[str, list[str]] = {}
         self.moving_branch = anyio.Lock()
         """Held from before a landing moves the branch until its evidence is recorded. Take it first."""
 
@@ -132,6 +132,7 @@ class PlanContext:
         """Ask git only what this plan's statuses depend on. Blocks."""
         done_by_hand = attempts.not_known_on_branch(self.state)
         needs_tree = done_by_hand or self.state.contract.invariants
+        kept = {run.id: self._files_of(run) for run in attempts.set_aside(self.state, self.actor.identity)}
         return StatusInputs(
             self.folder.path,
             self.branch,
@@ -150,21 +151,18 @@ class PlanContext:
             selector=self.store.selector_of(self.folder.path),
             task_file=task_file_of(self.folder) if is_from_a_task_file(self.state.contract) else None,
             is_checked_out=not done_by_hand or self.repo.current_branch() == self.branch,
-            without_work={
-                run.id
-                for run in attempts.set_aside(self.state, self.actor.identity)
-                if not self._has_work(run)
-            },
+            without_work={run for run, files in kept.items() if not files},
+            kept_files=kept,
         )
 
-    def _has_work(self, run: Run) -> bool:
+    def _files_of(self, run: Run) -> list[str]:
         """Git is asked once, since the branch of a run that has ended does not move. Blocks."""
         if run.id not in self._work_found:
             base = run.base or f"refs/heads/{self.branch}"
             try:
-                found = bool(self.repo.changed(f"{base}...refs/heads/{paths.branch_of(self.state, run.id)}"))
+                found = self.repo.changed(f"{base}...refs/heads/{paths.branch_of(self.state, run.id)}")
             except RepositoryError:  # A run that never had a worktree has no branch.
-                return False
+                return []
             self._work_found[run.id] = found
         return self._work_found[run.id]
 

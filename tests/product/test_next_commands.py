@@ -49,6 +49,11 @@ class Person:
         def offered():
             (plan,) = self.project.status()["plans"]
             for each in plan, *plan["tasks"]:
+                for choice in each.get("choices", ()):
+                    if saying in each["reason"] + choice["effect"] and re.fullmatch(
+                        pattern, choice["command"]
+                    ):
+                        return choice["command"]
                 if saying in (each["reason"] or ""):
                     for command in each["next"] or "", *re.findall("`(.+?)`", each["reason"] or ""):
                         if re.fullmatch(pattern, command):
@@ -361,6 +366,15 @@ def test_good_work_that_used_up_its_retries(project, person, tmp_path):
     project.run(expect=3)
     person.paste(Next.RECHECK, "remove the cause", first=service.touch)
     assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
+
+
+@pastes(Next.ALLOW)
+def test_a_file_that_the_task_did_not_declare(project, person):
+    project.plan(task("a"))
+    project.agent("a", "echo right > a.txt; echo more > './-my notes'")
+    project.run(expect=3)
+    person.paste(Next.ALLOW)
+    assert (project.git("show", "main:-my notes"), len(project.starts("a"))) == ("more", 2)
 
 
 @pastes(Next.STOP)

@@ -288,13 +288,13 @@ def test_help_and_a_daemons_status_import_nothing_heavy(project):
         assert not [name for name in heavy if f" {name}" in imported]
 
 
-def test_status_takes_one_plan_and_wraps_a_long_reason_under_its_column(project):
-    project.plan(task("a"), task("b", parallel_safe=False))
+def test_status_takes_one_plan_and_wraps_a_long_title_under_its_column(project):
+    title = "Do something whose title is far too long to fit on one line"
+    project.plan(task("a"), task("b", parallel_safe=False) | {"title": title})
     assert "Name one plan" in project.dwpd("status", "1", "2", expect=2).stderr
     assert "No such option" in project.dwpd("status", "--jsno", expect=2).stderr
-    [reason] = [each["reason"] for each in project.status()["plans"][0]["tasks"] if each["id"] == "T-b"]
     narrow = {"TTY_COMPATIBLE": "1", "TERM": "xterm", "COLUMNS": "44"}
     screen = re.sub(r"\x1b\[[0-9;]*m", "", project.dwpd("status", "1", env=narrow).stdout)
-    row = re.search(r"^(  T-b  needs parent  )(.*\n(?: {21}\S.*\n)+)", screen, re.MULTILINE)
-    assert "".join(row[2].split()) == "".join(reason.split())
+    row = re.search(r"^(  T-b  needs you  )(.*\n(?: {18}\S.*\n)+)", screen, re.MULTILINE)
+    assert "".join(row[2].split()) == "".join(title.split())
     assert max(map(len, row[0].splitlines())) <= 44

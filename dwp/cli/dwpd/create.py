@@ -80,7 +80,9 @@ def _propose(
     warnings += [*_of_budget(draft, settings), *_of_tasks(draft, repo)]
     if live:
         if again := done_again(live, draft):
-            warnings.append(f"a changed title or check has a task done again: {listed(again)}")
+            warnings.append(
+                f"a changed title, or a changed check that fails, has a task done again: {listed(again)}"
+            )
         if dropped := live.contract.task_by_id.keys() - {task.id for task in draft.tasks}:
             warnings.append(f"{live.contract.plan} will no longer have {listed(sorted(dropped))}")
     if not as_json:

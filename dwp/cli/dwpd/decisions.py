@@ -9,12 +9,15 @@ from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
 from dwp.home import state_directory
+from dwp.plan.create.widen import widening
+from dwp.plan.origin import is_from_a_task_file
 from dwp.record.ledger import Ledger
 from dwp.record.rules.append_rules import marked, person
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.machine import AttemptState, state_of
+from dwp.wording import listed
 
 
 def approve(name: str, plan: str | None, *, human_note: str | None, as_json: bool) -> int:
@@ -34,12 +37,47 @@ def approve(name: str, plan: str | None, *, human_note: str | None, as_json: boo
         return wait_for_outcome(session, ledger.folder.path, run.id, as_json=as_json)
 
 
-def recheck(name: str, plan: str | None, *, as_json: bool) -> int:
+def recheck(name: str, plan: str | None, *, allow: list[str], human_note: str | None, as_json: bool) -> int:
     refuse_delegates()
     ledger, task = find_task(name, plan)
+    last, asked_at = attempts.latest(ledger.state, task), ledger.state.last_seq
+    if allow and not _widen(ledger, task, allow, human_note):
+        complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
+        return NEEDS_A_PERSON
     with Session(state_directory()) as session:
-        run = session.ask("recheck", plan=str(ledger.folder.path), task=task)
-        return wait_for_outcome(session, ledger.folder.path, run["id"], as_json=as_json)
+        try:
+            run_id = session.ask("recheck", plan=str(ledger.folder.path), task=task)["id"]
+        except DwpError:
+            # A daemon that saw the amendment may have begun the recheck by itself.
+            ledger.refresh()
+            begun = last and ledger.state.runs[last.id].marks.get(Mark.RECHECK)
+            if not (last and begun and begun.seq > asked_at):
+                raise
+            run_id = last.id
+        return wait_for_outcome(session, ledger.folder.path, run_id, as_json=as_json)
+
+
+def _widen(ledger: Ledger, task: str, paths: list[str], human_note: str | None) -> bool:
+    """Return False if the person's word is lacking."""
+    last, change = attempts.latest(ledger.state, task), widening(ledger.state, task, paths)
+    if last is None or state_of(last) not in (AttemptState.REJECTED, AttemptState.FAILED):
+        raise DwpError(f"{task} has no rejected or failed work", remedy="`dwpd status` shows where it stands")
+    if not change.paths:
+        return True
+    complain(f"{task} will also be allowed to change {', '.join(change.paths)}.")
+    if change.no_longer_parallel:
+        complain(
+            f"These may then share files, so are no longer parallel_safe: {listed(change.no_longer_parallel)}"
+        )
+    if not (marker := human_marker(human_note)):
+        return False
+    authority = authority_in(ledger.folder.repo_root)
+    with ledger.locked():
+        draft = widening(ledger.state, task, paths).draft
+        ledger.amend(draft, authority=authority, reason=f"{task} may change more files", marker=marker)
+    if is_from_a_task_file(ledger.state.contract):
+        complain("Add them to its `files` in the task file too, or your next amendment will take them away.")
+    return True
 
 
 def _awaiting_approval(ledger: Ledger, task: str) -> Run:

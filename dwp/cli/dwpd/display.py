@@ -50,6 +50,13 @@ def state(word: str) -> Text:
     return text(word.replace("_", " "), STYLE_OF.get(word, ""))
 
 
+def state_in(plan: Json, word: str) -> Text:
+    """The state of a plan or of one of its tasks. An older daemon does not say whether it has a parent."""
+    if word == "needs_parent" and not plan.get("has_parent"):
+        return text("needs you", STYLE_OF[word])
+    return state(word)
+
+
 def progress_line(clock: str, subject: str, verb: str, detail: str) -> Text:
     return Text("  ").join(
         [text(clock, "dim"), text(subject), text(f"{verb:<9}", STYLE_OF.get(verb, "")), text(detail)]
@@ -80,12 +87,38 @@ class _Rows:
 def headline(plan: Json) -> Text:
     counts = Counter(task["state"] for task in plan["tasks"])
     done = f"{counts['completed']} of {len(plan['tasks'])} tasks on {plan['branch']}" if plan["tasks"] else ""
-    return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(done)])
+    if idle := sum(bool(task.get("changed_nothing")) for task in plan["tasks"]):
+        done = f"{counts['completed']} of {len(plan['tasks'])} tasks done: "
+        done += f"{counts['completed'] - idle} on {plan['branch']}, and {idle} changed nothing"
+    return Text("  ").join([text(plan["plan"], "bold"), state_in(plan, plan["state"]), text(done)])
 
 
 def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
-    shown = (task for task in plan["tasks"] if states is None or task["state"] in states)
-    return _Rows([text(task["id"]), state(task["state"]), text(task["reason"])] for task in shown)
+    """The headline counts completed tasks, and `needs` has the reasons of those that wait for a person."""
+    shown = (
+        task
+        for task in plan["tasks"]
+        if (task["state"] in states if states else task["state"] != "completed")
+    )
+    return _Rows(
+        [text(task["id"]), state_in(plan, task["state"]), text(task["title" if _waits(task) else "reason"])]
+        for task in shown
+    )
+
+
+def _waits(task: Json) -> bool:
+    return bool(task["state"] == "needs_parent" or task["next"])
+
+
+def totals(plan: Json, seconds: float) -> Text:
+    used = plan.get("used", {})
+    tokens, cost = used.get("tokens"), used.get("cost_usd")
+    minutes, rest = divmod(round(seconds), 60)
+    figures = (
+        "tokens not reported" if tokens is None else f"{tokens:,} tokens",
+        "cost not reported" if cost is None else f"${cost:,.2f}",
+    )
+    return text(f"Plan total: {', '.join(figures)}. This run took {f'{minutes}m ' * bool(minutes)}{rest}s.")
 
 
 def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:
@@ -94,20 +127,38 @@ def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:
     if plan["reason"]:
         waiting[plan["reason"], plan["next"]] = []
     for task in plan["tasks"]:
-        if task["state"] == "needs_parent" or task["next"]:
+        if _waits(task):
             waiting.setdefault((task["reason"], task["next"]), []).append(task["id"])
     return waiting
+
+
+def _grouped(plan: Json) -> Iterator[tuple[str, str | None, list[str]]]:
+    """Tasks with choices have output and commands of their own, even if their reasons read the same."""
+    alone = {task["id"] for task in plan["tasks"] if task.get("choices")}
+    for (reason, command), ids in waits_of(plan).items():
+        for group in [[each] for each in ids] if alone.intersection(ids) else [ids]:
+            yield reason, command, group
 
 
 def needs(plans: Sequence[Json]) -> list[Text]:
     lines = []
     for plan in plans:
-        for (reason, command), ids in waits_of(plan).items():
+        by_id = {task["id"]: task for task in plan["tasks"]}
+        for reason, command, ids in _grouped(plan):
             more = [f"and {len(ids) - _MOST_IDS} more"] if len(ids) > _MOST_IDS else []
             lines.append(text(f"  {' '.join([plan['plan'], *ids[:_MOST_IDS], *more])}: {reason}"))
-            if command:
-                lines.append(text(f"    next: {command}", "bold"))
+            lines += _advice(by_id[ids[0]] if ids else {}, command)
     return [text("Needs a person", "bold yellow"), *lines] if lines else []
+
+
+def _advice(task: Json, command: str | None) -> Iterator[Text]:
+    for line in (task.get("detail") or "").splitlines():
+        yield text(f"    | {line}")
+    choices = task.get("choices") or [{"command": command, "effect": ""}] * bool(command)
+    for number, choice in enumerate(choices):
+        yield text(f"    {'  or' if number else 'next'}: {choice['command']}", "bold")
+        if choice["effect"]:
+            yield text(f"          {choice['effect']}", "dim")
 
 
 def show(console: Console, parts: Iterable[RenderableType]) -> None:

@@ -24,15 +24,22 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
         case {"type": "delegation", "state": "completed", "task": task}:
             return Line(task, "returned", _claim(state.runs[event["delegation_id"]]))
         case {"type": "delegation", "state": ended, "task": task}:
-            return Line(task, ended, event.get("note", ""))
+            is_told = _cancelled_twice(state.runs[event["delegation_id"]], event["seq"])
+            return None if is_told else Line(task, ended, event.get("note", ""))
         case {"type": "adaptation", "kind": "retry", "decision": "authorized", "affected_tasks": [task]}:
             return Line(task, "retrying", "from its work, told of the failure")
         case {"type": "journal_repair", "cause": cause}:
             return Line("journal", "repaired", cause)
-    return _narrate_statement(notes.read_statement(event), state)
+    return _narrate_statement(notes.read_statement(event), event["seq"], state)
 
 
-def _narrate_statement(statement: notes.Statement | None, state: PlanState) -> Line | None:
+def _cancelled_twice(run: Run, seq: int) -> bool:
+    """Whether this is the later of a cancellation's two records: the operator's word, and the run's end."""
+    mark = run.marks.get(Mark.CANCELLED)
+    return bool(mark and run.state == "cancelled" and seq == max(mark.seq, run.latest["seq"]))
+
+
+def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanState) -> Line | None:
     match statement:
         case notes.LimitChange(limit, word, detail):
             return Line("limit", word, f"{limit}: {detail}" if detail else limit)
@@ -44,6 +51,10 @@ def _narrate_statement(statement: notes.Statement | None, state: PlanState) -> L
                 "launched",
                 _launched(run.launch) + ", as the parent" * run.role.is_parent_agent,
             )
+        case notes.ParentEnd(name) | notes.Marking(_, name) if name in state.runs and _cancelled_twice(
+            state.runs[name], seq
+        ):
+            return None
         case notes.ParentEnd(name, "completed") if run := state.runs.get(name):
             return Line(_subject(run), "returned", _claim(run))
         case notes.ParentEnd(name, ended, note) if run := state.runs.get(name):

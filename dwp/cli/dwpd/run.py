@@ -27,7 +27,7 @@ INTERRUPTED = 130
 
 def run_plan(folder: Path, *, branch: str | None = None, as_json: bool = False) -> int:
     console = display.new_console()
-    console.quiet = as_json
+    console.quiet, began = as_json, time.monotonic()
     for each in ending_signals():
         signal.signal(each, signal.default_int_handler)
     try:
@@ -42,7 +42,10 @@ def run_plan(folder: Path, *, branch: str | None = None, as_json: bool = False) 
         print(json.dumps(plan, indent=2))
     if plan["state"] == "error":
         raise DwpError(plan["reason"])
-    display.show(console, [display.headline(plan), *display.needs([plan])])
+    display.show(
+        console,
+        [display.headline(plan), *display.needs([plan]), display.totals(plan, time.monotonic() - began)],
+    )
     return 0 if plan["state"] == "completed" else NEEDS_A_PERSON
 
 

@@ -9,7 +9,9 @@ from dwp.record.format.encoding import JsonObject, write_atomic
 from dwp.record.format.options import is_citation
 from dwp.record.ledger import Ledger
 from dwp.record.rules.amendment_rules import amendment_fields, next_revision
+from dwp.record.rules.append_rules import marked, person
 from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 
 _REASON = "its task file was edited"
 _FROM_THE_FILE = ("title", "outcome", "acceptance", "scope", "dependencies", "resource_envelope", "tasks")
@@ -20,9 +22,10 @@ def done_again(state: PlanState, draft: Draft) -> list[str]:
     revised = next_revision(state, _revision(state, draft), "the task file")
     if revised is None:
         return []
-    affected = amendment_fields(state.contract, revised, authority="", reason="")["affected_tasks"]
-    kept = state.contract.task_by_id.keys() & revised.task_by_id.keys()
-    return [task for task in affected if task in kept and state.status(task) == "completed"]
+    voided = set(amendment_fields(state.contract, revised, authority="", reason="")["evidence_invalidated"])
+    kept = (task for task in revised.tasks if task.id in state.contract.task_by_id)
+    affected = (task.id for task in kept if any(each.criterion in voided for each in task.gate_intent))
+    return sorted(task for task in affected if state.status(task) == "completed")
 
 
 def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> None:
@@ -31,14 +34,30 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
         before = {each.id: each.limit for each in ledger.state.contract.resource_envelope.limits}
         revision = _revision(ledger.state, draft)
         next_revision(ledger.state, revision, "the task file")  # A refusal must leave the markdown alone.
+        reworded = _reworded(ledger, draft)
         for name, text in draft.markdown().items():  # First, since the approval cites its digest.
             write_atomic(ledger.folder.path / name, text.encode())
         ledger.folder.write_options(draft.options)
         ledger.amend(revision, authority=authority, reason=_REASON, marker=marker)
+        for task in reworded:
+            ledger.mark(task, Mark.AMENDED, _REASON, actor=person(authority), note=marked(None, marker))
         raised = [each["id"] for each in draft.limits if each["limit"] > before.get(each["id"], 0)]
         for hold in holds(ledger.state):
             if hold.limit_id in raised:
                 recover(ledger, hold.limit_id, _REASON)
+
+
+def _reworded(ledger: Ledger, draft: Draft) -> list[str]:
+    """The tasks under way that change in ways which an amendment's own event does not show."""
+    state, pages = ledger.state, draft.markdown()
+
+    def changes(task: str) -> bool:
+        page = ledger.folder.path / f"{task}.md"
+        old, new = ((each.of_task(task), each.protected(task)) for each in (state.options, draft.options))
+        return old != new or not page.is_file() or page.read_bytes() != pages[page.name].encode()
+
+    begun = {task.id for task in state.in_progress()}
+    return [task.id for task in draft.tasks if task.id in begun and changes(task.id)]
 
 
 def _revision(state: PlanState, draft: Draft) -> JsonObject:

@@ -40,6 +40,12 @@ def amendment_fields(live: Contract, revised: Contract, *, authority: str, reaso
         for name in live.criterion_by_id.keys() | revised.criterion_by_id.keys()
         if live.criterion_by_id.get(name) != revised.criterion_by_id.get(name) or old[name] != new[name]
     )
+    affected = {task for name in changed for task, _ in old[name] | new[name]}
+    affected.update(
+        task.id
+        for task in revised.tasks
+        if live.task_by_id.get(task.id, task).touched_surface != task.touched_surface
+    )
     return {
         "original_criterion": _summary(live, changed, "absent"),
         "revised_criterion": _summary(revised, changed, "removed"),
@@ -47,7 +53,7 @@ def amendment_fields(live: Contract, revised: Contract, *, authority: str, reaso
         "reason": reason,
         "disposition": "revised",
         "authority": authority,
-        "affected_tasks": sorted({task for name in changed for task, _ in old[name] | new[name]}),
+        "affected_tasks": sorted(affected),
         "evidence_invalidated": changed,
         "evidence_preserved": [],
     }

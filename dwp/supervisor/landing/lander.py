@@ -20,7 +20,7 @@ from dwp.record.format.contract import Task
 from dwp.record.format.encoding import write_atomic
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.landing import candidate_refs, candidates, no_change
+from dwp.supervisor.landing import candidate_refs, candidates, no_change, repeats
 from dwp.supervisor.landing.builder import CandidateBuilder
 from dwp.supervisor.landing.candidate_checks import CandidateChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
@@ -147,6 +147,7 @@ class _Landing:
             entry.withdraw()
             await entry.wait_for_front()
             await run_sync(self._write_rejection, result)
+            await repeats.note_if_repeated(self._plan, journal.run, result)
             await self._plan.journal.write(partial(journal.record_rejected, result, basis))
             return True
         await entry.wait_for_front()

@@ -1,4 +1,4 @@
-"""Taking kept work back to its checks with no agent: after a rejection, a failure or a dropped landing."""
+"""Taking kept work back to its checks with no agent: after a rejection, a failure, an amendment or a drop."""
 
 from anyio.to_thread import run_sync
 
@@ -8,9 +8,11 @@ from dwp.record.evidence.dropped_landings import Dropped
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
+from dwp.supervisor.gates.check_runner import CouldNotRun, Passed
+from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts, paths, retries
 from dwp.supervisor.state.admission import why_not_delegable
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
@@ -36,6 +38,37 @@ async def recheck(plan: PlanContext, task: Task, why: str) -> str:
 
     await plan.journal.write(record)
     return run.id
+
+
+async def after_an_amendment(plan: PlanContext, checks: PlanChecks, task: Task) -> None:
+    """Send rejected work back to its checks, or run a landed task's new checks on the branch."""
+    contract, run = plan.state.contract, attempts.latest(plan.state, task.id)
+    if run is None or contract.task_by_id.get(task.id) != task:
+        return
+    run_id, result, note = run.id, None, ""
+    if state_of(run) is AttemptState.LANDED:
+        tip = await run_sync(plan.repo.tip, plan.branch)
+        note = notes.gate_of_landed(tip, await run_sync(plan.repo.tree, tip), run_id)
+        result = await checks.run(tip, [each.check for each in task.gate_intent], task=task.id, role=run.role)
+        if isinstance(result, CouldNotRun):
+            raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(result.step.stderr)}")
+
+    def record(transaction: Transaction) -> None:
+        state = plan.state
+        last = attempts.latest(state, task.id)
+        if state.contract.id != contract.id or last is None or last.id != run_id:
+            return
+        if not retries.is_due_a_recheck(state, task, last):
+            return
+        if result is None:
+            transaction.mark(run_id, Mark.RECHECK, "its task was amended")
+        elif isinstance(result, Passed):
+            for each in task.gate_intent:
+                transaction.ledger.record_gate(task.id, each.criterion, result.runs[each.check], note=note)
+        else:
+            transaction.mark(task.id, Mark.UNMET, f"{plan.branch} does not pass its new checks")
+
+    await plan.journal.write(record)
 
 
 def reopen(transaction: Transaction, dropped: Dropped, *, branch: str, tip: str) -> None:

@@ -7,7 +7,7 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.state import paths
+from dwp.supervisor.state import paths, retries
 
 
 def record_retry(transaction: Transaction, task: Task, last: Run, meters: Meters) -> Refusal | None:
@@ -32,6 +32,15 @@ def record_retry(transaction: Transaction, task: Task, last: Run, meters: Meters
         statement = f"{last.id} is still not right: {proposal['rationale']}"
         proposal["trigger_observation"] = ledger.observe(statement, actor=transaction.actor)["seq"]
         refusal = schedule.authorize_adaptation(ledger.state, proposal, meters=meters)
+    is_capped = refusal is not None and refusal.rule in ("retry-cap", "adaptation-cap")
+    if (
+        is_capped
+        and retries.amended_seq(ledger.state, task.id)
+        and retries.has_one_left(ledger.state, task.id)
+    ):
+        # The caps count the whole history, so no adaptation may be recorded. The amendment is the authority.
+        transaction.mark(last.id, Mark.RETRIED, "as the amendment of its task allows")
+        return None
     decision = {"decision": "refused", "reason": refusal.reason} if refusal else {"decision": "authorized"}
     ledger.append("adaptation", proposal | decision, actor=transaction.actor)
     return refusal

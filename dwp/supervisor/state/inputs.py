@@ -1,9 +1,9 @@
 """What a task's status is worked out from, and what it says."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from dwp.plan.limits import Meters
 from dwp.record.files.folder import PlanFolder
@@ -15,7 +15,7 @@ from dwp.supervisor.state.missing_work import MissingWork
 from dwp.supervisor.state.next_commands import Next, Word
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
-Step = Literal["launch", "retry", "judge", "land", "confirm", "refuse"]
+Step = Literal["launch", "retry", "judge", "land", "recheck", "confirm", "refuse"]
 WaitsFor = Literal["limit", "pane", "host"]
 
 
@@ -41,10 +41,18 @@ class StatusInputs:
     task_file: Path | None = None  # that it was made from
     is_checked_out: bool = True  # whether the person's checkout is on `branch`
     without_work: Collection[str] = ()  # runs that ended with nothing on their branch
+    kept_files: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each failed run changed
 
     def command(self, kind: Next, **words: Word) -> str:
         repo = PlanFolder(self.folder).repo_root
         return kind.spelt(plan=self.selector or self.folder, folder=self.folder, repo=repo, **words)
+
+
+class Choice(NamedTuple):
+    """One thing that a person can do about a task."""
+
+    command: str
+    effect: str
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,8 @@ class TaskStatus:
     role: Role = Role.DELEGATE  # whom a launch is for
     parent_agent_may: bool = False  # A parent agent can do it as well as a person.
     waits_for: WaitsFor | None = None
+    choices: Sequence[Choice] = ()  # `next` is the first of them.
+    log: str | None = None  # the file in the plan's folder that has the command that failed, and its output
 
     @property
     def is_done(self) -> bool:

@@ -21,6 +21,7 @@ class Next(Enum):
     CONSENT = "dwpd consent {plan}"
     RETRY = "dwpd retry {plan} --task {task}"
     RECHECK = "dwpd recheck {task} --plan {plan}"
+    ALLOW = "dwpd recheck {task} --plan {plan} {allowed}"
     APPROVE = "dwpd approve {task} --plan {plan}"
     AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"

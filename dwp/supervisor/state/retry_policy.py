@@ -7,20 +7,30 @@ from itertools import takewhile
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Cause, Mark, Role
-from dwp.supervisor.state import attempts, paths
+from dwp.record.vocabulary import Mark, RejectionKind, Role
+from dwp.supervisor.state import attempts, choices, paths, retries
 from dwp.supervisor.state.admission import why_not_delegable, worker_role
 from dwp.supervisor.state.conflicts import MAX_CONFLICTS, lost_races
-from dwp.supervisor.state.inputs import StatusInputs, TaskStatus, needs_parent, needs_person
+from dwp.supervisor.state.inputs import Choice, StatusInputs, TaskStatus, needs_parent, needs_person
 from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, state_of
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.pauses import how_it_ended, pause_after
+
+_IN_VAIN = "a retry made no difference"
 
 
 def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus:
     """For a task that is not complete, has nothing under way, and waits for no prerequisite."""
     last = attempts.latest(state, task.id)
-    if own := why_not_delegable(task, state, inputs.settings):
+    own = why_not_delegable(task, state, inputs.settings)
+    if last and last.launched_by == inputs.identity and (own is None or own.parent_agent_may):
+        if retries.is_due_a_recheck(state, task, last):
+            return TaskStatus(task, "landing", "it was amended, so its work is checked again", step="recheck")
+        # The parent agent has the same bounds, so it could only be refused the same files.
+        is_final = last.role is Role.PARENT or last.rejection is RejectionKind.OUT_OF_BOUNDS
+        if is_final and state_of(last) is AttemptState.REJECTED and retries.was_in_vain(state, last):
+            return _stopped(task, last, state, inputs, _IN_VAIN)
+    if own:
         waits = needs_parent if own.parent_agent_may else needs_person
         status = waits(task, *by_hand(task, own.reason, state, inputs))
         if not own.parent_agent_may:
@@ -48,8 +58,7 @@ def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: Stat
                 task, _changed_nothing(task, last, inputs), inputs.command(Next.APPROVE, task=task.id)
             )
         case Follow.ASK_PARENT:
-            reason = f"{how_it_ended(last)}; {_where_kept(last, state, inputs)}"
-            return needs_parent(task, reason, _retry(task, inputs))
+            return replace(_stopped(task, last, state, inputs), parent_agent_may=True)
     return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.DELEGATE)
 
 
@@ -57,13 +66,11 @@ def _after_a_rejection(task: Task, last: Run, state: PlanState, inputs: StatusIn
     """The standard's scheduler must authorise each retry, and the journal keeps its decision."""
     since = max(last.marks[Mark.REJECTED].seq, state.approval_seq)
     decision = next((each for each in reversed(state.adaptations_of(task.id)) if each["seq"] > since), None)
+    if retries.was_in_vain(state, last):
+        return replace(_stopped(task, last, state, inputs, _IN_VAIN), parent_agent_may=True)
     if decision and decision["decision"] == "refused":
-        reason = f"{_what_went_wrong(last)}; {decision['reason']}"
-        if last.id not in inputs.without_work:
-            recheck = inputs.command(Next.RECHECK, task=task.id)
-            reason += f"; if the work was not at fault, remove the cause and run `{recheck}`"
-        reason += f"; {_where_kept(last, state, inputs)}"
-        return needs_parent(task, *by_hand(task, reason, state, inputs))
+        why = decision["reason"] if retries.has_one_left(state, task.id) else "it has no retries left"
+        return replace(_stopped(task, last, state, inputs, why), parent_agent_may=True)
     return TaskStatus(task, "ready", _what_went_wrong(last), step="launch" if decision else "retry")
 
 
@@ -81,15 +88,17 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
     if rule_of(last).follow not in (Follow.RETRY, Follow.ASK_PARENT):
         return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.PARENT)
 
+    amended = retries.amended_seq(state, task.id)
+
     def is_in_this_series(run: Run) -> bool:
-        return run.role is Role.PARENT and state_of(run) not in (AttemptState.RELEASED, AttemptState.LANDED)
+        is_closed = state_of(run) in (AttemptState.RELEASED, AttemptState.LANDED)
+        return run.role is Role.PARENT and not is_closed and run.launch["seq"] > amended
 
     series = takewhile(is_in_this_series, reversed(state.runs_of(task.id)))
     tries = sum(run.state != "cancelled" and rule_of(run).follow is not Follow.RESOLVE for run in series)
     if tries <= state.contract.scheduling.max_retries_per_gate:
         return ready
-    reason = f"{_what_went_wrong(last)}; {_where_kept(last, state, inputs)}"
-    return needs_person(task, f"the parent agent has had its tries: {reason}", _retry(task, inputs))
+    return _stopped(task, last, state, inputs, "the parent agent has had its tries")
 
 
 def _when_the_work_is_not_at_fault(
@@ -105,8 +114,7 @@ def _when_the_work_is_not_at_fault(
     if rule.follow is Follow.RESOLVE:
         return _after_a_conflict(task, last, state, inputs, role)
     if rule.follow is Follow.ASK_PERSON:
-        reason = f"{last.id} was cancelled; {_where_kept(last, state, inputs)}"
-        return needs_person(task, reason, _retry(task, inputs))
+        return _stopped(task, last, state, inputs)
     agents_fault = rule.fault is Fault.AGENT
     if pause := pause_after(
         state, inputs, last, _retry(task, inputs) if agents_fault else inputs.command(Next.RUN)
@@ -124,7 +132,11 @@ def _after_a_conflict(
     if count < MAX_CONFLICTS:
         return TaskStatus(task, "ready", conflict, step="launch", role=role)
     reason = f"{conflict}, and has had {count} conflicts; try again once {inputs.branch} is quiet there"
-    return needs_person(task, f"{reason}; {_where_kept(last, state, inputs)}", _retry(task, inputs))
+    options = [
+        Choice(_retry(task, inputs), "have an agent try again"),
+        *choices.take_work(last, state, inputs),
+    ]
+    return replace(needs_person(task, reason, options[0].command), choices=options)
 
 
 def _recent_refusal(
@@ -146,16 +158,25 @@ def _what_went_wrong(run: Run) -> str:
     return f"{run.id} was rejected: {rejected.detail}" if rejected else how_it_ended(run)
 
 
-def _where_kept(run: Run, state: PlanState, inputs: StatusInputs) -> str:
-    if attempts.has_unconfirmed_end(run, inputs.identity):
-        return f"its work is on {run.host}"
-    if run.cause is Cause.CAPTURE:
-        return "its branch may lack some of its work"
-    if run.id in inputs.without_work:
-        return "it left no work"
-    branch = paths.branch_of(state, run.id)
-    change = f"{run.base}..{branch}" if run.base else f"{inputs.branch}...{branch}"
-    return f"`{inputs.command(Next.TAKE_WORK, change=change)}` brings its work in"
+def _stopped(task: Task, run: Run, state: PlanState, inputs: StatusInputs, why: str = "") -> TaskStatus:
+    """No agent is run by itself after `run`. Say what happened, and what a person can do."""
+    rejected = run.marks.get(Mark.REJECTED)
+    if rejected:
+        facts, options = (
+            [f"its work was rejected: {rejected.detail}", why],
+            choices.after_a_rejection(run, state, inputs),
+        )
+        if run.rejection is RejectionKind.HOOK and "commit-msg" in rejected.detail:
+            facts.append("give the task a commit_message that the hook accepts")
+    else:
+        ended = f"{run.id} was cancelled" if rule_of(run).follow is Follow.ASK_PERSON else how_it_ended(run)
+        facts = [ended, why, choices.why_no_work(run, inputs) or ""]
+        options = choices.after_an_early_end(run, state, inputs)
+    if len(options) < 2 and (rejected or not options):
+        effect, command = by_hand(task, "finish it yourself", state, inputs)
+        options.append(Choice(command, effect))
+    status = needs_person(task, "; ".join(filter(None, facts)), options[0].command)
+    return replace(status, choices=options, log=paths.rejection_file(run.id) if rejected else None)
 
 
 def _retry(task: Task, inputs: StatusInputs) -> str:

@@ -27,6 +27,7 @@ from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.plan_blockers import unfinished
 from dwp.supervisor.state.task_status import TaskStatuses
 from dwp.supervisor.store import Store
+from dwp.supervisor.views.failure import detail_of
 from dwp_transports.hosts import HostSettings, entry_of
 from dwp_transports.runs import Usage
 
@@ -163,6 +164,8 @@ def _plan(
         "next": command,
         "waits_for": "limit" if at_a_limit else None,
         "as_of": as_of,
+        "has_parent": bool(inputs.settings.parent),
+        "used": _used(plan),
         "warnings": [
             *plan.warnings,
             *plan.budget.advisories(),
@@ -185,10 +188,26 @@ def _plan(
                 "next": status.next,
                 "waits_for": status.waits_for,
                 "until": status.until,
+                "detail": detail_of(plan.folder.path / status.log) if status.log else None,
+                "choices": [choice._asdict() for choice in status.choices],
+                "changed_nothing": status.state == "completed" and _made_no_commit(plan, status.task.id),
             }
             for status in tasks
         ],
     }
+
+
+def _used(plan: PlanContext) -> JsonObject:
+    """The sums of what agents have reported. None is unknown, which is not 0."""
+    usage = list(plan.budget.usage.values())
+    tokens = [each.tokens for each in usage if each.tokens is not None]
+    costs = [each.cost_usd for each in usage if each.cost_usd is not None]
+    return {"tokens": sum(tokens) if tokens else None, "cost_usd": round(sum(costs), 9) if costs else None}
+
+
+def _made_no_commit(plan: PlanContext, task: str) -> bool:
+    landed = [run for run in plan.state.runs_of(task) if Mark.LANDED in run.marks]
+    return bool(landed) and not any(run.landed_commit for run in landed)
 
 
 def _unconfirmed_ends(plan: PlanContext, inputs: StatusInputs) -> list[str]:
@@ -223,7 +242,16 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
         "waits_for": None,
         "as_of": time.time(),
     }
-    return known | {"branch": None, "next": None, "warnings": [], "meters": [], "limits": [], "tasks": []}
+    return known | {
+        "branch": None,
+        "next": None,
+        "warnings": [],
+        "meters": [],
+        "limits": [],
+        "tasks": [],
+        "has_parent": False,
+        "used": Usage().model_dump(),
+    }
 
 
 def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> JsonObject:

@@ -1,5 +1,7 @@
 """The commands with which a person decides about one task."""
 
+from typing import Annotated
+
 import typer
 
 from dwp.cli.dwpd.arguments import AsJson, HumanNote, PlanOption, TaskName
@@ -18,8 +20,17 @@ def approve(
 
 
 @app.command()
-def recheck(task: TaskName, plan: PlanOption = None, as_json: AsJson = False) -> None:
+def recheck(
+    task: TaskName,
+    plan: PlanOption = None,
+    allow: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="First let the task change this file. Give it once for each."),
+    ] = None,
+    human_note: HumanNote = None,
+    as_json: AsJson = False,
+) -> None:
     """Check a task's kept work again with no agent, and land it if it passes. Exits 3 if it does not."""
     from dwp.cli.dwpd import decisions
 
-    raise typer.Exit(decisions.recheck(task, plan, as_json=as_json))
+    raise typer.Exit(decisions.recheck(task, plan, allow=allow or [], human_note=human_note, as_json=as_json))

@@ -1,0 +1,25 @@
+"""The command that failed and the end of its output, short enough to show beside a task."""
+
+import re
+from pathlib import Path
+
+LAST_LINES = 8
+MAX_LINE = 300
+MAX_READ_BYTES = 32_768
+
+_FIRST_LOG = re.compile(
+    r"^```\n(\$ [^\n]*)\n(.*?)(?:\n```(?:\n\S+:\n```\n\$ |\n\n[^\n]*\Z|\s*\Z)|\Z)", re.M | re.S
+)
+
+
+def detail_of(log: Path) -> str | None:
+    """`log` is what the next agent would be told. It is None if no command failed."""
+    try:
+        with log.open("rb") as file:
+            found = _FIRST_LOG.search(file.read(MAX_READ_BYTES).decode(errors="replace"))
+    except OSError:
+        return None
+    if found is None:
+        return None
+    lines = [found[1], *found[2].rstrip().splitlines()[-LAST_LINES:]]
+    return "\n".join(line if len(line) <= MAX_LINE else line[:MAX_LINE] + "…" for line in lines)
