@@ -6,6 +6,7 @@ Anybody can write those, so each reader answers None for text that is not what i
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal, Self, get_args
@@ -13,6 +14,7 @@ from typing import Any, Literal, Self, get_args
 from dwp.record.format.encoding import JsonObject, compact, sha256_hex
 from dwp.record.format.events import MAX_NOTE_LENGTH
 from dwp.record.vocabulary import NO_TASK, Cause, Mark, RejectionKind, Role, RunState
+from dwp.wording import listed
 
 REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
 About = Literal["DELEGATION", "PARENT", "TASK"]
@@ -221,6 +223,17 @@ def read_rejection(note: str) -> RejectionKind:
     with suppress(ValueError):
         return RejectionKind(note.removeprefix("kind: "))
     return RejectionKind.CHECK
+
+
+def conflict(files: Sequence[str]) -> str:
+    """What a `rejected` mark says of a conflict."""
+    return f"it conflicts with the branch in {listed(files)}"
+
+
+def read_conflict(detail: str) -> list[str]:
+    """The files that it names, which are only the first few."""
+    found = re.match(r"it conflicts with the branch in (.+?)(?: and \d+ more)?(?:; |$)", detail)
+    return found[1].split(", ") if found else []
 
 
 NO_COMMIT = "no commit was made"

@@ -28,6 +28,11 @@ def covers(entries: Iterable[str], path: str) -> bool:
     return any(_covers(_segments(entry), names) for entry in entries)
 
 
+def is_anything(entry: str) -> bool:
+    """Whether the entry covers every file, and so says nothing of what a task will change."""
+    return all(not segment.strip("*") for segment in _segments(entry))
+
+
 def overlap(entries_a: Iterable[str], entries_b: Sequence[str]) -> tuple[str, str] | None:
     """The first two entries that may cover a common path. None is certain; a pair may be a false alarm."""
     for a in entries_a:

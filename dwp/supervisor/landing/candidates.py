@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dwp.record import notes
 from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
 from dwp.record.runs import Run
@@ -45,7 +46,7 @@ def build(
     if merge.conflicts:
         return Rejection(
             RejectionKind.CONFLICT,
-            f"it conflicts with the branch in {listed(merge.conflicts)}",
+            notes.conflict(merge.conflicts),
             "The branch has been merged into your worktree. Resolve the conflict markers in those files.",
         )
     return of_tree(plan, run, message, tip=tip, work=work, tree=merge.tree)

@@ -14,7 +14,7 @@ from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, sha256_hex
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Mark, Role
+from dwp.record.vocabulary import Mark, RejectionKind, Role
 from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
 from dwp.supervisor.journal_writer import Transaction
@@ -23,6 +23,7 @@ from dwp.supervisor.launch.brief import write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
+from dwp.supervisor.launch.what_landed import what_landed
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants, paths
 from dwp.supervisor.state.admission import Admission, Until
@@ -201,6 +202,8 @@ def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
                 said.append(f"It ended early: {earlier.end_note or earlier.state}")
         if earlier.rejection:
             said.append(_why_rejected(plan, earlier))
+            if earlier.rejection is RejectionKind.CONFLICT:
+                said.append(what_landed(plan, earlier, tip=tip, start=base))
             break
     return base or tip, "\n\n".join(said)
 

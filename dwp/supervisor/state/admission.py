@@ -18,7 +18,9 @@ from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts
+from dwp.supervisor.state.conflicts import Contender, Race, waiting_with_precedence
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
+from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, state_of
 from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.plan_blockers import launch_blocker
 
@@ -70,6 +72,7 @@ class UnderWay:
     parent_at_work: bool = False
     writing: _Tasks = field(default_factory=_Tasks)
     started: _Tasks = field(default_factory=_Tasks)
+    race: Race = field(default_factory=Race)
 
     @classmethod
     def of(cls, state: PlanState, identity: str, held: Mapping[str, str]) -> Self:
@@ -81,11 +84,17 @@ class UnderWay:
                 continue
             under_way.writing.add(task)
             under_way.parent_at_work |= last is not None and last.role is Role.PARENT
+            if last and state_of(last) not in WAITING_FOR_A_PERSON:
+                under_way.race.running.append(Contender.of(state, task))
+        under_way.race.next_in_line = [
+            each for each in waiting_with_precedence(state) if each.task.id not in held
+        ]
         for task in state.in_progress():
             under_way.started.add(task)
         return under_way
 
-    def imagine(self, task: Task, role: Role, settings: Settings) -> None:
+    def imagine(self, task: Task, role: Role, state: PlanState, settings: Settings) -> None:
+        self.race.running.append(Contender.of(state, task))
         self.open_runs += 1
         self.open_asks += settings.is_in_a_pane(task.id, role)
         self.parent_at_work |= role is Role.PARENT
@@ -128,7 +137,7 @@ class Admission:
         if task.id in work.writing.ids:
             return f"{task.id} has a writing delegate in flight"
         if self.state.options.merges:
-            return None
+            return work.race.why_wait(Contender.of(self.state, task))
         # Started tasks yield only to those in flight, or two of them would wait for each other.
         return (work.writing if self.state.start(task.id) else work.started).clash_with(task)
 

@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from heapq import heappop, heappush
 
-from dwp.plan import schedule
 from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Mark, Role
+from dwp.record.vocabulary import Mark
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
+from dwp.supervisor.state.launch_order import LaunchOrder, Place
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.next_commands import Next
@@ -50,7 +50,8 @@ class TaskStatuses(Mapping[str, TaskStatus]):
         self._unsettled = set(self._rank)
         """The tasks whose status may change without any news of their own."""
         self._incomplete = set(self._rank)
-        self._queue: dict[str, tuple[bool, int, int, str]] = {}
+        self._queue: dict[str, Place] = {}
+        self.order = LaunchOrder(state)
 
     def update(self, state: PlanState, inputs: StatusInputs) -> None:
         """Arrive at what a new instance would, at a cost that follows the news and not the plan's size."""
@@ -107,11 +108,16 @@ class TaskStatuses(Mapping[str, TaskStatus]):
         return not self._incomplete
 
     def ready(self) -> Iterator[TaskStatus]:
-        """Longest wait first, and delegates before the parent agent, which works alone."""
-        for *_, task in () if self.blocker else sorted(self._queue.values()):
+        """In the order in which to launch them."""
+
+        def is_ready(task: str) -> bool:
             # The statuses may be updated between two of them.
-            if task in self._queue and (status := self[task]).state == "ready":
-                yield status
+            return task in self._queue and self[task].state == "ready"
+
+        queue = [] if self.blocker else sorted(self._queue.values())
+        return (
+            self[task] for task in self.order.apart(queue, self.admission.under_way.race.running, is_ready)
+        )
 
     def pending(self) -> Sequence[TaskStatus]:
         """In contract order, all that have an `until` or a step other than a launch; and perhaps others."""
@@ -136,8 +142,7 @@ class TaskStatuses(Mapping[str, TaskStatus]):
         )
         _include(self._incomplete, task.id, own.state != "completed")
         if own.state == "ready":
-            since, position = schedule.waiting(state, task).since_seq, state.contract.position_of[task.id]
-            self._queue[task.id] = own.role is Role.PARENT, since, position, task.id
+            self._queue[task.id] = self.order.place(own)
         else:
             self._queue.pop(task.id, None)
         return own

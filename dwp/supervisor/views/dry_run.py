@@ -3,8 +3,9 @@
 It goes by the records and the settings alone: no host is asked.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -16,6 +17,7 @@ from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.admission import Admission, UnderWay, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
+from dwp.supervisor.state.launch_order import LaunchOrder, Place
 from dwp.supervisor.state.retry_policy import next_attempt
 from dwp.supervisor.state.task_status import TaskStatuses
 from dwp_addons.config import read_config
@@ -74,17 +76,50 @@ def _forecast(state: PlanState, inputs: StatusInputs, *, enabled_addons: Sequenc
             if sign_off := _sign_off(own.task, state):
                 waits[task] = sign_off
 
-    left = [task for task in state.contract.tasks if task.id in doers]
-    passed, waves = {*done, *under_way}, []
-    while ready := [doers[task.id] for task in left if passed.issuperset(task.prerequisites)]:
-        waves.append(list(_wave(ready, state, inputs)))
-        taken = {step.task for step in waves[-1]}
-        passed |= taken - waits.keys()
-        left = [task for task in left if task.id not in taken]
+    passed = {*done, *under_way}
+    waves: list[list[Step]] = []
+    queue = _Queue(doers, statuses.order, state, done)
+    queue.pass_all(under_way)
+    while queue.places and (wave := list(_wave(queue.places, doers, statuses.order, state, inputs))):
+        waves.append(wave)
+        queue.remove(step.task for step in wave)
+        landed = [step.task for step in wave if step.task not in waits]
+        queue.pass_all(landed)
+        passed.update(landed)
 
     held = statuses.blocker
     whole = [Wait(None, held.reason, held.next)] if held and held.step != "judge" else []
     return Forecast(done, under_way, waves, whole + list(_with_those_behind(waits, state, passed)))
+
+
+class _Queue:
+    """The ready tasks in their order, as the imagined landings make more of them ready."""
+
+    def __init__(
+        self, doers: Mapping[str, TaskStatus], order: LaunchOrder, state: PlanState, done: Sequence[str]
+    ) -> None:
+        complete = set(done)
+        self._seq = state.last_seq
+        self._place = {task: order.place(each) for task, each in doers.items()}
+        self._unmet = {task: set(each.task.prerequisites) - complete for task, each in doers.items()}
+        self._dependants: dict[str, list[str]] = defaultdict(list)
+        for task, unmet in self._unmet.items():
+            for prerequisite in unmet:
+                self._dependants[prerequisite].append(task)
+        self.places = sorted(self._place[task] for task, unmet in self._unmet.items() if not unmet)
+
+    def remove(self, tasks: Iterable[str]) -> None:
+        for task in tasks:
+            del self.places[bisect_left(self.places, self._place[task])]
+
+    def pass_all(self, landed: Iterable[str]) -> None:
+        for prerequisite in landed:
+            self._seq += 1
+            for task in self._dependants[prerequisite]:
+                self._unmet[task].remove(prerequisite)
+                if not self._unmet[task]:
+                    self._place[task] = self._place[task]._replace(since_seq=self._seq)
+                    insort(self.places, self._place[task])
 
 
 def _who_does(
@@ -116,20 +151,30 @@ def _sign_off(task: Task, state: PlanState) -> Wait | None:
     return None
 
 
-def _wave(ready: Sequence[TaskStatus], state: PlanState, inputs: StatusInputs) -> Iterator[Step]:
+def _wave(
+    queue: Sequence[Place],
+    doers: Mapping[str, TaskStatus],
+    order: LaunchOrder,
+    state: PlanState,
+    inputs: StatusInputs,
+) -> Iterator[Step]:
     """Delegates as far as there is room; or, once there are none, the parent agent alone."""
     settings, running = inputs.settings, Counter[str]()
     admission = Admission(state, settings, UnderWay())
-    for each in sorted(ready, key=lambda each: each.role is Role.PARENT):
-        if why_full(admission.under_way.open_runs, settings):
-            return
+
+    def may_go(task: str) -> bool:
+        return not admission.obstacle(doers[task].task, doers[task].role)
+
+    for each in (doers[task] for task in order.apart(queue, (), may_go)):
         needs = requirements_of(settings, state.contract, each.task.id, each.role)
         host = _emptiest(inputs, needs.host, running)
-        if host and not admission.obstacle(each.task, each.role):
+        if host:
             running[host] += 1
-            admission.under_way.imagine(each.task, each.role, settings)
+            admission.under_way.imagine(each.task, each.role, state, settings)
             by: Doer = "parent" if each.role.is_parent_agent else "delegate"
             yield Step(each.task.id, by, needs.kind, host, needs.transport)
+        if why_full(admission.under_way.open_runs, settings) or not _emptiest(inputs, None, running):
+            return
 
 
 def _emptiest(inputs: StatusInputs, pinned: str | None, running: Mapping[str, int]) -> str | None:

@@ -137,8 +137,8 @@ def test_a_conflict_with_one_ahead_counts_only_if_that_lands(project, ahead_pass
     )
     project.tell("go")
 
-    project.reaches("needs_parent" if ahead_passes else "completed")
-    assert project.landed() == (["a"] if ahead_passes else ["b"])
+    project.reaches("completed")
+    assert project.landed() == (["a", "b"] if ahead_passes else ["b"])
     assert len(project.marks("rejected")) == ahead_passes
 
 
