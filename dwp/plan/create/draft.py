@@ -16,7 +16,7 @@ from dwp.record.format.encoding import JsonObject, timestamp
 from dwp.record.format.fields import repeated
 from dwp.record.format.generations import GENERATIONS
 from dwp.record.format.options import PlanOptions, TaskOptions
-from dwp.record.format.surfaces import ANYTHING
+from dwp.record.format.surfaces import ANYTHING, is_anything
 from dwp.record.rules.contract_rules import command_class, first_collisions
 
 REVIEW = "final-review"
@@ -37,7 +37,6 @@ _LIMITS = {
     "hours": ("wall_clock_h", "hours"),
     "launches": ("launches", "dispatches"),
 }
-_EVERYTHING = re.compile(r"\.|\*+(/\*+)*")
 _REVIEW_TITLE = re.compile(r"(the )?final review( of .*| and .*|[:.].*)?", re.IGNORECASE)
 _REVIEW_INSTRUCTIONS = (
     "Read all that the plan has changed, and put right any fault or security risk in it."
@@ -288,7 +287,7 @@ def _why_sharing(tasks: Sequence[Task]) -> dict[str, str]:
 
 
 def _is_unbounded(task: Task) -> bool:
-    return any(map(_EVERYTHING.fullmatch, task.touched_surface))
+    return any(map(is_anything, task.touched_surface))
 
 
 def _advice(task: Task) -> str:

@@ -73,7 +73,7 @@ def test_the_loser_gets_the_markers_and_is_told_what_landed_and_why(project):
 def test_a_person_who_keeps_committing_cannot_make_it_loop(project, by_the_parent):
     project.commit("a.txt", "old\n")
     if by_the_parent:
-        project.configure(parent={"kind": "script"})
+        project.configure(parent={})
     project.plan(task("a", parallel_safe=not by_the_parent), scheduling={"max_retries_per_gate": 0})
     project.agent("a", "tell up$ATTEMPT; await go$ATTEMPT; echo right $ATTEMPT > a.txt")
     runner = project.spawn("run", project.folder)

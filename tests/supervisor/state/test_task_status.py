@@ -122,8 +122,13 @@ def test_updated_statuses_equal_new_ones(seed):
         restarted = PlanState(contract, state.events)
         expected = list(TaskStatuses(restarted, inputs).values())
         assert list(kept.values()) == expected
-        assert list(kept.ready()) == sorted(
-            (each for each in expected if each.state == "ready"),
+        ready = list(kept.ready())
+        assert ready == list(TaskStatuses(restarted, inputs).ready())
+        assert {each.task.id for each in ready} == {
+            each.task.id for each in expected if each.state == "ready"
+        }
+        assert ready == sorted(
+            ready,
             key=lambda each: (each.role is Role.PARENT, schedule.waiting(state, each.task).since_seq),
         )
         assert list(filter(calls_for_more, kept.pending())) == list(filter(calls_for_more, expected))
