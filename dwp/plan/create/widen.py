@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dwp.errors import DwpError
 from dwp.record.format.encoding import JsonObject
 from dwp.record.format.surfaces import covers
-from dwp.record.rules.contract_rules import collisions
+from dwp.record.rules.contract_rules import first_collisions
 from dwp.record.state import PlanState
 
 
@@ -45,7 +45,7 @@ def widening(state: PlanState, task: str, paths: Sequence[str]) -> Widening:
         else each
         for each in live.tasks
     ]
-    pairs = ((one, other) for one, other, _ in collisions(tasks) if widened & {one.id, other.id})
+    pairs = ((one, other) for one, other, _ in first_collisions(tasks) if widened & {one.id, other.id})
     clashing = {each.id for pair in pairs for each in pair if each.parallel_safe}
     entries = [
         entry
