@@ -45,8 +45,8 @@ def widening(state: PlanState, task: str, paths: Sequence[str]) -> Widening:
         else each
         for each in live.tasks
     ]
-    pairs = ((one, other) for one, other, _ in first_collisions(tasks) if widened & {one.id, other.id})
-    clashing = {each.id for pair in pairs for each in pair if each.parallel_safe}
+    colliding = first_collisions(tasks).keys() - (first_collisions(live.tasks).keys() - widened)
+    clashing = {each.id for each in tasks if each.parallel_safe and each.id in colliding}
     entries = [
         entry
         | ({"touched_surface": each.touched_surface} if each.id in widened else {})
