@@ -21,7 +21,14 @@ from dwp.supervisor.runs.collect import OPERATOR_STOP
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.admission import Until, why_not_delegable, worker_role
 from dwp.supervisor.state.inputs import StatusInputs
-from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, AttemptState, may_yet_land, state_of
+from dwp.supervisor.state.machine import (
+    WAITING_FOR_A_PERSON,
+    AttemptState,
+    Follow,
+    may_yet_land,
+    rule_of,
+    state_of,
+)
 from dwp.supervisor.state.task_status import TaskStatuses
 from dwp_transports.interactive.terminal import terminal_argv
 
@@ -169,7 +176,8 @@ def _release(plan: PlanContext, task: Task, inputs: StatusInputs, tip: str, tran
         transaction.mark(dropped.landing.run, Mark.RELEASED, "by an operator")
     if last is None or state_of(last) is AttemptState.RELEASED:
         return
-    if not last.role.is_parent_agent and (last.state == "failed" or last.rejection):
+    is_a_conflict = rule_of(last).follow is Follow.RESOLVE
+    if not last.role.is_parent_agent and (last.state == "failed" or last.rejection) and not is_a_conflict:
         renew_invariants(plan, transaction, inputs.tree)
         if refusal := record_retry(transaction, task, last, plan.budget.meters()):
             raise DelegationRefused(f"{refusal.reason}; amend the contract, or do the task yourself")

@@ -92,6 +92,29 @@ def test_a_person_who_keeps_committing_cannot_make_it_loop(project, by_the_paren
     assert project.git("show", "main:a.txt") == "right 7"
 
 
+@pytest.mark.long
+def test_a_task_that_has_lost_twice_runs_with_no_rival(project):
+    project.commit("shared", "0\n")
+    plan_from(project, entry("x", files=None), entry("a", files=None), entry("b", files=None, after=["a"]))
+    project.agent("x", f"tell up$ATTEMPT; await go$ATTEMPT; {ADD_NAME}")
+    project.agent("a", "await go; echo right > a.txt")
+    project.agent("b", ADD_NAME)
+    runner = project.spawn("run", project.folder)
+    for attempt in (1, 2):
+        project.wait_for(f"up{attempt}")
+        project.commit("shared", f"{attempt}\n")
+        project.tell(f"go{attempt}")
+    until(lambda: "goes next once T-a has ended" in project.tasks()["x"]["reason"])
+    project.tell("go")
+    project.wait_for("up3")
+    until(lambda: "T-x has had 2 conflicts, so it goes first" in project.tasks()["b"]["reason"])
+    project.tell("go3")
+
+    assert runner.wait() == 0, runner.output.read_text()
+    assert project.landed() == ["a", "x", "b"]
+    assert [len(project.starts(name)) for name in "axb"] == [1, 3, 1]
+
+
 def test_the_longest_chain_starts_first_as_the_dry_run_says(project):
     project.configure(fan_out=1)
     project.plan(task("next", after=["head"]), task("leaf"), task("head"))
