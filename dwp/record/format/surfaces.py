@@ -42,6 +42,11 @@ def overlap(entries_a: Iterable[str], entries_b: Sequence[str]) -> tuple[str, st
     return None
 
 
+def overlaps_all(entries: Iterable[str]) -> bool:
+    """Whether these overlap every other entry, as `**/*.py` does, since any name may be a folder."""
+    return any(_segments(entry)[:1] in [(), ("**",)] for entry in entries)
+
+
 class SurfaceIndex:
     """Finds the surfaces that may overlap a given one, without trying each. A set of them is a bit set."""
 

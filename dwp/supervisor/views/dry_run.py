@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from dwp.record.format.contract import Task, in_dependency_order
+from dwp.record.format.surfaces import overlaps_all
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.placement import requirements_of, why_never, why_nowhere
@@ -173,6 +174,8 @@ def _wave(
             admission.under_way.imagine(each.task, each.role, state, settings)
             by: Doer = "parent" if each.role.is_parent_agent else "delegate"
             yield Step(each.task.id, by, needs.kind, host, needs.transport)
+            if not state.options.merges and overlaps_all(each.task.touched_surface):
+                return  # Nothing can join it, so there is no need to ask of each task.
         if why_full(admission.under_way.open_runs, settings) or not _emptiest(inputs, None, running):
             return
 

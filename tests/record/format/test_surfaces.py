@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dwp.record.format.surfaces import SurfaceIndex, covers, overlap
+from dwp.record.format.surfaces import SurfaceIndex, covers, overlap, overlaps_all
 
 NAMES = ["a", "b", "ab", "[a]"]
 PATHS = ["/".join(names) for depth in (1, 2, 3) for names in product(NAMES, repeat=depth)]
@@ -61,4 +61,5 @@ def test_entries_that_cover_a_common_path_are_never_called_apart(found):
     for i, j in product(range(len(found)), repeat=2):
         meets = overlap([found[i]], [found[j]])
         assert meets or not covered[i] & covered[j]
+        assert meets or not overlaps_all([found[i]])
         assert index.near([found[i]]) >> j & 1 or not meets
