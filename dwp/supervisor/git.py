@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -17,12 +16,6 @@ OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 
 class RepositoryError(DwpError):
     """Something cannot be done in a plan's repository. Unlike a bare `GitError`, it says where."""
-
-
-@dataclass(frozen=True)
-class Merge:
-    tree: str
-    conflicts: list[str]
 
 
 class Checkout:
@@ -168,14 +161,14 @@ class Repository(Checkout):
     def overlay(self, base: str, source: str, paths: Sequence[str]) -> str:
         """A commit that is `base`, but with these files as `source` has them."""
         entries = "".join(f"{entry}\0" for entry in self.files(source, paths).values())
-        tree = self._edited(base, "update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
+        tree = self.edited(base, "update-index", "--add", "--replace", "-z", "--index-info", stdin=entries)
         return self.commit(tree, [base], "Some files of another commit")
 
     def patched(self, commit: str, patch: str) -> str:
         """The tree of `commit` with a patch applied."""
-        return self._edited(commit, "apply", "--cached", "--whitespace=nowarn", stdin=patch)
+        return self.edited(commit, "apply", "--cached", "--whitespace=nowarn", stdin=patch)
 
-    def _edited(self, commit: str, *command: str, stdin: str) -> str:
+    def edited(self, commit: str, *command: str, stdin: str) -> str:
         """The tree that a git command makes of a scratch index that holds `commit`."""
         with tempfile.TemporaryDirectory() as scratch:
             git = plumbing.Git(self.path, {"GIT_INDEX_FILE": f"{scratch}/index"}, timeout_s=self.timeout_s)
@@ -186,23 +179,6 @@ class Repository(Checkout):
     def contains(self, branch: str, commit: str) -> bool:
         # Status 128: the commit never landed, and has been collected since.
         return self.git("merge-base", f"refs/heads/{branch}", commit, allow=[1, 128]) == commit
-
-    def merge(self, ours: str, theirs: str, *, base: str) -> Merge:
-        """Apply the change from `base` to `theirs` to `ours`. Files that conflict have markers in the tree.
-
-        History plays no part, so what has been dropped from `ours` since `base` stays dropped.
-        """
-        if ours == base:
-            return Merge(self.tree(theirs), [])
-        # Only git 2.40 can be told the base, so each side is given a stand-in whose one parent that is.
-        ours, theirs = (
-            self.commit(f"{side}^{{tree}}", [base], "One side of a merge") for side in (ours, theirs)
-        )
-        output = self.git(
-            "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, allow=[1]
-        )
-        tree, *conflicts = filter(None, output.split("\0"))
-        return Merge(tree, conflicts)
 
     def commit(self, tree: str, parents: Sequence[str], message: str, *, signed: bool = False) -> str:
         """Make a commit that no branch points at. `signed` follows the repository's `commit.gpgSign`."""

@@ -44,6 +44,8 @@ class CheckRequest:
     worktree_inputs: WorktreeInputs
     timeout_s: float  # for each command
     trial: TrialCommit | None = None
+    outputs: Sequence[str] = ()
+    """Paths or patterns of the files that the commands are run to make."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Passed:
 
     runs: dict[str, GateRun]  # by command
     committed: Committed | None = None
+    made: str = ""  # The patch to the request's commit that its `outputs` got.
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,10 @@ class CheckRunner(Protocol):
 
         With a `trial`, the hooks are run in place of commands, and `runs` goes by their names. They may
         change files. The last of `runs` is the one that refused, and if none did, `committed` is set.
+
+        With `outputs`, the commands may change files, each sees what the one before made, and the first
+        to fail is the last. If they pass, `made` holds the changes to those files and to no others. If the
+        set-up fails, they are run without it, since an outdated lock file may be the very reason.
 
         At most `slots` requests run at once, and the others wait. `on_quiet` is told now and then for
         how many seconds the commands have shown no sign of life. When the call returns or is cancelled,

@@ -26,6 +26,7 @@ class PlanChecks:
         task: str,
         role: Role = Role.DELEGATE,
         trial: TrialCommit | None = None,
+        outputs: Sequence[str] = (),
     ) -> CheckResult:
         """Run commands on a commit. `role` is that of the run whose work it is."""
         plan = self._plan
@@ -35,7 +36,9 @@ class PlanChecks:
 
         await plan.presence.wait()  # A check of the parent's work is lent the plan's files.
         worktree_inputs = await run_sync(plan.worktree_inputs, role)
-        request = CheckRequest(commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial)
+        request = CheckRequest(
+            commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial, outputs=outputs
+        )
         try:
             result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)
         finally:

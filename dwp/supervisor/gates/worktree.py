@@ -4,12 +4,14 @@ import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from dwp.record.evidence.gates import TIMED_OUT, GateRun, run_gate
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.commit_hooks import HookRun
 from dwp.supervisor.gates.environment import gate_environment
+from dwp.supervisor.gates.outputs import patch_of
 from dwp.supervisor.git import Checkout, Repository
 from dwp_transports.runner.util.commands import without_virtual_env
 from dwp_transports.runner.util.git import Git, GitError
@@ -40,6 +42,11 @@ class LandingWorktree:
         if isinstance(result, CouldNotRun) and was_used and not stop.is_set():
             self.clear()  # What an earlier set-up left is not this commit's fault.
             result = self._set_up_and_run(request, stop, on_output)
+        if isinstance(result, CouldNotRun) and request.outputs and not stop.is_set():
+            self.clear()
+            # A set-up that does nothing still keeps the person's virtual environment out.
+            inputs = replace(request.worktree_inputs, setup=["true"])
+            result = self._set_up_and_run(replace(request, worktree_inputs=inputs), stop, on_output)
         if isinstance(result, CouldNotRun) or stop.is_set():
             return result
         if all(run.exit_code != TIMED_OUT for run in result.runs.values()):
@@ -79,17 +86,23 @@ class LandingWorktree:
         runs: dict[str, GateRun] = {}
         # A later command must not see, or undo, what an earlier one changed.
         for command in dict.fromkeys(request.commands):
-            if runs:
+            if runs and not request.outputs:
                 checkout.git("clean", "-qffd", *spared)
             runs[command] = run_gate(
                 command, cwd=path, timeout_s=request.timeout_s, env=env, stop=stop, on_output=on_output
             )
+            if request.outputs:
+                if not runs[command].passed or stop.is_set():
+                    return Failed(runs, [])
+                continue
             changed = [each for each in checkout.changed(request.commit) if not excluded.is_lent(each)]
             changed = [
                 each for each in changed if not is_only_converted(self._git(path), request.commit, each)
             ]
             if changed or stop.is_set():
                 return Failed(runs, changed)
+        if request.outputs:
+            return Passed(runs, made=patch_of(self._git(path), request.commit, request.outputs))
         return Passed(runs) if all(run.passed for run in runs.values()) else Failed(runs, [])
 
     def clear(self) -> None:

@@ -10,7 +10,8 @@ from dwp.supervisor.gates.check_runner import COMMIT_MSG, Committed, CouldNotRun
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidate_checks import log_tail, set_up_failed
-from dwp.supervisor.landing.candidates import Candidate, Rejection
+from dwp.supervisor.landing.candidates import Candidate, Outdated, Rejection
+from dwp.supervisor.landing.merging.regenerate import regenerate
 from dwp.supervisor.landing.rules import hooks as commit_hooks
 from dwp.supervisor.landing.rules import messages, own_checks
 from dwp.supervisor.plan_context import PlanContext
@@ -36,6 +37,11 @@ class CandidateBuilder:
         draft = await run_sync(
             partial(candidates.build, plan, run, choices[0], tip=tip, work=work, base=base)
         )
+        if isinstance(draft, Outdated):
+            remade = await regenerate(plan, self._checks, run, draft, choices[0])
+            if remade is None:
+                return await self.build(tip=tip, work=work)
+            draft = remade
         if hooks is None or isinstance(draft, Rejection) or draft.is_empty:
             return draft
         return await self._through_hooks(draft, TrialCommit(hooks, tip, choices))

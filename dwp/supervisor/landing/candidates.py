@@ -9,12 +9,14 @@ from dwp.record.evidence.gates import GateRun
 from dwp.record.runs import Run
 from dwp.record.vocabulary import RejectionKind
 from dwp.supervisor.git import Repository
+from dwp.supervisor.landing.merging import append_only, generated, trees
+from dwp.supervisor.landing.merging.trees import OURS, THEIRS, Merge
 from dwp.supervisor.landing.rules import bounds
 from dwp.supervisor.plan_context import PlanContext
 from dwp.wording import listed
 
-# How `merge-tree` labels the sides of a conflict, given two commit ids.
-_CONFLICT_MARKER = "^(<{7}|>{7}) [0-9a-f]{40}"
+# How `merge-tree` labels the sides of a conflict, given two commit ids. Attributes can lengthen it.
+_CONFLICT_MARKER = "^(<{7,}|>{7,}) [0-9a-f]{40}"
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,46 @@ class Rejection:
     failed_pair: tuple[str, PairRun] | None = None
 
 
+@dataclass(frozen=True)
+class Outdated:
+    """A candidate but for its generated files, which are the tip's and have yet to be made again."""
+
+    draft: Candidate
+    commands: dict[str, str]  # by file
+
+
 def build(
     plan: PlanContext, run: Run, message: str, *, tip: str, work: str, base: str
-) -> Candidate | Rejection:
+) -> Candidate | Outdated | Rejection:
     """Apply the change from `base` to `work` to `tip`, without changing any branch or checkout. Blocks."""
-    merge = plan.repo.merge(tip, work, base=base)
-    if merge.conflicts:
-        return Rejection(
-            RejectionKind.CONFLICT,
-            notes.conflict(merge.conflicts),
-            "The branch has been merged into your worktree. Resolve the conflict markers in those files.",
-        )
-    return of_tree(plan, run, message, tip=tip, work=work, tree=merge.tree)
+    repo, options = plan.repo, plan.state.options
+    merge = _merge(plan, tip=tip, work=work, base=base)
+    # Markers that an agent was handed in a generated file, and left there, are settled in the same way.
+    left = marked(repo, tip, merge.tree) if options.regenerate else []
+    commands = generated.commands_for(options, [*merge.conflicts, *left])
+    # No command can say whether a file that one side deleted should exist.
+    if any(path not in commands or {OURS, THEIRS} - set(stages) for path, stages in merge.conflicts.items()):
+        return conflict(list(merge.conflicts))
+    tree = (
+        trees.replaced(repo, merge.tree, trees.entries(repo, tip, list(commands))) if commands else merge.tree
+    )
+    draft = of_tree(plan, run, message, tip=tip, work=work, tree=tree)
+    return Outdated(draft, commands) if commands and isinstance(draft, Candidate) else draft
+
+
+def conflict(files: Sequence[str], details: str = "") -> Rejection:
+    advice = "The branch has been merged into your worktree. Resolve the conflict markers in those files."
+    return Rejection(RejectionKind.CONFLICT, notes.conflict(files), f"{advice}\n\n{details}".strip())
+
+
+def marked(repo: Repository, tip: str, tree: str) -> list[str]:
+    """The files in which `tree` has the markers of a conflict with the branch."""
+    return repo.changed(f"-G{_CONFLICT_MARKER}", tip, tree)
+
+
+def _merge(plan: PlanContext, *, tip: str, work: str, base: str) -> Merge:
+    merge = trees.merge(plan.repo, tip, work, base=base)
+    return append_only.settle(plan.repo, merge, plan.state.options, labels=(tip, work))
 
 
 def of_tree(
@@ -61,8 +91,8 @@ def of_tree(
         return Candidate(tip, work, tip, tree)
     if breach := bounds.breach(plan, run.task, changed, tip=tip, tree=tree):
         return Rejection(RejectionKind.OUT_OF_BOUNDS, breach.reason, breach.advice)
-    if marked := repo.changed(f"-G{_CONFLICT_MARKER}", tip, tree):
-        return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(marked)}")
+    if unresolved := marked(repo, tip, tree):
+        return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(unresolved)}")
     return Candidate(tip, work, repo.commit(tree, [tip], message, signed=True), tree)
 
 
@@ -73,13 +103,12 @@ def base_of(repo: Repository, run: Run, *, tip: str, work: str) -> str | None:
     return repo.git("merge-base", tip, work, allow=[1]) or None
 
 
-def resume_from(repo: Repository, earlier: Run, *, tip: str, work: str) -> str:
+def resume_from(plan: PlanContext, earlier: Run, *, tip: str, work: str) -> str:
     """The commit that a later attempt starts from: earlier work on today's tip, conflicts marked. Blocks."""
-    base = base_of(repo, earlier, tip=tip, work=work)
+    base = base_of(plan.repo, earlier, tip=tip, work=work)
     if base is None or base == work:
         return tip
     if base == tip:
         return work
-    return repo.commit(
-        repo.merge(tip, work, base=base).tree, [work, tip], "Merge the branch into earlier work"
-    )
+    tree = _merge(plan, tip=tip, work=work, base=base).tree
+    return plan.repo.commit(tree, [work, tip], "Merge the branch into earlier work")

@@ -37,4 +37,4 @@ def _is_same_work(plan: PlanContext, earlier: Run, run: Run) -> bool:
     old, new = (repo.find(paths.branch_of(plan.state, each.id)) for each in (earlier, run))
     if not (old and new and run.base and repo.has_commit(run.base)):
         return False
-    return repo.tree(candidates.resume_from(repo, earlier, tip=run.base, work=old)) == repo.tree(new)
+    return repo.tree(candidates.resume_from(plan, earlier, tip=run.base, work=old)) == repo.tree(new)

@@ -19,6 +19,7 @@ from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing.merging import generated
 from dwp.supervisor.launch.brief import write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
@@ -196,8 +197,10 @@ def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
         if work is None:
             continue
         if base is None:
-            base = candidates.resume_from(plan.repo, earlier, tip=tip, work=work)
+            base = candidates.resume_from(plan, earlier, tip=tip, work=work)
             said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
+            if (options := plan.state.options).regenerate:
+                said.append(generated.advice(options, candidates.marked(plan.repo, tip, base)))
             if not earlier.rejection:
                 said.append(f"It ended early: {earlier.end_note or earlier.state}")
         if earlier.rejection:
@@ -205,7 +208,7 @@ def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
             if earlier.rejection is RejectionKind.CONFLICT:
                 said.append(what_landed(plan, earlier, tip=tip, start=base))
             break
-    return base or tip, "\n\n".join(said)
+    return base or tip, "\n\n".join(filter(None, said))
 
 
 def _why_rejected(plan: PlanContext, run: Run) -> str:

@@ -14,7 +14,7 @@ _FORMAT = "%h%n%an%n%(trailers:key=DWP-Delegation,valueonly,separator=%x20)%n%B"
 
 def what_landed(plan: PlanContext, conflict: Run, *, tip: str, start: str) -> str:
     """`start` is the commit with the markers. More may have landed since the conflict was found. Blocks."""
-    marked = plan.repo.changed("-G^<{7} ", tip, start)
+    marked = plan.repo.changed("-G^<{7,} ", tip, start)
     files = list(dict.fromkeys([*conflicts.files_of(conflict), *marked]))[:MAX_FILES]
     options = ("--no-show-signature", "--encoding=UTF-8", "--ignore-missing", f"--format={_FORMAT}")
     known = [f"^{conflict.base}"] if conflict.base else []

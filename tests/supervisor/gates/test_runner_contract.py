@@ -224,3 +224,16 @@ async def test_hooks_see_the_commit_staged_after_the_set_up_and_hand_back_what_t
     assert repo.git("show", f"{repo.patched(commit, result.committed.patch)}:a.txt") == "fixed\r\n\udcff"
     assert (checks.repo / "a.txt").read_text() == "first"
     assert isinstance(await checks.run("grep second a.txt && test ! -e hooks", commit=commit), Passed)
+
+
+@pytest.mark.parametrize(("setup", "made"), [("echo set up > built", "set up"), ("false", "bare")])
+async def test_commands_hand_back_only_their_outputs_and_do_without_a_set_up_that_fails(checks, setup, made):
+    commit = git(checks.repo, "rev-parse", "main")
+    commands = ["cat built > step || echo bare > step", "mkdir out; cp step out/new; rm a.txt; git add step"]
+    request = CheckRequest(commit, commands, WorktreeInputs(setup=[setup]), 60, outputs=["out", "a.txt"])
+    result = await checks.runner.run(request, slots=1, on_quiet=checks.quiet_s.append)
+    repo = Repository(checks.repo)
+    tree = repo.patched(commit, result.made)
+    assert repo.changed(commit, tree) == ["a.txt", "out/new"]
+    assert repo.git("show", f"{tree}:out/new") == made
+    assert isinstance(await checks.run("grep first a.txt && test ! -e out"), Passed)

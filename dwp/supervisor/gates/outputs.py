@@ -1,0 +1,16 @@
+"""Collects the files that a request's commands were run to make. It blocks."""
+
+from collections.abc import Sequence
+
+from dwp.record.format.surfaces import covers
+from dwp_transports.runner.util.git import Git
+
+
+def patch_of(git: Git, commit: str, outputs: Sequence[str]) -> str:
+    """What has changed in the worktree since `commit`, among the files that `outputs` cover."""
+    git("reset", "-q", commit, "--")  # A command may have staged other files.
+    changed = git.records("ls-files", "-z", "--modified", "--others", "--exclude-standard")
+    paths = "".join(f"{path}\0" for path in changed if covers(outputs, path))
+    git("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=paths)
+    patch = git("diff-index", "--cached", "-p", "--binary", "--full-index", commit, "--")
+    return patch and f"{patch}\n"

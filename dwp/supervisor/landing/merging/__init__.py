@@ -1,0 +1,1 @@
+"""Merges work onto a tip, and settles the conflicts that need no agent."""
