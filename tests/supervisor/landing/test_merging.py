@@ -40,6 +40,7 @@ def landed(project, name):
     return (project.signals / "landed" / name).read_bytes().decode()
 
 
+@pytest.mark.long
 def test_the_tips_attributes_and_the_persons_drivers_count_whatever_is_checked_out(project):
     files = {
         "deep/.gitattributes": (None, "list merge=union\nown merge=own\n", None),
@@ -141,6 +142,7 @@ def test_a_generated_file_is_made_again_even_if_the_set_up_needs_it(project):
 @pytest.mark.parametrize(
     ("command", "said"), [("expr 6 '*' 7; exit 3", "42"), ("true", "would lose your change")]
 )
+@pytest.mark.long
 def test_a_command_that_makes_nothing_leaves_the_conflict_to_the_agent(project, command, said):
     race(project, GENERATED, f'regenerate = {{ all = "{command}" }}', again="cat parts/* > all")
 
