@@ -12,12 +12,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 
 Segments = tuple[str, ...]
 
 ANYTHING = "."
 _WILDCARD = re.compile(r"[*?\[\]]")
-_MAX_START = 200  # Entries that differ only later are told apart by trying them.
+# Entries that differ only beyond these are told apart by trying them.
+_MAX_CLUE_DEPTH = 16
+_MAX_CLUE_LENGTH = 60
 
 
 def covers(entries: Iterable[str], path: str) -> bool:
@@ -52,25 +55,49 @@ class SurfaceIndex:
 
     def __init__(self, surfaces: Iterable[Sequence[str]] = ()) -> None:
         self._size = 0
-        self._at: dict[str, int] = defaultdict(int)
-        self._at_or_below: dict[str, int] = defaultdict(int)
+        # Entries are grouped by their number of clues, because a short one says nothing of deeper names.
+        self._members: dict[int, int] = defaultdict(int)
+        self._by_clue: dict[tuple[int, int], _PrefixIndex] = defaultdict(_PrefixIndex)
         for surface in surfaces:
             self.add(surface)
 
     def add(self, surface: Sequence[str]) -> None:
         bit, self._size = 1 << self._size, self._size + 1
-        for start in map(_start, surface):
-            self._at[start] |= bit
-            for length in range(len(start) + 1):
-                self._at_or_below[start[:length]] |= bit
+        for clues in map(_clues, surface):
+            self._members[len(clues)] |= bit
+            for place, clue in enumerate(clues):
+                self._by_clue[len(clues), place].add(clue, bit)
 
     def near(self, surface: Sequence[str]) -> int:
         """Bit n is set if the nth surface that was added may overlap this one."""
         found = 0
-        for start in map(_start, surface):
-            found |= self._at_or_below.get(start, 0)
-            for length in range(len(start)):
-                found |= self._at.get(start[:length], 0)
+        for clues in map(_clues, surface):
+            for count, members in self._members.items():
+                left = members & ~found
+                for place, clue in enumerate(clues[:count]):
+                    if not left:
+                        break
+                    left &= self._by_clue[count, place].agreeing_with(clue)
+                found |= left
+        return found
+
+
+class _PrefixIndex:
+    """Two texts agree if one begins the other."""
+
+    def __init__(self) -> None:
+        self._equal_to: dict[str, int] = defaultdict(int)
+        self._beginning_with: dict[str, int] = defaultdict(int)
+
+    def add(self, text: str, bit: int) -> None:
+        self._equal_to[text] |= bit
+        for length in range(len(text) + 1):
+            self._beginning_with[text[:length]] |= bit
+
+    def agreeing_with(self, text: str) -> int:
+        found = self._beginning_with.get(text, 0)
+        for length in range(len(text)):
+            found |= self._equal_to.get(text[:length], 0)
         return found
 
 
@@ -83,10 +110,16 @@ def positions(bits: int) -> Iterator[int]:
 
 
 @lru_cache(maxsize=65536)
-def _start(entry: str) -> str:
-    """What comes before any wildcard. Two entries can meet only if one's start begins the other's."""
-    spelt = "".join(f"{segment}/" for segment in _segments(entry))
-    return _WILDCARD.split(spelt[:_MAX_START], maxsplit=1)[0]
+def _clues(entry: str) -> tuple[str, ...]:
+    """For each segment before any `**`, its fixed beginning and its fixed ending, spelt backwards.
+
+    Two entries can meet only if each clue agrees with the other's clue in the same place.
+    """
+    clues: list[str] = []
+    for segment in takewhile("**".__ne__, _segments(entry)[:_MAX_CLUE_DEPTH]):
+        fixed = _WILDCARD.split(f"/{segment}/")
+        clues += fixed[0][1:][:_MAX_CLUE_LENGTH], fixed[-1][::-1][1:][:_MAX_CLUE_LENGTH]
+    return tuple(clues)
 
 
 @lru_cache(maxsize=65536)

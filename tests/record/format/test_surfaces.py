@@ -63,3 +63,10 @@ def test_entries_that_cover_a_common_path_are_never_called_apart(found):
         assert meets or not covered[i] & covered[j]
         assert meets or not overlaps_all([found[i]])
         assert index.near([found[i]]) >> j & 1 or not meets
+
+
+@pytest.mark.parametrize("shape", ["src/*_t{}.py", "packages/*/t{}.py", "t{}/**/*.py", "src/t{}_*.py"])
+def test_the_index_rules_out_globs_that_differ_only_after_a_wildcard(shape):
+    surfaces = [[shape.format(number), f"t{number}.txt", f"src/t{number}.py"] for number in range(30)]
+    index = SurfaceIndex(surfaces)
+    assert [index.near(surface) for surface in surfaces] == [1 << number for number in range(30)]
