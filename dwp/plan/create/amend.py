@@ -34,13 +34,13 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
         before = {each.id: each.limit for each in ledger.state.contract.resource_envelope.limits}
         revision = _revision(ledger.state, draft)
         next_revision(ledger.state, revision, "the task file")  # A refusal must leave the markdown alone.
-        reworded = _reworded(ledger, draft)
+        # Once the markdown is replaced, a second try after a crash could not tell what had changed.
+        for task in _reworded(ledger, draft):
+            ledger.mark(task, Mark.AMENDED, _REASON, actor=person(authority), note=marked(None, marker))
         for name, text in draft.markdown().items():  # First, since the approval cites its digest.
             write_atomic(ledger.folder.path / name, text.encode())
         ledger.folder.write_options(draft.options)
         ledger.amend(revision, authority=authority, reason=_REASON, marker=marker)
-        for task in reworded:
-            ledger.mark(task, Mark.AMENDED, _REASON, actor=person(authority), note=marked(None, marker))
         raised = [each["id"] for each in draft.limits if each["limit"] > before.get(each["id"], 0)]
         for hold in holds(ledger.state):
             if hold.limit_id in raised:
