@@ -5,7 +5,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.state import attempts
-from dwp.supervisor.state.machine import AttemptState, state_of
+from dwp.supervisor.state.machine import AttemptState, Fault, rule_of, state_of
 
 
 def amended_seq(state: PlanState, task: str) -> int:
@@ -27,7 +27,9 @@ def has_one_left(state: PlanState, task: str) -> bool:
 def was_in_vain(state: PlanState, run: Run) -> bool:
     """Whether the run was rejected for repeating the one before it, on the task as it now stands."""
     repeated = run.marks.get(Mark.REPEATED)
-    return bool(run.rejection and repeated and repeated.seq > amended_seq(state, run.task))
+    # The mark outlasts a recheck, which may end in something that is not the work's fault.
+    is_at_fault = run.rejection is not None and rule_of(run).fault is Fault.WORK
+    return bool(is_at_fault and repeated and repeated.seq > amended_seq(state, run.task))
 
 
 def is_due_a_recheck(state: PlanState, task: Task, run: Run) -> bool:
