@@ -15,8 +15,9 @@ from dwp.record.ledger import Ledger
 from dwp.record.rules.append_rules import marked, person
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import AttemptState, state_of
+from dwp.supervisor.views.failure import detail_of
 from dwp.wording import listed
 
 
@@ -57,9 +58,9 @@ def recheck(name: str, plan: str | None, *, allow: list[str], human_note: str | 
         return wait_for_outcome(session, ledger.folder.path, run_id, as_json=as_json)
 
 
-def _widen(ledger: Ledger, task: str, paths: list[str], human_note: str | None) -> bool:
+def _widen(ledger: Ledger, task: str, allow: list[str], human_note: str | None) -> bool:
     """Return False if the person's word is lacking."""
-    last, change = attempts.latest(ledger.state, task), widening(ledger.state, task, paths)
+    last, change = attempts.latest(ledger.state, task), widening(ledger.state, task, allow)
     if last is None or state_of(last) not in (AttemptState.REJECTED, AttemptState.FAILED):
         raise DwpError(f"{task} has no rejected or failed work", remedy="`dwpd status` shows where it stands")
     if not change.paths:
@@ -73,7 +74,7 @@ def _widen(ledger: Ledger, task: str, paths: list[str], human_note: str | None) 
         return False
     authority = authority_in(ledger.folder.repo_root)
     with ledger.locked():
-        draft = widening(ledger.state, task, paths).draft
+        draft = widening(ledger.state, task, allow).draft
         ledger.amend(draft, authority=authority, reason=f"{task} may change more files", marker=marker)
     if is_from_a_task_file(ledger.state.contract):
         complain("Add them to its `files` in the task file too, or your next amendment will take them away.")
@@ -98,6 +99,8 @@ def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bo
     lines = [
         f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"
     ]
+    if run["fate"] == Mark.REJECTED and (detail := detail_of(folder / paths.rejection_file(run_id))):
+        lines += (f"  | {line}" for line in detail.splitlines())
     if not is_served:
         lines.append(f"To go on with the plan: {run_command(folder)}")
     report(run, "\n".join(lines), as_json=as_json)

@@ -10,6 +10,7 @@ from rich.segment import Segment
 from rich.text import Text
 
 from dwp.cli.terminal import inert
+from dwp.wording import duration
 
 Json = dict[str, Any]
 
@@ -113,12 +114,11 @@ def _waits(task: Json) -> bool:
 def totals(plan: Json, seconds: float) -> Text:
     used = plan.get("used", {})
     tokens, cost = used.get("tokens"), used.get("cost_usd")
-    minutes, rest = divmod(round(seconds), 60)
     figures = (
         "tokens not reported" if tokens is None else f"{tokens:,} tokens",
         "cost not reported" if cost is None else f"${cost:,.2f}",
     )
-    return text(f"Plan total: {', '.join(figures)}. This run took {f'{minutes}m ' * bool(minutes)}{rest}s.")
+    return text(f"Plan total: {', '.join(figures)}. This run took {duration(seconds)}.")
 
 
 def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 LAST_LINES = 8
 MAX_LINE = 300
-MAX_READ_BYTES = 32_768
+MAX_READ_BYTES = 131_072  # The first log must fit whole, even if each of its characters takes four bytes.
 
 _FIRST_LOG = re.compile(
     r"^```\n(\$ [^\n]*)\n(.*?)(?:\n```(?:\n\S+:\n```\n\$ |\n\n[^\n]*\Z|\s*\Z)|\Z)", re.M | re.S

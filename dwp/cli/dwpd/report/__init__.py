@@ -18,6 +18,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.report import history
+from dwp.wording import duration
 
 
 def write_report(folder: Path, out: Path | None, *, as_json: bool) -> None:
@@ -42,7 +43,7 @@ def page(document: JsonObject) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"moment": _moment, "duration": _duration}
+    templates.filters |= {"moment": _moment, "duration": duration}
     by_task = groupby(
         sorted(document["runs"], key=lambda run: run["task"] or ""), key=lambda run: run["task"]
     )
@@ -62,11 +63,3 @@ def _as_text(value: object) -> object:
 
 def _moment(seconds: float, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
     return datetime.fromtimestamp(seconds).astimezone().strftime(form)
-
-
-def _duration(seconds: float) -> str:
-    minutes, seconds = divmod(max(round(seconds), 0), 60)
-    hours, minutes = divmod(minutes, 60)
-    return (
-        f"{hours} h {minutes} min" if hours else f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
-    )
