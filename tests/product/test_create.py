@@ -167,8 +167,8 @@ def test_an_edited_file_gets_a_plan_past_its_budget_and_a_wrong_check_and_keeps_
     assert amend(project, text(9, "grep right b.txt") + 'instructions = "Mind the «gap»."')["warnings"] == []
     project.run()
 
-    assert project.landed() == ["a", "b"] and len(project.starts("a")) == 1
-    assert "«gap»" in project.brief("b", 2)
+    assert project.landed() == ["a", "b"] and len(project.starts("a")) == len(project.starts("b")) == 1
+    assert "«gap»" in (project.folder / "T-b.md").read_text()
     again, dropped = amend(project, entry("a", check="true"))["warnings"]
     assert again.endswith("done again: T-a") and dropped.endswith("no longer have T-b")
 

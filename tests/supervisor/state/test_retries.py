@@ -111,7 +111,7 @@ def test_an_amended_task_is_checked_again_and_then_has_fresh_retries(project):
     assert "dwpd retry" not in project.run(expect=3).stdout
     amend_from(project, entry("a", instructions="Try harder."))
     project.run(expect=3)
-    assert len(project.starts("a")) == 5
+    assert len(project.starts("a")) == 5 and "Try harder." in project.brief("a", 4)
     assert len(project.events("adaptation", decision="authorized")) == 2
     assert not [error for event in project.events() for error in errors(event)]
 

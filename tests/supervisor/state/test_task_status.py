@@ -58,6 +58,7 @@ def random_events(chance, state):
 
     start, new = {"type": "task_start", "task": name}, f"run-{state.last_seq}"
     gate = {"type": "gate_run", "task": name, "criterion": criterion, "trust": "observed", "exit_code": 0}
+    gate["command"] = "true"
     if chance.random() < 0.6:
         if last and not last.end:
             return [delegation(run, "completed")]
