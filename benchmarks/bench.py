@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import crowd, growth, overhead, pool, remote, train
+from benchmarks import crowd, growth, history, overhead, pool, remote, train
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -30,6 +30,7 @@ TARGETS = {
     6: ("a long journal and a large plan", growth.journals_and_plans),
     7: ("status and help", crowd.commands),
     8: ("a pool of 80 workers", pool.scale),
+    9: ("24 commits of real history", history.real_history),
 }
 
 
@@ -37,7 +38,7 @@ class Bench:
     """What a target is told of this run, and where it reports what it could not measure."""
 
     def __init__(self, options):
-        self.scale, self._runs = options.scale, options.runs
+        self.scale, self._runs, self.history = options.scale, options.runs, options.history
         self.problems = []
 
     def size(self, full):
@@ -57,6 +58,12 @@ def parse_options():
     parser.add_argument("targets", nargs="*", type=int, help=f"all, or some of:\n{listing}")
     parser.add_argument("--scale", type=float, default=1.0, help="shrink the sizes to this share (1)")
     parser.add_argument("--runs", type=int, help="take each median over this many runs")
+    parser.add_argument(
+        "--history",
+        default=history.OWN_HISTORY,
+        metavar="REPOSITORY[@COMMIT]",
+        help="replay the commits up to this one in target 9 (dwpd's own, up to its first release)",
+    )
     options = parser.parse_args()
     if set(options.targets) - set(TARGETS):
         parser.error(f"the targets are:\n{listing}")

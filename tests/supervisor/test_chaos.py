@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.person import Person
 from tests.support.project import Project, task
+from tests.support.task_files import entry, plan_from
 from tests.support.tools import run
 
 pytestmark = pytest.mark.long
@@ -21,6 +22,12 @@ AGENT = """
 echo "$DWP_DELEGATION" >> $NAME.txt; tell "wrote-$DWP_DELEGATION"
 sleep 0.$(( $$ % 4 ))
 case $NAME-$ATTEMPT in n?7-1) ;; *) echo right >> $NAME.txt ;; esac
+"""
+# The files are made outside the worktree, so that a kill leaves nothing half written in it.
+SHARING = """
+new="$SIGNALS/$DWP_DELEGATION.new"
+sed "s/^$NAME to do/$NAME done/" shared > "$new" && mv "$new" shared
+grep -qx -e "- $NAME" CHANGELOG.md || echo "- $NAME" >> CHANGELOG.md
 """
 
 
@@ -60,15 +67,35 @@ def kill_one(project, chance):
     return None
 
 
-def survive(project, chance, events, wanted):
-    """Run a plan to its end, with a kill or one of the person's commands every so often."""
+def prerequisites(number):
+    return NAMES[max(number - 9, 0) : number : 9]
+
+
+def plan_apart(project):
+    """Each task has a file of its own, and so is a delegation."""
     project.plan(
-        *(task(name, after=NAMES[max(number - 9, 0) : number : 9]) for number, name in enumerate(NAMES)),
+        *(task(name, after=prerequisites(number)) for number, name in enumerate(NAMES)),
         invariants=[{"id": "INV-sane", "statement": "Nothing is wrong."}],
     )
     project.configure(gate_slots=3, invariants={"INV-sane": "! git grep wrong"})
     for name in NAMES:
         project.agent(name, AGENT)
+
+
+def plan_overlapping(project):
+    """No task names its files, and all change `shared` and the changelog."""
+    (project.repo / "CHANGELOG.md").write_text("# Changes\n")
+    project.git("add", "CHANGELOG.md")
+    project.commit("shared", "".join(f"{name} to do\n\n\n" for name in NAMES))
+    tasks = (entry(name, files=None, after=prerequisites(number)) for number, name in enumerate(NAMES))
+    plan_from(project, 'check = "! git grep wrong"', *tasks)
+    project.configure(gate_slots=3)
+    for name in NAMES:
+        project.agent(name, SHARING + AGENT)
+
+
+def survive(project, chance, events, wanted):
+    """Run a plan to its end, with a kill or one of the person's commands every so often."""
     person, runs_in_vain = Person(project, chance), 0
     while True:
         tip = project.git("rev-parse", "main")
@@ -98,12 +125,14 @@ def follow_advice(project):
 
 
 @pytest.mark.timeout(0)
-def test_no_crash_and_no_use_of_git_breaks_a_promise(tmp_path, home, request):
-    chance, events, ends = random.Random(7), Counter(), Counter()
+@pytest.mark.parametrize("make_plan", [plan_apart, plan_overlapping])
+def test_no_crash_and_no_use_of_git_breaks_a_promise(tmp_path, home, request, make_plan):
+    chance, events, runs = random.Random(7), Counter(), 0
     wanted = request.config.getoption("--kills")
     for number in itertools.takewhile(lambda _: events.total() < wanted, itertools.count()):
         project = Project(tmp_path / str(number), home)
         try:
+            make_plan(project)
             survive(project, chance, events, wanted)
             project.assert_sound()
         finally:
@@ -117,6 +146,10 @@ def test_no_crash_and_no_use_of_git_breaks_a_promise(tmp_path, home, request):
             for delegation in starts:
                 if (project.signals / f"wrote-{delegation}").exists():
                     assert delegation in project.work(delegation, f"{name}.txt")
+        if make_plan is plan_overlapping:
+            assert "to do" not in project.git("show", "main:shared")
+            changes = project.git("show", "main:CHANGELOG.md").splitlines()[1:]
+            assert sorted(changes) == sorted(f"- {name}" for name in NAMES)
         run("dwp", "verify", project.folder, expect=0)
-        ends.update(each["state"] for each in project.events("delegation"))
-    print(f"{number + 1} plans; events {dict(events)}; delegation events {dict(ends)}")
+        runs += sum(len(project.starts(name)) for name in NAMES)
+    print(f"{number + 1} plans; events {dict(events)}; {runs} agent runs")

@@ -11,6 +11,7 @@ class Person:
         self._made = 0
         self._has_stashed = False
         project.commit("notes", "one\n")
+        self._first_commits = int(project.git("rev-list", "--count", "main"))
         self._left = self._files()
 
     def act(self):
@@ -51,8 +52,8 @@ class Person:
         return self._project.git("branch", "--show-current") == "main"
 
     def _depth(self):
-        """How many commits lie above the two that the test began with."""
-        return int(self._project.git("rev-list", "--count", "main")) - 2
+        """How many commits lie above those that the test began with."""
+        return int(self._project.git("rev-list", "--count", "main")) - self._first_commits
 
     def _commit(self, *options):
         self._made += 1
