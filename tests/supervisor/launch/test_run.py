@@ -150,7 +150,7 @@ def test_a_failed_delegation_keeps_its_work_and_is_the_parents(project, script, 
 
     (failed,) = project.events("delegation", state="failed")
     assert reason in project.tasks()["a"]["reason"]
-    assert f"dwp/{project.folder.name}/{failed['delegation_id']}" in project.tasks()["a"]["reason"]
+    assert f"dwp/{project.folder.name}/{failed['delegation_id']}" in project.dwpd("status").stdout
     assert project.work(failed["delegation_id"], "a.txt") == "half"
     assert project.landed() == ["b"]
     project.assert_sound()
