@@ -29,7 +29,7 @@ from dwp.record.rules import amendment_rules, append_rules, blocker_rules, deleg
 from dwp.record.rules.signoff_rules import signoff_fields
 from dwp.record.runs import is_read_only
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Mark
+from dwp.record.vocabulary import THE_BRANCH, Mark
 
 
 class Gated(NamedTuple):
@@ -214,6 +214,8 @@ class Ledger:
                 about: notes.About = "DELEGATION" if run.role.is_delegate else "PARENT"
             elif subject in self.state.contract.task_by_id:
                 about = "TASK"
+            elif subject == THE_BRANCH:
+                about = "PLAN"
             else:
                 raise RecordError(f"cannot mark {subject!r} as {mark.value!r}")
             return self.observe(notes.Marking(about, subject, mark, detail), actor=actor, note=note)

@@ -17,7 +17,7 @@ from dwp.record.vocabulary import NO_TASK, Cause, Mark, RejectionKind, Role, Run
 from dwp.wording import listed
 
 REVIEW_STATES = ("clean", "critical", "missing", "error", "incomplete")
-About = Literal["DELEGATION", "PARENT", "TASK"]
+About = Literal["DELEGATION", "PARENT", "TASK", "PLAN"]
 
 
 def _joined(head: str, detail: str) -> str:
@@ -39,7 +39,7 @@ class InvariantResult:
 
 @dataclass(frozen=True)
 class Marking:
-    """A `Mark` on a delegation, a run of the parent agent, or a task."""
+    """A `Mark` on a delegation, a run of the parent agent, a task, or the plan's branch."""
 
     about: About
     subject: str
@@ -125,7 +125,7 @@ class Settlement:
 Statement = InvariantResult | Marking | ParentLaunch | ParentEnd | Consent | Review | LimitChange | Settlement
 
 _INVARIANT = re.compile(r"(INV-[a-z0-9-]+): (?:(pass)|fail(?::(.*))?)", re.DOTALL)
-_MARKING = re.compile(r"(DELEGATION|PARENT|TASK): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
+_MARKING = re.compile(r"(DELEGATION|PARENT|TASK|PLAN): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
 _CONSENT = re.compile(r"CONSENT: (.*)", re.DOTALL)
 _REVIEW = re.compile(f"REVIEW: ({'|'.join(REVIEW_STATES)})(?::(.*))?", re.DOTALL)
 _LIMIT = re.compile(r"LIMIT: (exhausted|recovered) ([a-z][a-z0-9_]*)(?:: (.*))?", re.DOTALL)
@@ -234,6 +234,28 @@ def read_conflict(detail: str) -> list[str]:
     """The files that it names, which are only the first few."""
     found = re.match(r"it conflicts with the branch in (.+?)(?: and \d+ more)?(?:; |$)", detail)
     return found[1].split(", ") if found else []
+
+
+@dataclass(frozen=True)
+class Held:
+    """The note on a `held` or `broken` mark: the tip's tree then, and when to try again."""
+
+    tree: str = ""
+    tries: int = 0
+    until: float | None = None
+    only: str = ""
+    """The program or command at fault, if not every task would meet the fault."""
+
+    def __str__(self) -> str:
+        until = "never" if self.until is None else f"{self.until:.3f}"
+        return f"tree {self.tree} try {self.tries} until {until}" + (self.only and f" for {self.only}")
+
+
+def read_held(note: str) -> Held:
+    found = re.fullmatch(r"tree (\w+) try (\d{1,9}) until (?:never|(\d+\.\d+))(?: for (.*))?", note)
+    if found is None:
+        return Held()
+    return Held(found[1], int(found[2]), float(found[3]) if found[3] else None, found[4] or "")
 
 
 NO_COMMIT = "no commit was made"

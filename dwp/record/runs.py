@@ -56,8 +56,8 @@ class Run:
 
     @property
     def warning(self) -> str | None:
-        warned = self.marks.get(Mark.WARNING)
-        return warned.detail if warned else None
+        marks = (self.marks.get(each) for each in (Mark.WARNING, Mark.FLAKY))
+        return "; ".join(mark.detail for mark in marks if mark) or None
 
     @property
     def used(self) -> JsonObject | None:

@@ -120,7 +120,7 @@ class PlanState:
             case notes.Marking(_, subject, word, detail):
                 run = self.runs.get(subject)
                 if run and word == Mark.RECHECK:
-                    lasting = FACTS | {Mark.APPROVED}
+                    lasting = FACTS | {Mark.HELD, Mark.APPROVED}
                     run.marks = {name: mark for name, mark in run.marks.items() if name in lasting}
                 marks = run.marks if run else self._task_marks[subject]
                 marks[word] = Marked(seq, detail, event.get("note", ""))

@@ -9,6 +9,9 @@ RunState = Literal["launched", "completed", "failed", "cancelled"]
 NO_TASK = ""
 """The task of a run that judges invariants."""
 
+THE_BRANCH = "branch"
+"""The subject of the marks that are about the plan's branch, and about no task."""
+
 
 class Role(Enum):
     """Why an agent is run. Every role takes the same path through launch, metering and collection."""
@@ -78,6 +81,7 @@ class Mark(StrEnum):
     SUPERSEDED = "superseded"  # Somebody else completed the task first.
     AWAITING = "awaiting"  # It waits for a sign-off.
     BLOCKED = "blocked"  # A person's local edits are in its way.
+    HELD = "held"  # It cannot be judged while the branch or the machine is at fault.
     UNCHANGED = "unchanged"  # The agent changed nothing. The detail has its last words.
     APPROVED = "approved"  # A person or the parent agent has accepted it.
     CANCELLED = "cancelled"  # An operator has barred it from landing.
@@ -89,6 +93,7 @@ class Mark(StrEnum):
     GONE = "gone"  # Its host will never return.
     BROUGHT = "brought"  # The plan's files that it wrote have been copied back.
     WARNING = "warning"  # Its work changes a test, a script or a hook that judges it.
+    FLAKY = "flaky"  # A check failed, and then passed on the same commit.
     KEPT = "kept"  # Its worktree may hold the only copy of some work. The detail is its path.
     REPEATED = "repeated"  # It was told of a rejection, and returned the same work.
     RETRIED = "retried"  # It had one of the fresh retries of an amended task.
@@ -104,8 +109,22 @@ class Mark(StrEnum):
     UNMET = "unmet"  # Its landed work fails the checks that an amendment gave it.
     MISSING = "missing"  # A person has passed its gates, but the branch lacks the work.
 
+    # About the branch.
+    PASSED = "passed"  # The plan's own checks pass on the tree that the note names.
+    BROKEN = "broken"
+
 
 FACTS = frozenset(
-    {Mark.USED, Mark.FETCHED, Mark.GONE, Mark.KEPT, Mark.BROUGHT, Mark.WARNING, Mark.REPEATED, Mark.RETRIED}
+    {
+        Mark.USED,
+        Mark.FETCHED,
+        Mark.GONE,
+        Mark.KEPT,
+        Mark.BROUGHT,
+        Mark.WARNING,
+        Mark.FLAKY,
+        Mark.REPEATED,
+        Mark.RETRIED,
+    }
 )
 """The marks on a run that decide nothing, and so stay true when its work is checked again."""

@@ -31,6 +31,7 @@ class JobKind(StrEnum):
     CONFIRM = auto()
     AMENDED = auto()
     INVARIANTS = auto()
+    PLAN_CHECK = auto()
 
     def of(self, subject: str = "") -> "JobKey":
         return JobKey(self, subject)

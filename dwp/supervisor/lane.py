@@ -24,7 +24,7 @@ from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.launch.dispatcher import Dispatcher
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.monitor import RunMonitor
-from dwp.supervisor.state import attempts, invariants
+from dwp.supervisor.state import attempts, holds, invariants
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
 
@@ -133,6 +133,10 @@ class Lane:
         if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
             await branch_checks.check_invariants(self.plan, self._checks, self._train)
 
+    async def check_branch(self) -> None:
+        if self.plan.state.options.check and not consent.awaited(self.plan.state):
+            await branch_checks.run_plan_check(self.plan, self._checks, self._train)
+
     async def serve(self) -> None:
         with self._closing:
             async with anyio.create_task_group() as group:
@@ -232,6 +236,8 @@ class Lane:
             plan.state, plan.settings.invariants, self.inputs.tree, plan.refusals_cleared_seq
         ):
             jobs.ensure(JobKind.INVARIANTS.of(), self.check_invariants)
+        elif (ready or wants_a_judge) and holds.is_branch_check_due(plan.state, self.inputs):
+            jobs.ensure(JobKind.PLAN_CHECK.of(), self.check_branch)
         elif wants_a_judge and self.dispatcher.has_room():
             jobs.ensure(JobKind.DISPATCH.of(), self.dispatcher.launch_judge)
         elif ready and self.dispatcher.has_room():

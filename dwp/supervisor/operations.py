@@ -56,6 +56,7 @@ async def delegate(lane: Lane, task_id: str, role: Role, prompt: str) -> str:
         role = worker_role(task, lane.plan.state) if role.writes else role
         await _refuse_if_hopeless(lane.plan, task, role)
         await lane.check_invariants()
+        await lane.check_branch()
         run_id = await lane.dispatcher.launch_one(RunRequest(task, role, prompt))
     except NotNow as refusal:
         await lane.dispatcher.refuse(task_id, str(refusal))
@@ -144,6 +145,7 @@ async def attach(lane: Lane, fleet: Fleet, run_id: str) -> list[str]:
 async def recheck(lane: Lane, task_id: str) -> str:
     """Check a task's kept work again, and return the id of its run."""
     await lane.plan.journal.refresh()
+    await lane.plan.reload_and_clear_refusals()  # A setting may have been the cause.
     run_id = await rechecking.recheck(lane.plan, _task(lane.plan, task_id), "asked for by an operator")
     lane.inputs = await lane.plan.inputs()  # Or a wait for the run could be answered from an older branch.
     lane.wake()

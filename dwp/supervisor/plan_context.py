@@ -16,7 +16,7 @@ from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Role
+from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import accounts, worktree_inputs
 from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
@@ -131,7 +131,12 @@ class PlanContext:
     def read_inputs(self) -> StatusInputs:
         """Ask git only what this plan's statuses depend on. Blocks."""
         done_by_hand = attempts.not_known_on_branch(self.state)
-        needs_tree = done_by_hand or self.state.contract.invariants
+        needs_tree = (
+            done_by_hand
+            or self.state.contract.invariants
+            or self.state.options.check
+            or self.state.latest_mark_seq(Mark.HELD)
+        )
         kept = {run.id: self._files_of(run) for run in attempts.set_aside(self.state, self.actor.identity)}
         return StatusInputs(
             self.folder.path,

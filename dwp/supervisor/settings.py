@@ -79,6 +79,7 @@ class Settings(_Section):
     parent: ParentSettings | None = None
     fan_out: int = Field(default=4, ge=1)
     gate_slots: int = Field(default=1, ge=1)
+    check_reruns: int = Field(default=1, ge=0)
     gate_timeout_s: Seconds = 600
     git_timeout_s: Seconds = 600
     commit_hooks: bool = True

@@ -16,6 +16,7 @@ from dwp.record.rules.contract_rules import command_class
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE, missing_module
 from dwp.supervisor.launch.brief import BriefRefused, write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
@@ -25,10 +26,7 @@ from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.views.dry_run import forecast_of
 from dwp.wording import listed
 
-NOT_RUNNABLE = (126, 127)  # What `sh` exits with for a program that it cannot run, or find.
 _PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
-# As `python -m` words it for an installed tool. An import that fails has the name in quotes.
-_NO_TOOL = re.compile(r": No module named \w+$")
 
 
 async def diagnose_plan(plan: PlanContext, checks: PlanChecks) -> list[Diagnosis]:
@@ -104,11 +102,15 @@ async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Di
     contract, tip = plan.state.contract, await run_sync(plan.tip)
     owners: dict[str, list[str]] = defaultdict(list)
     must_hold = invariants.commands(plan.state, plan.settings.invariants)
+    for command in plan.state.options.check:
+        owners[command].append("the plan")
     for name, command in must_hold.items():
         owners[command].append(name)
     for task in _unfinished_tasks(plan):
         for intent in attempts.observable(contract, task):
             allowed = command_class(intent.check) in contract.scope.allowed_command_classes
+            if intent.check in plan.state.options.check:
+                continue
             if allowed and not (plan.state.options.is_final_review(task) and intent.check in owners):
                 owners[intent.check].append(task.id)
     while owners:  # The runner stops at the first command that changes a tracked file.
@@ -134,7 +136,7 @@ def _diagnose_run(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bo
         return failed(
             name, f"{subject} did not finish ({said})", "see that it ends, or raise dwpd.gate_timeout_s"
         )
-    if is_invariant:
+    if is_invariant or run.command in plan.state.options.check:
         remedy = f"put {plan.branch} right; nothing is launched until it holds"
         return (
             ok(name, f"{subject} holds") if run.passed else failed(name, f"{subject} fails ({said})", remedy)
@@ -150,6 +152,6 @@ def _diagnose_run(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bo
         return failed(
             name, f"{subject} cannot run ({said})", f"checks run in /bin/sh; for a program, {provide}"
         )
-    if _NO_TOOL.search(said):
+    if missing_module(run):
         return warning(name, f"{subject} lacks its module ({said})", f"unless a task writes that, {provide}")
     return ok(name, f"{subject} fails until the work is done ({said})")

@@ -46,6 +46,8 @@ class CheckRequest:
     trial: TrialCommit | None = None
     outputs: Sequence[str] = ()
     """Paths or patterns of the files that the commands are run to make."""
+    afresh: bool = False
+    """Whether the commands must see nothing that earlier ones built."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ class PlanChecks:
         role: Role = Role.DELEGATE,
         trial: TrialCommit | None = None,
         outputs: Sequence[str] = (),
+        afresh: bool = False,
     ) -> CheckResult:
         """Run commands on a commit. `role` is that of the run whose work it is."""
         plan = self._plan
@@ -37,7 +38,7 @@ class PlanChecks:
         await plan.presence.wait()  # A check of the parent's work is lent the plan's files.
         worktree_inputs = await run_sync(plan.worktree_inputs, role)
         request = CheckRequest(
-            commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial, outputs=outputs
+            commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial, outputs, afresh
         )
         try:
             result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)

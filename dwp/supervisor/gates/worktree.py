@@ -37,6 +37,8 @@ class LandingWorktree:
 
         Raises `DwpError` if the daemon's environment would have them test the person's checkout.
         """
+        if request.afresh:
+            self._built = None
         was_used = self._git_dir is not None
         result = self._set_up_and_run(request, stop, on_output)
         if isinstance(result, CouldNotRun) and was_used and not stop.is_set():

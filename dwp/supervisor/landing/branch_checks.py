@@ -1,5 +1,6 @@
 """Checks on the branch's own tip, as opposed to a candidate for it."""
 
+from dataclasses import replace
 from functools import partial
 
 from anyio.to_thread import run_sync
@@ -7,13 +8,16 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
-from dwp.record.vocabulary import NO_TASK, Mark
+from dwp.record.vocabulary import NO_TASK, THE_BRANCH, Mark
 from dwp.supervisor import invariant_records
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.landing.blame import reruns, symptoms
+from dwp.supervisor.landing.blame.without_work import why_broken
 from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, invariants
+from dwp.supervisor.state import attempts, holds, invariants
 
 
 async def check_invariants(plan: PlanContext, checks: PlanChecks, train: MergeTrain) -> None:
@@ -42,6 +46,48 @@ async def _due(plan: PlanContext) -> tuple[str, str, dict[str, str]]:
         tree,
         invariants.commands_due(plan.state, plan.settings.invariants, tree, plan.refusals_cleared_seq),
     )
+
+
+async def run_plan_check(plan: PlanContext, checks: PlanChecks, train: MergeTrain) -> None:
+    """Run the plan's own checks on the tip, unless their result on its tree is known."""
+    async with plan.moving_branch:
+        await plan.journal.refresh()
+        if not holds.is_branch_check_due(plan.state, await plan.inputs()):
+            return
+    async with train.paused():
+        if not holds.is_branch_check_due(plan.state, await plan.inputs()):
+            return
+        tip = await run_sync(plan.repo.tip, plan.branch)
+        tree = await run_sync(plan.repo.tree, tip)
+        stamp = holds.branch_stamp(plan.state, tree)
+        run = partial(checks.run, tip, plan.state.options.check, task=NO_TASK)
+        result, flaky = await reruns.until_passed(run, plan.settings.check_reruns)
+
+        def record(transaction: Transaction) -> None:
+            if stamp != holds.branch_stamp(plan.state, tree):
+                return  # An amendment has changed the checks.
+            if not isinstance(result, Passed):
+                _record_broken(plan, transaction, result, tree)
+                return
+            if flaky:
+                transaction.mark(THE_BRANCH, Mark.FLAKY, reruns.name_flaky(flaky))
+            transaction.mark(THE_BRANCH, Mark.PASSED, note=stamp)
+
+        await plan.journal.write(record)
+
+
+def _record_broken(
+    plan: PlanContext, transaction: Transaction, result: Failed | CouldNotRun, tree: str
+) -> None:
+    runs = [result.step] if isinstance(result, CouldNotRun) else list(result.runs.values())
+    terms = holds.following(plan.state.marks_of(THE_BRANCH).get(Mark.BROKEN), tree, plan.settings.backoff_s)
+    if isinstance(result, Failed) and not any(map(symptoms.points_at_the_machine, runs)):
+        terms = replace(terms, until=None)  # Time alone does not mend a branch.
+    log = "plan-check", "\n".join(run.log_text() for run in runs)
+    summary = plan.one_line(f"the plan's check fails on {plan.branch}")
+    path = transaction.ledger.observe(summary, actor=transaction.actor, log=log)["evidence_path"]
+    reason = f"{why_broken(result)}; its whole output is in the plan's {path}"
+    transaction.mark(THE_BRANCH, Mark.BROKEN, reason, note=str(terms))
 
 
 async def confirm(plan: PlanContext, checks: PlanChecks, task: Task) -> None:

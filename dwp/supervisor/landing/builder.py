@@ -9,6 +9,7 @@ from dwp.record.vocabulary import Mark, RejectionKind
 from dwp.supervisor.gates.check_runner import COMMIT_MSG, Committed, CouldNotRun, Hooks, Passed, TrialCommit
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing.blame.without_work import Blame, Hold
 from dwp.supervisor.landing.candidate_checks import log_tail, set_up_failed
 from dwp.supervisor.landing.candidates import Candidate, Outdated, Rejection
 from dwp.supervisor.landing.merging.regenerate import regenerate
@@ -26,7 +27,7 @@ class CandidateBuilder:
         self._checks = checks
         self._run = run
 
-    async def build(self, *, tip: str, work: str) -> Candidate | Rejection:
+    async def build(self, *, tip: str, work: str) -> Candidate | Rejection | Hold:
         plan, run = self._plan, self._run
         base = await run_sync(partial(candidates.base_of, plan.repo, run, tip=tip, work=work))
         if base is None:
@@ -51,20 +52,24 @@ class CandidateBuilder:
         checks = [each.check for each in attempts.observable(contract, contract.task_by_id[self._run.task])]
         checks += invariants.commands(plan.state, plan.settings.invariants).values()
         warning = await run_sync(partial(own_checks.warning, plan.repo, checks, hooks, base=base, work=work))
-        if warning and plan.one_line(warning) != self._run.warning:
+        earlier = self._run.marks.get(Mark.WARNING)
+        if warning and not (earlier and earlier.detail == plan.one_line(warning)):
             await plan.journal.mark(self._run.id, Mark.WARNING, warning)
 
-    async def _through_hooks(self, draft: Candidate, trial: TrialCommit) -> Candidate | Rejection:
+    async def _through_hooks(self, draft: Candidate, trial: TrialCommit) -> Candidate | Rejection | Hold:
         judged = await run_sync(self._with_the_hooks_of_the_tip, draft, trial.hooks)
         result = await self._checks.run(judged, [], task=self._run.task, role=self._run.role, trial=trial)
         if not await run_sync(self._plan.repo.has_commit, draft.commit):
             # No ref holds a draft, so the person's `git gc --prune=now` may take it while a hook runs.
             return await self.build(tip=draft.tip, work=draft.work)
+        blame = Blame(self._plan, self._checks, self._run, draft)
         if isinstance(result, CouldNotRun):
-            return set_up_failed(result)
+            return await blame.for_set_up(result) or set_up_failed(result)
         if isinstance(result, Passed) and result.committed:
             return await run_sync(self._as_the_hooks_left_it, draft, trial.messages[0], result.committed)
         name, run = list(result.runs.items())[-1]
+        if hold := await blame.for_hook(name, run, trial):
+            return hold
         said = " ".join(f"{run.stdout} {run.stderr}".split())[-200:]
         return Rejection(
             RejectionKind.HOOK,

@@ -1,5 +1,7 @@
 """Checks a candidate with its task's gates, the plan's invariants, and each criterion's control."""
 
+from functools import partial
+
 from anyio.to_thread import run_sync
 
 from dwp.plan.verify import SECURITY_REVIEW
@@ -10,11 +12,13 @@ from dwp.record.evidence.control_pairs import (
     start_fingerprint_of,
     why_no_old_side,
 )
-from dwp.record.evidence.gates import GateRun
+from dwp.record.evidence.gates import TIMED_OUT, GateRun
 from dwp.record.runs import Run
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.check_runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.landing.blame import reruns
+from dwp.supervisor.landing.blame.without_work import Blame, Hold
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules.own_checks import TEST_FILE
@@ -35,19 +39,26 @@ class CandidateChecks:
         self._contract = plan.state.contract
         self._task = self._contract.task_by_id[run.task]
 
-    async def run(self, candidate: Candidate, basis: CheckBasis) -> Proof | Rejection:
+    async def run(self, candidate: Candidate, basis: CheckBasis) -> Proof | Rejection | Hold:
         contract = self._contract
         await self._plan.presence.wait()
         if shortfall := await run_sync(self._review_shortfall):
             return Rejection(RejectionKind.INCOMPLETE, shortfall)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *basis.invariants.items()]
-        result = await self._run_on(candidate.commit, [command for _, command in named])
+        commands = [command for _, command in named]
+        result, flaky = await reruns.until_passed(
+            partial(self._run_on, candidate.commit, commands), self._plan.settings.check_reruns
+        )
+        blame = Blame(self._plan, self._checks, self._run, candidate)
         if isinstance(result, CouldNotRun):
-            return set_up_failed(result)
+            return await blame.for_set_up(result) or set_up_failed(result)
+        plan_wide = {*self._plan.state.options.check, *basis.invariants.values()}
+        if isinstance(result, Failed) and (hold := await blame.for_checks(result, commands, plan_wide)):
+            return hold
         runs = result.runs
         if failures := [(name, runs[each]) for name, each in named if each in runs and not runs[each].passed]:
-            reason = ", ".join(f"{name} failed (exit {run.exit_code})" for name, run in failures)
+            reason = ", ".join(f"{name} failed ({_ending(run)})" for name, run in failures)
             logs = "\n".join(f"{name}:\n{log_tail(run)}" for name, run in failures[:5])
             return Rejection(
                 RejectionKind.CHECK,
@@ -66,7 +77,7 @@ class CandidateChecks:
                 if isinstance(pair, Rejection):
                     return pair
                 pairs[criterion] = pair
-        return Proof(candidate=candidate, terms=basis, runs=runs, pairs=pairs)
+        return Proof(candidate=candidate, terms=basis, runs=runs, pairs=pairs, flaky=flaky)
 
     def _review_shortfall(self) -> str | None:
         """What the parent agent's final review lacks, in ways that no gate would show. Blocks."""
@@ -140,8 +151,14 @@ class CandidateChecks:
         changed = self._plan.repo.changed("--diff-filter=d", candidate.tip, candidate.commit)
         return [path for path in changed if TEST_FILE.search(path) or path in scripts_of(check)]
 
-    async def _run_on(self, commit: str, commands: list[str]) -> CheckResult:
-        return await self._checks.run(commit, commands, task=self._task.id, role=self._run.role)
+    async def _run_on(self, commit: str, commands: list[str], *, afresh: bool = False) -> CheckResult:
+        return await self._checks.run(
+            commit, commands, task=self._task.id, role=self._run.role, afresh=afresh
+        )
+
+
+def _ending(run: GateRun) -> str:
+    return f"exit {run.exit_code}" + (", at gate_timeout_s" if run.exit_code == TIMED_OUT else "")
 
 
 def set_up_failed(result: CouldNotRun) -> Rejection:

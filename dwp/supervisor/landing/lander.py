@@ -21,6 +21,7 @@ from dwp.record.format.encoding import write_atomic
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidate_refs, candidates, no_change, repeats
+from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.builder import CandidateBuilder
 from dwp.supervisor.landing.candidate_checks import CandidateChecks
 from dwp.supervisor.landing.candidates import Candidate, Rejection
@@ -102,6 +103,7 @@ class _Landing:
         self._journal = LandingJournal(lander.plan, run_id)
         self._landed: Proof | None = None
         """The proof of the candidate, once that is known to be on the branch."""
+        self._is_held = False
 
     async def run(self) -> bool:
         try:
@@ -115,7 +117,7 @@ class _Landing:
 
     async def _run(self) -> bool:
         plan, journal = self._plan, self._journal
-        while journal.is_undecided():
+        while journal.is_undecided() and not self._is_held:
             proof = await run_sync(read_proof, plan, self._id)
             if proof and await self._is_on_branch(proof):
                 await self._finish_recording(proof)
@@ -136,12 +138,18 @@ class _Landing:
         if not journal.is_wanted() or journal.is_superseded():
             return True
         basis = journal.basis()
+        tip = entry.base or await self._target.tip()
         result = await self._build_and_check(entry, earlier, basis)
         if result is None:
             return False
         if isinstance(result, Unchanged):
             entry.withdraw()
             await self._plan.journal.write(partial(journal.record_unchanged, result, basis))
+            return True
+        if isinstance(result, Hold):
+            entry.withdraw()
+            await entry.wait_for_front()
+            await self._hold(result, basis, tip)
             return True
         if isinstance(result, Rejection):
             entry.withdraw()
@@ -160,7 +168,7 @@ class _Landing:
 
     async def _build_and_check(
         self, entry: Entry, earlier: Proof | None, basis: CheckBasis
-    ) -> Proof | Rejection | Unchanged | None:
+    ) -> Proof | Rejection | Hold | Unchanged | None:
         """None while the branch lacks a prerequisite's work. A later loss moves the tip, and so is seen."""
         plan, journal, contract = self._plan, self._journal, self._plan.state.contract
         task, work_branch = contract.task_by_id[journal.task_id], paths.branch_of(plan.state, self._id)
@@ -177,7 +185,7 @@ class _Landing:
             return Rejection(RejectionKind.INCOMPLETE, "its branch has been deleted")
         last_gc = await run_sync(wait_for_gc, plan.repo.common_dir)
         candidate = await CandidateBuilder(plan, self._lander.checks, journal.run).build(tip=tip, work=work)
-        if isinstance(candidate, Rejection):
+        if isinstance(candidate, Rejection | Hold):
             return candidate
         if candidate.is_empty and (unchanged := await run_sync(self._unchanged, task, candidate)):
             return unchanged
@@ -202,6 +210,10 @@ class _Landing:
         if base and plan.repo.tree(base) != plan.repo.tree(candidate.work):
             return None
         return Unchanged(no_change.last_words(answer_of(plan.folder.path, run.id)))
+
+    async def _hold(self, hold: Hold, basis: CheckBasis, tip: str) -> None:
+        tree = await run_sync(self._plan.repo.tree, tip)
+        self._is_held = await self._plan.journal.write(partial(self._journal.record_held, hold, tree, basis))
 
     async def _ask_for_sign_off(self, proof: Proof) -> None:
         if await self._target.tip() == proof.candidate.tip:
@@ -249,7 +261,9 @@ class _Landing:
             return
         basis = journal.basis()
         result = await self._candidate_checks().run(proof.candidate, basis)
-        if isinstance(result, Rejection):
+        if isinstance(result, Hold):
+            await self._hold(result, basis, await self._target.tip())
+        elif isinstance(result, Rejection):
             await self._plan.journal.write(partial(journal.record_landed_but_failing, proof, result, basis))
         else:
             await run_sync(write_proof, self._plan, self._id, result)

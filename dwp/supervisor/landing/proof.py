@@ -41,6 +41,8 @@ class Proof(BaseModel, frozen=True):
     terms: CheckBasis
     runs: dict[str, GateRun]  # by command
     pairs: dict[str, PairRun] = {}  # by criterion
+    flaky: dict[str, GateRun] = {}
+    """The earlier failure of each command that passed only when run again."""
 
 
 class DamagedProof(DwpError):

@@ -85,18 +85,20 @@ def _run_to_recheck(plan: PlanContext, task: Task, inputs: StatusInputs) -> Run:
     last, dropped = attempts.latest(state, task.id), inputs.missing.dropped.get(task.id)
     if last is None:
         raise DwpError(f"no agent has worked on {task.id}", remedy=_SEE_STATUS)
-    if last.end is None or may_yet_land(last):
+    if last.end is None or (may_yet_land(last) and state_of(last) is not AttemptState.HELD):
         raise DwpError(f"{last.id} is still under way", remedy=_SEE_STATUS)
     if first := inputs.missing.held.get(task.id):
         raise DwpError(f"{task.id} cannot land: {why_held(first, plan.branch)}", remedy=f"land {first} first")
     run = state.runs[dropped.landing.run] if dropped else last
     if not dropped and task.gate_intent and state.status(task.id) == "completed":
         raise DwpError(f"{task.id} is complete, so there is nothing to check again")
-    wanted = [AttemptState.LANDED] if dropped else [AttemptState.REJECTED, AttemptState.FAILED]
+    wanted = (
+        [AttemptState.LANDED] if dropped else [AttemptState.REJECTED, AttemptState.FAILED, AttemptState.HELD]
+    )
     if state_of(run) not in wanted:
         problem = f"{run.id} is {state_of(run).name.lower()}"
         raise DwpError(
-            f"{problem}; only rejected, failed or dropped work is checked again", remedy=_SEE_STATUS
+            f"{problem}; only held, rejected, failed or dropped work is checked again", remedy=_SEE_STATUS
         )
     is_home = Mark.FETCHED not in run.marks and not attempts.has_unconfirmed_end(run, inputs.identity)
     if run.launched_by != inputs.identity or not is_home:

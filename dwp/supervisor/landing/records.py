@@ -8,15 +8,17 @@ from dwp.record import notes
 from dwp.record.format.contract import GateIntent
 from dwp.record.rules.contract_rules import command_class
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Mark
+from dwp.record.vocabulary import THE_BRANCH, Mark
 from dwp.supervisor import invariant_records
 from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.landing.blame import reruns
+from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts
-from dwp.supervisor.state.machine import may_yet_land, was_offered
+from dwp.supervisor.state import attempts, holds
+from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of, was_offered
 
 
 class LandingJournal:
@@ -76,6 +78,15 @@ class LandingJournal:
             self._record_failures(rejection, transaction)
             transaction.mark(self._id, Mark.REJECTED, rejection.reason, note=notes.rejection(rejection.kind))
 
+    def record_held(self, hold: Hold, tree: str, basis: CheckBasis, transaction: Transaction) -> bool:
+        """No gate is recorded, since its failure says nothing of the work. False if it is out of date."""
+        if not self.is_current(basis):
+            return False
+        earlier, only = self.run.marks.get(Mark.HELD), self._plan.one_line(hold.only)[:200]
+        terms = holds.following(earlier, tree, self._plan.settings.backoff_s, only)
+        transaction.mark(self._id, Mark.HELD, hold.reason, note=str(terms))
+        return True
+
     def record_unchanged(self, unchanged: Unchanged, basis: CheckBasis, transaction: Transaction) -> None:
         if self.is_current(basis):
             transaction.mark(self._id, Mark.UNCHANGED, unchanged.last_words)
@@ -85,7 +96,7 @@ class LandingJournal:
             transaction.mark(self._id, Mark.AWAITING, f"candidate {proof.candidate.commit}")
 
     def record_pending(self, reason: str, basis: CheckBasis, transaction: Transaction) -> None:
-        earlier = self.run.marks.get(Mark.BLOCKED)
+        earlier = None if state_of(self.run) is AttemptState.HELD else self.run.marks.get(Mark.BLOCKED)
         if self.is_current(basis) and not (earlier and earlier.detail == self._plan.one_line(reason)):
             transaction.mark(self._id, Mark.BLOCKED, reason)
 
@@ -151,6 +162,12 @@ class LandingJournal:
 
     def _record_passes(self, proof: Proof, transaction: Transaction) -> None:
         plan, note = self._plan, self._note(proof.candidate)
+        if proof.flaky:
+            transaction.mark(self._id, Mark.FLAKY, reruns.name_flaky(proof.flaky))
+        if plan.state.options.check and proof.runs.keys() >= set(plan.state.options.check):
+            transaction.mark(
+                THE_BRANCH, Mark.PASSED, note=holds.branch_stamp(plan.state, proof.candidate.tree)
+            )
         for invariant, command in proof.terms.invariants.items():
             invariant_records.record(transaction, invariant, proof.runs[command], proof.candidate.tree)
         for criterion in dict.fromkeys(each.criterion for each in self._gates()):

@@ -14,10 +14,11 @@ from dwp.record.evidence.control_pairs import start_fingerprint_of, why_no_old_s
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import SurfaceIndex, positions
 from dwp.record.rules.contract_rules import command_class
+from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, holds
 from dwp.supervisor.state.conflicts import Contender, Race, waiting_with_precedence
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
 from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, state_of
@@ -109,12 +110,20 @@ class Admission:
     under_way: UnderWay
     blocker: PlanBlocker | None = None
     held: Mapping[str, str] = field(default_factory=dict)
+    held_runs: list[Run] = field(default_factory=list)
 
     @classmethod
     def now(cls, state: PlanState, inputs: StatusInputs) -> Self:
         held = inputs.missing.held
         under_way = UnderWay.of(state, inputs.identity, held)
-        return cls(state, inputs.settings, under_way, launch_blocker(state, inputs), held)
+        return cls(
+            state,
+            inputs.settings,
+            under_way,
+            launch_blocker(state, inputs),
+            held,
+            holds.held_runs(state, inputs.identity),
+        )
 
     def obstacle(self, task: Task | None, role: Role) -> Obstacle | None:
         """`task` is None for a judge."""
@@ -132,6 +141,8 @@ class Admission:
         work = self.under_way
         if task.id in self.held:
             return why_held(self.held[task.id])
+        if fault := holds.would_meet(task, self.held_runs):
+            return fault
         if work.writing.ids and (work.parent_at_work or role is Role.PARENT):
             return "the parent agent works only while nothing else of the plan is in flight"
         if task.id in work.writing.ids:

@@ -5,6 +5,7 @@ daemon arrives at the same one. `RULES` then says what follows:
 
     RUNNING -> CHECKING -> LANDED
        |          |-> AWAITING_SIGNOFF or BLOCKED -> LANDED
+       |          |-> HELD, and from there wherever CHECKING leads
        |          |-> UNCHANGED -> CHECKING, once it is approved
        |          '-> REJECTED or SUPERSEDED
        '-> FAILED, INTERRUPTED or ANSWERED
@@ -25,6 +26,7 @@ class AttemptState(Enum):
     CHECKING = auto()  # Its agent has finished, and its work is in the merge train.
     AWAITING_SIGNOFF = auto()
     BLOCKED = auto()  # It passed, but the branch cannot take it at present.
+    HELD = auto()  # It cannot be judged until the branch or the machine is put right.
     LANDED = auto()
     SUPERSEDED = auto()  # Somebody else completed the task first.
     REJECTED = auto()
@@ -83,6 +85,7 @@ RULES: dict[Outcome, Rule] = {
     AttemptState.CHECKING: Rule(Fault.NOBODY, Follow.LAND),
     AttemptState.AWAITING_SIGNOFF: Rule(Fault.NOBODY, Follow.LAND),
     AttemptState.BLOCKED: Rule(Fault.NOBODY, Follow.LAND),
+    AttemptState.HELD: Rule(Fault.MACHINE, Follow.LAND),
     AttemptState.LANDED: Rule(Fault.NOBODY, Follow.NOTHING),
     AttemptState.SUPERSEDED: Rule(Fault.NOBODY, Follow.NOTHING),
     AttemptState.ANSWERED: Rule(Fault.NOBODY, Follow.NOTHING),
@@ -120,13 +123,14 @@ RULES: dict[Outcome, Rule] = {
     Cause.PANE: Rule(Fault.NOBODY, Follow.ASK_PERSON),
 }
 
-WAITING_FOR_A_PERSON = frozenset({AttemptState.AWAITING_SIGNOFF, AttemptState.BLOCKED})
+WAITING_FOR_A_PERSON = frozenset({AttemptState.AWAITING_SIGNOFF, AttemptState.BLOCKED, AttemptState.HELD})
 _ON_ITS_WAY = WAITING_FOR_A_PERSON | {AttemptState.CHECKING}
 
 # The latest of these marks on a run decides its state.
 _STATE_AFTER = {
     Mark.AWAITING: AttemptState.AWAITING_SIGNOFF,
     Mark.BLOCKED: AttemptState.BLOCKED,
+    Mark.HELD: AttemptState.HELD,
     Mark.UNCHANGED: AttemptState.UNCHANGED,
     Mark.APPROVED: AttemptState.CHECKING,
     Mark.RECHECK: AttemptState.CHECKING,

@@ -11,6 +11,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import NO_TASK, Cause, Role
 from dwp.supervisor.state import invariants
+from dwp.supervisor.state.holds import broken_branch
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, Step
 from dwp.supervisor.state.machine import Follow, rule_of
 from dwp.supervisor.state.next_commands import Next
@@ -25,7 +26,7 @@ def launch_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None
     blocker = _contract_blocker(state, inputs)
     if blocker and blocker.step != "judge":
         return blocker
-    return _budget_exhausted(state, inputs) or blocker
+    return _budget_exhausted(state, inputs) or broken_branch(state, inputs) or blocker
 
 
 def _contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:

@@ -13,7 +13,7 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts, holds, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
@@ -197,6 +197,8 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
             cited = {"criterion": unsigned[0], "evidence": paths.candidate_diff(last.id)}
             reason = f"{last.id} passed its gates, and needs a person's sign-off on {', '.join(unsigned)}"
             return needs_person(task, reason, inputs.command(Next.SIGN_OFF, task=task.id, **cited))
+        case AttemptState.HELD:
+            return holds.status_of(task, last, state, inputs)
         case AttemptState.BLOCKED:
             reason = f"{last.id} passed its gates but cannot land: {last.marks[Mark.BLOCKED].detail}"
             return TaskStatus(task, "needs_parent", reason, inputs.command(Next.RUN), "land")

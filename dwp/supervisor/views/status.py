@@ -17,7 +17,7 @@ from dwp.plan import consent, limits
 from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.tally import epoch
-from dwp.record.vocabulary import NO_TASK, Mark
+from dwp.record.vocabulary import NO_TASK, THE_BRANCH, Mark
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
@@ -173,6 +173,7 @@ def _plan(
             *_kept_worktrees(plan),
             *filter(None, [plan.journal.why_held_up()]),
             *_changed_checks(plan),
+            *_flaky_on_the_branch(plan),
             *asks,
         ],
         "meters": sorted(meters.abilities),
@@ -221,6 +222,11 @@ def _changed_checks(plan: PlanContext) -> list[str]:
     warned = (run for run in plan.state.runs.values() if run.warning)
     shown = (run for run in warned if run.landed_commit or run is attempts.latest(plan.state, run.task))
     return [f"{run.id}: {run.warning}" for run in shown]
+
+
+def _flaky_on_the_branch(plan: PlanContext) -> list[str]:
+    flaky = plan.state.marks_of(THE_BRANCH).get(Mark.FLAKY)
+    return [f"on {plan.branch}, {flaky.detail}"] if flaky else []
 
 
 def _kept_worktrees(plan: PlanContext) -> list[str]:

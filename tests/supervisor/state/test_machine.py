@@ -32,6 +32,9 @@ CASES = [
     ("completed", ["used"], "CHECKING", LAND),
     ("completed", ["awaiting"], "AWAITING_SIGNOFF", LAND),
     ("completed", ["blocked"], "BLOCKED", ("needs_parent", "land")),
+    ("completed", ["held/tree a try 1 until 9999999999.0"], "HELD", PAUSES),
+    ("completed", ["held/tree a try 1 until 1.0"], "HELD", LAND),
+    ("completed", ["held", "recheck"], "CHECKING", LAND),
     ("completed", ["blocked", "rejected"], "REJECTED", RETRY),
     ("completed", ["rejected"], "REJECTED", RETRY),
     *(

@@ -1,0 +1,1 @@
+"""Whose fault a failed check is: that of the work, the check, the branch or the machine."""
