@@ -14,10 +14,11 @@ from dwp.supervisor.gates.check_runner import CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame import reruns, symptoms
-from dwp.supervisor.landing.blame.without_work import why_broken
+from dwp.supervisor.landing.blame.without_work import first_failure, why_broken
+from dwp.supervisor.landing.candidate_checks import log_tail, write_failure
 from dwp.supervisor.landing.merge_train import MergeTrain
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, holds, invariants
+from dwp.supervisor.state import attempts, holds, invariants, paths
 
 
 async def check_invariants(plan: PlanContext, checks: PlanChecks, train: MergeTrain) -> None:
@@ -62,6 +63,8 @@ async def run_plan_check(plan: PlanContext, checks: PlanChecks, train: MergeTrai
         stamp = holds.branch_stamp(plan.state, tree)
         run = partial(checks.run, tip, plan.state.options.check, task=NO_TASK)
         result, flaky = await reruns.until_passed(run, plan.settings.check_reruns)
+        if not isinstance(result, Passed):
+            await run_sync(write_failure, plan, paths.BROKEN_BRANCH_FILE, log_tail(first_failure(result)))
 
         def record(transaction: Transaction) -> None:
             if stamp != holds.branch_stamp(plan.state, tree):

@@ -13,6 +13,7 @@ from dwp.record.evidence.control_pairs import (
     why_no_old_side,
 )
 from dwp.record.evidence.gates import TIMED_OUT, GateRun
+from dwp.record.format.encoding import write_atomic
 from dwp.record.runs import Run
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.check_runner import CheckResult, CouldNotRun, Failed
@@ -164,6 +165,13 @@ def _ending(run: GateRun) -> str:
 def set_up_failed(result: CouldNotRun) -> Rejection:
     reason = f"the set-up failed on it (exit {result.step.exit_code})"
     return Rejection(RejectionKind.SETUP, reason, log_tail(result.step))
+
+
+def write_failure(plan: PlanContext, path: str, text: str) -> None:
+    """Keep an account of a failure in the plan's folder, where status and the next agent find it. Blocks."""
+    file = plan.folder.path / path
+    file.parent.mkdir(exist_ok=True)
+    write_atomic(file, plan.redacted(text).encode(errors="backslashreplace"))
 
 
 def log_tail(run: GateRun) -> str:

@@ -17,13 +17,12 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.record.format.contract import Task
-from dwp.record.format.encoding import write_atomic
 from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidate_refs, candidates, no_change, repeats
 from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.builder import CandidateBuilder
-from dwp.supervisor.landing.candidate_checks import CandidateChecks
+from dwp.supervisor.landing.candidate_checks import CandidateChecks, log_tail, write_failure
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.merge_train import Entry, MergeTrain
 from dwp.supervisor.landing.no_change import Unchanged
@@ -213,6 +212,7 @@ class _Landing:
 
     async def _hold(self, hold: Hold, basis: CheckBasis, tip: str) -> None:
         tree = await run_sync(self._plan.repo.tree, tip)
+        await run_sync(write_failure, self._plan, paths.hold_file(self._id), log_tail(hold.failure))
         self._is_held = await self._plan.journal.write(partial(self._journal.record_held, hold, tree, basis))
 
     async def _ask_for_sign_off(self, proof: Proof) -> None:
@@ -273,9 +273,8 @@ class _Landing:
         return CandidateChecks(self._plan, self._lander.checks, self._journal.run)
 
     def _write_rejection(self, rejection: Rejection) -> None:
-        text = self._plan.redacted(f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip())
-        path = self._plan.folder.path / paths.rejection_file(self._id)
-        write_atomic(path, text.encode(errors="backslashreplace"))
+        text = f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip()
+        write_failure(self._plan, paths.rejection_file(self._id), text)
 
     def _write_diff(self, candidate: Candidate) -> None:
         path = self._plan.folder.path / paths.candidate_diff(self._id)

@@ -51,7 +51,7 @@ class LandingJournal:
         return bool(attempts.unsigned(self._plan.state, self.run))
 
     def may_wait_for_a_person(self) -> bool:
-        return Mark.BLOCKED in self.run.marks or self.needs_sign_off()
+        return Mark.BLOCKED in self.run.marks or Mark.HELD in self.run.marks or self.needs_sign_off()
 
     def is_superseded(self) -> bool:
         """Whether somebody else has passed the task's gates. A sign-off alone does not count as that."""

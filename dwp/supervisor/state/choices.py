@@ -1,4 +1,4 @@
-"""What a person can do about a task whose last attempt came to nothing."""
+"""What a person can do about a task whose last attempt came to nothing, or is held."""
 
 from dwp.plan.create.widen import undeclared, why_never_allowed
 from dwp.record.runs import Run
@@ -23,6 +23,16 @@ def after_a_rejection(run: Run, state: PlanState, inputs: StatusInputs) -> list[
 
 def after_an_early_end(run: Run, state: PlanState, inputs: StatusInputs) -> list[Choice]:
     return [*(_retry(run, state, inputs) or _amend(inputs)), *take_work(run, state, inputs)]
+
+
+def while_held(run: Run, inputs: StatusInputs) -> list[Choice]:
+    """Only a person can know that what looks like the machine's fault is the work's after all."""
+    recheck, cancel = inputs.command(Next.RECHECK, task=run.task), inputs.command(Next.CANCEL, run=run.id)
+    return [
+        Choice(recheck, "first remove the cause; this checks the work again with no agent"),
+        *_amend(inputs, "if the check itself is wrong, first change it in the task file"),
+        Choice(cancel, "if the work is at fault after all, set it aside, so that you can retry the task"),
+    ]
 
 
 def take_work(run: Run, state: PlanState, inputs: StatusInputs) -> list[Choice]:
@@ -52,11 +62,13 @@ def _allow(run: Run, state: PlanState, inputs: StatusInputs) -> list[Choice]:
     return [Choice(command, "accept those files, and check the work again with no agent")]
 
 
-def _amend(inputs: StatusInputs) -> list[Choice]:
+def _amend(
+    inputs: StatusInputs, effect: str = "first change the task in its file; this gives it fresh retries"
+) -> list[Choice]:
     if inputs.task_file is None:
         return []
     command = inputs.command(Next.AMEND_TASK_FILE, file=inputs.task_file)
-    return [Choice(command, "first change the task in its file; this gives it fresh retries")]
+    return [Choice(command, effect)]
 
 
 def _retry(run: Run, state: PlanState, inputs: StatusInputs) -> list[Choice]:

@@ -1,14 +1,16 @@
 """What waits because the branch or the machine is at fault, and when it is tried again."""
 
+import posixpath
 import re
 import time
 
 from dwp.record import notes
 from dwp.record.format.contract import Task
+from dwp.record.format.surfaces import covers
 from dwp.record.runs import Marked, Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import THE_BRANCH, Mark
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, choices, paths
 from dwp.supervisor.state.cooldowns import backoff
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus
 from dwp.supervisor.state.machine import AttemptState, state_of
@@ -27,8 +29,9 @@ def status_of(task: Task, run: Run, state: PlanState, inputs: StatusInputs) -> T
     if not _stands(mark, state, inputs):
         return TaskStatus(task, "landing", f"gating {run.id} again, after: {mark.detail}", step="land")
     reason = f"{run.id} is held, and no retry is spent: {mark.detail}"
-    recheck = inputs.command(Next.RECHECK, task=task.id)
-    return TaskStatus(task, "needs_parent", reason, recheck, until=notes.read_held(mark.note).until)
+    options, until = choices.while_held(run, inputs), notes.read_held(mark.note).until
+    log = paths.hold_file(run.id)
+    return TaskStatus(task, "needs_parent", reason, options[0].command, until=until, choices=options, log=log)
 
 
 def held_runs(state: PlanState, identity: str) -> list[Run]:
@@ -44,9 +47,18 @@ def would_meet(task: Task, held: list[Run]) -> str | None:
     """Why an agent's work on `task` could only be held as well."""
     for run in held:
         only = notes.read_held(run.marks[Mark.HELD].note).only
-        if run.task != task.id and (not only or any(mentions(each.check, only) for each in task.gate_intent)):
+        if run.task != task.id and (not only or _needs(task, only)):
             return f"it would meet what holds {run.task}: {run.marks[Mark.HELD].detail}"
     return None
+
+
+def _needs(task: Task, program: str) -> bool:
+    """A task that may write the missing script could be the very one that ends the hold."""
+    path = posixpath.normpath(program)
+    is_a_script = "/" in program and " " not in program and not path.startswith(("/", ".."))
+    if is_a_script and covers(task.touched_surface, path):
+        return False
+    return any(mentions(each.check, program) for each in task.gate_intent)
 
 
 def mentions(command: str, words: str) -> bool:
@@ -72,7 +84,8 @@ def broken_branch(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     if mark is None or (passed and passed.seq > mark.seq) or not _stands(mark, state, inputs):
         return None
     reason = f"the plan's check fails on {inputs.branch}, so no agent is started: {mark.detail}"
-    return PlanBlocker(reason, inputs.command(Next.RUN), until=notes.read_held(mark.note).until)
+    until = notes.read_held(mark.note).until
+    return PlanBlocker(reason, inputs.command(Next.RUN), until=until, log=paths.BROKEN_BRANCH_FILE)
 
 
 def _stands(mark: Marked, state: PlanState, inputs: StatusInputs) -> bool:

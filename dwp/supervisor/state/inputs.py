@@ -87,6 +87,7 @@ class PlanBlocker:
     step: Step | None = None
     until: float | None = None
     waits_for: WaitsFor | None = None
+    log: str | None = None
 
 
 def needs_person(task: Task, reason: str, command: str) -> TaskStatus:

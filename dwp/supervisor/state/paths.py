@@ -7,6 +7,8 @@ from dwp.record.state import PlanState
 
 # How the id of a run of `dwpd doctor` begins. No other run's id has a dot.
 DOCTOR_PREFIX = "rehearsal."
+# The end of the output with which the plan's check last failed on the branch.
+BROKEN_BRANCH_FILE = "analysis_results/broken_branch.md"
 
 
 def new_id(state: PlanState, task: str) -> str:
@@ -28,6 +30,10 @@ def brief_file(run_id: str) -> str:
 
 def candidate_diff(run_id: str) -> str:
     return f"{results_of(run_id)}/candidate.diff"
+
+
+def hold_file(run_id: str) -> str:
+    return f"{results_of(run_id)}/hold.md"
 
 
 def rejection_file(run_id: str) -> str:

@@ -174,7 +174,14 @@ def _blocked(task: Task, blocker: PlanBlocker) -> TaskStatus:
     if blocker.step == "judge":
         return TaskStatus(task, "waiting", reason, step="judge", until=until)
     return TaskStatus(
-        task, "needs_parent", reason, blocker.next, blocker.step, until, waits_for=blocker.waits_for
+        task,
+        "needs_parent",
+        reason,
+        blocker.next,
+        blocker.step,
+        until,
+        waits_for=blocker.waits_for,
+        log=blocker.log,
     )
 
 

@@ -13,7 +13,7 @@ _FIRST_LOG = re.compile(
 
 
 def detail_of(log: Path) -> str | None:
-    """`log` is what the next agent would be told. It is None if no command failed."""
+    """`log` is the account of a rejection or a hold. The result is None if no command failed."""
     try:
         with log.open("rb") as file:
             found = _FIRST_LOG.search(file.read(MAX_READ_BYTES).decode(errors="replace"))

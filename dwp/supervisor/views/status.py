@@ -154,6 +154,8 @@ def _plan(
     # The clock of a finished plan has stopped.
     meters = replace(inputs.meters, now=None) if state == "completed" else plan.budget.meters()
     asks = [f"the contract needs your go-ahead: {each}" for each in consent.awaited(plan.state)]
+    # Every ready task has the same log when the branch is broken.
+    details = {log: detail_of(plan.folder.path / log) for log in {each.log for each in tasks} if log}
     held_limits = {hold.limit_id for hold in limits.holds(plan.state)}
     return {
         "plan": plan.folder.name,
@@ -189,7 +191,7 @@ def _plan(
                 "next": status.next,
                 "waits_for": status.waits_for,
                 "until": status.until,
-                "detail": detail_of(plan.folder.path / status.log) if status.log else None,
+                "detail": details[status.log] if status.log else None,
                 "choices": [choice._asdict() for choice in status.choices],
                 "changed_nothing": status.state == "completed" and _made_no_commit(plan, status.task.id),
             }

@@ -13,12 +13,18 @@ _NO_PROGRAM = re.compile(
 )
 # As `python -m` words it for an installed tool. An import that fails has the name in quotes.
 _NO_MODULE = re.compile(r": No module named (\w+)$")
+# `make` exits with 2 whatever went wrong, but says how its recipe ended.
+_MAKE_CANNOT_RUN = re.compile(r"^g?make(?:\[\d+\])?: \*\*\* .* Error 12[67]$", re.MULTILINE)
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded|ENOSPC")
 _SEARCHED = 4000
 
 
+def lacks_a_program(run: GateRun) -> bool:
+    return run.exit_code in NOT_RUNNABLE or bool(_MAKE_CANNOT_RUN.search(_end_of(run)))
+
+
 def missing_program(run: GateRun) -> str | None:
-    found = _NO_PROGRAM.findall(_end_of(run)) if run.exit_code in NOT_RUNNABLE else []
+    found = _NO_PROGRAM.findall(_end_of(run)) if lacks_a_program(run) else []
     return found[-1] if found else None
 
 
@@ -32,7 +38,8 @@ def met_a_full_disk(run: GateRun) -> bool:
 
 
 def points_at_the_machine(run: GateRun) -> bool:
-    return run.exit_code in (TIMED_OUT, *NOT_RUNNABLE) or met_a_full_disk(run) or bool(missing_module(run))
+    lacks_something = lacks_a_program(run) or bool(missing_module(run))
+    return run.exit_code == TIMED_OUT or lacks_something or met_a_full_disk(run)
 
 
 def how_it_failed(run: GateRun) -> str:
@@ -40,7 +47,7 @@ def how_it_failed(run: GateRun) -> str:
     command = f"`{str(run.command)[:120]}`"
     if run.exit_code == TIMED_OUT:
         return f"{command} did not end within gate_timeout_s ({run.timeout_seconds:g} s)"
-    said = " ".join(" ".join(_end_of(run).strip().splitlines()[-5:]).split())[-240:]
+    said = " ".join(" ".join(_end_of(run).strip().splitlines()[-2:]).split())[-240:]
     return f"{command} failed (exit {run.exit_code}{said and ': '}{said})"
 
 

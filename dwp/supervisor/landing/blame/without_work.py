@@ -29,6 +29,7 @@ class Hold:
     """The work cannot be judged until the branch or the machine is put right."""
 
     reason: str
+    failure: GateRun
     only: str = ""
     """The program or command at fault, if a task whose checks do not name it can still land."""
 
@@ -43,10 +44,11 @@ class Blame:
         self._on_tip = partial(checks.run, candidate.tip, task=run.task, role=run.role)
 
     async def for_set_up(self, result: CouldNotRun) -> Hold | None:
-        if symptoms.met_a_full_disk(result.step):
-            return Hold(symptoms.why_unprepared(result))
+        # Git does not always say why it could not write, and the smaller tip may still fit.
+        if symptoms.met_a_full_disk(result.step) or await run_sync(self._is_disk_full):
+            return Hold(f"the disk is full: {symptoms.why_unprepared(result)}", result.step)
         on_tip = await self._on_tip([])
-        return Hold(symptoms.why_unprepared(on_tip)) if isinstance(on_tip, CouldNotRun) else None
+        return Hold(why_broken(on_tip), on_tip.step) if isinstance(on_tip, CouldNotRun) else None
 
     async def for_checks(
         self, result: Failed, commands: Sequence[str], plan_wide: Collection[str]
@@ -66,11 +68,12 @@ class Blame:
             run_shared = partial(self._on_tip, shared)
             on_tip, _ = await reruns.until_passed(run_shared, self._plan.settings.check_reruns)
             if isinstance(on_tip, Failed | CouldNotRun):
-                return Hold(f"{self._plan.branch} fails without the work too: {why_broken(on_tip)}")
+                reason = f"{self._plan.branch} fails without the work too: {why_broken(on_tip)}"
+                return Hold(reason, first_failure(on_tip))
         for command, run in own.items():
             on_tip = await self._on_tip([command])
             if isinstance(on_tip, CouldNotRun):
-                return Hold(symptoms.why_unprepared(on_tip))
+                return Hold(why_broken(on_tip), on_tip.step)
             if hold := await run_sync(self._of_own_check, command, run, on_tip.runs[command]):
                 return hold
         return None
@@ -80,10 +83,10 @@ class Blame:
             return None
         if hold := await run_sync(self._full_disk, [run]):
             return hold
-        hold = Hold(f"the {name} hook cannot do its job: {symptoms.how_it_failed(run)}")
+        hold = Hold(f"the {name} hook cannot do its job: {symptoms.how_it_failed(run)}", run)
         on_tip = await self._on_tip([], trial=trial)
         if isinstance(on_tip, CouldNotRun):
-            return Hold(symptoms.why_unprepared(on_tip))
+            return Hold(why_broken(on_tip), on_tip.step)
         if name in on_tip.runs and _fail_alike(run, on_tip.runs[name]):
             return hold
         # With nothing staged, many hooks never get as far as the program that they lack.
@@ -96,7 +99,7 @@ class Blame:
     def _of_own_check(self, command: str, run: GateRun, on_tip: GateRun) -> Hold | None:
         """Blocks."""
         program, module = symptoms.missing_program(run), symptoms.missing_module(run)
-        if run.exit_code in symptoms.NOT_RUNNABLE:
+        if symptoms.lacks_a_program(run):
             paths = [program] if program and "/" in program else []
             scripts = [each for each in scripts_of(command) if program in (None, each)]
             if any(map(self._is_the_tasks_to_write, [*paths, *scripts])):
@@ -110,7 +113,7 @@ class Blame:
         # Without the work, `test -f new && tester new` stops before the program that it names.
         if _fail_alike(run, on_tip) or (is_named and not on_tip.passed and missing == program):
             reason = f"its check cannot run here: {symptoms.how_it_failed(run)}"
-            return Hold(reason, missing if missing and is_named else command)
+            return Hold(reason, run, missing if missing and is_named else command)
         return None
 
     def _is_the_tasks_to_write(self, path: str) -> bool:
@@ -122,18 +125,30 @@ class Blame:
     def _full_disk(self, failed: Collection[GateRun]) -> Hold | None:
         """A test may only quote the error, so the disk itself is asked. Blocks."""
         run = next(filter(symptoms.met_a_full_disk, failed), None)
-        floor = max(self._plan.settings.min_free_mib, 1) * MIB
-        if run and shutil.disk_usage(self._plan.store.home).free < floor:
-            return Hold(f"the disk is full: {symptoms.how_it_failed(run)}")
+        if run and self._is_disk_full():
+            return Hold(f"the disk is full: {symptoms.how_it_failed(run)}", run)
         return None
+
+    def _is_disk_full(self) -> bool:
+        """Blocks."""
+        floor = max(self._plan.settings.min_free_mib, 1) * MIB
+        return shutil.disk_usage(self._plan.store.home).free < floor
+
+
+def first_failure(result: Failed | CouldNotRun) -> GateRun:
+    """If every command exited with 0, it is the one that changed tracked files."""
+    if isinstance(result, CouldNotRun):
+        return result.step
+    runs = list(result.runs.values())
+    return next((run for run in runs if not run.passed), runs[-1])
 
 
 def why_broken(result: Failed | CouldNotRun) -> str:
     if isinstance(result, CouldNotRun):
         return symptoms.why_unprepared(result)
-    if failed := [run for run in result.runs.values() if not run.passed]:
-        return symptoms.how_it_failed(failed[0])
-    return f"`{list(result.runs)[-1]}` changes tracked files: {', '.join(result.changed_files[:5])}"
+    if not (run := first_failure(result)).passed:
+        return symptoms.how_it_failed(run)
+    return f"`{run.command}` changes tracked files: {', '.join(result.changed_files[:5])}"
 
 
 def _fail_alike(run: GateRun, other: GateRun) -> bool:
@@ -142,7 +157,7 @@ def _fail_alike(run: GateRun, other: GateRun) -> bool:
     def signs(each: GateRun) -> object:
         return (
             each.exit_code == TIMED_OUT,
-            each.exit_code in symptoms.NOT_RUNNABLE,
+            symptoms.lacks_a_program(each),
             symptoms.missing_program(each),
             symptoms.missing_module(each),
             symptoms.met_a_full_disk(each),
