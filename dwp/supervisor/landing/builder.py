@@ -42,6 +42,8 @@ class CandidateBuilder:
             remade = await regenerate(plan, self._checks, run, draft, choices[0])
             if remade is None:
                 return await self.build(tip=tip, work=work)
+            if isinstance(remade, Hold):
+                return remade
             draft = remade
         if hooks is None or isinstance(draft, Rejection) or draft.is_empty:
             return draft

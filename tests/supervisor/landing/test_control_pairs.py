@@ -1,5 +1,7 @@
 """Landing work whose criterion needs a check that fails without it."""
 
+import shlex
+
 from tests.support import contracts
 from tests.support.project import task
 
@@ -40,7 +42,9 @@ def test_a_check_that_another_task_has_made_pass_proves_nothing(project):
     project.commit("tests/check.sh", "test -e other.txt")
     project.configure(tasks={"T-fix": {"artifacts": ["tests/check.sh"]}})
     plan_a_fix(project, task("other"), scheduling={"max_retries_per_gate": 0})
-    project.agent("fix", "until git cat-file -e main:other.txt; do sleep 0.05; done; touch fix.txt")
+    # An agent's own copy of the branch does not move.
+    landed = shlex.quote(str(project.repo / "other.txt"))
+    project.agent("fix", f"until [ -e {landed} ]; do sleep 0.05; done; touch fix.txt")
 
     assert "does not fail on the branch without it" in project.run(expect=3).stdout
 

@@ -133,7 +133,7 @@ def test_a_gate_sees_only_what_would_land_and_may_not_change_it(project):
     reasons = [each["reason"] for each in project.tasks().values()]
     assert "AC-a failed" in reasons[0]
     assert "change tracked files: b.txt" in reasons[1]
-    assert "exit 124" in reasons[2]
+    assert "is held" in reasons[2] and "gate_timeout_s (2 s)" in reasons[2]
     assert "AC-made failed" in reasons[3]
     assert project.landed() == []
     project.assert_sound()

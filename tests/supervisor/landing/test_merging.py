@@ -153,6 +153,19 @@ def test_a_command_that_makes_nothing_leaves_the_conflict_to_the_agent(project, 
 
 
 @pytest.mark.long
+def test_a_generator_that_is_not_installed_holds_the_work(project):
+    maker = project.signals / "maker"
+    race(project, GENERATED, f'regenerate = {{ all = "{maker}" }}')
+    assert "is held" in project.run(expect=3).stdout
+
+    maker.write_text("#!/bin/sh\ncat parts/* > all\n")
+    maker.chmod(0o755)
+    project.run()
+
+    assert (landed(project, "all"), len(project.starts("a"))) == ("0\na\nb\n", 1)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("moment", ["making", "checking"])
 def test_the_generated_file_that_was_checked_lands_through_a_kill(project, moment):
     def pause(name):

@@ -51,8 +51,10 @@ class Blame:
         return Hold(why_broken(on_tip), on_tip.step) if isinstance(on_tip, CouldNotRun) else None
 
     async def for_checks(
-        self, result: Failed, commands: Sequence[str], plan_wide: Collection[str]
+        self, result: Failed | CouldNotRun, commands: Sequence[str], plan_wide: Collection[str] = ()
     ) -> Hold | None:
+        if isinstance(result, CouldNotRun):
+            return await self.for_set_up(result)
         failed = {command: run for command, run in result.runs.items() if not run.passed}
         if hold := await run_sync(self._full_disk, failed.values()):
             return hold
@@ -112,7 +114,7 @@ class Blame:
         is_named = missing is not None and mentions(command, missing)
         # Without the work, `test -f new && tester new` stops before the program that it names.
         if _fail_alike(run, on_tip) or (is_named and not on_tip.passed and missing == program):
-            reason = f"its check cannot run here: {symptoms.how_it_failed(run)}"
+            reason = f"a command cannot run on this machine: {symptoms.how_it_failed(run)}"
             return Hold(reason, run, missing if missing and is_named else command)
         return None
 

@@ -8,6 +8,7 @@ from dwp.record.runs import Run
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing.blame.without_work import Blame, Hold
 from dwp.supervisor.landing.candidate_checks import log_tail
 from dwp.supervisor.landing.candidates import Candidate, Outdated, Rejection
 from dwp.supervisor.landing.merging import generated
@@ -17,7 +18,7 @@ from dwp.wording import listed
 
 async def regenerate(
     plan: PlanContext, checks: PlanChecks, run: Run, outdated: Outdated, message: str
-) -> Candidate | Rejection | None:
+) -> Candidate | Rejection | Hold | None:
     """None if the draft must be built again: no ref holds it, so the person's `git gc` may take it."""
     repo, draft, files = plan.repo, outdated.draft, list(outdated.commands)
     commands = list(outdated.commands.values())
@@ -27,6 +28,8 @@ async def regenerate(
         return None
     last = result.step if isinstance(result, CouldNotRun) else list(result.runs.values())[-1]
     if isinstance(result, CouldNotRun | Failed):
+        if hold := await Blame(plan, checks, run, draft).for_checks(result, commands):
+            return hold
         problem = f"Making them again on the merged files failed (exit {last.exit_code}):"
         return candidates.conflict(files, f"{problem}\n{log_tail(last)}")
     tree = await run_sync(repo.patched, draft.commit, result.made) if result.made else draft.tree
