@@ -163,6 +163,7 @@ def test_a_person_can_give_held_work_back_to_an_agent(project):
     assert (project.landed(), len(project.starts("a"))) == (["a"], 2)
 
 
+@pytest.mark.long
 def test_checks_that_only_the_work_fails_are_not_taken_for_a_broken_branch(project):
     plan_from(project, 'check = "test ! -e bad"', entry("a", files=["a.txt", "bad"]))
     project.agent(
