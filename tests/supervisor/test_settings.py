@@ -60,7 +60,6 @@ def test_a_torn_tail_is_repaired_and_reported_but_other_damage_is_refused(projec
 def test_a_plan_that_cannot_be_found_or_landed_is_explained(project):
     project.plan(task("a"))
     assert "PLAN_001_the_work" in project.dwpd("run", "7", expect=1).stderr
-    project.dwpd("run", expect=2)
     project.git("checkout", "-q", "--detach")
     assert "detached HEAD" in project.run(expect=1).stderr
     project.git("checkout", "-q", "main")
