@@ -116,14 +116,9 @@ class Admission:
     def now(cls, state: PlanState, inputs: StatusInputs) -> Self:
         held = inputs.missing.held
         under_way = UnderWay.of(state, inputs.identity, held)
-        return cls(
-            state,
-            inputs.settings,
-            under_way,
-            launch_blocker(state, inputs),
-            held,
-            holds.held_runs(state, inputs.identity),
-        )
+        # Work that lacks a prerequisite is not checked again, so its hold could keep that one out for ever.
+        held_runs = [run for run in holds.held_runs(state, inputs.identity) if run.task not in held]
+        return cls(state, inputs.settings, under_way, launch_blocker(state, inputs), held, held_runs)
 
     def obstacle(self, task: Task | None, role: Role) -> Obstacle | None:
         """`task` is None for a judge."""

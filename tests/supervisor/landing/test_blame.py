@@ -173,3 +173,18 @@ def test_checks_that_only_the_work_fails_are_not_taken_for_a_broken_branch(proje
     project.run()
 
     assert (project.landed(), len(project.starts("a")), project.marks("held")) == (["a"], 3, [])
+
+
+@pytest.mark.long
+def test_held_work_does_not_keep_its_dropped_prerequisite_from_being_done_again(project):
+    project.plan(task("a"), task("b", after=["a"]))
+    project.configure(setup=[f"test ! -e {signal(project, 'down')}"], check_reruns=0)
+    project.agent("b", "tell down; echo right > b.txt")
+    assert "is held" in said(project.run(expect=3))
+    (project.signals / "down").unlink()
+    project.git("reset", "-q", "--hard", "HEAD~")
+
+    project.dwpd("retry", project.folder, "--task", "T-a")
+    project.run()
+
+    assert (project.landed(), [len(project.starts(name)) for name in "ab"]) == (["a", "b"], [2, 1])
