@@ -46,6 +46,12 @@ class Outdated:
 
     draft: Candidate
     commands: dict[str, str]  # by file
+    conflicts: bool  # If not, an agent has left the markers of an earlier conflict in them.
+
+    def rejection(self, details: str) -> Rejection:
+        """What follows if they cannot be made again."""
+        files = list(self.commands)
+        return _conflict(files, details) if self.conflicts else _unresolved(files, details)
 
 
 def build(
@@ -59,17 +65,23 @@ def build(
     commands = generated.commands_for(options, [*merge.conflicts, *left])
     # No command can say whether a file that one side deleted should exist.
     if any(path not in commands or {OURS, THEIRS} - set(stages) for path, stages in merge.conflicts.items()):
-        return conflict(list(merge.conflicts))
+        return _conflict(list(merge.conflicts))
     tree = (
         trees.replaced(repo, merge.tree, trees.entries(repo, tip, list(commands))) if commands else merge.tree
     )
     draft = of_tree(plan, run, message, tip=tip, work=work, tree=tree)
-    return Outdated(draft, commands) if commands and isinstance(draft, Candidate) else draft
+    if commands and isinstance(draft, Candidate):
+        return Outdated(draft, commands, conflicts=bool(merge.conflicts))
+    return draft
 
 
-def conflict(files: Sequence[str], details: str = "") -> Rejection:
+def _conflict(files: Sequence[str], details: str = "") -> Rejection:
     advice = "The branch has been merged into your worktree. Resolve the conflict markers in those files."
     return Rejection(RejectionKind.CONFLICT, notes.conflict(files), f"{advice}\n\n{details}".strip())
+
+
+def _unresolved(files: Sequence[str], details: str = "") -> Rejection:
+    return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(files)}", details)
 
 
 def marked(repo: Repository, tip: str, tree: str) -> list[str]:
@@ -92,7 +104,7 @@ def of_tree(
     if breach := bounds.breach(plan, run.task, changed, tip=tip, tree=tree):
         return Rejection(RejectionKind.OUT_OF_BOUNDS, breach.reason, breach.advice)
     if unresolved := marked(repo, tip, tree):
-        return Rejection(RejectionKind.INCOMPLETE, f"it leaves a conflict unresolved in {listed(unresolved)}")
+        return _unresolved(unresolved)
     return Candidate(tip, work, repo.commit(tree, [tip], message, signed=True), tree)
 
 

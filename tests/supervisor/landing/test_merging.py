@@ -185,3 +185,14 @@ def test_the_generated_file_that_was_checked_lands_through_a_kill(project, momen
     assert landed(project, "all") == (project.signals / "checked").read_text()
     assert landed(project, "all").startswith("0\na\nb\n") and len(project.starts("a")) == 1
     project.assert_sound()
+
+
+@pytest.mark.long
+def test_markers_that_neither_the_agent_nor_the_command_removes_are_no_new_conflict(project):
+    race(project, GENERATED, 'regenerate = { all = "exit 3" }', again="true")
+
+    said = " ".join(project.run(expect=3).stdout.split())
+
+    assert len(project.starts("a")) == 3
+    assert "leaves a conflict unresolved in all" in said
+    assert "(exit 3)" in project.brief("a", 3)

@@ -31,12 +31,12 @@ async def regenerate(
         if hold := await Blame(plan, checks, run, draft).for_checks(result, commands):
             return hold
         problem = f"Making them again on the merged files failed (exit {last.exit_code}):"
-        return candidates.conflict(files, f"{problem}\n{log_tail(last)}")
+        return outdated.rejection(f"{problem}\n{log_tail(last)}")
     tree = await run_sync(repo.patched, draft.commit, result.made) if result.made else draft.tree
     remade = await run_sync(repo.changed, draft.tree, tree)
     if untouched := [path for path in files if path not in remade]:
         problem = f"This left {listed(untouched)} as the branch has it, which would lose your change:"
-        return candidates.conflict(files, f"{problem}\n{log_tail(last)}")
+        return outdated.rejection(f"{problem}\n{log_tail(last)}")
     return await run_sync(
         partial(candidates.of_tree, plan, run, message, tip=draft.tip, work=draft.work, tree=tree)
     )
