@@ -77,7 +77,7 @@ def _widen(ledger: Ledger, task: str, allow: list[str], human_note: str | None) 
         draft = widening(ledger.state, task, allow).draft
         ledger.amend(draft, authority=authority, reason=f"{task} may change more files", marker=marker)
     if is_from_a_task_file(ledger.state.contract):
-        complain("Add them to its `files` in the task file too, or your next amendment will take them away.")
+        complain("Change its `files` in the task file too, or your next amendment will undo this.")
     return True
 
 
@@ -99,8 +99,11 @@ def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bo
     lines = [
         f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"
     ]
-    if run["fate"] == Mark.REJECTED and (detail := detail_of(folder / paths.rejection_file(run_id))):
+    account = {Mark.REJECTED: paths.rejection_file, Mark.HELD: paths.hold_file}.get(run["fate"])
+    if account and (detail := detail_of(folder / account(run_id))):
         lines += (f"  | {line}" for line in detail.splitlines())
+    if run["fate"] == Mark.HELD:
+        lines.append("The work is kept, and no retry is spent. First remove the cause.")
     if not is_served:
         lines.append(f"To go on with the plan: {run_command(folder)}")
     report(run, "\n".join(lines), as_json=as_json)

@@ -6,7 +6,7 @@ from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Mark
+from dwp.record.vocabulary import THE_BRANCH, Mark
 from dwp_transports.runs import Usage
 
 
@@ -59,6 +59,8 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
             return Line(_subject(run), "returned", _claim(run))
         case notes.ParentEnd(name, ended, note) if run := state.runs.get(name):
             return Line(_subject(run), ended, note)
+        case notes.Marking(_, name, Mark.PASSED) if name == THE_BRANCH:
+            return None if _was_passing(state, seq) else Line(name, "passed", "the plan's check")
         case notes.Marking(_, name, word, detail) if word != Mark.USED:  # Usage is told with the return.
             subject = _subject(state.runs[name]) if name in state.runs else name
             if word == Mark.UNCHANGED:
@@ -70,6 +72,15 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
                 detail = f"gates passed on {detail[:12]}" if gated else f"{detail[:12]}, with no gate"
             return Line(subject, word, detail)
     return None
+
+
+def _was_passing(state: PlanState, seq: int) -> bool:
+    """Every landing proves the plan's check again, which is news only after the branch was broken."""
+    for event in reversed(state.events):
+        match notes.read_statement(event) if event["seq"] < seq else None:
+            case notes.Marking(_, name, word) if name == THE_BRANCH and word in (Mark.PASSED, Mark.BROKEN):
+                return word == Mark.PASSED
+    return False
 
 
 def _subject(run: Run) -> str:

@@ -119,7 +119,10 @@ def test_a_hook_that_lacks_a_program_holds_the_work_until_a_recheck(project):
     hook.write_text(f"#!/bin/sh\n{linter}\n")
     project.plan(task("a"))
     assert "not found" in said(project.run(expect=3))
-    assert "not found" in said(project.dwpd("recheck", "a", "--plan", project.folder, expect=None))
+    again = said(project.dwpd("recheck", "a", "--plan", project.folder, expect=None))
+    assert "not found" in again
+    assert "| $ " in again
+    assert "First remove the cause" in again
     assert project.landed() == []
 
     install(linter)

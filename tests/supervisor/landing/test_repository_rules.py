@@ -1,6 +1,7 @@
 """The repository's hooks, the commit message, and what may never be committed."""
 
 import json
+import re
 import shlex
 
 import pytest
@@ -69,6 +70,18 @@ def test_work_cannot_switch_off_the_hook_that_judges_it(project):
     assert "it changes the commit hooks, in hooks/pre-commit" in project.run().stdout
     assert project.git("show", "main:a.txt") == "right"
     assert project.git("ls-tree", "main", "hooks") == ""
+
+
+def test_an_ordinary_landing_is_told_without_noise(project):
+    script(project, ".git/hooks/pre-commit", "grep -q entry CHANGES.md")
+    (project.repo / "CHANGES.md").write_text("# Changes\n")
+    commit_all(project)
+    project.agent("a", "echo right > a.txt; echo entry >> CHANGES.md")
+    plan_from(project, 'check = "true"\n', entry("a", files=["a.txt", "CHANGES.md"]))
+    told = project.run().stdout
+    assert project.git("show", "main:CHANGES.md") == "# Changes\nentry"
+    assert "commit hooks" not in told
+    assert re.findall(r"branch +passed +(.*)", told) == ["the plan's check"]
 
 
 def test_pruning_while_a_hook_runs_is_not_blamed_on_the_work(project):

@@ -47,7 +47,9 @@ def how_it_failed(run: GateRun) -> str:
     command = f"`{str(run.command)[:120]}`"
     if run.exit_code == TIMED_OUT:
         return f"{command} did not end within gate_timeout_s ({run.timeout_seconds:g} s)"
-    said = " ".join(" ".join(_end_of(run).strip().splitlines()[-2:]).split())[-240:]
+    # A line that only underlines the one above it says nothing once the lines are joined.
+    lines = [line for line in _end_of(run).strip().splitlines() if not line.rstrip().endswith("^")]
+    said = " ".join(" ".join(lines[-2:]).split())[-240:]
     return f"{command} failed (exit {run.exit_code}{said and ': '}{said})"
 
 

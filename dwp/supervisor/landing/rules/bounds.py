@@ -41,7 +41,7 @@ def breach(plan: PlanContext, task: str, changed: Sequence[Change], *, tip: str,
     if found := [path for path in paths if covers(protected, path)]:
         return _naming(found, "it changes protected files", restore)
     if found := [path for path in paths if not _may_change(plan, task, path)]:
-        return _naming(found, "it changes files outside the task's surface or the plan's scope", restore)
+        return _naming(found, "it changes files outside those allowed for the task", restore)
     if found := _new_files_over(git, changed, most * MIB):
         return _naming(found, f"it adds files over max_file_mib ({most:g} MiB)", "Remove these files:")
     if found := [each.path for each in changed if each.mode == LINK and _leads_out(git, tree, each)]:

@@ -14,6 +14,8 @@ from dwp_transports.runner.util.file_bundle import File
 _NAMES = (PRE_COMMIT, COMMIT_MSG)
 # It leaves out a leading `./`, `$ROOT/` or `$(pwd)/`.
 _PATH = re.compile(r"(?:\$\w+/|\.+/)*([\w.][\w./-]*)")
+# A document that a hook names, such as the changelog, is what it checks and not a part of it.
+_DOCUMENT = re.compile(r"\.(md|markdown|rst|adoc)$|(^|/)(CHANGELOG|CHANGES|HISTORY|NEWS)(\.txt)?$")
 # Where the usual managers of hooks are told what to run.
 _SETTINGS = (
     ".pre-commit-config.y*ml",
@@ -68,7 +70,8 @@ def deciding(repo: Repository, hooks: Hooks, paths: Sequence[str]) -> list[str]:
     for name in hooks.names:
         if (program := repo.path / hooks.folder / name).is_file():
             named.add(os.path.relpath(program.resolve(), repo.path.resolve()))
-            named.update(_PATH.findall(os.fsdecode(program.read_bytes())))
+            words = _PATH.findall(os.fsdecode(program.read_bytes()))
+            named.update(word for word in words if not _DOCUMENT.search(word))
     return [path for path in paths if path in named or is_script(hooks, path) or covers(_SETTINGS, path)]
 
 
