@@ -59,7 +59,7 @@ class CandidateChecks:
             return hold
         runs = result.runs
         if failures := [(name, runs[each]) for name, each in named if each in runs and not runs[each].passed]:
-            reason = ", ".join(f"{name} failed ({_ending(run)})" for name, run in failures)
+            reason = ", ".join(dict.fromkeys(_failure(name, run, basis) for name, run in failures))
             logs = "\n".join(f"{name}:\n{log_tail(run)}" for name, run in failures[:5])
             return Rejection(
                 RejectionKind.CHECK,
@@ -156,6 +156,12 @@ class CandidateChecks:
         return await self._checks.run(
             commit, commands, task=self._task.id, role=self._run.role, afresh=afresh
         )
+
+
+def _failure(name: str, run: GateRun, basis: CheckBasis) -> str:
+    """A person named each invariant, but knows a check only by its command."""
+    subject = name if name in basis.invariants else f"`{run.command}`"
+    return f"{subject} failed ({_ending(run)})"
 
 
 def _ending(run: GateRun) -> str:

@@ -32,7 +32,7 @@ def test_a_claim_of_success_is_retried_with_the_failure_until_the_cap(project):
         "authorized",
         "refused",
     ]
-    assert "AC-a failed (exit 7)" in project.brief("a", 2)
+    assert "` failed (exit 7)" in project.brief("a", 2)
     assert "wrong-1" in project.brief("a", 2)
     assert project.work(project.starts("a")[1], "a.txt") == "wrong-1\nwrong-2"
     assert len(project.events("task_start", task="T-a")) == 1
@@ -131,10 +131,10 @@ def test_a_gate_sees_only_what_would_land_and_may_not_change_it(project):
     project.run(expect=3)
 
     reasons = [each["reason"] for each in project.tasks().values()]
-    assert "AC-a failed" in reasons[0]
+    assert "`test -e ignored` failed" in reasons[0]
     assert "change tracked files: b.txt" in reasons[1]
     assert "is held" in reasons[2] and "gate_timeout_s (2 s)" in reasons[2]
-    assert "AC-made failed" in reasons[3]
+    assert "`test -e made` failed" in reasons[3]
     assert project.landed() == []
     project.assert_sound()
 

@@ -40,7 +40,7 @@ def test_a_plan_as_the_pack_writes_them_runs_to_its_end(project):
 
     assert project.landed() == ["side", "own", "notes"]
     assert [each["task"] for each in project.events("delegation", state="launched")] == ["T-side"]
-    assert "AC-own failed" in project.brief("own", 2)
+    assert "` failed (exit" in project.brief("own", 2)
     assert "ticked" in (project.folder / "README.md").read_text()
     assert "ai-diff-reviewer/SKILL.md" in project.brief("review")
     (verdict,) = project.events("observation", statement="REVIEW: clean")

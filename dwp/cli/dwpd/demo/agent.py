@@ -25,7 +25,7 @@ def unwritten(name: str) -> str:
 
 def main() -> None:
     name = os.environ["DWP_TASK"].removeprefix("T-")
-    told_of_failure = f"AC-{name} failed" in sys.stdin.read()
+    told_of_failure = "` failed (exit " in sys.stdin.read()
     time.sleep(0.6)  # This leaves a person time to watch.
     Path(f"{name}.py").write_text((CAREFUL if told_of_failure else CAREFUL | CARELESS)[name])
     readme = Path("README.md")
