@@ -79,6 +79,10 @@ class Launch:
     prompt: str
     kind: str
     profile: str = "@default"
+    model: str = ""
+    effort: str = ""
+    resume: str = ""
+    """The id of the conversation that the prompt continues."""
     ask: bool = False
     read_only: bool = False
     interactive: bool = False

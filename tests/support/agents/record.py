@@ -14,6 +14,7 @@ import time
 from dataclasses import dataclass, field
 
 from dwp_transports.runner.agents import registry
+from dwp_transports.runner.agents.adapter import Turn
 from tests.support.agents.clis import CLIS
 from tests.support.agents.recordings import Recording
 from tests.support.agents.user import agent_user
@@ -95,7 +96,7 @@ CASES = {
 
 def command_line(name):
     case, adapter = CASES[name], registry.CLIS[name.partition("-")[0]]
-    return case.argv or adapter.headless_argv(PROMPT, ask=case.ask)
+    return case.argv or adapter.headless_argv(Turn(PROMPT, case.ask))
 
 
 def record(name):

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dwp_transports.runner.agents.adapter import Turn
 from dwp_transports.runner.agents.launcher import read_answer
 from dwp_transports.runner.agents.registry import CLIS, launchable, meters_of, read_result
 from dwp_transports.runner.agents.sessions import SessionSearch, any_string_of
@@ -85,7 +86,7 @@ def damaged(value):
 
 @every_adapter
 def test_the_prompt_is_given_once_and_unchanged(adapter):
-    argv = adapter.headless_argv(AWKWARD, ask=False)
+    argv = adapter.headless_argv(Turn(AWKWARD))
     assert argv[0] == adapter.program
     assert argv.count(AWKWARD) + adapter.prompt_on_stdin == 1
 
@@ -101,7 +102,7 @@ def test_an_interactive_command_takes_no_prompt_or_says_why_there_is_none(adapte
 
 @pytest.mark.parametrize("adapter", CLIS.values(), ids=CLIS)
 def test_asking_drops_the_flag_that_turns_permission_checks_off(adapter):
-    headless = {*adapter.headless_argv("p", ask=False)} - {*adapter.headless_argv("p", ask=True)}
+    headless = {*adapter.headless_argv(Turn("p"))} - {*adapter.headless_argv(Turn("p", ask=True))}
     auto, ask = ({*adapter.interactive_argv(ask=ask, trust=None)} for ask in (False, True))
     assert headless == auto - ask and len(headless) == 1
 

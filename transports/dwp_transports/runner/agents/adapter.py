@@ -18,6 +18,18 @@ FailureCause = Literal["agent", "login", "usage_limit"]
 HTTP_CAUSES: dict[str, FailureCause] = {"401": "login", "429": "usage_limit"}
 
 
+class Turn(NamedTuple):
+    """What one run asks of a CLI. Whatever is empty is left to the CLI."""
+
+    prompt: str
+    ask: bool = False
+    """Its permission checks stay on."""
+    model: str = ""
+    effort: str = ""
+    resume: str = ""
+    """The id of the conversation that the prompt continues."""
+
+
 class Result(NamedTuple):
     """What a closing event says of a run. The last one stands."""
 
@@ -54,8 +66,8 @@ class AgentAdapter(Protocol):
     usage_marks: Sequence[str]
     """Each event that `count_usage` reads holds one of these strings. Other lines are never parsed."""
 
-    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
-        """The command that works on a prompt and exits. With `ask`, its permission checks stay on."""
+    def headless_argv(self, turn: Turn) -> list[str]:
+        """The command that takes one turn and exits. Raises `ValueError` if it cannot do all of it."""
 
     def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
         """The command for its own interface. Raises `ValueError`, with the reason, if it has none."""
@@ -74,3 +86,8 @@ class AgentAdapter(Protocol):
 
     def session_files(self, search: SessionSearch, count: Count) -> SessionFiles:
         """A reader of the usage that the CLI notes on disk and prints late, or never."""
+
+
+def options(values: Mapping[str, str]) -> list[str]:
+    """The words of each option that has a value."""
+    return [word for option, value in values.items() if value for word in (option, value)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from ..util.json_lines import Json, dig, text_of
-from .adapter import HTTP_CAUSES, AgentAdapter, Result
+from .adapter import HTTP_CAUSES, AgentAdapter, Result, Turn, options
 from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
 from .usage import Count, sum_of
 
@@ -26,8 +26,9 @@ class ClaudeCode(AgentAdapter):
     closing_types = ("result",)
     usage_marks = ("usage", "cost-state")
 
-    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
-        return [self.program, "-p", prompt, "--output-format", "json", *_permissions(ask)]
+    def headless_argv(self, turn: Turn) -> list[str]:
+        chosen = options({"--model": turn.model, "--effort": turn.effort, "--resume": turn.resume})
+        return [self.program, "-p", turn.prompt, "--output-format", "json", *_permissions(turn.ask), *chosen]
 
     def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
         return [self.program, *_permissions(ask)]

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from ..util.json_lines import Json, dig, text_of
-from .adapter import HTTP_CAUSES, AgentAdapter, FailureCause, Result
+from .adapter import HTTP_CAUSES, AgentAdapter, FailureCause, Result, Turn, options
 from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
 from .usage import Count, sum_of
 
@@ -34,8 +34,10 @@ class Codex(AgentAdapter):
     closing_types = ("error", "turn.failed", "turn.completed")
     usage_marks = ("usage", "thread.started")
 
-    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
-        return [self.program, "exec", "--json", prompt, *_permissions(ask)]
+    def headless_argv(self, turn: Turn) -> list[str]:
+        effort = turn.effort and f"model_reasoning_effort={json.dumps(turn.effort)}"
+        chosen = options({"-m": turn.model, "-c": effort, "resume": turn.resume})
+        return [self.program, "exec", "--json", *_permissions(turn.ask), *chosen, turn.prompt]
 
     def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
         return [self.program, *_permissions(ask), *(_trust_flags(trust) if trust else ())]

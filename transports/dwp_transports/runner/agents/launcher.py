@@ -2,7 +2,8 @@
 
     launcher --version
     launcher doctor --json
-    launcher run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask] -- PROMPT
+    launcher run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask]
+        [--model NAME] [--effort WORD] [--resume ID] -- PROMPT
     launcher KIND [@PROFILE] [--ask] [--trust-cwd] [-- CLI ARGUMENTS]
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
@@ -26,7 +27,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
-from .adapter import AgentAdapter
+from .adapter import AgentAdapter, Turn
 from .registry import launchable
 from .sessions import profiles_of
 
@@ -55,8 +56,7 @@ class Request(NamedTuple):
     profile: str
     cwd: Path
     timeout_s: float
-    ask: bool
-    prompt: str
+    turn: Turn
 
 
 class Refused(Exception):
@@ -105,6 +105,7 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
 
     profile, ask = take_profile(options), inherits_ask(environ)
     values = {"--cwd": ".", "--timeout": "0", "--output-format": "json"}
+    values |= dict.fromkeys(("--model", "--effort", "--resume"), "")
     while options:
         option = options.pop(0)
         if option == "--ask":
@@ -118,7 +119,8 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
     cwd = Path(values["--cwd"]).absolute()
     if not cwd.is_dir():
         raise Refused(USAGE, f"--cwd {cwd} is not a directory")
-    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), ask, prompt)
+    turn = Turn(prompt, ask, values["--model"], values["--effort"], values["--resume"])
+    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), turn)
 
 
 def parse_timeout(text: str) -> float:
@@ -129,7 +131,10 @@ def parse_timeout(text: str) -> float:
 
 
 def command_line(agent: AgentAdapter, request: Request) -> list[str]:
-    argv = agent.headless_argv(request.prompt, ask=request.ask)
+    try:
+        argv = agent.headless_argv(request.turn)
+    except ValueError as error:
+        raise Refused(USAGE, str(error)) from error
     longest = max(len(os.fsencode(word)) for word in argv)
     if longest > MAX_ARGUMENT_BYTES:
         raise Refused(
@@ -145,7 +150,7 @@ def environment(agent: AgentAdapter, request: Request, environ: Mapping[str, str
     env = {name: value for name, value in environ.items() if not name.startswith(withheld)}
     env["PWD"] = str(request.cwd)  # A CLI may work where this points, whatever its real directory.
     env["AGENTKIT_ACTIVE_ACCOUNT"] = f"{request.kind}/@{request.profile}"
-    if request.ask:
+    if request.turn.ask:
         env["AGENTKIT_PERMISSIONS"] = "ask"
     if request.profile == "default":
         return env
@@ -264,7 +269,7 @@ def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
     signals = watch_signals()
     pipe, stdout = os.pipe()
     try:
-        with standard_input(agent, request.prompt) as stdin:
+        with standard_input(agent, request.turn.prompt) as stdin:
             child = subprocess.Popen(
                 argv, cwd=request.cwd, env=env, stdin=stdin, stdout=stdout, start_new_session=True
             )
@@ -304,10 +309,12 @@ def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
     for option in options:
         if option not in ("--ask", "--trust-cwd"):
             raise Refused(USAGE, f"unknown option {option}; put arguments for the CLI after --")
-    request = Request(kind, profile, Path.cwd(), math.inf, inherits_ask(environ) or "--ask" in options, "")
+    request = Request(
+        kind, profile, Path.cwd(), math.inf, Turn("", inherits_ask(environ) or "--ask" in options)
+    )
     try:
         argv = agent.interactive_argv(
-            ask=request.ask, trust=request.cwd if "--trust-cwd" in options else None
+            ask=request.turn.ask, trust=request.cwd if "--trust-cwd" in options else None
         )
     except ValueError as error:
         raise Refused(USAGE, str(error)) from error

@@ -7,7 +7,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from ..util.json_lines import Json, dig, text_of
-from .adapter import HTTP_CAUSES, AgentAdapter, Result
+from .adapter import HTTP_CAUSES, AgentAdapter, Result, Turn, options
 from .sessions import SessionFiles, SessionSearch, written_since
 from .usage import Count, sum_of
 
@@ -34,8 +34,9 @@ class OpenCode(AgentAdapter):
     closing_types = ("error",)
     usage_marks = ("step_start", "step_finish")
 
-    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
-        return [self.program, "run", "--format", "json", prompt, *_permissions(ask)]
+    def headless_argv(self, turn: Turn) -> list[str]:
+        chosen = options({"-m": turn.model, "--variant": turn.effort, "--session": turn.resume})
+        return [self.program, "run", "--format", "json", turn.prompt, *_permissions(turn.ask), *chosen]
 
     def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
         return [self.program, *_permissions(ask)]

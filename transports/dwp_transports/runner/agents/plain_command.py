@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..util.json_lines import Json
-from .adapter import AgentAdapter, Result
+from .adapter import AgentAdapter, Result, Turn
 from .codex import Codex
 from .sessions import SessionFiles, SessionSearch
 from .usage import Count
@@ -34,8 +34,10 @@ class PlainCommand(AgentAdapter):
         self._argv = argv
         self._cli = replaces
 
-    def headless_argv(self, prompt: str, *, ask: bool) -> list[str]:
-        return [word.replace(_PLACEHOLDER, prompt) for word in self._argv]
+    def headless_argv(self, turn: Turn) -> list[str]:
+        if turn.model or turn.effort or turn.resume:
+            raise ValueError(f"the command {self.name!r} takes no model, effort or conversation")
+        return [word.replace(_PLACEHOLDER, turn.prompt) for word in self._argv]
 
     def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
         if not self.prompt_on_stdin:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ..agents.adapter import options
 from ..agents.registry import CLIS
 from ..util.commands import Finished, locate, probe, without_virtual_env
 from ..util.json_lines import Json
@@ -54,6 +55,7 @@ def run_arguments(request: Json) -> list[str]:
         *("--timeout", str(request["timeout_s"]).removesuffix(".0")),
         *("--output-format", "json"),
         *(["--ask"] if request["ask"] else []),
+        *options({f"--{name}": request.get(name, "") for name in ("model", "effort", "resume")}),
         *("--", "-"),
     ]
 
