@@ -64,7 +64,8 @@ class Supervisor:
             return await self._lane(folder)
 
     async def _close_if_replaced(self, folder: Path) -> None:
-        if lane := self.lanes.get(folder):
+        # Waiting here for a folder that is away would hold up the requests of every plan.
+        if (lane := self.lanes.get(folder)) and not lane.plan.presence.is_away():
             with suppress(DwpError, OSError):  # The lane itself reports records that cannot be read.
                 if await lane.plan.journal.refresh():
                     lane.wake()

@@ -34,7 +34,7 @@ def test_a_plan_runs_to_completion_in_dependency_order(project):
     done = project.dwpd("run", "1")
 
     assert "\x1b" not in done.stdout
-    assert "completed" in done.stdout.splitlines()[-1]
+    assert "completed" in done.stdout.splitlines()[-2]
     assert (project.repo / "c.txt").read_text() == "right\nright\n"
     assert sorted(project.landed()[:2]) == ["a", "b"]
     assert project.git("status", "--porcelain") == ""

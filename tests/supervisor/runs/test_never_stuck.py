@@ -63,6 +63,7 @@ def test_a_plan_that_is_stashed_for_a_while_goes_on(project):
     project.tell("stashed")
     until(lambda: "has gone missing" in runner.output.read_text())
     until(lambda: list(project.state.glob("hosts/local/runs/a-*/released.json")))
+    assert "has gone missing" in project.ask("progress", plan=str(project.folder))["stall"]
     assert not (project.repo / ".dwp").exists()
     project.git("stash", "pop")
     project.tell("popped")
