@@ -13,18 +13,15 @@ from dwp.plan import schedule
 from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, sha256_hex
-from dwp.record.runs import Run
-from dwp.record.vocabulary import Mark, RejectionKind, Role
+from dwp.record.vocabulary import Role
 from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
 from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.landing import candidates
-from dwp.supervisor.landing.merging import generated
 from dwp.supervisor.launch.brief import write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
-from dwp.supervisor.launch.what_landed import what_landed
+from dwp.supervisor.launch.starting_point import starting_point
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants, paths
 from dwp.supervisor.state.admission import Admission, Until
@@ -90,7 +87,7 @@ def _prepare(plan: PlanContext, request: RunRequest, slot: Slot) -> tuple[str, s
     """The branch's tip, its tree, and the launch. Blocks."""
     tip = plan.repo.tip(plan.branch)
     tree = plan.repo.tree(tip) if plan.state.contract.invariants else ""
-    base, handoff = _starting_point(plan, request.task_id, tip) if request.role.writes else (tip, "")
+    base, handoff = starting_point(plan, request.task_id, tip) if request.role.writes else (tip, "")
     worktree = slot.placement.host.worktree_of(slot.run_id)
     launch = new_launch(
         slot.run_id,
@@ -179,40 +176,3 @@ def _record_run(
             actor=plan.actor,
             note=notes.base(tip),
         )
-
-
-def _starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
-    """The commit to work from, and what the brief should say of the earlier work in it. Blocks."""
-    base, said = None, []
-    for earlier in reversed(plan.state.runs_of(task)):
-        if Mark.LANDED in earlier.marks or Mark.CANCELLED in earlier.marks:
-            break
-        if unchanged := earlier.marks.get(Mark.UNCHANGED):
-            said.append(
-                f"An earlier agent changed nothing. Its last words were: {unchanged.detail or 'none'}"
-            )
-            break
-        is_usable = earlier.role.writes and Mark.FETCHED not in earlier.marks
-        work = plan.repo.find(paths.branch_of(plan.state, earlier.id)) if is_usable else None
-        if work is None:
-            continue
-        if base is None:
-            base = candidates.resume_from(plan, earlier, tip=tip, work=work)
-            said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
-            if (options := plan.state.options).regenerate:
-                said.append(generated.advice(options, candidates.marked(plan.repo, tip, base)))
-            if not earlier.rejection:
-                said.append(f"It ended early: {earlier.end_note or earlier.state}")
-        if earlier.rejection:
-            said.append(_why_rejected(plan, earlier))
-            if earlier.rejection is RejectionKind.CONFLICT:
-                said.append(what_landed(plan, earlier, tip=tip, start=base))
-            break
-    return base or tip, "\n\n".join(filter(None, said))
-
-
-def _why_rejected(plan: PlanContext, run: Run) -> str:
-    try:
-        return (plan.folder.path / paths.rejection_file(run.id)).read_text(encoding="utf-8")
-    except FileNotFoundError:
-        return f"It was rejected: {run.marks[Mark.REJECTED].detail}."

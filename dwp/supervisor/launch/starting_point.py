@@ -1,0 +1,46 @@
+"""What a task's next run starts from, and what it is told of the runs before it."""
+
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark, RejectionKind
+from dwp.supervisor.landing import candidates
+from dwp.supervisor.landing.merging import generated
+from dwp.supervisor.launch.what_landed import what_landed
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import paths
+
+
+def starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
+    """The commit to work from, and what the brief should say of the earlier work in it. Blocks."""
+    base, said = None, []
+    for earlier in reversed(plan.state.runs_of(task)):
+        if Mark.LANDED in earlier.marks or Mark.CANCELLED in earlier.marks:
+            break
+        if unchanged := earlier.marks.get(Mark.UNCHANGED):
+            said.append(
+                f"An earlier agent changed nothing. Its last words were: {unchanged.detail or 'none'}"
+            )
+            break
+        is_usable = earlier.role.writes and Mark.FETCHED not in earlier.marks
+        work = plan.repo.find(paths.branch_of(plan.state, earlier.id)) if is_usable else None
+        if work is None:
+            continue
+        if base is None:
+            base = candidates.resume_from(plan, earlier, tip=tip, work=work)
+            said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
+            if (options := plan.state.options).regenerate:
+                said.append(generated.advice(options, candidates.marked(plan.repo, tip, base)))
+            if not earlier.rejection:
+                said.append(f"It ended early: {earlier.end_note or earlier.state}")
+        if earlier.rejection:
+            said.append(_why_rejected(plan, earlier))
+            if earlier.rejection is RejectionKind.CONFLICT:
+                said.append(what_landed(plan, earlier, tip=tip, start=base))
+            break
+    return base or tip, "\n\n".join(filter(None, said))
+
+
+def _why_rejected(plan: PlanContext, run: Run) -> str:
+    try:
+        return (plan.folder.path / paths.rejection_file(run.id)).read_text(encoding="utf-8")
+    except FileNotFoundError:
+        return f"It was rejected: {run.marks[Mark.REJECTED].detail}."
