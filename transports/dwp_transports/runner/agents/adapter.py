@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from ..util.json_lines import Json
 from .sessions import SessionFiles, SessionSearch
+from .steps import Step
 from .usage import Count
 
 FailureCause = Literal["agent", "login", "usage_limit"]
@@ -74,6 +75,9 @@ class AgentAdapter(Protocol):
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         """The agent's last message once this event has passed."""
+
+    def steps(self, event: Json) -> list[Step]:
+        """What this event shows the agent saying or doing, for `dwpd logs` and `dwpd status`."""
 
     def result(self, event: Json) -> Result | None:
         """The one place that decides whether a CLI reported a failure, and of which kind."""

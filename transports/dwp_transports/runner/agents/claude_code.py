@@ -9,6 +9,7 @@ from types import MappingProxyType
 from ..util.json_lines import Json, dig, text_of
 from .adapter import HTTP_CAUSES, AgentAdapter, Result, Turn, options
 from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
+from .steps import Step, edit, items_of, result_of, said, tool
 from .usage import Count, sum_of
 
 _TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
@@ -37,6 +38,16 @@ class ClaudeCode(AgentAdapter):
         if event.get("type") != "result":
             return so_far
         return text if isinstance(text := event.get("result"), str) else None
+
+    def steps(self, event: Json) -> list[Step]:
+        if result := self.result(event):
+            return said("error", result.message) if result.failed else said("message", event.get("result"))
+        blocks = items_of(dig(event, "message", "content"))
+        if event.get("type") == "assistant":
+            return [step for block in blocks for step in _steps_of(block)]
+        if event.get("type") == "user":
+            return [_tool_result(block) for block in blocks if dig(block, "type") == "tool_result"]
+        return []
 
     def result(self, event: Json) -> Result | None:
         if event.get("type") != "result":
@@ -102,6 +113,25 @@ class _Sessions:
             return False
         first = next((event for event in GrowingFile(session).events("cwd") if "cwd" in event), {})
         return first.get("cwd") == self._search.worktree
+
+
+def _steps_of(block: object) -> list[Step]:
+    kind, name, given, call = (dig(block, key) for key in ("type", "name", "input", "id"))
+    if kind != "tool_use":
+        return said("message", dig(block, "text")) or said("thought", dig(block, "thinking"))
+    if name == "Bash":
+        return [Step("command", text_of(dig(given, "command")), call=text_of(call))]
+    if name in ("Edit", "Write", "NotebookEdit"):
+        new = dig(given, "new_string") or dig(given, "content") or dig(given, "new_source")
+        path = dig(given, "file_path") or dig(given, "notebook_path")
+        return [edit(path, dig(given, "old_string"), new, call=call)]
+    return [tool(name, given, call=call)]
+
+
+def _tool_result(block: object) -> Step:
+    content = dig(block, "content")
+    output = text_of(content) or "\n".join(text_of(dig(part, "text")) for part in items_of(content))
+    return result_of(dig(block, "tool_use_id"), output, failed=dig(block, "is_error") is True)
 
 
 def _permissions(ask: bool) -> list[str]:

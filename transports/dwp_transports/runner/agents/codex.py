@@ -6,12 +6,14 @@ import json
 import re
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 
 from ..util.json_lines import Json, dig, text_of
 from .adapter import HTTP_CAUSES, AgentAdapter, FailureCause, Result, Turn, options
 from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
+from .steps import Step, edit, items_of, result_of, said, tool
 from .usage import Count, sum_of
 
 # Codex reports a failed turn in prose only. What follows these openings may quote a server.
@@ -20,6 +22,7 @@ _LIMIT = r"You.ve hit your usage limit|Quota exceeded"
 _RETRY = r"Reconnecting\.\.\. \d+/\d+ \("
 _NO_KEY = "Missing environment variable"
 _THREAD_ID_SIZE = 36
+_LONGEST_UNQUOTED = 20_000  # `shlex` is slow.
 _DAY_S = 24 * 3600
 
 
@@ -46,6 +49,13 @@ class Codex(AgentAdapter):
         if dig(event, "item", "type") != "agent_message":
             return so_far
         return text if isinstance(text := event["item"].get("text"), str) else None
+
+    def steps(self, event: Json) -> list[Step]:
+        if result := self.result(event):
+            return said("error", result.message)
+        if event.get("type") == "item.started":
+            return _begun(event.get("item"))
+        return _completed(event.get("item")) if event.get("type") == "item.completed" else []
 
     def result(self, event: Json) -> Result | None:
         if event.get("type") == "turn.completed":
@@ -140,6 +150,41 @@ class _Rollouts:
                 self._parents[thread] = dig(spawn, "parent_thread_id")
         if thread == own or self._parents.get(thread) in (own, *self._ours):
             self._ours[thread] = GrowingFile(path)
+
+
+def _begun(item: object) -> list[Step]:
+    kind, call = dig(item, "type"), text_of(dig(item, "id"))
+    if kind == "command_execution":
+        return [Step("command", _without_shell(text_of(dig(item, "command"))), call=call)]
+    return [tool(dig(item, "tool"), dig(item, "arguments"), call=call)] if kind == "mcp_tool_call" else []
+
+
+def _completed(item: object) -> list[Step]:
+    kind, call, failed = dig(item, "type"), dig(item, "id"), dig(item, "status") in ("failed", "declined")
+    if kind == "command_execution":
+        output = dig(item, "aggregated_output")
+        return [result_of(call, output, exit_code=dig(item, "exit_code"), failed=failed)]
+    if kind in ("file_change", "mcp_tool_call"):
+        edits = [edit(dig(change, "path"), call=call) for change in items_of(dig(item, "changes"))]
+        return [*edits, result_of(call, dig(item, "error", "message"), failed=failed)]
+    if kind == "web_search":
+        return [tool("search", item, call=call)]
+    if kind == "error":
+        return said("error", dig(item, "message"))
+    if kind in ("agent_message", "reasoning"):
+        return said("thought" if kind == "reasoning" else "message", dig(item, "text"))
+    return []
+
+
+def _without_shell(command: str) -> str:
+    """Codex reports what the model asked for as the quoted argument of a shell."""
+    import shlex
+
+    if len(command) <= _LONGEST_UNQUOTED and re.match(r"\S*sh -l?c ", command):
+        with suppress(ValueError):
+            _, _, script = shlex.split(command)
+            return script
+    return command
 
 
 def _permissions(ask: bool) -> list[str]:

@@ -9,6 +9,7 @@ from types import MappingProxyType
 from ..util.json_lines import Json, dig, text_of
 from .adapter import HTTP_CAUSES, AgentAdapter, Result, Turn, options
 from .sessions import SessionFiles, SessionSearch, written_since
+from .steps import Step, edit, result_of, said, tool
 from .usage import Count, sum_of
 
 _BUSY_S = 0.2
@@ -45,6 +46,14 @@ class OpenCode(AgentAdapter):
         if event.get("type") != "text" or not isinstance(event.get("part"), dict):
             return so_far
         return text if isinstance(text := event["part"].get("text"), str) else None
+
+    def steps(self, event: Json) -> list[Step]:
+        kind, part = event.get("type"), event.get("part")
+        if result := self.result(event):
+            return said("error", result.message)
+        if kind in ("text", "reasoning"):
+            return said("message" if kind == "text" else "thought", dig(part, "text"))
+        return _finished_call(part) if kind == "tool_use" and isinstance(part, dict) else []
 
     def result(self, event: Json) -> Result | None:
         if event.get("type") != "error":
@@ -101,6 +110,21 @@ class _Database:
                 tokens = dict(zip(("input", "output", "reasoning", "read", "write"), counts))
                 if any(counts):  # A new session holds zeros, which are no report.
                     self._count.report_session(name, _total_tokens({**tokens, "cache": tokens}), cost)
+
+
+def _finished_call(part: Json) -> list[Step]:
+    """OpenCode prints a call only once it has its result."""
+    name, call, state = part.get("tool"), text_of(part.get("callID")), part.get("state")
+    given = dig(state, "input")
+    if name == "bash":
+        step = Step("command", text_of(dig(given, "command")), call=call)
+    elif name in ("edit", "write"):
+        new = dig(given, "newString") or dig(given, "content")
+        step = edit(dig(given, "filePath"), dig(given, "oldString"), new, call=call)
+    else:
+        step = tool(name, given, call=call)
+    output, failed = dig(state, "output") or dig(state, "error"), dig(state, "status") == "error"
+    return [step, result_of(call, output, exit_code=dig(state, "metadata", "exit"), failed=failed)]
 
 
 def _permissions(ask: bool) -> list[str]:

@@ -9,6 +9,7 @@ from ..util.json_lines import Json
 from .adapter import AgentAdapter, Result, Turn
 from .codex import Codex
 from .sessions import SessionFiles, SessionSearch
+from .steps import Step
 from .usage import Count
 
 _PLACEHOLDER = "{prompt}"
@@ -49,6 +50,9 @@ class PlainCommand(AgentAdapter):
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         return self._cli.answer(event, so_far) if self._cli else so_far
+
+    def steps(self, event: Json) -> list[Step]:
+        return self._cli.steps(event) if self._cli else []
 
     def result(self, event: Json) -> Result | None:
         return self._cli.result(event) if self._cli else None
