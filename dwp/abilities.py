@@ -34,11 +34,11 @@ async def local_probe(argv: Sequence[str], timeout_s: float) -> Probed:
     return await _probed(anyio.to_thread.run_sync(run), timeout_s)
 
 
-def host_probe(host: "Host") -> Probe:
+def host_probe(host: "Host", env_names: Sequence[str] = ()) -> Probe:
     """A probe that runs on `host`. It raises `HostUnreachable`, as silence does not mean "not installed"."""
 
     async def probe_there(argv: Sequence[str], timeout_s: float) -> Probed:
-        return await _probed(host.probe(argv, timeout_s=timeout_s), timeout_s)
+        return await _probed(host.probe(argv, timeout_s=timeout_s, env_names=env_names), timeout_s)
 
     return probe_there
 
@@ -49,7 +49,7 @@ async def _probed(running: Awaitable[Finished], timeout_s: float) -> Probed:
     except ProbeFailed as failure:
         return Probed(None, failure.reason)
     if finished.timed_out:
-        return Probed(None, f"detect timed out after {timeout_s:g}s")
+        return Probed(None, f"detect timed out after {timeout_s:g}s", timed_out=True)
     if finished.exit_code != 0:
         return Probed(None, f"detect exited {finished.exit_code}")
     return Probed(finished.stdout.decode("utf-8-sig", errors="replace"), None)

@@ -27,6 +27,7 @@ class Probed:
 
     stdout: str | None
     problem: str | None
+    timed_out: bool = False
 
 
 # Runs an argv with no shell and stdin closed, on some host, for at most that many seconds.

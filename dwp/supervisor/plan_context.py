@@ -176,10 +176,6 @@ class PlanContext:
         folder = self.folder.path if role.is_parent_agent else None
         return worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
 
-    @property
-    def lease_owner(self) -> str:
-        return f"{self.actor.identity}:{self.folder.name}"[:80]
-
     def results(self, run_id: str) -> Path:
         return self.folder.path / paths.results_of(run_id)
 

@@ -20,6 +20,7 @@ USER_ONLY = (
     ("notify",),
     ("metrics_port",),
     ("agent", "env"),
+    ("agent", "pass_env"),
     ("agent", "trust_cwd"),
 )
 READ_AT_START = ("hosts", "commands", "notify", "metrics_port")
@@ -52,6 +53,12 @@ class AgentSettings(_Section):
     ask: bool = False
     trust_cwd: bool = False
     env: list[Variable] = []
+    pass_env: list[Variable] = []
+
+    @property
+    def variables(self) -> list[str]:
+        """Those that an agent gets by name. Only the values of `env` count as secrets."""
+        return [*self.env, *self.pass_env]
 
     def accounts(self, *, any_kind: bool) -> list[Account]:
         """Those that `profiles` lists, in order. `claude@work` is of another kind than `@work` may be."""

@@ -68,12 +68,14 @@ def test_what_the_user_has_stays_and_no_key_is_passed_on_unasked(repo, home, ins
     (home / ".dwp/config.json").symlink_to(home / "dotfiles.json")
     (repo / "tasks.toml").touch()
 
-    said = run("dwpd", "init", "--yes", cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
+    said = run("dwpd", "init", "--yes", cwd=repo, env={"CODEX_API_KEY": "dummy"}, expect=0).stdout
 
     own["dwpd"]["hosts"]["here"]["ak"] = "builtin"
     assert json.loads((home / "dotfiles.json").read_text()) == own
     assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}}
-    assert "dwpd init --env OPENAI_API_KEY" in said and "> tasks.toml" not in said
+    assert "dwpd init --env CODEX_API_KEY" in said and "> tasks.toml" not in said
+    said = run("dwpd", "init", "--yes", cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
+    assert "codex ignores OPENAI_API_KEY" in said and "set CODEX_API_KEY" in said
 
 
 def test_each_mistake_is_named_and_nothing_is_written(repo, home, install):

@@ -309,6 +309,7 @@ def lease(arguments):
     parser.add_argument("kind", choices=AUTONOMY)
     parser.add_argument("profile")
     parser.add_argument("--owner", required=True)
+    parser.add_argument("--ttl", default="4h")
     asked = parser.parse_args(arguments[releasing:])
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9:._@/-]{0,79}", asked.owner):
         parser.error("bad owner")

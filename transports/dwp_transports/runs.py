@@ -127,6 +127,8 @@ class Conditions(_Report):
     free_bytes: int = Field(ge=0, lt=1 << 64)
     path: str = Field(max_length=1 << 16)
     is_leaving: bool  # A pool's worker that its cluster is stopping.
+    secret_names: list[str] = Field(default=[], max_length=256)
+    """Of the secrets that agents can sign in with, those that are set there."""
 
 
 class Pulse(_Report):

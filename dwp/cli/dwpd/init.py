@@ -20,6 +20,7 @@ from dwp_addons.config import Config, read_config
 from dwp_addons.config_writer import editable_document, set_values
 from dwp_addons.errors import AddonError
 from dwp_transports.runner.agents.registry import CLIS
+from dwp_transports.runner.agents.variables import about_mistaken_keys, withheld
 
 IGNORE_RULES = [".dwp/*", "!.dwp/config.json"]
 BUILTIN = "builtin"
@@ -83,7 +84,8 @@ def _ask(
         env = [
             key
             for key in _withheld_keys(agent, settings)
-            if typer.confirm(f"Give agents your {key}?", default=True)
+            # Most people's AWS keys have nothing to do with their agent.
+            if typer.confirm(f"Give agents your {key}?", default=not key.startswith("AWS_"))
         ]
     if setup is None and asking and is_new:
         question = "A command that readies a fresh clone, such as `npm ci` (or none)"
@@ -124,8 +126,11 @@ def _path_of(settings: Settings, host: str) -> str:
 
 
 def _withheld_keys(agent: str | None, settings: Settings) -> list[str]:
-    keys = CLIS[agent].login_variables if agent in CLIS else ()
-    return [key for key in keys if os.environ.get(key) and key not in settings.agent.env]
+    return withheld(agent or settings.agent.kind, _set_variables(), settings.agent.variables)
+
+
+def _set_variables() -> list[str]:
+    return [name for name, value in os.environ.items() if value]
 
 
 def _edits(chosen: Choices, config: Config, settings: Settings) -> dict[Path, Values]:
@@ -164,7 +169,7 @@ def _check(chosen: Choices) -> None:
         "--agent": ({"agent": {"kind": chosen.agent}}, "give a kind, such as codex"),
         "--env": (
             {"agent": {"env": chosen.env or []}},
-            "give only the variable's name, such as OPENAI_API_KEY",
+            "give only the variable's name, such as CODEX_API_KEY",
         ),
         "--setup": ({"setup": chosen.setup or []}, "give a shell command"),
     }
@@ -198,7 +203,7 @@ def _write(edits: dict[Path, Values], gitignore: Path, rules: list[str]) -> None
 
 
 def _what_next(chosen: Choices, settings: Settings, repo: Repository) -> list[str]:
-    withheld = _withheld_keys(chosen.agent, settings) if chosen.env is None else []
+    left_out = [key for key in _withheld_keys(chosen.agent, settings) if key not in (chosen.env or ())]
     if list_plans(repo.path / ".dwp" / "plans"):
         step = "`dwpd doctor latest`"
     elif Path("tasks.toml").exists():  # The example would be written over it.
@@ -208,7 +213,8 @@ def _what_next(chosen: Choices, settings: Settings, repo: Repository) -> list[st
     return [
         *(
             f"Agents do not get your {key}. If {chosen.agent} signs in with it: dwpd init --env {key}"
-            for key in withheld
+            for key in left_out
         ),
+        *(f"{each}." for each in about_mistaken_keys(chosen.agent or settings.agent.kind, _set_variables())),
         f"\nNext: {step}.",
     ]

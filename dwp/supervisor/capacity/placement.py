@@ -28,6 +28,7 @@ from dwp_transports.runs import Conditions
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
 LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
 SLOW_HOST_GRACE_S = 1
+DETECTION_TIMEOUT_S = 60  # `ak doctor` starts every agent's CLI that it finds.
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Placement:
     host: Host
     transports: dict[str, str]
     account: Account
+    lease: accounts.Lease | None = None
 
 
 @dataclass(frozen=True)
@@ -100,14 +102,33 @@ class Detection:
             reasons = dict.fromkeys(each.reason for each in found)
             return NoPlacement("; ".join(reasons), lasting=all(each.lasting for each in found))
         # Spread out, so that no one host's silence holds all of a plan's fan_out.
-        host = min(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots))
-        usable = self._usable(host, needs, cooldowns)
-        kind = usable[0].kind
-        profiles = [each.profile for each in usable if each.kind == kind]
-        profile = await self._profiles.choose_profile(host, kind, profiles, owner=owner)
+        leased = []
+        for host in sorted(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots)):
+            usable = self._usable(host, needs, cooldowns)
+            for kind in dict.fromkeys(each.kind for each in usable):
+                profiles = [each.profile for each in usable if each.kind == kind]
+                if placement := await self._claim(host, kind, profiles, owner):
+                    return placement
+            leased.append(f"{', '.join(map(str, usable))} on {host.name}")
+        return NoPlacement(
+            f"it waits for an account, since other runs have leased {'; '.join(leased)}"
+            " (see `ak lease ls`); more logins in dwpd.agent.profiles let more run at once"
+        )
+
+    async def _claim(
+        self, host: Host, kind: str, profiles: Sequence[str], owner: str
+    ) -> Placement | NoPlacement | None:
+        """None if others have leased all of these profiles."""
+        names = self.settings.agent.variables
+        choice = await self._profiles.choose(host, kind, profiles, owner=owner, env_names=names)
+        if choice is None:
+            return None
         if self.fleet.free_slots(host) <= 0:
+            if choice.lease:
+                await choice.lease.release()
             return NoPlacement(self.fleet.why_busy(host))
-        return Placement(host, self.detected[host.name].abilities.transports, Account(kind, profile))
+        transports = self.detected[host.name].abilities.transports
+        return Placement(host, transports, Account(kind, choice.profile), choice.lease)
 
     def _usable(self, host: Host, needs: Requirements, cooldowns: Sequence[Cooldown]) -> list[Account]:
         runnable = runnable_accounts(self.detected[host.name], needs)
@@ -151,7 +172,7 @@ async def detect_hosts(
 
     async def detect(host: Host) -> None:
         try:
-            capabilities = await examine(host, config, transports)
+            capabilities = await examine(host, config, transports, settings.agent.variables)
         except HostUnreachable:
             return
         except HostError as error:
@@ -174,11 +195,18 @@ async def detect_hosts(
     return Detection(fleet, settings, detected, faults, shutil.disk_usage(dwp_root).free)
 
 
-async def examine(host: Host, config: Config, transports: Iterable[str]) -> HostCapabilities:
+async def examine(
+    host: Host, config: Config, transports: Iterable[str], env_names: Sequence[str]
+) -> HostCapabilities:
+    """Raises `HostError` if an answer is late, since that does not show that anything is missing."""
     answers: dict[tuple[str, ...], Probed] = {}
 
-    async def probe(argv: Sequence[str], timeout_s: float) -> Probed:
-        answer = answers[tuple(argv)] = await host_probe(host)(argv, timeout_s)
+    async def probe(argv: Sequence[str], _: float) -> Probed:
+        answer = answers[tuple(argv)] = await host_probe(host, env_names)(argv, DETECTION_TIMEOUT_S)
+        if answer.timed_out:
+            raise HostError(
+                f"`{' '.join(argv)}` gave no answer in {DETECTION_TIMEOUT_S:g} s, and will be asked again"
+            )
         return answer
 
     abilities = await effective_abilities(

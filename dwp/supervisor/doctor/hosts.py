@@ -1,7 +1,7 @@
 """Tries each host, from its link to a real agent's commit."""
 
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 import anyio
 from anyio.to_thread import run_sync
@@ -20,6 +20,7 @@ from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
 from dwp_addons.config import read_config
 from dwp_transports.errors import HostError
 from dwp_transports.hosts import Host
+from dwp_transports.runner.agents.variables import about_mistaken_keys, withheld
 
 LINK_TIMEOUT_S = 300  # A pool may have an image to pull.
 PROBE_TIMEOUT_S = 10
@@ -64,7 +65,9 @@ async def _host(
         yield ok("python", await _version(host, sys.executable if host.settings.is_local else "python3"))
         yield ok("git", await _version(host, "git"))
         config = await run_sync(read_config, inputs.repo.path / ".dwp")
-        capabilities = await examine(host, config, {each.transport for each in all_needs})
+        capabilities = await examine(
+            host, config, {each.transport for each in all_needs}, inputs.settings.agent.variables
+        )
         yield of_disk(capabilities.conditions.free_bytes, inputs.settings.min_free_mib)
         async for diagnosis in _agents(host, inputs, capabilities, all_needs, has_slot=has_slot):
             yield diagnosis
@@ -101,12 +104,22 @@ async def _agents(
             diagnoses = [
                 warning("agent", f"{account} was not tried, as no slot is free", "rehearse again later")
             ]
-        for diagnosis in diagnoses:
+        for diagnosis in *_keys(account.kind, capabilities, inputs), *diagnoses:
             if diagnosis not in reported:
                 reported.add(diagnosis)
                 yield diagnosis
     if in_a_pane := next((each for each in all_needs if each.transport == "interactive"), None):
         yield await _herdr(host, capabilities, in_a_pane)
+
+
+def _keys(kind: str, capabilities: HostCapabilities, inputs: TrialInputs) -> Iterator[Diagnosis]:
+    """An agent that lacks its key may well answer, through a login that the person did not mean to use."""
+    are_set = capabilities.conditions.secret_names
+    for name in withheld(kind, are_set, inputs.settings.agent.variables):
+        remedy = f"if {kind} should sign in with it, run `dwpd init --env {name}`"
+        yield warning("key", f"{name} is set, but agents do not get it", remedy)
+    for sentence in about_mistaken_keys(kind, are_set):
+        yield warning("key", sentence)
 
 
 async def _herdr(host: Host, capabilities: HostCapabilities, needs: Requirements) -> Diagnosis:

@@ -1,7 +1,7 @@
 """The brief: all that an agent is told, and all that it needs."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from dwp.errors import DwpError
 from dwp.plan.context import manifest
@@ -139,11 +139,14 @@ def _reading(worktree: str) -> str:
     return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
 
 
-def _checked(brief: str, secret_names: Iterable[str]) -> str:
+def _checked(brief: str, secret_names: list[str]) -> str:
     encoded = brief.replace("\0", "\\0").encode(errors="backslashreplace")
     if len(encoded) > MAX_BRIEF_BYTES:
         problem = f"the brief has {len(encoded)} bytes, and the size limit is {MAX_BRIEF_BYTES}"
         raise BriefRefused(problem, remedy="move the long text to a file in the repository, and name that")
-    if secret := find_secret(brief, os.environ, list(secret_names)):
-        raise BriefRefused(f"the brief holds a secret ({secret})", remedy="remove it from the task's text")
+    if secret := find_secret(brief, os.environ, secret_names):
+        remedy = "remove it from the task's text"
+        if secret in secret_names:
+            remedy += f", or if it is no secret, move {secret} from dwpd.agent.env to dwpd.agent.pass_env"
+        raise BriefRefused(f"the brief holds a secret ({secret})", remedy=remedy)
     return encoded.decode()

@@ -189,6 +189,8 @@ class Dispatcher:
             with self._monitor.launching(run_id):
                 slot = Slot(run_id, placement, target, worktree_inputs)
                 launch = await record_launch(plan, request, slot, this_round.inputs)
+                if placement.lease:
+                    await placement.lease.keep_for_a_run(launch.timeout_s)
                 self._monitor.watch(plan.state.runs[run_id], launch)
         return launch
 
@@ -204,21 +206,23 @@ class Dispatcher:
     ) -> AsyncIterator[tuple[str, Placement]]:
         """A new run's id and place. The slot is given back unless the block records the launch."""
         plan, fleet = self._plan, self._fleet
+        run_id = paths.new_id(plan.state, request.task_id)
         with fleet.placing():
-            placement = await hosts.place(self._requirements(request), owner=plan.lease_owner)
+            placement = await hosts.place(self._requirements(request), owner=paths.lease_owner(run_id))
         if isinstance(placement, NoPlacement):
             raise (CannotRun if placement.lasting else NotNow)(placement.reason)
         parent_of = plan.repo.common_dir if request.role.is_parent_agent else None
-        if parent_of and (other := fleet.parents.get(parent_of)):
-            raise NotNow(f"the repository has a parent agent at work already: {other}")
-        run_id = paths.new_id(plan.state, request.task_id)
-        # It is taken before the next await, so that nobody can race for the slot.
-        fleet.take_slot(placement.host.name, run_id, parent_of=parent_of)
         try:
+            if parent_of and (other := fleet.parents.get(parent_of)):
+                raise NotNow(f"the repository has a parent agent at work already: {other}")
+            # It is taken before the next await, so that nobody can race for the slot.
+            fleet.take_slot(placement.host.name, run_id, parent_of=parent_of)
             yield run_id, placement
         finally:
             if run_id not in plan.state.open_runs:
                 fleet.free_slot(placement.host.name, run_id)
+                if placement.lease:
+                    await placement.lease.release()
 
     @asynccontextmanager
     async def _target(self, host: Host, request: RunRequest, run_id: str) -> AsyncIterator[str]:

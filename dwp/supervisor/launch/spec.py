@@ -40,7 +40,7 @@ def new_launch(
         trust_cwd=agent.trust_cwd,
         timeout_s=agent.timeout_s,
         log_cap=settings.log_cap_mib * MIB,
-        env_names=agent.env,
+        env_names=agent.variables,
         env={"DWP_DELEGATION": run_id, "DWP_TASK": task, "HERDR_PEERS_DEPTH": "1"},
         message=left_uncommitted(run_id),
     )

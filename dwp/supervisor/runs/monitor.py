@@ -30,7 +30,7 @@ from dwp.supervisor.state.inputs import WaitsFor
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.next_commands import Next
 from dwp_transports.errors import HostUnreachable
-from dwp_transports.headless.accounts import release_lease
+from dwp_transports.headless.accounts import Launcher, Lease
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Allowance, Launch, Outcome, Pulse
 
@@ -200,11 +200,12 @@ class RunMonitor:
                 self._ended[name] = await retry_until_reachable(
                     host, partial(wait_and_fetch, self._plan, host, name)
                 )
+            # Before the end is recorded, because nothing would come back to the run after a kill.
+            if not self._fleet.why_gone(host_name):
+                await self._end_lease(self._fleet.host(host_name), run)
             # The slot is free even if the journal cannot be written.
             self._fleet.free_slot(host_name, name)
             await record_end(self._plan, name, self._ended[name])
-            if not self._fleet.why_gone(host_name):
-                await self._end_lease(self._fleet.host(host_name), run)
             self.heartbeats.pop(name, None)
             self._checkpointed_at.pop(name, None)
             self._stopped.discard(name)
@@ -217,13 +218,11 @@ class RunMonitor:
         self._jobs.ensure(JobKind.WATCH.of(name), job)
 
     async def _end_lease(self, host: Host, ended: Run) -> None:
-        account = attempts.account_of(ended)
-        if not any(
-            (each.host, attempts.account_of(each)) == (host.name, account)
-            and each.launched_by == self._plan.actor.identity
-            for each in self._plan.state.open_runs.values()
-        ):
-            await release_lease(host, *account, owner=self._plan.lease_owner)
+        plan, account = self._plan, attempts.account_of(ended)
+        launcher = Launcher(host, plan.settings.agent.variables)
+        if not await Lease(launcher, *account, paths.lease_owner(ended.id)).release():
+            # The first release took its leases in the name of the plan.
+            await Lease(launcher, *account, f"{plan.actor.identity}:{plan.folder.name}"[:80]).release()
 
     def is_live(self, run_id: str) -> bool:
         """Whether its host has yet to confirm the run's end."""

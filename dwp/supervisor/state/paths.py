@@ -16,6 +16,10 @@ def new_id(state: PlanState, task: str) -> str:
     return f"{task.removeprefix('T-')[:40] or 'invariants'}-{attempt}-{secrets.token_hex(3)}"
 
 
+def lease_owner(run_id: str) -> str:
+    return f"dwpd:{run_id}"
+
+
 def branch_of(state: PlanState, run_id: str) -> str:
     return work_branch(state.contract.plan, run_id)
 

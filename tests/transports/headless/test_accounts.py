@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from dwp_transports.headless.accounts import Round, release_lease
+from dwp.supervisor.capacity import placement
+from dwp_addons.config import read_config
+from dwp_transports.errors import HostError
+from dwp_transports.headless.accounts import Round
 from tests.support import fake_ak
 from tests.support.hosts import serving
 
@@ -36,14 +39,16 @@ async def test_a_batch_picks_once_among_listed_profiles_and_leases_each_to_one_o
     async with kit(a=20, b=60, spent=0, private=100) as host:
         batch, owners = Round(), ["one", "-plan é " * 20, "three"]
         usable = ["@spent", "@a", "@B"]
-        chosen = [await batch.choose_profile(host, "codex", usable, owner=owner) for owner in owners]
+        chosen = [await batch.choose(host, "codex", usable, owner=owner) for owner in owners]
 
-        assert chosen == ["@B", "@a", "@B"]
+        assert [each and each.profile for each in chosen] == ["@B", "@a", None]
+        with_a_key = await batch.choose(host, "codex", usable, owner="four", env_names=["CODEX_API_KEY"])
+        assert with_a_key == ("@B", None)
         [pick] = [call for call in calls() if call.startswith("pick")]
         assert pick.endswith("--exclude @default --exclude @private")
         assert fake_ak.read_state("leases.json").keys() == {"codex@a", "codex@b"}
-        for profile, owner in reversed(list(zip(chosen, owners, strict=True))):
-            await release_lease(host, "codex", profile, owner=owner)
+        for each in chosen[:2]:
+            assert await each.lease.release()
         assert fake_ak.read_state("leases.json") == {}
 
 
@@ -59,7 +64,7 @@ async def test_a_batch_picks_once_among_listed_profiles_and_leases_each_to_one_o
 )
 async def test_only_what_a_release_has_and_a_choice_needs_is_asked(kit, release, free, usable, chosen, asked):
     async with kit(release, a=0, b=free) as host:
-        assert await Round().choose_profile(host, "codex", usable, owner="me") == chosen
+        assert (await Round().choose(host, "codex", usable, owner="me")).profile == chosen
     assert [call.split()[0] for call in calls()] == asked
 
 
@@ -68,11 +73,32 @@ async def test_a_bad_answer_never_leads_to_an_unlisted_profile(kit, tmp_path, an
     async with kit(a=1, b=50, private=100) as host:
         ak = tmp_path / "bin/ak"
         ak.write_text(ak.read_text().replace("\n", f"\n[ $1 = pick ] && exec echo '{answer}'\n", 1))
-        assert await Round().choose_profile(host, "codex", ["@a", "@b"], owner="me") == "@a"
+        assert (await Round().choose(host, "codex", ["@a", "@b"], owner="me")).profile == "@a"
 
 
 async def test_without_a_kit_or_a_link_the_first_profile_is_used(new_host):
     async with serving(new_host(ak="no-such-ak")) as without_kit:
         for host in without_kit, new_host(ak="ak"), new_host():
-            assert await Round().choose_profile(host, "codex", ["@a", "@b"], owner="me") == "@a"
-            await release_lease(host, "codex", "@a", owner="me")
+            assert await Round().choose(host, "codex", ["@a", "@b"], owner="me") == ("@a", None)
+
+
+async def test_a_late_doctor_is_a_passing_fault_and_sees_only_what_a_run_does(
+    kit, home, tmp_path, monkeypatch
+):
+    for name in "CODEX_HOME", "CODEX_API_KEY", "NAMED":
+        monkeypatch.setenv(name, str(home))
+    (home / ".dwp").mkdir()
+    (home / ".dwp/config.json").write_text('{"addons": {"agentkit": {"enabled": true}}}')
+    async with kit() as host:
+        ak = tmp_path / "bin/ak"
+        usual = ak.read_text()
+        ak.write_text("#!/bin/sh\nexec sleep 1000\n")
+        with monkeypatch.context() as patch, pytest.raises(HostError, match="will be asked again"):
+            patch.setattr(placement, "DETECTION_TIMEOUT_S", 0.1)
+            await placement.examine(host, read_config(None), ["headless"], [])
+        ak.write_text(usual.replace("\n", "\nenv > ~/seen\n", 1))
+        assert (await placement.examine(host, read_config(None), ["headless"], ["NAMED"])).inventory.has(
+            "codex"
+        )
+    seen = {line.partition("=")[0] for line in (home / "seen").read_text().splitlines()}
+    assert seen & {"CODEX_HOME", "CODEX_API_KEY", "NAMED"} == {"CODEX_HOME", "NAMED"}

@@ -163,9 +163,15 @@ class Host:
             raise self._unreachable()
         return f"{self._worktrees}/{run_id}"
 
-    async def probe(self, argv: Sequence[str], *, timeout_s: float) -> Finished:
-        """Run a detection command, where `ak` means this host's launcher. Raises `ProbeFailed` if not run."""
-        header, output = await self.ask("probe", argv=list(argv), timeout_s=timeout_s).get()
+    async def probe(
+        self, argv: Sequence[str], *, timeout_s: float, env_names: Sequence[str] = ()
+    ) -> Finished:
+        """Run a detection command, where `ak` means this host's launcher. Raises `ProbeFailed` if not run.
+
+        The launcher sees the variables that it would in a run with these `env_names`.
+        """
+        asked = self.ask("probe", argv=list(argv), timeout_s=timeout_s, env_names=list(env_names))
+        header, output = await asked.get()
         if "not_run" in header:
             raise ProbeFailed(str(header["not_run"])[:4000])
         facts = self.parse(_Probed, header)

@@ -54,7 +54,11 @@ class AgentAdapter(Protocol):
     """The kind, as the settings and `ak` spell it."""
     program: str
     login_variables: Sequence[str]
-    """The variables that it can sign in with, which `dwpd init` offers to pass on."""
+    """The secrets that it can sign in with. An agent gets one only if `agent.env` names it."""
+    plain_variables: Sequence[str] = ()
+    """The variables that choose its account, provider or model and are no secrets. They always pass."""
+    mistaken_keys: Sequence[str] = ()
+    """Keys that one would expect it to sign in with, in place of the first of `login_variables`."""
     profile_folders: Mapping[str, str]
     """The variables that send it to a named profile, each with its folder within that profile."""
     meters: frozenset[str]

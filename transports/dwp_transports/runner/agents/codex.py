@@ -28,7 +28,12 @@ _DAY_S = 24 * 3600
 
 class Codex(AgentAdapter):
     name = program = "codex"
-    login_variables = ("CODEX_API_KEY", "OPENAI_API_KEY")
+    login_variables = ("CODEX_API_KEY", "AZURE_OPENAI_API_KEY")
+    plain_variables = (
+        *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE"),
+        *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
+    )
+    mistaken_keys = ("OPENAI_API_KEY",)
     profile_folders = MappingProxyType({"CODEX_HOME": ""})
     meters = frozenset({"meter_tokens"})
     prompt_on_stdin = False

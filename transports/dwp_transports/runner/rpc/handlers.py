@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import cleanup, pool_worker
+from ..agents.variables import known_secrets
 from ..herdr.workspace import Workspace
 from ..keeper import lifecycle
 from ..keeper.fork_server import ForkServer
@@ -72,7 +73,13 @@ class Handlers:
         argv = header["argv"]
         try:
             if argv[0] == "ak":
-                done = probe_launcher(self._launcher, argv[1:], timeout_s=header["timeout_s"], cap=PROBE_CAP)
+                done = probe_launcher(
+                    self._launcher,
+                    argv[1:],
+                    names=header.get("env_names", ()),
+                    timeout_s=header["timeout_s"],
+                    cap=PROBE_CAP,
+                )
             else:
                 done = probe(argv, timeout_s=header["timeout_s"], cap=PROBE_CAP)
         except ProbeFailed as error:
@@ -83,7 +90,8 @@ class Handlers:
     def _conditions(self, *_: object) -> Frame:
         make_root(self._root)  # It may have been wiped since the link came up.
         free_bytes, is_leaving = shutil.disk_usage(self._root).free, pool_worker.is_leaving(self._root)
-        return Frame({"free_bytes": free_bytes, "path": os.environ["PATH"], "is_leaving": is_leaving})
+        facts = {"free_bytes": free_bytes, "path": os.environ["PATH"], "is_leaving": is_leaving}
+        return Frame({**facts, "secret_names": sorted(filter(os.environ.get, known_secrets()))})
 
     def _reserve_pane(self, header: Json, _: bytes) -> Frame:
         make_root(self._root)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..agents.adapter import options
 from ..agents.registry import CLIS
+from ..agents.variables import is_plain
 from ..util.commands import Finished, locate, probe, without_virtual_env
 from ..util.json_lines import Json
 from .directory import MARKER
@@ -33,12 +34,20 @@ def launcher_argv(launcher: Json) -> list[str]:
     return [locate(str(Path(launcher["ak"]).expanduser()), os.environ)]
 
 
-def launcher_env(launcher: Json) -> dict[str, str]:
-    return {"DWP_COMMANDS": json.dumps(launcher["commands"])} if launcher["ak"] == BUILTIN else {}
+def launcher_env(launcher: Json, names: Iterable[str], inherited: Mapping[str, str]) -> dict[str, str]:
+    """What `ak` sees, whether it is asked a question or runs an agent, so that its answers hold for a run."""
+    env = login_env(without_virtual_env(inherited), [*names, *filter(is_plain, inherited)])
+    if inherited.get("AGENTKIT_PERMISSIONS") == "ask":
+        env["AGENTKIT_PERMISSIONS"] = "ask"
+    if launcher["ak"] == BUILTIN:
+        env["DWP_COMMANDS"] = json.dumps(launcher["commands"])
+    return env
 
 
-def probe_launcher(launcher: Json, words: list[str], *, timeout_s: float, cap: int) -> Finished:
-    env = {**without_virtual_env(os.environ), **launcher_env(launcher)}
+def probe_launcher(
+    launcher: Json, words: list[str], *, names: Iterable[str], timeout_s: float, cap: int
+) -> Finished:
+    env = launcher_env(launcher, names, os.environ)
     if launcher["ak"] == BUILTIN and words == ["doctor", "--json"]:
         # It is asked in every dispatch round, and runs nothing, so it needs no process of its own.
         from ..agents.launcher import doctor  # Not before the keepers' parent has been forked.
@@ -78,10 +87,7 @@ def login_env(inherited: Mapping[str, str], also: Iterable[str] = ()) -> dict[st
 
 
 def agent_env(request: Json, inherited: Mapping[str, str]) -> dict[str, str]:
-    """What a login shell has, the names that were asked for, and the marks."""
-    env = login_env(without_virtual_env(inherited), request["env_names"])
-    env.update(request["env"], **launcher_env(request["launcher"]))
+    """What a login shell has, the plain variables, the names that were asked for, and the marks."""
+    env = {**launcher_env(request["launcher"], request["env_names"], inherited), **request["env"]}
     env.update({"PWD": request["worktree"], "HERDR_PEERS_DEPTH": "1", MARKER: request["marker"]})
-    if inherited.get("AGENTKIT_PERMISSIONS") == "ask":
-        env["AGENTKIT_PERMISSIONS"] = "ask"
     return env

@@ -131,7 +131,7 @@ class LauncherMonitor:
         return {
             **ending,
             "exit_code": launcher.returncode,
-            "envelope": bytes(self._envelope).decode(errors="replace"),
+            "envelope": self._log.mask(bytes(self._envelope)).decode(errors="replace"),
             "final_events": self._events.so_far(),
         }
 
@@ -152,7 +152,7 @@ class LauncherMonitor:
 
     def _record_output(self, chunk: bytes) -> None:
         self._log.add(chunk)
-        self._events.add(chunk)
+        self._events.add(self._log.mask(chunk))
         self._meter.add(chunk)
 
     def _take_orders(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections import deque
 from contextlib import suppress
@@ -12,6 +13,7 @@ from typing import Any
 from ..agents.registry import CLIS
 from ..util.commands import cut_mark
 from ..util.json_lines import Json, Lines, event_in
+from ..util.redaction import url_login_mask
 
 FINAL_TYPES = sorted({kind for cli in CLIS.values() for kind in cli.closing_types})
 MAX_EVENTS = 8
@@ -33,8 +35,10 @@ class Log:
         self._head_size = max(cap - 2 * self._part_size, 0)
         self._size = 0
         self.path = folder / "log"
+        self.mask = url_login_mask(os.environ)
 
     def add(self, chunk: bytes) -> None:
+        chunk = self.mask(chunk)
         while chunk:
             if self._size < self._head_size:
                 file, room = self.path, self._head_size - self._size

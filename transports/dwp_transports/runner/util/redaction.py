@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 SECRET_SUFFIXES = ("_API_KEY", "_TOKEN", "_SECRET", "_SECRET_KEY", "_ACCESS_KEY", "_PASSWORD")
+URL_SUFFIXES = ("_PROXY", "_BASE_URL")
 SHORTEST_VALUE = 8  # Shorter values turn up in ordinary text.
 
 
@@ -44,6 +45,30 @@ def redact(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -
     return "".join([*pieces, text[hidden_to:]])
 
 
+def url_login_mask(environ: Mapping[str, str]) -> Callable[[bytes], bytes]:
+    """A function that stars out the user and password of each proxy and base URL in a program's output.
+
+    Those variables pass unasked, and programs print them in their errors.
+    """
+    logins = [login.encode(errors="surrogateescape") for _, login in _url_logins(environ)]
+
+    def mask(output: bytes) -> bytes:
+        for login in logins:
+            output = output.replace(login + b"@", b"*" * len(login) + b"@")
+        return output
+
+    return mask
+
+
+def _url_logins(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """What stands before the `@`. It is hidden only there, since a password may be an ordinary word."""
+    for name in environ:
+        if name.upper().endswith(URL_SUFFIXES):
+            login = environ[name].split("://", 1)[-1].rpartition("@")[0]
+            if ":" in login or len(login) >= SHORTEST_VALUE:
+                yield name, login
+
+
 def _occurrences(
     text: str, environ: Mapping[str, str], names: Collection[str]
 ) -> Iterator[tuple[int, int, str]]:
@@ -52,6 +77,7 @@ def _occurrences(
         for name, value in sorted(environ.items())
         if len(value) >= SHORTEST_VALUE and (name in names or name.upper().endswith(SECRET_SUFFIXES))
     ]
+    values += [(name, re.compile(re.escape(login) + "(?=@)")) for name, login in _url_logins(environ)]
     for name, pattern in values + SHAPES:
         for match in pattern.finditer(text):
             yield match.start(), match.end(), name
