@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 from anyio.to_thread import run_sync
 
-from dwp.control import messages, wire
+from dwp.control import corrections, messages, wire
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
@@ -80,6 +80,10 @@ class Handlers:
                 return {"argv": await operations.attach(lane, supervisor.fleet, request.id)}
             case messages.Recheck():
                 return status.of_delegation(lane, await operations.recheck(lane, request.task))
+            case messages.Say():
+                return await corrections.say(lane, self._feed, request)
+            case messages.Undo():
+                return await corrections.undo(lane, self._feed, request)
             case messages.Retry():
                 await operations.retry(lane, request.task)
                 return {"driven": lane.plan.mode == "driven"}

@@ -1,6 +1,7 @@
 """The requests that the daemon takes. None waits until an agent is done: the client asks again instead."""
 
 import json
+import secrets
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
@@ -19,6 +20,7 @@ def _absolute(path: str) -> str:
 
 
 Folder = Annotated[str, AfterValidator(_absolute)]
+Key = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 
 
 class _Request(BaseModel):
@@ -104,6 +106,27 @@ class Recheck(_Request):
     task: str
 
 
+class Say(_Request):
+    """A request with the `key` of an earlier one records nothing, so it is safe to send again."""
+
+    op: Literal["say"]
+    plan: Folder
+    task: str
+    text: str
+    key: Key = Field(default_factory=lambda: secrets.token_hex(8))
+
+
+class Undo(_Request):
+    """A person's word. The client sends it again, with the same `key`, until the answer is `settled`."""
+
+    op: Literal["undo"]
+    plan: Folder
+    task: str
+    authority: str
+    marker: str
+    key: Key
+
+
 class Logs(_Request):
     op: Literal["logs"]
     plan: Folder
@@ -137,7 +160,19 @@ class Doctor(_Request):
 ReadRequest = Status | Events | Progress | Wait | Logs
 """These are all that an agent may ask."""
 Request = (
-    ReadRequest | Attach | Doctor | Gc | SetMode | SetBranch | Stop | Delegate | Cancel | Retry | Recheck
+    ReadRequest
+    | Attach
+    | Doctor
+    | Gc
+    | SetMode
+    | SetBranch
+    | Stop
+    | Delegate
+    | Cancel
+    | Retry
+    | Recheck
+    | Say
+    | Undo
 )
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 

@@ -109,5 +109,7 @@ def _how_to_go_on(folder: PlanFolder, dropped: Dropped) -> str:
 
 def _was_given_up(state: PlanState, run: Run) -> bool:
     """Whether the plan no longer rests on this landing."""
+    if run.marks[Mark.LANDED].seq < state.undone_seq(run.task):
+        return True
     dropped = state.marks_of(run.task).get(Mark.DROPPED)
     return run.task not in state.contract.task_by_id or bool(dropped and Mark.RELEASED in run.marks)

@@ -206,7 +206,14 @@ class Ledger:
             return self._write(self._draft("observation", fields, actor, note), log=log[1] if log else None)
 
     def mark(
-        self, subject: str, mark: Mark, detail: str = "", *, actor: Actor, note: str | None = None
+        self,
+        subject: str,
+        mark: Mark,
+        detail: str = "",
+        *,
+        actor: Actor,
+        note: str | None = None,
+        log: tuple[str, str] | None = None,
     ) -> JsonObject:
         """Record what became of a run or a task. It shows in the state's marks."""
         with self.locked():
@@ -218,7 +225,7 @@ class Ledger:
                 about = "PLAN"
             else:
                 raise RecordError(f"cannot mark {subject!r} as {mark.value!r}")
-            return self.observe(notes.Marking(about, subject, mark, detail), actor=actor, note=note)
+            return self.observe(notes.Marking(about, subject, mark, detail), actor=actor, note=note, log=log)
 
     def refuse(self, subject: str, stage: str, reason: str) -> JsonObject:
         with self.locked():
@@ -231,6 +238,12 @@ class Ledger:
             self._admit(task)
             event = self._draft("task_start", fields, actor)
             return append_rules.duplicate_of(self.state, event) or self._write(event)
+
+    def reopen(self, task: str, *, actor: Actor, fingerprint: JsonObject) -> JsonObject:
+        """Void a started task's evidence. Its prerequisites were asked for when it first started."""
+        with self.locked():
+            task_rules.require_start(self.state, task)
+            return self._record("task_start", {"task": task, "fingerprint": fingerprint}, actor)
 
     def gate(
         self,

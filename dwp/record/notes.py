@@ -153,7 +153,7 @@ def read_statement(event: JsonObject) -> Statement | None:
 
 def _may_mark(actor: JsonObject, word: str) -> bool:
     """Marks steer dwpd, so another writer's observation that happens to look like one is only text."""
-    return word in (Mark.APPROVED, Mark.AMENDED) if actor["kind"] == "human" else is_dwpd(actor)
+    return word in (Mark.APPROVED, Mark.AMENDED, Mark.UNDO) if actor["kind"] == "human" else is_dwpd(actor)
 
 
 def is_dwpd(actor: JsonObject) -> bool:
@@ -256,6 +256,16 @@ def read_held(note: str) -> Held:
     if found is None:
         return Held()
     return Held(found[1], int(found[2]), float(found[3]) if found[3] else None, found[4] or "")
+
+
+def request(key: str) -> str:
+    """The note on a `said` or `undo` mark. By its key, a request that is sent twice is recorded once."""
+    return f"request {key}"
+
+
+def read_request(note: str) -> str | None:
+    found = re.match(r"request (\S+)", note)
+    return found[1] if found else None
 
 
 NO_COMMIT = "no commit was made"

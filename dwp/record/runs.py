@@ -16,6 +16,14 @@ class Marked(NamedTuple):
     note: str
 
 
+class Message(NamedTuple):
+    """What a person said to a task's agent."""
+
+    seq: int
+    file: str  # in the plan's folder
+    key: str | None
+
+
 @dataclass
 class Run:
     """`launch` and `end` have the shape of the standard's `delegation` event, whatever the role."""

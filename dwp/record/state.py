@@ -9,7 +9,7 @@ from dwp.record import notes
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.encoding import JsonObject
 from dwp.record.format.options import PlanOptions
-from dwp.record.runs import Marked, Run, is_read_only
+from dwp.record.runs import Marked, Message, Run, is_read_only
 from dwp.record.tally import Tally
 from dwp.record.vocabulary import FACTS, Mark, Role
 
@@ -65,6 +65,7 @@ class PlanState:
         self._adaptations: dict[str, list[JsonObject]] = defaultdict(list)
         self._pairs: dict[str, list[JsonObject]] = defaultdict(list)
         self._task_marks: dict[str, dict[str, Marked]] = defaultdict(dict)
+        self._messages: dict[str, list[Message]] = defaultdict(list)
         self._latest_marks: dict[str, int] = {}
         for event in events:
             self.apply(event)
@@ -125,6 +126,9 @@ class PlanState:
                 marks = run.marks if run else self._task_marks[subject]
                 marks[word] = Marked(seq, detail, event.get("note", ""))
                 self._latest_marks[word] = seq
+                if word == Mark.SAID and "evidence_path" in event:
+                    message = Message(seq, event["evidence_path"], notes.read_request(marks[word].note))
+                    self._messages[run.task if run else subject].append(message)
                 self.touched.append(run.task if run else subject)
             case notes.ParentLaunch(name, fields) if name not in self.runs:
                 self._apply_run(fields | event | {"delegation_id": name, "state": "launched"}, statement.role)
@@ -283,6 +287,14 @@ class PlanState:
 
     def marks_of(self, task: str) -> Mapping[str, Marked]:
         return self._task_marks.get(task, {})
+
+    def messages_of(self, task: str) -> Sequence[Message]:
+        return self._messages.get(task, ())
+
+    def undone_seq(self, task: str) -> int:
+        """Where the task was last undone, or 0. Nothing that it landed before counts."""
+        undone = self.marks_of(task).get(Mark.UNDONE)
+        return undone.seq if undone else 0
 
     def latest_mark_seq(self, word: str) -> int:
         """The last mark with this word on any delegation or task, or 0."""

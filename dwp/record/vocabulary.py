@@ -58,6 +58,7 @@ class Cause(StrEnum):
     AMENDED = "amended"  # An amendment removed its task.
     CLOSED = "closed"  # Another writer recorded its end.
     OPERATOR = "operator"
+    MESSAGE = "message"  # It was stopped to be given a person's message.
     PANE = "pane"  # A person closed its pane.
 
 
@@ -86,6 +87,7 @@ class Mark(StrEnum):
     APPROVED = "approved"  # A person or the parent agent has accepted it.
     CANCELLED = "cancelled"  # An operator has barred it from landing.
     RECHECK = "recheck"  # Its kept work is checked again, which voids what was decided about it.
+    SAID = "said"  # A person sent it back with a message. With no work to send back, it is on the task.
 
     # Facts about a run that leave the above as they are.
     RELEASED = "released"  # An operator has asked for another attempt.
@@ -104,6 +106,9 @@ class Mark(StrEnum):
     DECLINED = "declined"  # The parent agent could not be launched for it.
     COMMITTED = "committed"  # The work that a person did on it is on the branch.
     DROPPED = "dropped"  # Its landed commit left the branch, and the task was started again.
+    UNDO = "undo"  # A person has asked for its landed work to be reverted.
+    UNDONE = "undone"  # The revert has landed, and the task was started again. The detail is the commit.
+    STAYS = "stays"  # The revert could not land, so its work stays. The detail says why.
     MOVED = "moved"  # The plan was given another branch after this task had landed.
     AMENDED = "amended"  # A person changed its instructions or its options.
     UNMET = "unmet"  # Its landed work fails the checks that an amendment gave it.

@@ -28,6 +28,7 @@ class JobKind(StrEnum):
     CHECKPOINT = auto()
     BUDGET = auto()
     LAND = auto()
+    UNDO = auto()
     CONFIRM = auto()
     AMENDED = auto()
     INVARIANTS = auto()

@@ -27,6 +27,7 @@ from dwp.supervisor.runs.monitor import RunMonitor
 from dwp.supervisor.state import attempts, holds, invariants
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
+from dwp.supervisor.undo import steps as undo
 
 JOURNAL_POLL_S = 0.2
 LOGGED_FIELDS = ("task", "delegation_id", "state", "exit_code")
@@ -194,6 +195,8 @@ class Lane:
             task = status.task
             if status.step == "land" and (last := attempts.latest(plan.state, task.id)):
                 jobs.ensure(JobKind.LAND.of(last.id), partial(self.lander.land, last.id))
+            elif status.step == "undo":
+                jobs.ensure(JobKind.UNDO.of(task.id), partial(undo.carry_out, self.lander, task.id))
             elif status.step == "confirm" and current:
                 jobs.ensure(
                     JobKind.CONFIRM.of(task.id), partial(branch_checks.confirm, plan, self._checks, task)

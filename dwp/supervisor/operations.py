@@ -18,7 +18,7 @@ from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import OPERATOR_STOP
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, corrections
 from dwp.supervisor.state.admission import Until, why_not_delegable, worker_role
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import (
@@ -42,7 +42,7 @@ def own_delegation(plan: PlanContext, run_id: str) -> Run:
     return run
 
 
-def _task(plan: PlanContext, task_id: str) -> Task:
+def task_named(plan: PlanContext, task_id: str) -> Task:
     if task := plan.state.contract.task_by_id.get(task_id):
         return task
     raise DwpError(f"{plan.folder.name} has no task {task_id}", remedy="`dwpd status` lists its tasks")
@@ -146,7 +146,7 @@ async def recheck(lane: Lane, task_id: str) -> str:
     """Check a task's kept work again, and return the id of its run."""
     await lane.plan.journal.refresh()
     await lane.plan.reload_and_clear_refusals()  # A setting may have been the cause.
-    run_id = await rechecking.recheck(lane.plan, _task(lane.plan, task_id), "asked for by an operator")
+    run_id = await rechecking.recheck(lane.plan, task_named(lane.plan, task_id), "asked for by an operator")
     lane.inputs = await lane.plan.inputs()  # Or a wait for the run could be answered from an older branch.
     lane.wake()
     return run_id
@@ -156,7 +156,7 @@ async def retry(lane: Lane, task_id: str) -> None:
     """Give a task that waits for the parent back to a delegate. A failure's retry counts against the caps."""
     plan = lane.plan
     await plan.journal.refresh()
-    task = _task(plan, task_id)
+    task = task_named(plan, task_id)
     await lane.check_invariants()
     async with plan.between_landings():
         inputs, tip = await plan.inputs(), await run_sync(plan.repo.tip, plan.branch)
@@ -176,7 +176,10 @@ def _release(plan: PlanContext, task: Task, inputs: StatusInputs, tip: str, tran
     if dropped := inputs.missing.dropped.get(task.id):
         rechecking.reopen(transaction, dropped, branch=plan.branch, tip=tip)
         transaction.mark(dropped.landing.run, Mark.RELEASED, "by an operator")
-    if last is None or state_of(last) is AttemptState.RELEASED:
+    if last and corrections.rests_after_undo(plan.state, task):
+        transaction.mark(last.id, Mark.RELEASED, "by an operator")
+        return
+    if last is None or state_of(last) is AttemptState.RELEASED or corrections.unsent(plan.state, task.id):
         return
     is_a_conflict = rule_of(last).follow is Follow.RESOLVE
     if not last.role.is_parent_agent and (last.state == "failed" or last.rejection) and not is_a_conflict:

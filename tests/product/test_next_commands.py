@@ -204,6 +204,17 @@ def test_a_runs_work_is_offered_only_if_it_has_any(project, person):
     assert project.git("show", ":a.txt") == "half"
 
 
+@pastes(Next.SAY)
+def test_an_agent_that_asked_a_question(project, person):
+    project.plan(task("a"))
+    project.agent("a", 'if [ $ATTEMPT = 1 ]; then echo "Which word?"; else echo right > a.txt; fi')
+    project.run(expect=3)
+    run("sh", "-c", person.sees(Next.SAY), cwd=person.elsewhere.repo, stdin="The word is right", expect=0)
+    person.pasted.add(Next.SAY)
+    person.finishes("a")
+    assert "The word is right" in project.brief("a", 2)
+
+
 @pastes(Next.APPROVE)
 def test_an_agent_that_changed_nothing(project, person):
     project.plan(task("a", check="true"))

@@ -7,6 +7,9 @@ import signal
 import sys
 from functools import partial
 
+from dwp.record import notes
+from dwp.record.files.journal import Journal
+from dwp.supervisor.landing.local_branch import LocalBranch
 from tests.support import warm
 
 _CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.truncate"}
@@ -46,3 +49,37 @@ def crashes(folder, *argv, cwd=None):
         yield step
         shutil.rmtree(folder)
         shutil.copytree(pristine, folder, symlinks=True)
+
+
+def _arm_events(met):
+    append, land = Journal.append, LocalBranch.land
+
+    def die_once(point):
+        if not (met / point).exists():
+            (met / point).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def append_between_deaths(journal, event):
+        word = getattr(notes.read_statement(event), "word", event.get("state", ""))
+        if word == "said":  # The message's file has been written by now.
+            die_once("before said")
+        append(journal, event)
+        die_once(f"{event['type']} {word}")
+
+    async def land_between_deaths(target, commit, *, onto):
+        die_once("before the move")
+        result = await land(target, commit, onto=onto)
+        die_once("after the move")
+        return result
+
+    Journal.append, LocalBranch.land = append_between_deaths, land_between_deaths
+
+
+def dying_at_each_new_event(met, *argv, cwd):
+    """Run a command that dies after any kind of event, and around any move of a branch, that is new to it.
+
+    The folder `met` remembers those from one call to the next. Returns the exit status.
+    """
+    met.mkdir(exist_ok=True)
+    arm = partial(_arm_events, met)
+    return warm.run(list(map(str, argv)), cwd=cwd, env=dict(os.environ), stdin="", prepare=arm).returncode

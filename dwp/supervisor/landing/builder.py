@@ -8,6 +8,7 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, RejectionKind
 from dwp.supervisor.gates.check_runner import COMMIT_MSG, Committed, CouldNotRun, Hooks, Passed, TrialCommit
 from dwp.supervisor.gates.plan_checks import PlanChecks
+from dwp.supervisor.git import Repository
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.blame.without_work import Blame, Hold
 from dwp.supervisor.landing.candidate_checks import log_tail, set_up_failed
@@ -59,7 +60,7 @@ class CandidateBuilder:
             await plan.journal.mark(self._run.id, Mark.WARNING, warning)
 
     async def _through_hooks(self, draft: Candidate, trial: TrialCommit) -> Candidate | Rejection | Hold:
-        judged = await run_sync(self._with_the_hooks_of_the_tip, draft, trial.hooks)
+        judged = await run_sync(with_the_hooks_of_the_tip, self._plan.repo, draft, trial.hooks)
         result = await self._checks.run(judged, [], task=self._run.task, role=self._run.role, trial=trial)
         if not await run_sync(self._plan.repo.has_commit, draft.commit):
             # No ref holds a draft, so the person's `git gc --prune=now` may take it while a hook runs.
@@ -79,14 +80,6 @@ class CandidateBuilder:
             log_tail(run) + (f"\n\n{_MESSAGE_ADVICE}" if name == COMMIT_MSG else ""),
         )
 
-    def _with_the_hooks_of_the_tip(self, draft: Candidate, hooks: Hooks) -> str:
-        """A change to a hook counts from the next commit on, so that no work can switch off its judge."""
-        repo = self._plan.repo
-        changed = repo.changed(draft.tip, draft.commit)
-        if scripts := [path for path in changed if commit_hooks.is_script(hooks, path)]:
-            return repo.overlay(draft.commit, draft.tip, scripts)
-        return draft.commit
-
     def _as_the_hooks_left_it(self, draft: Candidate, drafted: str, left: Committed) -> Candidate | Rejection:
         plan, message = self._plan, drafted
         if left.message and left.message.strip() != drafted:
@@ -100,3 +93,11 @@ class CandidateBuilder:
         if result.is_empty:
             return Rejection(RejectionKind.HOOK, "the pre-commit hook undoes all that it changes")
         return result
+
+
+def with_the_hooks_of_the_tip(repo: Repository, draft: Candidate, hooks: Hooks) -> str:
+    """A change to a hook counts from the next commit on, so that no work can switch off its judge."""
+    changed = repo.changed(draft.tip, draft.commit)
+    if scripts := [path for path in changed if commit_hooks.is_script(hooks, path)]:
+        return repo.overlay(draft.commit, draft.tip, scripts)
+    return draft.commit

@@ -12,6 +12,7 @@ from dwp.record.evidence.control_pairs import (
     start_fingerprint_of,
     why_no_old_side,
 )
+from dwp.record.evidence.dropped_landings import landings_of
 from dwp.record.evidence.gates import TIMED_OUT, GateRun
 from dwp.record.format.encoding import write_atomic
 from dwp.record.runs import Run
@@ -125,7 +126,8 @@ class CandidateChecks:
                 advice,
                 failed_pair=(criterion, pair),
             )
-        if candidate.tip != start["revision"]:
+        # The tip under a follow-up has the task's earlier work, so the check passes there.
+        if candidate.tip != start["revision"] and not landings_of(plan.state, self._task.id):
             on_tip = await self._without_work(candidate, candidate.tip, artifacts, check)
             if on_tip is None or on_tip.passed:
                 return Rejection(
@@ -149,7 +151,11 @@ class CandidateChecks:
         return result.runs[check]
 
     def _changed_tests(self, candidate: Candidate, check: str) -> list[str]:
-        changed = self._plan.repo.changed("--diff-filter=d", candidate.tip, candidate.commit)
+        repo = self._plan.repo
+        changed = repo.changed("--diff-filter=d", candidate.tip, candidate.commit)
+        for commit in (each.commit for each in landings_of(self._plan.state, self._task.id)):
+            if repo.has_commit(commit) and (earlier := repo.changed(f"{commit}^", commit)):
+                changed += [path for path in repo.files(candidate.commit, earlier) if path not in changed]
         return [path for path in changed if TEST_FILE.search(path) or path in scripts_of(check)]
 
     async def _run_on(self, commit: str, commands: list[str], *, afresh: bool = False) -> CheckResult:

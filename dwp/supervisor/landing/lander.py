@@ -74,7 +74,7 @@ class Lander:
         async with AsyncExitStack() as locks:
             for run_id in sorted(run_ids):
                 await locks.enter_async_context(self.run_locks[run_id])
-            unlanded = [each for each in run_ids if not await self._has_moved_branch(each)]
+            unlanded = [each for each in run_ids if not await self.has_moved_branch(each)]
             if not unlanded:
                 return []
             return await self.plan.journal.write(
@@ -83,7 +83,7 @@ class Lander:
                 ]
             )
 
-    async def _has_moved_branch(self, run_id: str) -> bool:
+    async def has_moved_branch(self, run_id: str) -> bool:
         """Whether the run's work is on the branch, even if the journal does not say so yet."""
         proof = await run_sync(read_proof, self.plan, run_id)
         if proof is None or proof.candidate.is_empty:

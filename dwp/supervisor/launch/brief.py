@@ -11,7 +11,7 @@ from dwp.plan.markdown import task_markdown
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import ANYTHING
 from dwp.record.vocabulary import Role
-from dwp.supervisor.launch import parent_prompts
+from dwp.supervisor.launch import messages, parent_prompts
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import invariants
@@ -43,6 +43,7 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
     state, contract = plan.state, plan.state.contract
     try:
         markdown = task_markdown(plan.folder.path, contract, task)
+        said = messages.for_a_new_conversation(plan, task.id) if request.role.writes else ""
     except DwpError as error:
         raise BriefRefused(str(error)) from error
     sections = {
@@ -53,6 +54,7 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
         "Acceptance criteria": _acceptance(plan, task),
         "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,
+        "Messages for you": said,
         "Where you work": _writing(plan, task, worktree) if request.role.writes else _reading(worktree),
         "Authorization": authorization_text(manifest.authorization(state)),
         "Repository rules": _rules(plan),

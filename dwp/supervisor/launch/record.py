@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.plan import schedule
 from dwp.record import notes
+from dwp.record.evidence.dropped_landings import landings_of
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, sha256_hex
 from dwp.record.vocabulary import Role
@@ -23,7 +24,7 @@ from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.launch.starting_point import starting_point
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, invariants, paths
+from dwp.supervisor.state import attempts, corrections, invariants, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp_transports.runs import Launch, WorktreeInputs
@@ -65,6 +66,7 @@ async def record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inpu
 
 async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inputs: StatusInputs) -> Launch:
     earlier_runs = len(plan.state.runs_of(request.task_id))
+    earlier_messages = len(plan.state.messages_of(request.task_id))
     tip, tree, launch = await run_sync(_prepare, plan, request, slot)
 
     def record(transaction: Transaction) -> Launch:
@@ -72,6 +74,8 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
         admit(plan, request, replace(inputs, tree=tree))
         if len(plan.state.runs_of(request.task_id)) != earlier_runs and request.role is not Role.READER:
             raise NotNow("another run has been launched for it meanwhile")
+        if len(plan.state.messages_of(request.task_id)) != earlier_messages:
+            raise NotNow("a message has come for it meanwhile")
         if request.task:
             _select(plan, transaction, request, request.task, tip=tip, tree=tree)
         elif not invariants.without_a_verdict(plan.state, plan.settings.invariants, tree):
@@ -113,6 +117,10 @@ def _select(
     """Have the standard's scheduler authorise the task, and start it if this is its first run."""
     state, ledger, configured = plan.state, transaction.ledger, plan.settings.invariants
     passes = renew_invariants(plan, transaction, tree)
+    is_complete = state.status(task.id) == "completed"
+    if is_complete and request.role.writes and corrections.unsent(state, task.id):
+        _reopen_for_a_follow_up(transaction, task, tip)
+        invariant_records.carry_forward(transaction, passes, configured, tree)
     # The scheduler counts a task that has no gate as complete from the first.
     if task.gate_intent and state.status(task.id) == "completed":
         raise NotNow(f"{task.id} is complete")
@@ -132,6 +140,13 @@ def _select(
     if not state.start(task.id):
         ledger.start(task.id, actor=plan.actor, fingerprint={"revision": tip, "dirty": ""})
         invariant_records.carry_forward(transaction, passes, configured, tree)
+
+
+def _reopen_for_a_follow_up(transaction: Transaction, task: Task, tip: str) -> None:
+    """A control must fail without any of the task's work, so the task keeps the revision that it began at."""
+    start = transaction.state.start(task.id) if landings_of(transaction.state, task.id) else None
+    fingerprint = (start or {}).get("fingerprint") or {"revision": tip, "dirty": ""}
+    transaction.ledger.reopen(task.id, actor=transaction.actor, fingerprint=fingerprint)
 
 
 def renew_invariants(plan: PlanContext, transaction: Transaction, tree: str) -> invariants.Passes:

@@ -13,6 +13,11 @@ def starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
     """The commit to work from, and what the brief should say of the earlier work in it. Blocks."""
     base, said = None, []
     for earlier in reversed(plan.state.runs_of(task)):
+        if earlier.launch["seq"] < plan.state.undone_seq(task):
+            said.append("A person has undone the work that this task had landed, so it is no longer there.")
+            break
+        if Mark.LANDED in earlier.marks and not said:
+            said.append("Earlier work on this task has landed. What you change now lands as a new commit.")
         if Mark.LANDED in earlier.marks or Mark.CANCELLED in earlier.marks:
             break
         if unchanged := earlier.marks.get(Mark.UNCHANGED):
@@ -29,7 +34,7 @@ def starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
             said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
             if (options := plan.state.options).regenerate:
                 said.append(generated.advice(options, candidates.marked(plan.repo, tip, base)))
-            if not earlier.rejection:
+            if not earlier.rejection and earlier.state != "completed":
                 said.append(f"It ended early: {earlier.end_note or earlier.state}")
         if earlier.rejection:
             said.append(_why_rejected(plan, earlier))

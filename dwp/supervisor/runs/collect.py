@@ -119,7 +119,7 @@ async def record_end(plan: PlanContext, run_id: str, outcome: Outcome) -> None:
         elif Mark.CANCELLED in run.marks:
             transaction.end_run(run, "cancelled", OPERATOR_STOP)
         else:
-            if verdict.state == "completed" and run.role.is_parent_agent:
+            if verdict.state == "completed" and run.role.is_parent_agent and Mark.SAID not in run.marks:
                 findings.record(transaction, run, verdict.answer, plan.settings.invariants)
             transaction.end_run(run, verdict.state, _note(verdict), result_path=result_path)
 

@@ -98,6 +98,8 @@ class RunMonitor:
                 to_stop[notes.ending(Cause.AMENDED, "its task was removed")].append(run)
             elif halt:
                 to_stop[halt].append(run)
+            elif Mark.SAID in run.marks:
+                to_stop[notes.ending(Cause.MESSAGE, "stopped to be given a message")].append(run)
         for reason, runs in to_stop.items():
             self.stop(runs, reason)
         for run in self.unconfirmed_ends():

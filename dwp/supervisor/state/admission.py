@@ -18,7 +18,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.state import attempts, holds
+from dwp.supervisor.state import attempts, corrections, holds
 from dwp.supervisor.state.conflicts import Contender, Race, waiting_with_precedence
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
 from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, state_of
@@ -136,6 +136,8 @@ class Admission:
         work = self.under_way
         if task.id in self.held:
             return why_held(self.held[task.id])
+        if corrections.open_undo(self.state, task.id):
+            return f"{task.id} is being undone"
         if fault := holds.would_meet(task, self.held_runs):
             return fault
         if work.writing.ids and (work.parent_at_work or role is Role.PARENT):

@@ -35,6 +35,16 @@ def while_held(run: Run, inputs: StatusInputs) -> list[Choice]:
     ]
 
 
+def after_an_undo(task: str, inputs: StatusInputs) -> list[Choice]:
+    return [Choice(inputs.command(Next.RETRY, task=task), "have an agent do it again"), say(task, inputs)]
+
+
+def say(
+    task: str, inputs: StatusInputs, effect: str = "tell its agent what to do; this spends no retry"
+) -> Choice:
+    return Choice(inputs.command(Next.SAY, task=task), effect)
+
+
 def take_work(run: Run, state: PlanState, inputs: StatusInputs) -> list[Choice]:
     if why_no_work(run, inputs):
         return []

@@ -15,7 +15,7 @@ from dwp.supervisor.state.missing_work import MissingWork
 from dwp.supervisor.state.next_commands import Next, Word
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
-Step = Literal["launch", "retry", "judge", "land", "recheck", "confirm", "refuse"]
+Step = Literal["launch", "retry", "judge", "land", "recheck", "undo", "confirm", "refuse"]
 WaitsFor = Literal["limit", "pane", "host"]
 
 

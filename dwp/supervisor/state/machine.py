@@ -12,6 +12,7 @@ daemon arrives at the same one. `RULES` then says what follows:
 
 A recheck takes a REJECTED or FAILED attempt back to CHECKING, and a LANDED one whose commit left the branch.
 An operator can make any attempt that has not landed CANCELLED, and any that has ended RELEASED.
+A person's message makes any attempt that has not landed SENT_BACK.
 """
 
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class AttemptState(Enum):
     ANSWERED = auto()  # It was read-only, so there is nothing to land.
     CANCELLED = auto()
     RELEASED = auto()  # An operator has asked for another attempt.
+    SENT_BACK = auto()  # A person has a message for its agent.
 
 
 class Fault(Enum):
@@ -92,6 +94,7 @@ RULES: dict[Outcome, Rule] = {
     AttemptState.UNCHANGED: Rule(Fault.UNKNOWN, Follow.JUDGE),
     AttemptState.CANCELLED: Rule(Fault.NOBODY, Follow.ASK_PERSON),
     AttemptState.RELEASED: Rule(Fault.NOBODY, Follow.GO_ON),
+    AttemptState.SENT_BACK: Rule(Fault.NOBODY, Follow.GO_ON),
     # A rejected attempt goes by the kind of its rejection.
     RejectionKind.CHECK: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.HOOK: Rule(Fault.WORK, Follow.RETRY),
@@ -117,6 +120,7 @@ RULES: dict[Outcome, Rule] = {
     Cause.USAGE_LIMIT: Rule(Fault.ACCOUNT, Follow.GO_ON),  # The account cools down, not the task.
     Cause.LOGIN: Rule(Fault.ACCOUNT, Follow.GO_ON),
     Cause.LIMIT: Rule(Fault.NOBODY, Follow.GO_ON),
+    Cause.MESSAGE: Rule(Fault.NOBODY, Follow.GO_ON),
     Cause.AMENDED: Rule(Fault.NOBODY, Follow.GO_ON, Pause.ALWAYS),
     Cause.CLOSED: Rule(Fault.NOBODY, Follow.GO_ON, Pause.ALWAYS),
     Cause.OPERATOR: Rule(Fault.NOBODY, Follow.ASK_PERSON),
@@ -138,6 +142,7 @@ _STATE_AFTER = {
     Mark.SUPERSEDED: AttemptState.SUPERSEDED,
     Mark.REJECTED: AttemptState.REJECTED,
     Mark.CANCELLED: AttemptState.CANCELLED,
+    Mark.SAID: AttemptState.SENT_BACK,
     Mark.RELEASED: AttemptState.RELEASED,
 }
 

@@ -19,9 +19,13 @@ class MissingWork:
 
 
 def is_reopened(state: PlanState, task: str) -> bool:
-    """Whether a person has asked for its dropped work again, and that is not yet back."""
-    was_dropped = task in state.contract.task_by_id and Mark.DROPPED in state.marks_of(task)
-    return was_dropped and not attempts.is_on_branch(state, task)
+    """Whether a person has asked for its dropped work again or has undone it, and it is not yet back."""
+    marks = state.marks_of(task)
+    left_at = max((marks[each].seq for each in (Mark.DROPPED, Mark.UNDONE) if each in marks), default=0)
+    if not left_at or task not in state.contract.task_by_id or attempts.is_on_branch(state, task):
+        return False
+    # Work that came back stays on the branch while a follow-up has the task open.
+    return not any(run.landed_commit and run.marks[Mark.LANDED].seq > left_at for run in state.runs_of(task))
 
 
 def held_by(contract: Contract, missing: Collection[str]) -> dict[str, str]:

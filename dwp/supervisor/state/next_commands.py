@@ -23,6 +23,7 @@ class Next(Enum):
     RECHECK = "dwpd recheck {task} --plan {plan}"
     ALLOW = "dwpd recheck {task} --plan {plan} {allowed}"
     APPROVE = "dwpd approve {task} --plan {plan}"
+    SAY = "dwpd say {task} - --plan {plan}"
     AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"
     ABANDON = "dwpd cancel --abandon {run}"

@@ -20,6 +20,11 @@ def lease_owner(run_id: str) -> str:
     return f"dwpd:{run_id}"
 
 
+def undo_id(asked_seq: int) -> str:
+    """It stands in for a run's id in the names of a revert's ref and files."""
+    return f"undo.{asked_seq}"
+
+
 def branch_of(state: PlanState, run_id: str) -> str:
     return work_branch(state.contract.plan, run_id)
 

@@ -8,7 +8,7 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, RejectionKind, Role
-from dwp.supervisor.state import attempts, choices, paths, retries
+from dwp.supervisor.state import attempts, choices, corrections, paths, retries
 from dwp.supervisor.state.admission import why_not_delegable, worker_role
 from dwp.supervisor.state.conflicts import MAX_CONFLICTS, lost_races
 from dwp.supervisor.state.inputs import Choice, StatusInputs, TaskStatus, needs_parent, needs_person
@@ -16,6 +16,7 @@ from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, s
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.pauses import how_it_ended, pause_after
 
+_HAS_A_MESSAGE = "a message waits for its agent"
 _IN_VAIN = "a retry made no difference"
 
 
@@ -46,6 +47,8 @@ def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStat
 def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: StatusInputs) -> TaskStatus:
     if refusal := _recent_refusal(task, last, state, inputs, Mark.REFUSED):
         return needs_parent(task, f"its launch was refused: {refusal}", inputs.command(Next.RUN))
+    if corrections.unsent(state, task.id):
+        return TaskStatus(task, "ready", _HAS_A_MESSAGE, step="launch")
     if last is None or state_of(last) is AttemptState.RELEASED:
         return TaskStatus(task, "ready", step="launch")
     if last.launched_by != inputs.identity:
@@ -54,9 +57,7 @@ def _for_a_delegate(task: Task, last: Run | None, state: PlanState, inputs: Stat
         case Follow.RETRY:
             return _after_a_rejection(task, last, state, inputs)
         case Follow.JUDGE:
-            return needs_parent(
-                task, _changed_nothing(task, last, inputs), inputs.command(Next.APPROVE, task=task.id)
-            )
+            return replace(_changed_nothing(task, last, inputs), parent_agent_may=True)
         case Follow.ASK_PARENT:
             return replace(_stopped(task, last, state, inputs), parent_agent_may=True)
     return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.DELEGATE)
@@ -79,12 +80,12 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
     ready = TaskStatus(task, "ready", "it is the parent agent's", step="launch", role=Role.PARENT)
     if refusal := _recent_refusal(task, last, state, inputs, Mark.DECLINED):
         return needs_person(task, f"the parent agent cannot be run: {refusal}", inputs.command(Next.RUN))
+    if corrections.unsent(state, task.id):
+        return replace(ready, reason=_HAS_A_MESSAGE)
     if last is None or last.role is not Role.PARENT or state_of(last) is AttemptState.RELEASED:
         return ready
     if rule_of(last).follow is Follow.JUDGE:
-        return needs_person(
-            task, _changed_nothing(task, last, inputs), inputs.command(Next.APPROVE, task=task.id)
-        )
+        return _changed_nothing(task, last, inputs)
     if rule_of(last).follow not in (Follow.RETRY, Follow.ASK_PARENT):
         return _when_the_work_is_not_at_fault(task, last, state, inputs, Role.PARENT)
 
@@ -95,7 +96,10 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
         return run.role is Role.PARENT and not is_closed and run.launch["seq"] > amended
 
     series = takewhile(is_in_this_series, reversed(state.runs_of(task.id)))
-    tries = sum(run.state != "cancelled" and rule_of(run).follow is not Follow.RESOLVE for run in series)
+    tries = sum(
+        run.state != "cancelled" and Mark.SAID not in run.marks and rule_of(run).follow is not Follow.RESOLVE
+        for run in series
+    )
     if tries <= state.contract.scheduling.max_retries_per_gate:
         return ready
     return _stopped(task, last, state, inputs, "the parent agent has had its tries")
@@ -147,10 +151,15 @@ def _recent_refusal(
     return refusal.detail if refusal and refusal.seq > since else None
 
 
-def _changed_nothing(task: Task, run: Run, inputs: StatusInputs) -> str:
+def _changed_nothing(task: Task, run: Run, inputs: StatusInputs) -> TaskStatus:
     words = run.marks[Mark.UNCHANGED].detail
     said = f'and said: "{words}"' if words else "and said nothing."
-    return f"its agent changed nothing, {said} Approve it if that is right, or try `{_retry(task, inputs)}`"
+    reason = f"its agent changed nothing, {said} Approve it if that is right, or try `{_retry(task, inputs)}`"
+    options = [
+        Choice(inputs.command(Next.APPROVE, task=task.id), "accept that no change is needed"),
+        choices.say(task.id, inputs, "answer its agent"),
+    ]
+    return replace(needs_person(task, reason, options[0].command), choices=options)
 
 
 def _what_went_wrong(run: Run) -> str:
@@ -175,6 +184,8 @@ def _stopped(task: Task, run: Run, state: PlanState, inputs: StatusInputs, why: 
     if len(options) < 2 and (rejected or not options):
         effect, command = by_hand(task, "finish it yourself", state, inputs)
         options.append(Choice(command, effect))
+    if rejected:
+        options.append(choices.say(task.id, inputs))
     status = needs_person(task, "; ".join(filter(None, facts)), options[0].command)
     return replace(status, choices=options, log=paths.rejection_file(run.id) if rejected else None)
 

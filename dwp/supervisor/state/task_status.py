@@ -7,13 +7,14 @@ restarted daemon and `dwpd status` both arrive at the same ones.
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from heapq import heappop, heappush
 
 from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts, holds, paths
+from dwp.supervisor.state import attempts, choices, corrections, holds, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
@@ -129,11 +130,13 @@ class TaskStatuses(Mapping[str, TaskStatus]):
         state, inputs = self._state, self._inputs
         unmet = [other for other in task.prerequisites if not self._own[other].is_done]
         own = self._own[task.id] = (
-            _under_way(task, state, inputs)
+            _being_undone(task, state)
+            or _under_way(task, state, inputs)
             or _dropped(task, inputs)
             or _finished(task, state, inputs)
             or _held(task, inputs)
             or (TaskStatus(task, "waiting", f"after {', '.join(unmet)}") if unmet else None)
+            or _undone(task, state, inputs)
             or next_attempt(task, state, inputs)
         )
         untried = not (state.start(task.id) or state.runs_of(task.id) or state.marks_of(task.id))
@@ -212,6 +215,19 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
     return TaskStatus(task, "landing", f"gating {last.id}", step="land")
 
 
+def _being_undone(task: Task, state: PlanState) -> TaskStatus | None:
+    asked = corrections.open_undo(state, task.id)
+    return TaskStatus(task, "landing", "checking the revert of its work", step="undo") if asked else None
+
+
+def _undone(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:
+    if not corrections.rests_after_undo(state, task):
+        return None
+    commit, options = state.marks_of(task.id)[Mark.UNDONE].detail, choices.after_an_undo(task.id, inputs)
+    reason = f"it was undone as of {commit[:12]}. If you no longer want it, remove it by an amendment"
+    return replace(needs_person(task, reason, options[0].command), choices=options)
+
+
 def _dropped(task: Task, inputs: StatusInputs) -> TaskStatus | None:
     missing = inputs.missing
     if (dropped := missing.dropped.get(task.id)) is None:
@@ -232,7 +248,7 @@ def _held(task: Task, inputs: StatusInputs) -> TaskStatus | None:
 
 
 def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:
-    if state.status(task.id) != "completed":
+    if state.status(task.id) != "completed" or corrections.unsent(state, task.id):
         return None
     if attempts.is_on_branch(state, task.id):
         last = attempts.latest(state, task.id)

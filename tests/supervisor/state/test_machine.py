@@ -42,6 +42,8 @@ CASES = [
         for kind in RejectionKind
     ),
     ("completed", ["rejected", "released"], "RELEASED", GO_ON),
+    (None, ["said"], "RUNNING", ("running", None)),
+    ("completed", ["rejected", "said"], "SENT_BACK", GO_ON),
     ("completed", ["landed"], "LANDED", ASKS),
     ("completed", ["landed", "released"], "RELEASED", GO_ON),
     ("completed", ["unchanged"], "UNCHANGED", ASKS),
@@ -63,7 +65,7 @@ CASES = [
         (f"cancelled/{cause}: x", [], "INTERRUPTED", follows)
         for follows, causes in {
             PAUSES: "launcher unprepared amended closed",
-            GO_ON: "keeper never_started abandoned herdr worker usage_limit login limit",
+            GO_ON: "keeper never_started abandoned herdr worker usage_limit login limit message",
             ASKS: "operator pane",
         }.items()
         for cause in causes.split()

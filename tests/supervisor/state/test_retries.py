@@ -62,7 +62,7 @@ def test_the_same_tree_ends_the_retries_and_the_failure_is_shown_once(project):
     assert len(project.starts("a")) == 2
     failed = project.tasks()["a"]
     assert failed["detail"].splitlines() == ["$ seq 101 130; false", *map(str, range(123, 131))]
-    assert [each["command"].split()[1] for each in failed["choices"]] == ["retry", "recheck"]
+    assert [each["command"].split()[1] for each in failed["choices"]] == ["retry", "recheck", "say"]
     shown = project.dwpd("status").stdout
     assert shown.count(failed["reason"]) == shown.count("| 130") == 1
     assert "needs you  1 of 2 tasks on main" in shown and "T-b" not in shown

@@ -34,3 +34,26 @@ def recheck(
     from dwp.cli.dwpd import decisions
 
     raise typer.Exit(decisions.recheck(task, plan, allow=allow or [], human_note=human_note, as_json=as_json))
+
+
+@app.command()
+def say(
+    task: TaskName,
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="Your message, or - to read standard input.")],
+    plan: PlanOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell a task's agent something, whether it is running, waiting, rejected or landed."""
+    from dwp.cli.dwpd import corrections
+
+    corrections.say(task, text, plan, as_json=as_json)
+
+
+@app.command()
+def undo(
+    task: TaskName, plan: PlanOption = None, human_note: HumanNote = None, as_json: AsJson = False
+) -> None:
+    """Land a checked revert of a task's work, and open the task again. Exits 3 if it cannot."""
+    from dwp.cli.dwpd import corrections
+
+    raise typer.Exit(corrections.undo(task, plan, human_note=human_note, as_json=as_json))

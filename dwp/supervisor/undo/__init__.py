@@ -1,0 +1,1 @@
+"""Undoing a task that has landed."""
