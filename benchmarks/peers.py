@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 from benchmarks.figures import Unmeasured, command
-from dwp_transports.runner.run.command_line import BUILTIN, launcher_argv, launcher_env, run_arguments
+from dwp_transports.runner.run.command_line import BUILTIN, launcher_env, run_command
 from tests.support.tools import PROJECT, until
 
 SCRIPT = Path(__file__).with_name("task.sh")
@@ -34,7 +34,7 @@ def jobs(work, *, bare):
     request = {"kind": "script", "profile": "@default", "timeout_s": 3600, "ask": False}
     assignments = "".join(f"{name}={shlex.quote(value)} " for name, value in launcher_env(launcher).items())
     for task, gate in work.gates.items():
-        launch = launcher_argv(launcher) + run_arguments(request | {"worktree": str(work.root / task)})
+        launch = run_command(request | {"launcher": launcher, "worktree": str(work.root / task)})
         argv = ["sh", str(SCRIPT), str(work.root), task, gate, *(work.agent if bare else launch)]
         yield assignments + shlex.join(argv)
 

@@ -192,6 +192,16 @@ def read_host(target: str) -> str:
     return target.partition(":")[0]
 
 
+def model(name: str, effort: str) -> str:
+    """The detail of `Mark.MODEL`. Neither word has a space in it."""
+    return f"{name or '-'} {effort or '-'}"
+
+
+def read_model(detail: str) -> dict[str, str | None]:
+    name, _, effort = detail.partition(" ")
+    return {key: None if word in ("", "-") else word for key, word in (("model", name), ("effort", effort))}
+
+
 def base(commit: str) -> str:
     """The note on a launch: the branch's tip then. The run's work is its difference from that commit."""
     return f"base {commit}"

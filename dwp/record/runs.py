@@ -74,6 +74,12 @@ class Run:
         return notes.read_figures(used.detail) if used else None
 
     @property
+    def chosen(self) -> dict[str, str | None]:
+        """Its `model` and `effort`. None was left to its CLI."""
+        mark = self.marks.get(Mark.MODEL)
+        return notes.read_model(mark.detail if mark else "")
+
+    @property
     def base(self) -> str | None:
         """The branch's tip when it was launched, unless a recheck names another base for its work.
 

@@ -99,6 +99,7 @@ class Mark(StrEnum):
     KEPT = "kept"  # Its worktree may hold the only copy of some work. The detail is its path.
     REPEATED = "repeated"  # It was told of a rejection, and returned the same work.
     RETRIED = "retried"  # It had one of the fresh retries of an amended task.
+    MODEL = "model"  # The model and the effort that it was asked to use.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.
@@ -121,6 +122,7 @@ class Mark(StrEnum):
 
 FACTS = frozenset(
     {
+        Mark.MODEL,
         Mark.USED,
         Mark.FETCHED,
         Mark.GONE,

@@ -11,9 +11,10 @@ from dwp.record.format.encoding import MIB, pretty, read_json, write_atomic
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
 from dwp.record.tally import is_dwpds
-from dwp.record.vocabulary import Cause, Mark, Role
+from dwp.record.vocabulary import Cause, Mark
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import paths
+from dwp.supervisor.state.run_spec import all_specs
 from dwp.wording import listed
 from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runs import Allowance, Usage
@@ -29,6 +30,7 @@ class Budget:
     def __init__(self, ledger: Ledger, actor: Actor, settings: Settings) -> None:
         self.settings = settings
         self._ledger = ledger
+        self._kinds: tuple[str, Settings, list[str]] | None = None
         self._actor = actor
         self._adapter = Actor("host_adapter", actor.identity)
         self._sampled_at = -math.inf
@@ -63,11 +65,13 @@ class Budget:
     @property
     def kinds(self) -> list[str]:
         """Of every agent that may run. A limit is enforced only if all of them report on it."""
-        any_kind = self._ledger.state.contract.grants("model_routing")
-        agents = map(self.settings.agent_for, (Role.DELEGATE, Role.PARENT))
-        return sorted(
-            {kind for agent in agents for kind in (agent.kind, *dict(agent.accounts(any_kind=any_kind)))}
-        )
+        state, settings = self._ledger.state, self.settings
+        # It is asked at every launch, and a plan may have thousands of tasks.
+        if self._kinds is None or self._kinds[:2] != (state.contract.id, settings):
+            specs = all_specs(settings, state)
+            kinds = {kind for spec in specs for kind in (spec.kind, *dict(spec.accounts))}
+            self._kinds = state.contract.id, settings, sorted(kinds)
+        return self._kinds[2]
 
     @property
     def abilities(self) -> frozenset[str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from dwp.errors import DwpError
+from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN
 from dwp.record.vocabulary import Role
 from dwp_addons.config import read_config
 from dwp_addons.config_file import ConfigFile
@@ -25,7 +26,8 @@ USER_ONLY = (
 )
 READ_AT_START = ("hosts", "commands", "notify", "metrics_port")
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")]
+Name = Annotated[str, StringConstraints(pattern=KIND_PATTERN)]
+Model = Annotated[str, StringConstraints(pattern=MODEL_PATTERN)]
 Profile = Annotated[
     str, StringConstraints(pattern=r"^([A-Za-z0-9][A-Za-z0-9._-]{0,63})?@[A-Za-z0-9_-][A-Za-z0-9._-]{0,31}$")
 ]
@@ -48,6 +50,8 @@ class _Section(BaseModel):
 
 class AgentSettings(_Section):
     kind: Name = "codex"
+    model: Model | None = None
+    effort: Name | None = None
     profiles: list[Profile] = Field(default=["@default"], min_length=1)
     timeout_s: Seconds = 3600
     ask: bool = False
@@ -68,9 +72,11 @@ class AgentSettings(_Section):
 
 
 class ParentSettings(_Section):
-    """What is left out is as for `agent`, but the profiles of another kind are never borrowed."""
+    """What is left out is as for `agent`, but nothing that belongs to another kind is borrowed."""
 
     kind: Name | None = None
+    model: Model | None = None
+    effort: Name | None = None
     profiles: Annotated[list[Profile], Field(min_length=1)] | None = None
     timeout_s: Seconds | None = None
 
@@ -109,7 +115,8 @@ class Settings(_Section):
     def agent_for(self, role: Role) -> AgentSettings:
         if not role.is_parent_agent or self.parent is None:
             return self.agent
-        own = {} if self.parent.kind in (None, self.agent.kind) else {"profiles": ["@default"]}
+        is_alike = self.parent.kind in (None, self.agent.kind)
+        own = {} if is_alike else {"profiles": ["@default"], "model": None, "effort": None}
         return self.agent.model_copy(update=own | self.parent.model_dump(exclude_none=True))
 
     def of_task(self, task: str) -> TaskSettings:

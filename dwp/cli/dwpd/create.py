@@ -25,6 +25,7 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.placement import ADDON_OF
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Settings, load_settings
+from dwp.supervisor.state.run_spec import RunSpec, resolve
 from dwp.wording import listed
 from dwp_addons.config import read_config
 from dwp_transports.runner.agents.registry import meters_of
@@ -77,7 +78,7 @@ def _propose(
     settings, warnings = load_settings(repo.path / ".dwp")
     reviews = [task.id for task in live.contract.tasks if live.options.is_final_review(task)] if live else []
     draft = draft_of(read_task_file(path), can_delegate=_can_delegate(repo), review=review, reviews=reviews)
-    warnings += [*_of_budget(draft, settings), *_of_tasks(draft, repo)]
+    warnings += [*_of_budget(draft, settings), *_of_tasks(draft, repo), *_of_agents(draft, settings)]
     if live:
         if again := done_again(live, draft):
             warnings.append(
@@ -110,9 +111,32 @@ def _as_json(draft: Draft, folder: PlanFolder | None, warnings: list[str]) -> st
     )
 
 
+def _spec(task: Task, draft: Draft, settings: Settings, *, failed: bool = False) -> RunSpec:
+    role = Role.PARENT if draft.worker(task) == "parent" else Role.DELEGATE
+    options = draft.options
+    return resolve(settings, options, task.id, role, may_route=options.routes, has_failed_a_check=failed)
+
+
+def _of_agents(draft: Draft, settings: Settings) -> Iterator[str]:
+    refused: dict[str, list[str]] = {}
+    for task in draft.tasks:
+        if refusal := _spec(task, draft, settings).refusal:
+            refused.setdefault(refusal, []).append(task.id)
+    return (f"{listed(tasks)} cannot be launched: {refusal}" for refusal, tasks in refused.items())
+
+
+def _agent_of(task: Task, draft: Draft, settings: Settings) -> str:
+    first, later = (_spec(task, draft, settings, failed=failed) for failed in (False, True))
+    if draft.worker(task) == "parent" and not settings.parent:
+        return ""
+    if first != later:
+        return f"{first}; after a failed check, {later.model}"
+    return str(first) if draft.options.routes or first.model or first.effort else ""
+
+
 def _of_budget(draft: Draft, settings: Settings) -> Iterator[str]:
     limited = {limit["unit"] for limit in draft.limits}
-    for kind in dict.fromkeys(settings.agent_for(role).kind for role in (Role.DELEGATE, Role.PARENT)):
+    for kind in dict.fromkeys(_spec(task, draft, settings).kind for task in draft.tasks):
         for unit, key, meter in ("USD", "usd", "meter_spend"), ("tokens", "tokens", "meter_tokens"):
             if unit in limited and meter not in meters_of(kind):
                 yield f"budget.{key} cannot be enforced, as {kind} does not report it"
@@ -164,4 +188,5 @@ def _facts(task: Task, draft: Draft, settings: Settings) -> Iterator[tuple[str, 
     yield "protect", ", ".join(draft.options.protected(task.id))
     yield "commit", draft.options.of_task(task.id).commit_message or ""
     yield "note", "it may change nothing" if draft.options.of_task(task.id).may_change_nothing else ""
+    yield "agent", _agent_of(task, draft, settings)
     yield "by", draft.done_by(task, parent="the parent agent" if settings.parent else "you")

@@ -201,7 +201,7 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
         heading = [text(word, "dim") for word in ("id", "host", "agent", "age", "quiet", "tokens", "heard")]
         rows = (
             [
-                *map(text, (each["id"], each["host"], each["agent"])),
+                *map(text, (each["id"], each["host"], _agent(each))),
                 *(text(age(status, each[moment])) for moment in ("launched_at", "last_activity")),
                 text("-" if each["tokens"] is None else f"{each['tokens']:,}"),
                 text(age(status, each["heard_at"]) + (", cancel pending" if each["fate"] else "")),
@@ -258,3 +258,7 @@ def overview(status: Json) -> Iterator[RenderableType]:
     yield from _delegates(status)
     yield text("Hosts", "bold") + text(f"  {source(status)}", "dim")
     yield _Rows(_host(status, host) for host in status["hosts"])
+
+
+def _agent(run: Json) -> str:
+    return " ".join(filter(None, [run["agent"], run.get("model"), run.get("effort")]))

@@ -13,6 +13,7 @@ from dwp.cli.terminal import complain, say
 from dwp.home import state_directory
 from dwp.supervisor.landing.branch_choice import refuse_to_split
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state.run_spec import describe
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.dry_run import Forecast, Step, forecast_of
 from dwp.wording import listed
@@ -63,4 +64,4 @@ def _placed(step: Step) -> str:
     how = (
         ", as the parent" if step.by == "parent" else ", in a pane" if step.transport == "interactive" else ""
     )
-    return f"{step.agent} on {step.host}{how}"
+    return f"{describe(step.agent, step.model, step.effort)} on {step.host}{how}"

@@ -7,6 +7,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import THE_BRANCH, Mark
+from dwp.supervisor.state.run_spec import describe
 from dwp_transports.runs import Usage
 
 
@@ -59,6 +60,8 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
             return Line(_subject(run), "returned", _claim(run))
         case notes.ParentEnd(name, ended, note) if run := state.runs.get(name):
             return Line(_subject(run), ended, note)
+        case notes.Marking(_, name, Mark.MODEL) if run := state.runs.get(name):
+            return Line(_subject(run), "uses", describe(run.launch.get("kind", "agent"), **run.chosen))
         case notes.Marking(_, name, Mark.PASSED) if name == THE_BRANCH:
             return None if _was_passing(state, seq) else Line(name, "passed", "the plan's check")
         case notes.Marking(_, name, word, detail) if word != Mark.USED:  # Usage is told with the return.

@@ -1,7 +1,7 @@
 """From an edited task file to the next revision of the plan that it made."""
 
 from dwp.errors import DwpError
-from dwp.plan.create.draft import Draft
+from dwp.plan.create.draft import Draft, with_routing
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
 from dwp.plan.origin import is_from_a_task_file
@@ -53,7 +53,9 @@ def _reworded(ledger: Ledger, draft: Draft) -> list[str]:
 
     def changes(task: str) -> bool:
         page = ledger.folder.path / f"{task}.md"
-        old, new = ((each.of_task(task), each.protected(task)) for each in (state.options, draft.options))
+        old, new = (
+            (each.of_task(task), each.protected(task), each.choice) for each in (state.options, draft.options)
+        )
         return old != new or not page.is_file() or page.read_bytes() != pages[page.name].encode()
 
     begun = {task.id for task in state.in_progress()}
@@ -61,7 +63,7 @@ def _reworded(ledger: Ledger, draft: Draft) -> list[str]:
 
 
 def _revision(state: PlanState, draft: Draft) -> JsonObject:
-    """What a task file cannot say, such as invariants and grants, stays as it is."""
+    """What a task file cannot say, such as invariants and most grants, stays as it is."""
     live = state.contract
     if not is_from_a_task_file(live):
         raise DwpError(f"{live.plan} was not made from a task file", remedy="use `dwp ledger amend`")
@@ -69,4 +71,7 @@ def _revision(state: PlanState, draft: Draft) -> JsonObject:
     fresh["outcome"] = live.document["outcome"] | {"statement": draft.goal}
     fresh["scope"]["forbidden_operations"] = live.document["scope"]["forbidden_operations"]
     fresh["dependencies"] += [each.model_dump() for each in live.dependencies if not is_citation(each)]
-    return {**live.document, **{key: fresh[key] for key in _FROM_THE_FILE}}
+    revision = {**live.document, **{key: fresh[key] for key in _FROM_THE_FILE}}
+    if draft.options.routes != state.options.routes:
+        revision["permissions"] = with_routing(live.document["permissions"], granted=draft.options.routes)
+    return revision

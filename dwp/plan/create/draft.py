@@ -135,7 +135,7 @@ class Draft:
                 "timestamp": timestamp(),
                 "consent_checkpoints": [],
             },
-            "permissions": {"granted": list(GRANTED), "not_granted": ["model_routing"]},
+            "permissions": with_routing({"granted": GRANTED, "not_granted": []}, granted=self.options.routes),
             "dependencies": [self.options.citation().model_dump()],
             "resource_envelope": {"limits": list(self.limits)},
             "tasks": [task.model_dump() for task in self.tasks],
@@ -162,6 +162,16 @@ class Draft:
         }
         lines = (f"\n  - {name}: {fact}" for name, fact in facts.items() if fact)
         return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
+
+
+def with_routing(permissions: JsonObject, *, granted: bool) -> JsonObject:
+    """A contract's permissions, with `model_routing` granted or withheld."""
+    sides = {
+        key: [each for each in permissions[key] if each != "model_routing"]
+        for key in ("granted", "not_granted")
+    }
+    sides["granted" if granted else "not_granted"].append("model_routing")
+    return {**permissions, **sides}
 
 
 def files_of(task: Task) -> str:
@@ -216,6 +226,10 @@ def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[s
         for name, entry in entries.items()
     }
     return PlanOptions(
+        agent=file.agent,
+        model=file.model,
+        effort=file.effort,
+        retry_model=file.retry_model,
         overlap=file.overlap or ("wait" if all(each.files for each in entries.values()) else "merge"),
         check=_distinct(file.check),
         append_only=file.append_only,

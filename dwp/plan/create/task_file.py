@@ -18,6 +18,7 @@ from dwp.record.format.contract import MAX_TITLE_LENGTH
 from dwp.record.format.encoding import MIB, field_path
 from dwp.record.format.events import MAX_COMMAND_LENGTH
 from dwp.record.format.fields import MAX_PROBLEMS_SHOWN, Closed, NonEmpty, NotBlank, Text, explain, listed
+from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN
 
 VERSION = 1
 MAX_BYTES = 4 * MIB
@@ -106,6 +107,15 @@ def _message(text: str) -> str:
     return text.strip()
 
 
+def _word(pattern: str, example: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"is {text!r:.80}; write one word, such as {example}")
+        return text
+
+    return AfterValidator(check)
+
+
 _Title = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_TITLE_LENGTH)]], AfterValidator(_one_line)]
 _Path = Annotated[Text, AfterValidator(_path)]
 _Command = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_COMMAND_LENGTH)]], AfterValidator(_command)]
@@ -118,7 +128,14 @@ _Whole = Annotated[int, Field(gt=0, le=10**15)]
 _Amount = Annotated[float, Field(gt=0, le=10**15)]
 
 
-class Entry(Closed):
+class _AgentKeys(Closed):
+    agent: Annotated[str, _word(KIND_PATTERN, "claude")] | None = None
+    model: Annotated[str, _word(MODEL_PATTERN, "sonnet")] | None = None
+    effort: Annotated[str, _word(KIND_PATTERN, "high")] | None = None
+    retry_model: Annotated[str, _word(MODEL_PATTERN, "opus")] | None = None
+
+
+class Entry(_AgentKeys):
     title: _Title
     instructions: Annotated[str, Field(max_length=MAX_INSTRUCTION_CHARACTERS)] = ""
     files: Annotated[NonEmpty[_Path], BeforeValidator(_one_or_more)] | None = None
@@ -136,7 +153,7 @@ class Budget(Closed):
     launches: _Whole | None = None
 
 
-class TaskFile(Closed):
+class TaskFile(_AgentKeys):
     version: int = VERSION
     title: _Title | None = None
     goal: Text | None = None

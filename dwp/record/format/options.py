@@ -15,15 +15,35 @@ from dwp.record.format.fields import Closed
 
 _NAME = "dwpd-options"
 _DIGEST = "sha256:"
+KIND_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
+# It becomes an argument of the agent's CLI, so it may not look like an option.
+MODEL_PATTERN = r"^[A-Za-z0-9@][A-Za-z0-9._:/@+=,#\[\]-]{0,199}$"
 
 
-class TaskOptions(Closed):
+class AgentChoice(Closed):
+    """What the top of a task file, or one task, says of its agent."""
+
+    agent: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    retry_model: str | None = None
+
+    @property
+    def choice(self) -> dict[str, str]:
+        return {key: value for key in AgentChoice.model_fields if (value := getattr(self, key))}
+
+    @property
+    def chooses(self) -> bool:
+        return bool(self.agent or self.model or self.effort or self.retry_model)
+
+
+class TaskOptions(AgentChoice):
     protect: list[str] = Field(default_factory=list)
     commit_message: str | None = None
     may_change_nothing: bool = False
 
 
-class PlanOptions(Closed):
+class PlanOptions(AgentChoice):
     version: Literal[1] = 1
     overlap: Literal["wait", "merge"] = "wait"
     check: list[str] = Field(default_factory=list)
@@ -41,6 +61,11 @@ class PlanOptions(Closed):
     def merges(self) -> bool:
         """Whether tasks that may share files run at once."""
         return self.overlap == "merge"
+
+    @property
+    def routes(self) -> bool:
+        """Whether it chooses an agent or a model anywhere, which takes the grant `model_routing`."""
+        return self.chooses or any(each.chooses for each in self.tasks.values())
 
     def of_task(self, task: str) -> TaskOptions:
         return self.tasks.get(task) or TaskOptions()

@@ -10,12 +10,11 @@ from typing import NamedTuple
 import anyio
 
 from dwp.abilities import host_probe
-from dwp.record.format.contract import Contract
 from dwp.record.format.encoding import MIB
-from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.fleet import Detected, Fleet
 from dwp.supervisor.settings import Account, Settings
 from dwp.supervisor.state.cooldowns import Cooldown, cooldown_of
+from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.abilities import Abilities, effective_abilities
 from dwp_addons.config import Config, read_config
 from dwp_addons.detection import Probed
@@ -29,16 +28,7 @@ ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
 LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
 SLOW_HOST_GRACE_S = 1
 DETECTION_TIMEOUT_S = 60  # `ak doctor` starts every agent's CLI that it finds.
-
-
-@dataclass(frozen=True)
-class Requirements:
-    """What a run needs of a host."""
-
-    host: str | None
-    transport: str
-    accounts: tuple[Account, ...]
-    kind: str  # Any other kind needs the ability model_routing.
+_CHOOSE_AGAIN = "change that, or the choice of agent and model in the task file or dwpd.agent"
 
 
 @dataclass(frozen=True)
@@ -48,6 +38,8 @@ class Placement:
     host: Host
     transports: dict[str, str]
     account: Account
+    spec: RunSpec
+    """As it runs on that account."""
     lease: accounts.Lease | None = None
 
 
@@ -83,7 +75,7 @@ class Detection:
     free_here: int
     _profiles: accounts.Round = field(default_factory=accounts.Round)
 
-    async def place(self, needs: Requirements, *, owner: str) -> Placement | NoPlacement:
+    async def place(self, needs: RunSpec, *, owner: str) -> Placement | NoPlacement:
         """The emptiest host that can run it, and the first account that is not parked there."""
         eligible, pools = self.fleet.hosts_of(needs.host), self.fleet.pools_of(needs.host)
         if nowhere := why_nowhere(needs, self.fleet.settings.hosts):
@@ -107,7 +99,7 @@ class Detection:
             usable = self._usable(host, needs, cooldowns)
             for kind in dict.fromkeys(each.kind for each in usable):
                 profiles = [each.profile for each in usable if each.kind == kind]
-                if placement := await self._claim(host, kind, profiles, owner):
+                if placement := await self._claim(host, needs, kind, profiles, owner):
                     return placement
             leased.append(f"{', '.join(map(str, usable))} on {host.name}")
         return NoPlacement(
@@ -116,7 +108,7 @@ class Detection:
         )
 
     async def _claim(
-        self, host: Host, kind: str, profiles: Sequence[str], owner: str
+        self, host: Host, needs: RunSpec, kind: str, profiles: Sequence[str], owner: str
     ) -> Placement | NoPlacement | None:
         """None if others have leased all of these profiles."""
         names = self.settings.agent.variables
@@ -127,14 +119,14 @@ class Detection:
             if choice.lease:
                 await choice.lease.release()
             return NoPlacement(self.fleet.why_busy(host))
-        transports = self.detected[host.name].abilities.transports
-        return Placement(host, transports, Account(kind, choice.profile), choice.lease)
+        transports, account = self.detected[host.name].abilities.transports, Account(kind, choice.profile)
+        return Placement(host, transports, account, needs.on(account), choice.lease)
 
-    def _usable(self, host: Host, needs: Requirements, cooldowns: Sequence[Cooldown]) -> list[Account]:
+    def _usable(self, host: Host, needs: RunSpec, cooldowns: Sequence[Cooldown]) -> list[Account]:
         runnable = runnable_accounts(self.detected[host.name], needs)
         return [each for each in runnable if not cooldown_of(cooldowns, each, host.entry, time.time())]
 
-    def _obstacle(self, host: Host, needs: Requirements, cooldowns: Sequence[Cooldown]) -> NoPlacement | None:
+    def _obstacle(self, host: Host, needs: RunSpec, cooldowns: Sequence[Cooldown]) -> NoPlacement | None:
         if fault := self.faults.get(host.name):
             return NoPlacement(f"{host.name} is at fault: {fault}")
         capabilities = self.detected.get(host.name)
@@ -153,16 +145,8 @@ class Detection:
         return NoPlacement(f"{where} has less than {floor} MiB free: free some, or lower dwpd.min_free_mib")
 
 
-def requirements_of(settings: Settings, contract: Contract | None, task: str, role: Role) -> Requirements:
-    agent, chosen = settings.agent_for(role), settings.of_task(task)
-    listed = tuple(agent.accounts(any_kind=contract is None or contract.grants("model_routing")))
-    return Requirements(
-        chosen.host, "headless" if role.is_parent_agent else chosen.transport, listed, agent.kind
-    )
-
-
 async def detect_hosts(
-    fleet: Fleet, settings: Settings, dwp_root: Path, all_needs: Collection[Requirements]
+    fleet: Fleet, settings: Settings, dwp_root: Path, all_needs: Collection[RunSpec]
 ) -> Detection:
     """Detect afresh on every host that has room for one of `wants`. A slow one waits for a later round."""
     config = read_config(dwp_root)
@@ -218,7 +202,7 @@ async def examine(
     )
 
 
-def runnable_accounts(capabilities: HostCapabilities, needs: Requirements) -> list[Account]:
+def runnable_accounts(capabilities: HostCapabilities, needs: RunSpec) -> list[Account]:
     may_route = capabilities.abilities.abilities["model_routing"]
     return [
         each
@@ -227,16 +211,18 @@ def runnable_accounts(capabilities: HostCapabilities, needs: Requirements) -> li
     ]
 
 
-def why_nowhere(needs: Requirements, hosts: Collection[str]) -> str | None:
+def why_nowhere(needs: RunSpec, hosts: Collection[str]) -> str | None:
     is_known = needs.host is None or needs.host in hosts
     return None if is_known else f"it is set to run on {needs.host}, which is not in dwpd.hosts"
 
 
-def why_never(needs: Requirements, enabled_addons: Collection[str]) -> Unmet | None:
+def why_never(needs: RunSpec, enabled_addons: Collection[str]) -> Unmet | None:
     """What no host could make up for."""
     for addon in LAUNCHER_ADDON, ADDON_OF[needs.transport]:
         if addon not in enabled_addons:
             return _not_enabled(addon)
+    if needs.refusal:
+        return Unmet(needs.refusal, _CHOOSE_AGAIN)
     if not needs.accounts:
         problem = f"no listed profile is of {needs.kind}, and the contract does not grant model_routing"
         return Unmet(problem, "add one to dwpd.agent.profiles")
@@ -258,10 +244,12 @@ def unmet_launcher(host: str, capabilities: HostCapabilities) -> Unmet | None:
     return None
 
 
-def unmet_by(host: str, capabilities: HostCapabilities, needs: Requirements) -> Unmet | None:
+def unmet_by(host: str, capabilities: HostCapabilities, needs: RunSpec) -> Unmet | None:
     abilities, addon = capabilities.abilities, ADDON_OF[needs.transport]
     if unmet := why_never(needs, abilities.addons) or unmet_launcher(host, capabilities):
         return unmet
+    if why := dict(needs.unable).get(host):
+        return Unmet(f"on {host}, {why}", _CHOOSE_AGAIN)
     if addon not in abilities.transports:
         problem = f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason})"
         return _not_found(host, capabilities, problem)

@@ -6,8 +6,6 @@ from typing import Literal
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
-from dwp.record.vocabulary import NO_TASK, Role
-from dwp.supervisor.capacity.placement import Requirements, requirements_of
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.doctor.diagnosis import Diagnosis
 from dwp.supervisor.doctor.hosts import diagnose_hosts
@@ -16,8 +14,8 @@ from dwp.supervisor.doctor.repository import diagnose_repository
 from dwp.supervisor.doctor.trial import TrialInputs
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.git import Repository
-from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.settings import Settings, load_settings
+from dwp.supervisor.settings import load_settings
+from dwp.supervisor.state.run_spec import all_specs
 
 
 async def diagnose(
@@ -33,7 +31,7 @@ async def diagnose(
         case "hosts":
             base = await run_sync(plan.tip) if plan else await run_sync(repo.head)
             found = await diagnose_hosts(
-                fleet, TrialInputs(repo, base, settings), _all_requirements(settings, plan)
+                fleet, TrialInputs(repo, base, settings), all_specs(settings, plan.state if plan else None)
             )
             return {f"host {name}": diagnoses for name, diagnoses in found.items()}
         case "plan":
@@ -41,15 +39,3 @@ async def diagnose(
                 raise DwpError("bad request: the part `plan` needs a plan")
             checks = PlanChecks(plan, (await supervisor.shared_branch(plan)).check_runner)
             return {plan.folder.name: await diagnose_plan(plan, checks)}
-
-
-def _all_requirements(settings: Settings, plan: PlanContext | None) -> list[Requirements]:
-    """What any task needs, what the parent does, and what the settings ask for single tasks."""
-    contract = plan.state.contract if plan else None
-    named = [task for task in settings.tasks if contract is None or task in contract.task_by_id]
-    kinds_of_run = [
-        (NO_TASK, Role.DELEGATE),
-        (NO_TASK, Role.PARENT),
-        *((task, Role.DELEGATE) for task in named),
-    ]
-    return [requirements_of(settings, contract, task, role) for task, role in kinds_of_run]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import replace
 
 import anyio
 from anyio.to_thread import run_sync
@@ -10,13 +11,13 @@ from dwp.errors import DwpError
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.capacity.placement import (
     HostCapabilities,
-    Requirements,
     examine,
     unmet_by,
     unmet_launcher,
 )
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, of_disk, ok, warning
 from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
+from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.config import read_config
 from dwp_transports.errors import HostError
 from dwp_transports.hosts import Host
@@ -27,7 +28,7 @@ PROBE_TIMEOUT_S = 10
 
 
 async def diagnose_hosts(
-    fleet: Fleet, inputs: TrialInputs, all_needs: Sequence[Requirements]
+    fleet: Fleet, inputs: TrialInputs, all_needs: Sequence[RunSpec]
 ) -> dict[str, list[Diagnosis]]:
     """Return the diagnoses for each key of the setting `hosts`. Of a pool, one worker is tried."""
     found: dict[str, list[Diagnosis]] = {entry: [] for entry in fleet.settings.hosts}
@@ -47,7 +48,7 @@ async def diagnose_hosts(
 
 
 async def _host(
-    fleet: Fleet, entry: str, inputs: TrialInputs, all_needs: Sequence[Requirements]
+    fleet: Fleet, entry: str, inputs: TrialInputs, all_needs: Sequence[RunSpec]
 ) -> AsyncIterator[Diagnosis]:
     with anyio.move_on_after(LINK_TIMEOUT_S):
         await fleet.wait_for_slot(entry)
@@ -84,7 +85,7 @@ async def _agents(
     host: Host,
     inputs: TrialInputs,
     capabilities: HostCapabilities,
-    all_needs: Sequence[Requirements],
+    all_needs: Sequence[RunSpec],
     *,
     has_slot: bool,
 ) -> AsyncIterator[Diagnosis]:
@@ -93,13 +94,13 @@ async def _agents(
         return
     yield ok("launcher", "built in" if host.settings.ak == "builtin" else host.settings.ak)
     reported: set[Diagnosis] = set()
-    for account in dict.fromkeys(each for needs in all_needs for each in needs.accounts):
-        if unmet := unmet_by(
-            host.entry, capabilities, Requirements(None, "headless", (account,), account.kind)
-        ):
+    placed = (needs.on(account) for needs in all_needs for account in needs.accounts)
+    for spec in dict.fromkeys(replace(each, host=None, transport="headless") for each in placed):
+        account = spec.accounts[0]
+        if unmet := unmet_by(host.entry, capabilities, spec):
             diagnoses = [failed("agent", *unmet)]
         elif has_slot:
-            diagnoses = await TrialRun(host, inputs, account).run()
+            diagnoses = await TrialRun(host, inputs, spec).run()
         else:
             diagnoses = [
                 warning("agent", f"{account} was not tried, as no slot is free", "rehearse again later")
@@ -122,7 +123,7 @@ def _keys(kind: str, capabilities: HostCapabilities, inputs: TrialInputs) -> Ite
         yield warning("key", sentence)
 
 
-async def _herdr(host: Host, capabilities: HostCapabilities, needs: Requirements) -> Diagnosis:
+async def _herdr(host: Host, capabilities: HostCapabilities, needs: RunSpec) -> Diagnosis:
     if unmet := unmet_by(host.entry, capabilities, needs):
         return failed("herdr", *unmet)
     run_id = new_run_id()

@@ -12,8 +12,9 @@ from dwp.supervisor import worktree_inputs
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, last_line, ok, warning
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.launch.spec import new_launch
-from dwp.supervisor.settings import Account, Settings
+from dwp.supervisor.settings import Settings
 from dwp.supervisor.state.paths import DOCTOR_PREFIX
+from dwp.supervisor.state.run_spec import RunSpec, describe
 from dwp_transports.errors import TransportError
 from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.hosts import Host, sweeping
@@ -44,10 +45,12 @@ def new_run_id() -> str:
 
 
 class TrialRun:
-    def __init__(self, host: Host, inputs: TrialInputs, account: Account) -> None:
+    def __init__(self, host: Host, inputs: TrialInputs, spec: RunSpec) -> None:
         self._host = host
         self._inputs = inputs
-        self._account = account
+        self._spec = spec
+        self._account = spec.accounts[0]
+        self._who = describe(str(self._account), spec.model, spec.effort)
         self._id = new_run_id()
         self._branch = f"dwp/{self._id}"
 
@@ -76,7 +79,7 @@ class TrialRun:
         launch = new_launch(
             self._id,
             settings,
-            self._account,
+            self._spec,
             repo=repo.path,
             base=self._inputs.base,
             branch=self._branch,
@@ -110,7 +113,7 @@ class TrialRun:
             ]
         if verdict.cause:
             return [*diagnoses, self._diagnose_failure(verdict, said)]
-        diagnoses.append(ok("agent", f"{self._account} is signed in, and answers"))
+        diagnoses.append(ok("agent", f"{self._who} is signed in, and answers"))
         if has_work:
             diagnoses.append(ok("commit", "what it wrote was committed in its worktree, and came home"))
         else:
@@ -130,7 +133,7 @@ class TrialRun:
         if verdict.cause == "login":
             return failed("login", f"{account}: {said}", f"sign in to {account.kind} on {where}; {keys}")
         return failed(
-            "agent", f"{account}: {said}", f"see that {account.kind} works by itself on {where}; {keys}"
+            "agent", f"{self._who}: {said}", f"see that {account.kind} works by itself on {where}; {keys}"
         )
 
     def _meters(self, usage: Usage) -> Diagnosis:

@@ -17,9 +17,7 @@ from dwp.supervisor.capacity.placement import (
     Detection,
     NoPlacement,
     Placement,
-    Requirements,
     detect_hosts,
-    requirements_of,
 )
 from dwp.supervisor.jobs import REST_S
 from dwp.supervisor.launch.brief import BriefRefused
@@ -30,6 +28,7 @@ from dwp.supervisor.runs.monitor import RunMonitor
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
+from dwp.supervisor.state.run_spec import RunSpec, spec_of
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
 from dwp_transports.runs import Launch, WorktreeInputs
@@ -151,12 +150,13 @@ class Dispatcher:
         subject, reason = self._plan.one_line(f"delegate {task}"), self._plan.one_line(reason)
         await self._plan.journal.write(lambda each: each.ledger.refuse(subject, "dispatch", reason))
 
-    def _requirements(self, request: RunRequest) -> Requirements:
-        return requirements_of(self._plan.settings, self._plan.state.contract, request.task_id, request.role)
+    def _requirements(self, request: RunRequest) -> RunSpec:
+        return spec_of(self._plan.settings, self._plan.state, request.task_id, request.role)
 
-    def _all_requirements(self, ready: Iterable[TaskStatus]) -> set[Requirements]:
-        """Tasks that the settings do not name all need the same hosts detected, so one speaks for them."""
-        named, found, spoken_for = self._plan.settings.tasks, set(), False
+    def _all_requirements(self, ready: Iterable[TaskStatus]) -> set[RunSpec]:
+        """Tasks that choose nothing all need the same hosts detected, so one speaks for them."""
+        chosen = (task for task, each in self._plan.state.options.tasks.items() if each.chooses)
+        named, found, spoken_for = {*self._plan.settings.tasks, *chosen}, set(), False
         for each in ready:
             if each.task.id in named or not spoken_for:
                 found.add(self._requirements(_request(each)))
@@ -165,7 +165,7 @@ class Dispatcher:
                 break
         return found
 
-    async def _begin_round(self, needs: set[Requirements]) -> _Round:
+    async def _begin_round(self, needs: set[RunSpec]) -> _Round:
         plan = self._plan
         with self._fleet.placing():
             hosts = await detect_hosts(self._fleet, plan.settings, plan.folder.dwp_root, needs)

@@ -14,7 +14,7 @@ from dwp.record import notes
 from dwp.record.evidence.dropped_landings import landings_of
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, sha256_hex
-from dwp.record.vocabulary import Role
+from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
 from dwp.supervisor.journal_writer import Transaction
@@ -81,6 +81,8 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
         elif not invariants.without_a_verdict(plan.state, plan.settings.invariants, tree):
             raise NotNow("the invariants have been judged")
         _record_run(plan, transaction, request, slot, launch, tip=tip, tree=tree)
+        if launch.model or launch.effort:
+            transaction.mark(launch.id, Mark.MODEL, notes.model(launch.model, launch.effort))
         share = plan.budget.shares([slot.run_id], among=plan.settings.fan_out)[0]
         return replace(launch, allowance=plan.budget.allowance(), share=share)
 
@@ -96,7 +98,7 @@ def _prepare(plan: PlanContext, request: RunRequest, slot: Slot) -> tuple[str, s
     launch = new_launch(
         slot.run_id,
         plan.settings,
-        slot.placement.account,
+        slot.placement.spec,
         repo=plan.repo.path,
         base=base,
         branch=paths.branch_of(plan.state, slot.run_id),

@@ -6,14 +6,15 @@ from pathlib import Path
 from dwp.record.format.encoding import MIB
 from dwp.record.vocabulary import Role
 from dwp.supervisor.landing.rules.messages import left_uncommitted
-from dwp.supervisor.settings import Account, Settings
+from dwp.supervisor.settings import Settings
+from dwp.supervisor.state.run_spec import RunSpec
 from dwp_transports.runs import Launch, WorktreeInputs
 
 
 def new_launch(
     run_id: str,
     settings: Settings,
-    account: Account,
+    spec: RunSpec,
     *,
     repo: Path,
     base: str,
@@ -23,7 +24,8 @@ def new_launch(
     worktree_inputs: WorktreeInputs,
     role: Role = Role.DELEGATE,
 ) -> Launch:
-    """A headless run with no allowance."""
+    """A headless run with no allowance, on the first account of `spec`."""
+    account = spec.accounts[0]
     agent, read_only = settings.agent_for(role), not role.writes
     return Launch(
         id=run_id,
@@ -34,6 +36,8 @@ def new_launch(
         worktree_inputs=worktree_inputs,
         kind=account.kind,
         profile=account.profile,
+        model=spec.model,
+        effort=spec.effort,
         git_timeout_s=settings.git_timeout_s,
         ask=agent.ask or read_only or os.environ.get("AGENTKIT_PERMISSIONS") == "ask",
         read_only=read_only,

@@ -10,6 +10,7 @@ from dwp.supervisor.state.cooldowns import Cooldown, backoff, soonest_over
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
 from dwp.supervisor.state.machine import Fault, Pause, rule_of
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.run_spec import spec_of
 from dwp.wording import local_time
 
 MANY_FAULTS = 10
@@ -53,6 +54,6 @@ def cooldown_in_the_way(state: PlanState, inputs: StatusInputs, task: str, role:
     if not inputs.cooldowns:
         return None
     settings = inputs.settings
-    usable = settings.agent_for(role).accounts(any_kind=state.contract.grants("model_routing"))
+    usable = spec_of(settings, state, task, role).accounts
     pinned = settings.of_task(task).host
     return soonest_over(inputs.cooldowns, usable, [pinned] if pinned else list(settings.hosts), inputs.now)

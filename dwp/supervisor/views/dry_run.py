@@ -13,13 +13,14 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import overlaps_all
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
-from dwp.supervisor.capacity.placement import requirements_of, why_never, why_nowhere
+from dwp.supervisor.capacity.placement import why_never, why_nowhere
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.admission import Admission, UnderWay, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
 from dwp.supervisor.state.retry_policy import next_attempt
+from dwp.supervisor.state.run_spec import spec_of
 from dwp.supervisor.state.task_status import TaskStatuses
 from dwp_addons.config import read_config
 
@@ -33,6 +34,8 @@ class Step:
     agent: str
     host: str
     transport: str
+    model: str | None
+    effort: str | None
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ def _refusal(
 ) -> str | None:
     if obstacle := Admission(state, inputs.settings, UnderWay()).obstacle(task, role):
         return obstacle.reason
-    needs = requirements_of(inputs.settings, state.contract, task.id, role)
+    needs = spec_of(inputs.settings, state, task.id, role)
     never = why_never(needs, addons)
     return why_nowhere(needs, inputs.settings.hosts) or (str(never) if never else None)
 
@@ -167,13 +170,15 @@ def _wave(
         return not admission.obstacle(doers[task].task, doers[task].role)
 
     for each in (doers[task] for task in order.apart(queue, (), may_go)):
-        needs = requirements_of(settings, state.contract, each.task.id, each.role)
+        needs = spec_of(settings, state, each.task.id, each.role)
         host = _emptiest(inputs, needs.host, running)
         if host:
             running[host] += 1
             admission.under_way.imagine(each.task, each.role, state, settings)
             by: Doer = "parent" if each.role.is_parent_agent else "delegate"
-            yield Step(each.task.id, by, needs.kind, host, needs.transport)
+            yield Step(
+                each.task.id, by, needs.kind, host, needs.transport, needs.model or None, needs.effort or None
+            )
             if not state.options.merges and overlaps_all(each.task.touched_surface):
                 return  # Nothing can join it, so there is no need to ask of each task.
         if why_full(admission.under_way.open_runs, settings) or not _emptiest(inputs, None, running):

@@ -277,6 +277,7 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "transport": run.launch.get("transport"),
         "agent": run.launch.get("kind"),
         "profile": run.launch.get("profile"),
+        **run.chosen,
         "read_only": not run.role.writes,
         "launched_at": epoch(run.launch["ts"]),
         "ended_at": epoch(run.end["ts"]) if run.end else None,

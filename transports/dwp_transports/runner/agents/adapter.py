@@ -74,8 +74,13 @@ class AgentAdapter(Protocol):
     def headless_argv(self, turn: Turn) -> list[str]:
         """The command that takes one turn and exits. Raises `ValueError` if it cannot do all of it."""
 
-    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
-        """The command for its own interface. Raises `ValueError`, with the reason, if it has none."""
+    def interactive_argv(
+        self, *, ask: bool, trust: Path | None, model: str = "", effort: str = ""
+    ) -> list[str]:
+        """The command for its own interface. The model and the effort come last.
+
+        Raises `ValueError`, with the reason, if it has no such interface, or cannot pass those on.
+        """
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         """The agent's last message once this event has passed."""

@@ -52,8 +52,10 @@ class ClaudeCode(AgentAdapter):
         chosen = options({"--model": turn.model, "--effort": turn.effort, "--resume": turn.resume})
         return [self.program, "-p", turn.prompt, "--output-format", "json", *_permissions(turn.ask), *chosen]
 
-    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
-        return [self.program, *_permissions(ask)]
+    def interactive_argv(
+        self, *, ask: bool, trust: Path | None, model: str = "", effort: str = ""
+    ) -> list[str]:
+        return [self.program, *_permissions(ask), *options({"--model": model, "--effort": effort})]
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         if event.get("type") != "result":

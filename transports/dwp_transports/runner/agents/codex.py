@@ -43,12 +43,18 @@ class Codex(AgentAdapter):
     usage_marks = ("usage", "thread.started")
 
     def headless_argv(self, turn: Turn) -> list[str]:
-        effort = turn.effort and f"model_reasoning_effort={json.dumps(turn.effort)}"
-        chosen = options({"-m": turn.model, "-c": effort, "resume": turn.resume})
+        chosen = [*_choice(turn.model, turn.effort), *options({"resume": turn.resume})]
         return [self.program, "exec", "--json", *_permissions(turn.ask), *chosen, turn.prompt]
 
-    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
-        return [self.program, *_permissions(ask), *(_trust_flags(trust) if trust else ())]
+    def interactive_argv(
+        self, *, ask: bool, trust: Path | None, model: str = "", effort: str = ""
+    ) -> list[str]:
+        return [
+            self.program,
+            *_permissions(ask),
+            *(_trust_flags(trust) if trust else ()),
+            *_choice(model, effort),
+        ]
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         if dig(event, "item", "type") != "agent_message":
@@ -190,6 +196,10 @@ def _without_shell(command: str) -> str:
             _, _, script = shlex.split(command)
             return script
     return command
+
+
+def _choice(model: str, effort: str) -> list[str]:
+    return options({"-m": model, "-c": effort and f"model_reasoning_effort={json.dumps(effort)}"})
 
 
 def _permissions(ask: bool) -> list[str]:

@@ -3,11 +3,11 @@
     launcher --version
     launcher doctor --json
     launcher run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask]
-        [--model NAME] [--effort WORD] [--resume ID] -- PROMPT
-    launcher KIND [@PROFILE] [--ask] [--trust-cwd] [-- CLI ARGUMENTS]
+        [--model NAME] [--effort WORD] [--resume ID] [--kit AK] -- PROMPT
+    launcher KIND [@PROFILE] [--ask] [--trust-cwd] [--model NAME] [--effort WORD] [-- CLI ARGUMENTS]
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
-The last form becomes the agent's interactive CLI.
+With `--kit` it starts the agent through that `ak`. The last form becomes the agent's interactive CLI.
 One of these lives beside every agent, so it imports little: of its package, only the adapters.
 """
 
@@ -27,6 +27,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
+from . import kit
 from .adapter import AgentAdapter, Turn
 from .registry import launchable
 from .sessions import profiles_of
@@ -57,6 +58,7 @@ class Request(NamedTuple):
     cwd: Path
     timeout_s: float
     turn: Turn
+    kit: str = ""
 
 
 class Refused(Exception):
@@ -85,6 +87,14 @@ def take_profile(options: list[str]) -> str:
     return "default" if profile == "1" else profile
 
 
+def take_value(options: list[str], name: str) -> str:
+    if name not in options[:-1]:
+        return ""
+    at = options.index(name)
+    del options[at]
+    return options.pop(at)
+
+
 def inherits_ask(environ: Mapping[str, str]) -> bool:
     permissions = environ.get("AGENTKIT_PERMISSIONS") or "auto"
     if permissions not in ("auto", "ask"):
@@ -105,7 +115,7 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
 
     profile, ask = take_profile(options), inherits_ask(environ)
     values = {"--cwd": ".", "--timeout": "0", "--output-format": "json"}
-    values |= dict.fromkeys(("--model", "--effort", "--resume"), "")
+    values |= dict.fromkeys(("--model", "--effort", "--resume", "--kit"), "")
     while options:
         option = options.pop(0)
         if option == "--ask":
@@ -120,7 +130,7 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
     if not cwd.is_dir():
         raise Refused(USAGE, f"--cwd {cwd} is not a directory")
     turn = Turn(prompt, ask, values["--model"], values["--effort"], values["--resume"])
-    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), turn)
+    return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), turn, values["--kit"])
 
 
 def parse_timeout(text: str) -> float:
@@ -130,9 +140,14 @@ def parse_timeout(text: str) -> float:
     raise Refused(USAGE, f"--timeout {text} is not a number of seconds")
 
 
-def command_line(agent: AgentAdapter, request: Request) -> list[str]:
+def command_line(request: Request, environ: Mapping[str, str]) -> tuple[AgentAdapter, list[str]]:
     try:
-        argv = agent.headless_argv(request.turn)
+        if request.kit:
+            agent = kit.cli_behind(request.kind)
+            argv = [request.kit, *kit.headless_arguments(request.kind, request.profile, request.turn)]
+        else:
+            agent = agent_named(request.kind, environ)
+            argv = agent.headless_argv(request.turn)
     except ValueError as error:
         raise Refused(USAGE, str(error)) from error
     longest = max(len(os.fsencode(word)) for word in argv)
@@ -142,7 +157,7 @@ def command_line(agent: AgentAdapter, request: Request) -> list[str]:
             f"the prompt makes an argument of {longest:,} bytes, and the limit is {MAX_ARGUMENT_BYTES:,};"
             " shorten it, or use a command without {prompt}, which reads it on stdin",
         )
-    return argv
+    return agent, argv
 
 
 def environment(agent: AgentAdapter, request: Request, environ: Mapping[str, str]) -> dict[str, str]:
@@ -264,8 +279,8 @@ def read_answer(agent: AgentAdapter, stdout: str) -> tuple[str, bool]:
 
 def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
     """Run the agent to its end, and give the envelope's fields that say how it went."""
-    agent = agent_named(request.kind, environ)
-    argv, env = command_line(agent, request), environment(agent, request, environ)
+    agent, argv = command_line(request, environ)
+    env = dict(environ) if request.kit else environment(agent, request, environ)
     signals = watch_signals()
     pipe, stdout = os.pipe()
     try:
@@ -279,6 +294,8 @@ def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
         os.close(stdout)
     output = Output(pipe)
     cut_short = follow(child, output, signals, request.timeout_s)
+    if request.kit and child.returncode in (USAGE, NOT_READY) and not (output.size or cut_short):
+        raise Refused(child.returncode, f"ak did not start {request.kind}; the run's log says why")
     answer, failed = read_answer(agent, output.tail.decode(errors="replace"))
     return {
         "exit": cut_short or (FAILED if failed or child.returncode else OK),
@@ -306,6 +323,7 @@ def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
     divide = words.index("--", 1) if "--" in words[1:] else len(words)
     kind, *options = words[:divide]
     agent, profile = agent_named(kind, environ), take_profile(options)
+    chosen = {name: take_value(options, f"--{name}") for name in ("model", "effort")}
     for option in options:
         if option not in ("--ask", "--trust-cwd"):
             raise Refused(USAGE, f"unknown option {option}; put arguments for the CLI after --")
@@ -314,7 +332,7 @@ def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
     )
     try:
         argv = agent.interactive_argv(
-            ask=request.turn.ask, trust=request.cwd if "--trust-cwd" in options else None
+            ask=request.turn.ask, trust=request.cwd if "--trust-cwd" in options else None, **chosen
         )
     except ValueError as error:
         raise Refused(USAGE, str(error)) from error

@@ -40,8 +40,12 @@ class OpenCode(AgentAdapter):
         chosen = options({"-m": turn.model, "--variant": turn.effort, "--session": turn.resume})
         return [self.program, "run", "--format", "json", turn.prompt, *_permissions(turn.ask), *chosen]
 
-    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
-        return [self.program, *_permissions(ask)]
+    def interactive_argv(
+        self, *, ask: bool, trust: Path | None, model: str = "", effort: str = ""
+    ) -> list[str]:
+        if effort:
+            raise ValueError("OpenCode takes no effort in a pane")
+        return [self.program, *_permissions(ask), *options({"-m": model})]
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         if event.get("type") != "text" or not isinstance(event.get("part"), dict):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .steps import Step
 from .usage import Count
 
 _PLACEHOLDER = "{prompt}"
+_PLACEHOLDERS = r"\{prompt\}|(?<!\$)\{(?:model|effort)\}"  # `${model}` is a shell's variable.
 
 
 class PlainCommand(AgentAdapter):
@@ -36,17 +38,31 @@ class PlainCommand(AgentAdapter):
         self._cli = replaces
 
     def headless_argv(self, turn: Turn) -> list[str]:
-        if turn.model or turn.effort or turn.resume:
-            raise ValueError(f"the command {self.name!r} takes no model, effort or conversation")
-        return [word.replace(_PLACEHOLDER, turn.prompt) for word in self._argv]
+        if turn.resume:
+            raise ValueError(f"the command {self.name!r} cannot continue a conversation")
+        return self._filled(prompt=turn.prompt, model=turn.model, effort=turn.effort)
 
-    def interactive_argv(self, *, ask: bool, trust: Path | None) -> list[str]:
+    def interactive_argv(
+        self, *, ask: bool, trust: Path | None, model: str = "", effort: str = ""
+    ) -> list[str]:
         if not self.prompt_on_stdin:
             raise ValueError(
                 f"the command {self.name!r} has a {_PLACEHOLDER} argument, but an interactive agent reads its"
                 f" terminal; use an entry of `commands` without {_PLACEHOLDER}"
             )
-        return list(self._argv)
+        return self._filled(model=model, effort=effort)
+
+    def _filled(self, **values: str) -> list[str]:
+        named = {found[1:-1] for word in self._argv for found in re.findall(_PLACEHOLDERS, word)}
+        for key in "model", "effort":
+            if values[key] and key not in named:
+                raise ValueError(f"the command {self.name!r} has no {{{key}}} argument to take {values[key]}")
+            if key in named and not values[key]:
+                raise ValueError(
+                    f"the command {self.name!r} has a {{{key}}} argument, but no {key} is chosen"
+                )
+        # In one pass, so that a prompt may speak of placeholders.
+        return [re.sub(_PLACEHOLDERS, lambda found: values[found[0][1:-1]], word) for word in self._argv]
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
         return self._cli.answer(event, so_far) if self._cli else so_far

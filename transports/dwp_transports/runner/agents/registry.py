@@ -13,6 +13,7 @@ from .plain_command import PlainCommand
 
 # `dwpd init` proposes the first that is installed.
 CLIS: dict[str, AgentAdapter] = {cli.name: cli for cli in (Codex(), ClaudeCode(), OpenCode())}
+BUILTIN = "builtin"  # In place of a path to `ak`.
 _PROVIDERS = ("azure", "glm", "xai")
 
 

@@ -8,14 +8,14 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from ..agents import kit
 from ..agents.adapter import options
-from ..agents.registry import CLIS
+from ..agents.registry import BUILTIN, CLIS
 from ..agents.variables import is_plain
 from ..util.commands import Finished, locate, probe, without_virtual_env
 from ..util.json_lines import Json
 from .directory import MARKER
 
-BUILTIN = "builtin"
 _LOGIN_NAMES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
 _LOGIN_NAMES |= {
     f"XDG_{name}" for name in ("CACHE_HOME", "CONFIG_HOME", "DATA_HOME", "STATE_HOME", "RUNTIME_DIR")
@@ -56,15 +56,20 @@ def probe_launcher(
     return probe([*launcher_argv(launcher), *words], env=env, timeout_s=timeout_s, cap=cap)
 
 
-def run_arguments(request: Json) -> list[str]:
-    """The arguments of `ak run`, with the prompt on standard input."""
+def run_command(request: Json) -> list[str]:
+    """The command for a headless run, with the prompt on standard input."""
+    launcher = launcher_argv(request["launcher"])
+    beyond_ak_run = options({f"--{name}": request.get(name, "") for name in ("model", "effort", "resume")})
+    if beyond_ak_run and request["launcher"]["ak"] != BUILTIN:
+        launcher, beyond_ak_run = program_argv("launcher"), [*beyond_ak_run, "--kit", *launcher]
     return [
+        *launcher,
         *("run", request["kind"], "@" + request["profile"].removeprefix("@")),
         *("--cwd", request["worktree"]),
         *("--timeout", str(request["timeout_s"]).removesuffix(".0")),
         *("--output-format", "json"),
         *(["--ask"] if request["ask"] else []),
-        *options({f"--{name}": request.get(name, "") for name in ("model", "effort", "resume")}),
+        *beyond_ak_run,
         *("--", "-"),
     ]
 
@@ -72,12 +77,18 @@ def run_arguments(request: Json) -> list[str]:
 def pane_arguments(request: Json) -> list[str]:
     """The arguments with which `ak` becomes the agent's own interface."""
     kind = request["kind"]
-    cli = None if kind in request["launcher"]["commands"] else CLIS.get(kind.partition("-")[0])
+    model, effort = request.get("model", ""), request.get("effort", "")
+    if request["launcher"]["ak"] == BUILTIN:
+        cli = None if kind in request["launcher"]["commands"] else CLIS.get(kind)
+        last = options({"--model": model, "--effort": effort})
+        last += ["--", *cli.pane_flags] if cli and cli.pane_flags else []
+    else:
+        last = kit.pane_arguments(kind, model, effort)
     return [
         *(kind, "@" + request["profile"].removeprefix("@")),
         *(["--ask"] if request["ask"] else []),
         *(["--trust-cwd"] if request["trust_cwd"] else []),
-        *(["--", *cli.pane_flags] if cli and cli.pane_flags else []),
+        *last,
     ]
 
 

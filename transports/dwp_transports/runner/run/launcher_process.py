@@ -14,7 +14,7 @@ from pathlib import Path
 from ..util.commands import Capped, ProbeFailed
 from ..util.json_lines import Json
 from ..util.processes import Tree
-from .command_line import agent_env, launcher_argv, run_arguments
+from .command_line import agent_env, run_command
 from .directory import RunDir
 from .limits import overrun, safe_for_s
 from .log import FinalEvents, Log
@@ -83,7 +83,7 @@ class LauncherMonitor:
     def _spawn(self) -> subprocess.Popen[bytes]:
         with self._run.prompt.open("rb") as prompt:
             launcher = subprocess.Popen(
-                [*launcher_argv(self._request["launcher"]), *run_arguments(self._request)],
+                run_command(self._request),
                 cwd=self._request["worktree"],
                 env=agent_env(self._request, os.environ),
                 stdin=prompt,
