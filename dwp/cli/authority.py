@@ -12,6 +12,9 @@ CONSENT = "yes, I authorize this"
 
 
 def human_marker(note_file: str | None) -> str | None:
+    from dwp.control.session import refuse_delegates
+
+    refuse_delegates()  # An agent can write a note, or open a terminal, as well as a person can.
     if note_file is not None:
         return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
     if sys.stdin.isatty():

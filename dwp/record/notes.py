@@ -212,6 +212,11 @@ def read_base(note: str) -> str | None:
     return found[1] if found else None
 
 
+def candidate(commit: str) -> str:
+    """The detail of an `awaiting` mark."""
+    return f"candidate {commit}"
+
+
 def figures(values: JsonObject) -> str:
     """The detail of a `used` mark."""
     return json.dumps(values)

@@ -80,7 +80,7 @@ class Mark(StrEnum):
     LANDED = "landed"
     REJECTED = "rejected"
     SUPERSEDED = "superseded"  # Somebody else completed the task first.
-    AWAITING = "awaiting"  # It waits for a sign-off.
+    AWAITING = "awaiting"  # It waits for a review or a sign-off.
     BLOCKED = "blocked"  # A person's local edits are in its way.
     HELD = "held"  # It cannot be judged while the branch or the machine is at fault.
     UNCHANGED = "unchanged"  # The agent changed nothing. The detail has its last words.
@@ -96,6 +96,7 @@ class Mark(StrEnum):
     BROUGHT = "brought"  # The plan's files that it wrote have been copied back.
     WARNING = "warning"  # Its work changes a test, a script or a hook that judges it.
     FLAKY = "flaky"  # A check failed, and then passed on the same commit.
+    CHANGE = "change"  # The id of the change that is reviewed. The note is the path of its diff.
     KEPT = "kept"  # Its worktree may hold the only copy of some work. The detail is its path.
     REPEATED = "repeated"  # It was told of a rejection, and returned the same work.
     RETRIED = "retried"  # It had one of the fresh retries of an amended task.
@@ -127,6 +128,7 @@ FACTS = frozenset(
         Mark.FETCHED,
         Mark.GONE,
         Mark.KEPT,
+        Mark.CHANGE,
         Mark.BROUGHT,
         Mark.WARNING,
         Mark.FLAKY,

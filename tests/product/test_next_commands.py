@@ -62,16 +62,17 @@ class Person:
 
         return until(offered)
 
-    def paste(self, kind, saying="", *, first=None):
+    def paste(self, kind, saying="", *, first=None, answer="y"):
         command = self.sees(kind, saying)
         assert not re.search(r"\b(YOU|WHO|FILE|DRAFT|WHY)\b", command)
         if first:
             first()
         with Terminal("sh", "-c", command, cwd=self.elsewhere.repo) as terminal:
-            until(lambda: CONSENT in terminal.shown or terminal.process.poll() is not None)
-            if terminal.process.poll() is None:
+            asks = CONSENT, f"[{answer}]"
+            until(lambda: any(each in terminal.shown for each in asks) or terminal.process.poll() is not None)
+            if CONSENT in terminal.shown:
                 terminal.type(CONSENT)
-            assert terminal.converse(lambda _: "y") == 0, f"{command}\n{terminal.shown}"
+            assert terminal.converse(lambda _: answer) == 0, f"{command}\n{terminal.shown}"
             self.pasted.add(kind)
             return terminal.shown
 
@@ -213,6 +214,15 @@ def test_an_agent_that_asked_a_question(project, person):
     person.pasted.add(Next.SAY)
     person.finishes("a")
     assert "The word is right" in project.brief("a", 2)
+
+
+@pastes(Next.READ_CHANGE, Next.APPROVE_CHANGE)
+def test_work_that_waits_for_a_review(project, person):
+    plan_from(project, entry("a", review="person"))
+    project.run(expect=3)
+    assert "+right" in person.paste(Next.READ_CHANGE, answer="skip")
+    person.paste(Next.APPROVE_CHANGE)
+    assert project.landed() == ["a"]
 
 
 @pastes(Next.APPROVE)

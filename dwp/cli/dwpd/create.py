@@ -189,4 +189,5 @@ def _facts(task: Task, draft: Draft, settings: Settings) -> Iterator[tuple[str, 
     yield "commit", draft.options.of_task(task.id).commit_message or ""
     yield "note", "it may change nothing" if draft.options.of_task(task.id).may_change_nothing else ""
     yield "agent", _agent_of(task, draft, settings)
+    yield "review", draft.reviewed_by(task)
     yield "by", draft.done_by(task, parent="the parent agent" if settings.parent else "you")

@@ -12,28 +12,25 @@ from dwp.home import state_directory
 from dwp.plan.create.widen import widening
 from dwp.plan.origin import is_from_a_task_file
 from dwp.record.ledger import Ledger
-from dwp.record.rules.append_rules import marked, person
-from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.review import approval
+from dwp.supervisor.state import attempts, paths, reviews
 from dwp.supervisor.state.machine import AttemptState, state_of
 from dwp.supervisor.views.failure import detail_of
 from dwp.wording import listed
 
 
-def approve(name: str, plan: str | None, *, human_note: str | None, as_json: bool) -> int:
+def approve(name: str, plan: str | None, *, change: str | None, human_note: str | None, as_json: bool) -> int:
     refuse_delegates()
     ledger, task = find_task(name, plan)
-    _awaiting_approval(ledger, task)
+    # The person may take long to answer, and must not approve a change that came meanwhile.
+    change = reviews.change_of(approval.run_to_approve(ledger, task, change))
     if not (marker := human_marker(human_note)):
         complain("Nothing was written. An approval needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON
-    approver = person(authority_in(ledger.folder.repo_root))
-    with ledger.locked():
-        run = _awaiting_approval(ledger, task)
-        ledger.mark(
-            run.id, Mark.APPROVED, f"by {approver.identity}", actor=approver, note=marked(None, marker)
-        )
+    run = approval.approve(
+        ledger, task, change, authority=authority_in(ledger.folder.repo_root), marker=marker
+    )
     with Session(state_directory()) as session:
         return wait_for_outcome(session, ledger.folder.path, run.id, as_json=as_json)
 
@@ -81,15 +78,6 @@ def _widen(ledger: Ledger, task: str, allow: list[str], human_note: str | None) 
     return True
 
 
-def _awaiting_approval(ledger: Ledger, task: str) -> Run:
-    run = attempts.latest(ledger.state, task)
-    if run is None or state_of(run) is not AttemptState.UNCHANGED:
-        raise DwpError(
-            f"{task} does not wait for an approval", remedy="`dwpd status` shows what it waits for"
-        )
-    return run
-
-
 def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bool) -> int:
     """Wait until the run's work has landed or needs a person again, and return the exit status."""
     while not (run := session.ask("wait", plan=str(folder), id=run_id)).pop("settled"):
@@ -102,6 +90,8 @@ def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bo
     account = {Mark.REJECTED: paths.rejection_file, Mark.HELD: paths.hold_file}.get(run["fate"])
     if account and (detail := detail_of(folder / account(run_id))):
         lines += (f"  | {line}" for line in detail.splitlines())
+    if run["fate"] == Mark.AWAITING:
+        lines = [f"{run['task']} has passed its checks, and its change as it is now needs a review"]
     if run["fate"] == Mark.HELD:
         lines.append("The work is kept, and no retry is spent. First remove the cause.")
     if not is_served:

@@ -10,6 +10,8 @@ from dwp.record.vocabulary import THE_BRANCH, Mark
 from dwp.supervisor.state.run_spec import describe
 from dwp_transports.runs import Usage
 
+_UNTOLD = Mark.USED, Mark.CHANGE  # They are told with the return, and in the status.
+
 
 @dataclass(frozen=True)
 class Line:
@@ -64,7 +66,7 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
             return Line(_subject(run), "uses", describe(run.launch.get("kind", "agent"), **run.chosen))
         case notes.Marking(_, name, Mark.PASSED) if name == THE_BRANCH:
             return None if _was_passing(state, seq) else Line(name, "passed", "the plan's check")
-        case notes.Marking(_, name, word, detail) if word != Mark.USED:  # Usage is told with the return.
+        case notes.Marking(_, name, word, detail) if word not in _UNTOLD:
             subject = _subject(state.runs[name]) if name in state.runs else name
             if word == Mark.UNCHANGED:
                 detail = f'changed nothing, and said: "{detail}"' if detail else "changed nothing"

@@ -1,10 +1,13 @@
 """From an edited task file to the next revision of the plan that it made."""
 
+from dataclasses import replace
+
 from dwp.errors import DwpError
-from dwp.plan.create.draft import Draft, with_routing
+from dwp.plan.create.draft import Draft, sign_off_of, with_routing
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
 from dwp.plan.origin import is_from_a_task_file
+from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, write_atomic
 from dwp.record.format.options import is_citation
 from dwp.record.ledger import Ledger
@@ -62,12 +65,19 @@ def _reworded(ledger: Ledger, draft: Draft) -> list[str]:
     return [task.id for task in draft.tasks if task.id in begun and changes(task.id)]
 
 
+def _has_a_sign_off(task: Task) -> bool:
+    return any(each.criterion == sign_off_of(task.id) for each in task.gate_intent)
+
+
 def _revision(state: PlanState, draft: Draft) -> JsonObject:
     """What a task file cannot say, such as invariants and most grants, stays as it is."""
     live = state.contract
     if not is_from_a_task_file(live):
         raise DwpError(f"{live.plan} was not made from a task file", remedy="use `dwp ledger amend`")
-    fresh = draft.contract(live.plan, authority=live.authorization.authority)
+    # Turning reviews on or off must not have finished work done again.
+    done = {task.id for task in live.tasks if state.status(task.id) == "completed"}
+    signed = {task for task in done if _has_a_sign_off(live.task_by_id[task])} | (set(draft.signed) - done)
+    fresh = replace(draft, signed=signed).contract(live.plan, authority=live.authorization.authority)
     fresh["outcome"] = live.document["outcome"] | {"statement": draft.goal}
     fresh["scope"]["forbidden_operations"] = live.document["scope"]["forbidden_operations"]
     fresh["dependencies"] += [each.model_dump() for each in live.dependencies if not is_citation(each)]

@@ -55,6 +55,7 @@ class Draft:
     limits: Sequence[JsonObject]
     options: PlanOptions
     added_review: str | None  # the id of the final review, unless that is the file's own
+    signed: Collection[str]  # the tasks whose work needs a person's sign-off
 
     @property
     def slug(self) -> str:
@@ -83,6 +84,10 @@ class Draft:
                 advice = _advice(task) if task.id in self.sharing else ""
                 return f"{parent}, alone: {self.why_sequential[task.id]}{advice}"
 
+    def reviewed_by(self, task: Task) -> str:
+        names = {"agent": "an agent", "person": "a person"}
+        return ", and then ".join(names[each] for each in self.options.reviewers(task.id))
+
     def own_checks(self, task: Task) -> list[str]:
         return [intent.check for intent in task.gate_intent if intent.check not in self.options.check]
 
@@ -109,6 +114,7 @@ class Draft:
             }
             for task, intent in gates
         ]
+        criteria += (_sign_off_criterion(task) for task in self.tasks if task.id in self.signed)
         return {
             "schema": GENERATIONS[7].contract_url,
             "spec_version": "7.0.0",
@@ -138,7 +144,9 @@ class Draft:
             "permissions": with_routing({"granted": GRANTED, "not_granted": []}, granted=self.options.routes),
             "dependencies": [self.options.citation().model_dump()],
             "resource_envelope": {"limits": list(self.limits)},
-            "tasks": [task.model_dump() for task in self.tasks],
+            "tasks": [
+                (_with_sign_off(task) if task.id in self.signed else task).model_dump() for task in self.tasks
+            ],
         }
 
     def markdown(self) -> dict[str, str]:
@@ -157,6 +165,7 @@ class Draft:
         facts = {
             "Files": files_of(task),
             "Checks": "; ".join(f"`{check}`" for check in self.own_checks(task)),
+            "Reviewed by": self.reviewed_by(task),
             "After": ", ".join(task.prerequisites),
             "By": self.done_by(task, parent="the parent"),
         }
@@ -192,10 +201,12 @@ def draft_of(
     if review and not own_reviews:
         tasks.append(_final_review(tasks))
         instructions[tasks[-1].id] = _REVIEW_INSTRUCTIONS
-    if shared := repeated(intent.criterion for task in tasks for intent in task.gate_intent):
+    options = _options(file, entries, own_reviews or [task.id for task in tasks if task.id not in entries])
+    signed = {task.id for task in tasks if "person" in options.reviewers(task.id)}
+    criteria = [intent.criterion for task in tasks for intent in task.gate_intent]
+    if shared := repeated([*criteria, *map(sign_off_of, signed)]):
         name = shared[0].removeprefix("AC-")
         raise DwpError(f"tasks.{name}: a check of another task has that name", remedy="rename the task")
-    options = _options(file, entries, own_reviews or [task.id for task in tasks if task.id not in entries])
     the_parents = _why_the_parents(tasks, options, can_delegate=can_delegate)
     sharing = {name: why for name, why in _why_sharing(tasks).items() if name not in the_parents}
     why_sequential = the_parents | sharing
@@ -210,7 +221,27 @@ def draft_of(
         limits=_limits(file.budget, tasks=len(tasks)),
         options=options,
         added_review=None if tasks[-1].id in entries else tasks[-1].id,
+        signed=signed,
     )
+
+
+def sign_off_of(task: str) -> str:
+    """The criterion that a person's approval of the task's work closes."""
+    return f"AC-{task.removeprefix('T-')}-approval"
+
+
+def _sign_off_criterion(task: Task) -> JsonObject:
+    return {
+        "id": sign_off_of(task.id),
+        "statement": "A person has reviewed the change, and approves it.",
+        "observable_check": "Their sign-off cites its diff.",
+        "accepted_evidence": ["asserted"],
+    }
+
+
+def _with_sign_off(task: Task) -> Task:
+    intent = GateIntent(criterion=sign_off_of(task.id), check="A person approves the finished work.")
+    return task.model_copy(update={"gate_intent": [*task.gate_intent, intent]})
 
 
 def _is_named_as_the_review(task: Task) -> bool:
@@ -236,6 +267,7 @@ def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[s
         regenerate=file.regenerate,
         branch=file.branch,
         protect=file.protect,
+        review=file.review,
         final_reviews=final_reviews,
         tasks={name: each for name, each in of_tasks.items() if each != TaskOptions()},
     )

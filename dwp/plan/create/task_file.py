@@ -18,7 +18,7 @@ from dwp.record.format.contract import MAX_TITLE_LENGTH
 from dwp.record.format.encoding import MIB, field_path
 from dwp.record.format.events import MAX_COMMAND_LENGTH
 from dwp.record.format.fields import MAX_PROBLEMS_SHOWN, Closed, NonEmpty, NotBlank, Text, explain, listed
-from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN
+from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN, Reviewer
 
 VERSION = 1
 MAX_BYTES = 4 * MIB
@@ -116,6 +116,14 @@ def _word(pattern: str, example: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def _reviewers(value: object) -> object:
+    named = [] if value == "none" else _one_or_more(value)
+    if not isinstance(named, list) or any(each not in ("agent", "person") for each in named):
+        raise ValueError(f'is {value!r:.80}; write "none", "person", "agent" or ["agent", "person"]')
+    return sorted(set(named))
+
+
+_Reviewers = Annotated[list[Reviewer], BeforeValidator(_reviewers)]
 _Title = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_TITLE_LENGTH)]], AfterValidator(_one_line)]
 _Path = Annotated[Text, AfterValidator(_path)]
 _Command = Annotated[NotBlank[Annotated[str, Field(max_length=MAX_COMMAND_LENGTH)]], AfterValidator(_command)]
@@ -144,6 +152,7 @@ class Entry(_AgentKeys):
     protect: _Paths = Field(default_factory=list)
     commit_message: _Message | None = None
     may_change_nothing: bool = False
+    review: _Reviewers | None = None
 
 
 class Budget(Closed):
@@ -163,6 +172,7 @@ class TaskFile(_AgentKeys):
     regenerate: dict[_Path, _Command] = Field(default_factory=dict)
     branch: Annotated[Text, AfterValidator(_branch)] | None = None
     protect: _Paths = Field(default_factory=list)
+    review: _Reviewers = Field(default_factory=list)
     budget: Budget = Field(default_factory=Budget)
     tasks: Annotated[dict[str, Entry], Field(min_length=1)]
 
@@ -175,7 +185,7 @@ def read_task_file(path: Path) -> TaskFile:
         file = TaskFile.model_validate(document)
     except ValidationError as error:
         raise InvalidTaskFile(path, list(_field_problems(error))) from error
-    if problems := [*_name_problems(file), *_order_problems(file)]:
+    if problems := [*_name_problems(file), *_order_problems(file), *_review_problems(file)]:
         raise InvalidTaskFile(path, problems)
     if not file.check and not any(entry.check for entry in file.tasks.values()):
         raise InvalidTaskFile(
@@ -272,6 +282,13 @@ def _order_problems(file: TaskFile) -> Iterator[str]:
     except CycleError as error:
         cycle = [names[each] for each in reversed(error.args[1])]
         yield f"{_place('tasks', cycle[0], 'after')}: goes in a circle ({' after '.join(cycle)}); remove one"
+
+
+def _review_problems(file: TaskFile) -> Iterator[str]:
+    """A sign-off that was a task's only gate would complete it, even if its work then failed to land."""
+    for name, entry in file.tasks.items():
+        if (file.review if entry.review is None else entry.review) and not (entry.check or file.check):
+            yield f'{_place("tasks", name)}: a review follows the checks; give it a check, or review = "none"'
 
 
 def _place(*steps: int | str) -> str:

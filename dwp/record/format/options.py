@@ -19,6 +19,8 @@ KIND_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 # It becomes an argument of the agent's CLI, so it may not look like an option.
 MODEL_PATTERN = r"^[A-Za-z0-9@][A-Za-z0-9._:/@+=,#\[\]-]{0,199}$"
 
+Reviewer = Literal["agent", "person"]
+
 
 class AgentChoice(Closed):
     """What the top of a task file, or one task, says of its agent."""
@@ -41,6 +43,8 @@ class TaskOptions(AgentChoice):
     protect: list[str] = Field(default_factory=list)
     commit_message: str | None = None
     may_change_nothing: bool = False
+    review: list[Reviewer] | None = None
+    """With None, the plan's."""
 
 
 class PlanOptions(AgentChoice):
@@ -53,6 +57,7 @@ class PlanOptions(AgentChoice):
     regenerate: dict[str, str] = Field(default_factory=dict)
     branch: str | None = None
     protect: list[str] = Field(default_factory=list)
+    review: list[Reviewer] = Field(default_factory=list)
     final_reviews: list[str] | None = None
     """The ids of the tasks that are run as a final review. With None, their titles decide."""
     tasks: dict[str, TaskOptions] = Field(default_factory=dict)
@@ -72,6 +77,10 @@ class PlanOptions(AgentChoice):
 
     def protected(self, task: str) -> Sequence[str]:
         return [*self.protect, *self.of_task(task).protect]
+
+    def reviewers(self, task: str) -> Sequence[Reviewer]:
+        own = self.of_task(task).review
+        return self.review if own is None else own
 
     def is_final_review(self, task: Task) -> bool:
         return task.has_a_review_title if self.final_reviews is None else task.id in self.final_reviews

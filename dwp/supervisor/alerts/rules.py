@@ -144,7 +144,10 @@ def _of_plan(plan: JsonObject, *, resident: bool) -> Iterator[Alert]:
 
     waiting = [task for task in plan["tasks"] if task["state"] == "needs_parent"]
     for task in waiting:
-        if task["waits_for"] != "limit":
+        if task["waits_for"] == "review":
+            # Each change is news, and its id is in the reason.
+            yield replace(_needs_person(task, task["id"]), cause=task["reason"])
+        elif task["waits_for"] != "limit":
             yield _needs_person(task, task["id"])
     yield from _limit_exhausted(plan, [task for task in waiting if task["waits_for"] == "limit"])
     if plan["state"] == "needs_parent" and plan["reason"] and not waiting:

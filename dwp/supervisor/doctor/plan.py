@@ -88,7 +88,11 @@ def _waits(plan: PlanContext) -> Iterator[Diagnosis]:
 
 def _unignored_caches(plan: PlanContext) -> Iterator[Diagnosis]:
     """An agent runs its check too, and all that it leaves is taken for its work."""
-    checks = (intent.check for task in _unfinished_tasks(plan) for intent in task.gate_intent)
+    checks = (
+        intent.check
+        for task in _unfinished_tasks(plan)
+        for intent in attempts.observable(plan.state.contract, task)
+    )
     if any(map(_PYTHON.search, checks)) and not plan.repo.ignores("__pycache__/a.pyc"):
         detail = "Python leaves __pycache__, for which an agent's work would be rejected"
         yield warning("git", detail, "add __pycache__/ to .gitignore, and commit that")

@@ -31,6 +31,7 @@ from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.results import answer_of
+from dwp.supervisor.review import change
 from dwp.supervisor.state import paths
 from dwp_transports.runner.util.pruning import wait_for_gc
 
@@ -160,8 +161,7 @@ class _Landing:
         await entry.wait_for_front()
         if result is not earlier:
             await run_sync(write_proof, self._plan, self._id, result)
-        if journal.is_current(basis) and journal.needs_sign_off():
-            await self._ask_for_sign_off(result)
+        if journal.is_current(basis) and journal.is_reviewed() and not await self._has_its_reviews(result):
             return True
         return await self._move_branch(entry, result)
 
@@ -215,10 +215,22 @@ class _Landing:
         await run_sync(write_failure, self._plan, paths.hold_file(self._id), log_tail(hold.failure))
         self._is_held = await self._plan.journal.write(partial(self._journal.record_held, hold, tree, basis))
 
-    async def _ask_for_sign_off(self, proof: Proof) -> None:
-        if await self._target.tip() == proof.candidate.tip:
-            await run_sync(self._write_diff, proof.candidate)
-            await self._plan.journal.write(partial(self._journal.record_awaiting_sign_off, proof))
+    async def _has_its_reviews(self, proof: Proof) -> bool:
+        """If it has not, the work leaves the train to wait for them."""
+        plan, candidate = self._plan, proof.candidate
+        if await self._target.tip() != candidate.tip:
+            return False
+        name, new_diff = await run_sync(
+            partial(
+                change.identify,
+                plan,
+                self._journal.run,
+                work=candidate.work,
+                tip=candidate.tip,
+                commit=candidate.commit,
+            )
+        )
+        return await plan.journal.write(partial(self._journal.record_change, proof, name, new_diff))
 
     async def _move_branch(self, entry: Entry, proof: Proof) -> bool:
         """Return False if the landing is pending. The plan's lock is free while git and its hooks run."""
@@ -226,7 +238,7 @@ class _Landing:
         async with self._lander.run_locks[self._id], plan.moving_branch:
             # Taking the lock waits for an amendment that is half written, and reads it.
             if not await plan.journal.write(
-                lambda _: journal.is_current(proof.terms) and not journal.needs_sign_off()
+                lambda _: journal.is_current(proof.terms) and not journal.lacks_a_review()
             ):
                 return True
             match await self._target.land(candidate.commit, onto=candidate.tip):
@@ -275,7 +287,3 @@ class _Landing:
     def _write_rejection(self, rejection: Rejection) -> None:
         text = f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip()
         write_failure(self._plan, paths.rejection_file(self._id), text)
-
-    def _write_diff(self, candidate: Candidate) -> None:
-        path = self._plan.folder.path / paths.candidate_diff(self._id)
-        self._plan.repo.git("diff-tree", "-p", f"--output={path}", candidate.tip, candidate.commit)

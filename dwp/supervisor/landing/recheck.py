@@ -45,11 +45,11 @@ async def after_an_amendment(plan: PlanContext, checks: PlanChecks, task: Task) 
     contract, run = plan.state.contract, attempts.latest(plan.state, task.id)
     if run is None or contract.task_by_id.get(task.id) != task:
         return
-    run_id, result, note = run.id, None, ""
+    run_id, result, note, gates = run.id, None, "", attempts.observable(contract, task)
     if state_of(run) is AttemptState.LANDED:
         tip = await run_sync(plan.repo.tip, plan.branch)
         note = notes.gate_of_landed(tip, await run_sync(plan.repo.tree, tip), run_id)
-        result = await checks.run(tip, [each.check for each in task.gate_intent], task=task.id, role=run.role)
+        result = await checks.run(tip, [each.check for each in gates], task=task.id, role=run.role)
         if isinstance(result, CouldNotRun):
             raise DwpError(f"no check can run on {plan.branch}: {plan.one_line(result.step.stderr)}")
 
@@ -63,7 +63,7 @@ async def after_an_amendment(plan: PlanContext, checks: PlanChecks, task: Task) 
         if result is None:
             transaction.mark(run_id, Mark.RECHECK, "its task was amended")
         elif isinstance(result, Passed):
-            for each in task.gate_intent:
+            for each in gates:
                 transaction.ledger.record_gate(task.id, each.criterion, result.runs[each.check], note=note)
         else:
             transaction.mark(task.id, Mark.UNMET, f"{plan.branch} does not pass its new checks")

@@ -17,7 +17,7 @@ from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, holds
+from dwp.supervisor.state import attempts, holds, reviews
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of, was_offered
 
 
@@ -41,17 +41,20 @@ class LandingJournal:
         """Whether dwpd should go on trying to land the work."""
         if self._is_task_removed() or not self.is_undecided():
             return False
-        return not (Mark.AWAITING in self.run.marks and self.needs_sign_off())
+        return not reviews.is_waiting(self._plan.state, self.run)
 
     def is_current(self, basis: CheckBasis) -> bool:
         """Whether a result that was reached on `basis` may still be acted on."""
         return self.is_wanted() and basis == self.basis()
 
-    def needs_sign_off(self) -> bool:
-        return bool(attempts.unsigned(self._plan.state, self.run))
+    def is_reviewed(self) -> bool:
+        return reviews.is_reviewed(self._plan.state, self._plan.state.contract.task_by_id[self.task_id])
+
+    def lacks_a_review(self) -> bool:
+        return reviews.lacks_a_review(self._plan.state, self.run)
 
     def may_wait_for_a_person(self) -> bool:
-        return Mark.BLOCKED in self.run.marks or Mark.HELD in self.run.marks or self.needs_sign_off()
+        return Mark.BLOCKED in self.run.marks or Mark.HELD in self.run.marks or self.lacks_a_review()
 
     def is_superseded(self) -> bool:
         """Whether somebody else has passed the task's gates. A sign-off alone does not count as that."""
@@ -91,9 +94,17 @@ class LandingJournal:
         if self.is_current(basis):
             transaction.mark(self._id, Mark.UNCHANGED, unchanged.last_words)
 
-    def record_awaiting_sign_off(self, proof: Proof, transaction: Transaction) -> None:
-        if self.is_current(proof.terms) and self.needs_sign_off():
-            transaction.mark(self._id, Mark.AWAITING, f"candidate {proof.candidate.commit}")
+    def record_change(
+        self, proof: Proof, change: str, new_diff: str | None, transaction: Transaction
+    ) -> bool:
+        """Return whether the change may land. Reviews of any earlier one lapse if it has a `new_diff`."""
+        if not self.is_current(proof.terms):
+            return False
+        if new_diff:
+            transaction.mark(self._id, Mark.CHANGE, change, note=new_diff)
+        if lacks_a_review := self.lacks_a_review():
+            transaction.mark(self._id, Mark.AWAITING, notes.candidate(proof.candidate.commit))
+        return not lacks_a_review
 
     def record_pending(self, reason: str, basis: CheckBasis, transaction: Transaction) -> None:
         earlier = None if state_of(self.run) is AttemptState.HELD else self.run.marks.get(Mark.BLOCKED)

@@ -21,7 +21,7 @@ from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts, corrections, holds
 from dwp.supervisor.state.conflicts import Contender, Race, waiting_with_precedence
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
-from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, state_of
+from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, AttemptState, state_of
 from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.plan_blockers import launch_blocker
 
@@ -84,7 +84,8 @@ class UnderWay:
             if task.id in held and last and last.end:
                 continue
             under_way.writing.add(task)
-            under_way.parent_at_work |= last is not None and last.role is Role.PARENT
+            if last and last.role is Role.PARENT and state_of(last) is not AttemptState.AWAITING_SIGNOFF:
+                under_way.parent_at_work = True
             if last and state_of(last) not in WAITING_FOR_A_PERSON:
                 under_way.race.running.append(Contender.of(state, task))
         under_way.race.next_in_line = [

@@ -99,12 +99,12 @@ def observable(contract: Contract, task: Task) -> list[GateIntent]:
 
 
 def unsigned(state: PlanState, run: Run) -> list[str]:
-    """The criteria that dwpd cannot check, and for which no sign-off cites this run's work."""
+    """The criteria that dwpd cannot check, and for which no sign-off cites this run's present change."""
     task = state.contract.task_by_id[run.task]
     checked = observable(state.contract, task)
 
     def signed(criterion: str) -> bool:
         evidence = state.satisfying(task.id, criterion) or {}
-        return str(evidence.get("evidence_path", "")).endswith(paths.candidate_diff(run.id))
+        return str(evidence.get("evidence_path", "")).endswith(paths.reviewed_diff(run))
 
     return [each.criterion for each in task.gate_intent if each not in checked and not signed(each.criterion)]

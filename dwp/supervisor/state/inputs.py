@@ -16,7 +16,7 @@ from dwp.supervisor.state.next_commands import Next, Word
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
 Step = Literal["launch", "retry", "judge", "land", "recheck", "undo", "confirm", "refuse"]
-WaitsFor = Literal["limit", "pane", "host"]
+WaitsFor = Literal["limit", "pane", "host", "review"]
 
 
 @dataclass(frozen=True)

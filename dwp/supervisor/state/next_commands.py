@@ -24,6 +24,8 @@ class Next(Enum):
     ALLOW = "dwpd recheck {task} --plan {plan} {allowed}"
     APPROVE = "dwpd approve {task} --plan {plan}"
     SAY = "dwpd say {task} - --plan {plan}"
+    READ_CHANGE = "dwpd review {task} --plan {plan}"
+    APPROVE_CHANGE = "dwpd approve {task} --plan {plan} --change {change}"
     AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"
     ABANDON = "dwpd cancel --abandon {run}"

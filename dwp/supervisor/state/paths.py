@@ -2,8 +2,9 @@
 
 import secrets
 
-from dwp.record.runs import work_branch
+from dwp.record.runs import Run, work_branch
 from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 
 # How the id of a run of `dwpd doctor` begins. No other run's id has a dot.
 DOCTOR_PREFIX = "rehearsal."
@@ -37,8 +38,15 @@ def brief_file(run_id: str) -> str:
     return f"{results_of(run_id)}/brief.md"
 
 
-def candidate_diff(run_id: str) -> str:
-    return f"{results_of(run_id)}/candidate.diff"
+def candidate_diff(run_id: str, change: str = "") -> str:
+    """A run's first change has the plain name, and any later one has its id in the name."""
+    return f"{results_of(run_id)}/candidate{change and '.'}{change}.diff"
+
+
+def reviewed_diff(run: Run) -> str:
+    """The diff of its present change, which a sign-off must cite."""
+    change = run.marks.get(Mark.CHANGE)
+    return change.note if change else candidate_diff(run.id)
 
 
 def hold_file(run_id: str) -> str:

@@ -43,7 +43,7 @@ def is_due_a_recheck(state: PlanState, task: Task, run: Run) -> bool:
         return False
     # A control must fail without the work, and a sign-off cites a candidate. The branch can show neither.
     criteria = state.contract.criterion_by_id
-    if len(gates) < len(task.gate_intent) or any(criteria[each.criterion].controlled for each in gates):
+    if attempts.unsigned(state, run) or any(criteria[each.criterion].controlled for each in gates):
         return False
     # If only its wording has changed, the old checks say nothing about what is now wanted.
     return not all(

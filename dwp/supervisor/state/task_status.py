@@ -14,7 +14,7 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts, choices, corrections, holds, paths
+from dwp.supervisor.state import attempts, choices, corrections, holds, reviews
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
@@ -203,10 +203,8 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
             return TaskStatus(task, "running", f"{last.id} on {last.host}")
         case _ if held := _held(task, inputs):
             return held
-        case _ if Mark.AWAITING in last.marks and (unsigned := attempts.unsigned(state, last)):
-            cited = {"criterion": unsigned[0], "evidence": paths.candidate_diff(last.id)}
-            reason = f"{last.id} passed its gates, and needs a person's sign-off on {', '.join(unsigned)}"
-            return needs_person(task, reason, inputs.command(Next.SIGN_OFF, task=task.id, **cited))
+        case _ if reviews.is_waiting(state, last):
+            return reviews.status_of(task, last, state, inputs)
         case AttemptState.HELD:
             return holds.status_of(task, last, state, inputs)
         case AttemptState.BLOCKED:

@@ -10,13 +10,31 @@ app = typer.Typer()
 
 
 @app.command()
-def approve(
-    task: TaskName, plan: PlanOption = None, human_note: HumanNote = None, as_json: AsJson = False
+def review(
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="The one task to show.")] = None,
+    plan: PlanOption = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Accept that a task needed no change. It completes if its checks pass. Exits 3 if it does not."""
+    """Show the work that waits for you. At a terminal, approve it, send it back or skip it."""
+    from dwp.cli.dwpd import review
+
+    raise typer.Exit(review.review(task, plan, as_json=as_json))
+
+
+@app.command()
+def approve(
+    task: TaskName,
+    plan: PlanOption = None,
+    change: Annotated[
+        str | None, typer.Option(metavar="ID", help="Approve only the change with this id.")
+    ] = None,
+    human_note: HumanNote = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let reviewed work land, or accept that a task needed no change. Exits 3 if it does not complete."""
     from dwp.cli.dwpd import decisions
 
-    raise typer.Exit(decisions.approve(task, plan, human_note=human_note, as_json=as_json))
+    raise typer.Exit(decisions.approve(task, plan, change=change, human_note=human_note, as_json=as_json))
 
 
 @app.command()

@@ -1,0 +1,45 @@
+"""What a person needs in order to review work: the document that `dwpd review --json` prints."""
+
+from dwp.record.format.encoding import JsonObject
+from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark
+from dwp.supervisor.landing.proof import read_proof
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.results import answer_of
+from dwp.supervisor.review.change import read_diff
+from dwp.supervisor.state import attempts, reviews
+
+VERSION = 1
+
+
+def waiting(plan: PlanContext) -> list[Run]:
+    """The runs that a person can approve now, in the contract's order."""
+    runs = (attempts.latest(plan.state, task.id) for task in plan.state.contract.tasks)
+    return [run for run in runs if run and reviews.may_be_approved(plan.state, run)]
+
+
+def document(plan: PlanContext, runs: list[Run]) -> JsonObject:
+    """Blocks."""
+    return {"version": VERSION, "plan": plan.folder.name, "reviews": [entry(plan, run) for run in runs]}
+
+
+def entry(plan: PlanContext, run: Run) -> JsonObject:
+    """`change` and `diff` come from one record, so an approval of the one is of the other. Blocks."""
+    was_checked = Mark.AWAITING in run.marks
+    proof = read_proof(plan, run.id) if was_checked else None
+    checks = proof.runs.items() if proof else ()
+    flaky = [f"`{command}` passed only when it was run again" for command in (proof.flaky if proof else ())]
+    return {
+        "task": run.task,
+        "title": plan.state.contract.task_by_id[run.task].title,
+        "run": run.id,
+        "change": reviews.change_of(run),
+        "summary": answer_of(plan.folder.path, run.id),
+        "checks": [{"command": command, "exit_code": each.exit_code} for command, each in checks],
+        "warnings": [*filter(None, [run.warning]), *flaky],
+        "signs": [
+            {"criterion": name, "statement": plan.state.contract.criterion_by_id[name].statement}
+            for name in attempts.unsigned(plan.state, run)
+        ],
+        "diff": read_diff(plan.folder, run) if was_checked else "",
+    }
