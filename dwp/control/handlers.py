@@ -12,7 +12,7 @@ from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
 from dwp.record.vocabulary import Role
-from dwp.supervisor import operations
+from dwp.supervisor import by_hand, operations
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.runs import log_archive
@@ -84,6 +84,9 @@ class Handlers:
                 return await corrections.say(lane, self._feed, request)
             case messages.Undo():
                 return await corrections.undo(lane, self._feed, request)
+            case messages.Done():
+                word = by_hand.Word(request.authority, request.marker, request.findings, request.since)
+                return asdict(await operations.done(lane, request.task, word))
             case messages.Retry():
                 await operations.retry(lane, request.task)
                 return {"driven": lane.plan.mode == "driven"}

@@ -127,6 +127,16 @@ class Undo(_Request):
     key: Key
 
 
+class Done(_Request):
+    op: Literal["done"]
+    plan: Folder
+    task: str
+    authority: str = Field(min_length=1)
+    marker: str = Field(min_length=1)
+    findings: str = ""
+    since: str = ""
+
+
 class Logs(_Request):
     op: Literal["logs"]
     plan: Folder
@@ -163,6 +173,7 @@ Request = (
     ReadRequest
     | Attach
     | Doctor
+    | Done
     | Gc
     | SetMode
     | SetBranch

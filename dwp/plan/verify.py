@@ -151,10 +151,14 @@ def _snapshot_age(ledger: Ledger) -> Iterator[str]:
 def _security_review(folder: PlanFolder, state: PlanState) -> Iterator[str]:
     if any(state.status(task.id) != "completed" for task in state.contract.tasks):
         return
-    if not (path := folder.path / SECURITY_REVIEW).is_file():
+    if not (folder.path / SECURITY_REVIEW).is_file():
         yield f"every task is complete, but there is no {SECURITY_REVIEW}; review the work and write it"
         return
-    with path.open(encoding="utf-8-sig", errors="replace") as review:
+    yield from open_critical_findings(folder)
+
+
+def open_critical_findings(folder: PlanFolder) -> Iterator[str]:
+    with (folder.path / SECURITY_REVIEW).open(encoding="utf-8-sig", errors="replace") as review:
         for number, line in enumerate(review, start=1):
             claim = _NONE.sub("", line)
             if _CRITICAL.search(claim) and _OPEN.search(claim):

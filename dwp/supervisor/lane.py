@@ -11,7 +11,9 @@ from anyio.abc import TaskGroup
 from dwp.errors import DwpError
 from dwp.plan import consent
 from dwp.record import notes
+from dwp.record.format.contract import Task
 from dwp.record.vocabulary import NO_TASK, Cause
+from dwp.supervisor import by_hand
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
@@ -137,6 +139,10 @@ class Lane:
     async def check_branch(self) -> None:
         if self.plan.state.options.check and not consent.awaited(self.plan.state):
             await branch_checks.run_plan_check(self.plan, self._checks, self._train)
+
+    async def complete_by_hand(self, task: Task, word: by_hand.Word) -> by_hand.Outcome:
+        await self.check_invariants()
+        return await by_hand.complete(self.plan, self._checks, task, word)
 
     async def serve(self) -> None:
         with self._closing:

@@ -9,6 +9,7 @@ from dwp.record.errors import DelegationRefused
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, Role
+from dwp.supervisor import by_hand
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import recheck as rechecking
@@ -150,6 +151,15 @@ async def recheck(lane: Lane, task_id: str) -> str:
     lane.inputs = await lane.plan.inputs()  # Or a wait for the run could be answered from an older branch.
     lane.wake()
     return run_id
+
+
+async def done(lane: Lane, task_id: str, word: by_hand.Word) -> by_hand.Outcome:
+    """Complete a task on a person's word, if its checks pass on the branch."""
+    await lane.plan.journal.refresh()
+    await lane.plan.reload_and_clear_refusals()
+    outcome = await lane.complete_by_hand(task_named(lane.plan, task_id), word)
+    lane.wake()
+    return outcome
 
 
 async def retry(lane: Lane, task_id: str) -> None:

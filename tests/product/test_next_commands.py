@@ -283,14 +283,14 @@ def test_a_hold(project, person):
     person.finishes("a")
 
 
-@pastes(Next.START, Next.UNBLOCK, Next.GATE, Next.COMMIT, Next.CONTROL, Next.REVIEW)
-def test_a_task_done_by_hand(project, person):
+@pastes(Next.UNBLOCK, Next.COMMIT, Next.CONTROL, Next.REVIEW)
+def test_a_task_recorded_with_the_standards_own_commands(project, person):
     project.commit("old", "It goes.")
     project.commit("check.sh", "grep right a.txt")
     own = task("a", parallel_safe=False, surface=["a.txt", "old"], check="sh check.sh")
     criteria = [contracts.criterion("AC-a", "sh") | CONTROL]
     project.plan(own, acceptance={"criteria": criteria}, schema=GENERATIONS[8].contract_url)
-    person.paste(Next.START)
+    project.ledger("start", "--task", "T-a")
     blocker = {"class": "C1", "needs": "a key", "reason": "There is none."}
     project.ledger("block", "--task", "T-a", "--json", json.dumps(blocker))
     person.paste(Next.UNBLOCK, "first clear what blocks it")
@@ -298,7 +298,8 @@ def test_a_task_done_by_hand(project, person):
     (project.repo / "mine").write_text("It is not part of the task.")
     project.git("add", "mine")
     project.git("rm", "old")
-    person.paste(Next.GATE, "first do the work", first=lambda: (project.repo / "a.txt").write_text("right"))
+    (project.repo / "a.txt").write_text("right")
+    project.ledger("gate", "--task", "T-a", "--criterion", "AC-a", "--json", '"sh check.sh"')
     project.run(expect=3)
     project.git("switch", "-c", "aside")
     person.sees(Next.RUN, "first commit or merge them on main")
@@ -332,14 +333,11 @@ def test_a_sign_off_on_an_agents_work(project, person):
     person.finishes("a")
 
 
-@pastes(Next.SIGN_OFF, Next.AMEND_CONTRACT)
+@pastes(Next.DONE, Next.AMEND_CONTRACT)
 def test_a_sign_off_on_ones_own_work_and_a_criterion_that_no_task_proves(project, person):
     criteria = [PROSE, contracts.criterion("AC-spare", "grep")]
     project.plan(task("a", parallel_safe=False), acceptance={"criteria": criteria})
-    project.ledger("start", "--task", "T-a")
-    project.commit("a.txt", "right")
-    found = project.folder / "signoff-AC-a.txt"
-    person.paste(Next.SIGN_OFF, f"write what you found in {found}", first=lambda: found.write_text("Good."))
+    person.paste(Next.DONE, "first do the work", first=lambda: project.commit("a.txt", "right"))
     assert project.events("gate_run")[0]["actor"]["identity"] == "Test"
     draft(project, acceptance={"criteria": [PROSE]})
     person.paste(Next.AMEND_CONTRACT, "revise AC-spare")
@@ -357,7 +355,7 @@ def test_a_run_that_another_state_directory_launched(project, person):
     runner.wait()
     person.paste(Next.CANCEL_ANOTHERS)
     assert len(project.events("delegation", state="cancelled")) == 1
-    person.sees(Next.GATE)
+    person.sees(Next.DONE)
 
 
 @pastes(Next.CANCEL, Next.RETRY)

@@ -23,6 +23,7 @@ _STYLES = {
     "yellow": (
         "needs_parent",
         "retrying",
+        "conflict",
         "blocked",
         "awaiting",
         "unchanged",
@@ -48,14 +49,8 @@ def text(value: object, style: str = "") -> Text:
 
 
 def state(word: str) -> Text:
-    return text(word.replace("_", " "), STYLE_OF.get(word, ""))
-
-
-def state_in(plan: Json, word: str) -> Text:
-    """The state of a plan or of one of its tasks. An older daemon does not say whether it has a parent."""
-    if word == "needs_parent" and not plan.get("has_parent"):
-        return text("needs you", STYLE_OF[word])
-    return state(word)
+    """A parent agent takes what it can by itself, so whatever is left as `needs_parent` is a person's."""
+    return text("needs you" if word == "needs_parent" else word.replace("_", " "), STYLE_OF.get(word, ""))
 
 
 def progress_line(clock: str, subject: str, verb: str, detail: str) -> Text:
@@ -91,7 +86,7 @@ def headline(plan: Json) -> Text:
     if idle := sum(bool(task.get("changed_nothing")) for task in plan["tasks"]):
         done = f"{counts['completed']} of {len(plan['tasks'])} tasks done: "
         done += f"{counts['completed'] - idle} on {plan['branch']}, and {idle} changed nothing"
-    return Text("  ").join([text(plan["plan"], "bold"), state_in(plan, plan["state"]), text(done)])
+    return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(done)])
 
 
 def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
@@ -102,7 +97,7 @@ def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
         if (task["state"] in states if states else task["state"] != "completed")
     )
     return _Rows(
-        [text(task["id"]), state_in(plan, task["state"]), text(task["title" if _waits(task) else "reason"])]
+        [text(task["id"]), state(task["state"]), text(task["title" if _waits(task) else "reason"])]
         for task in shown
     )
 

@@ -6,7 +6,7 @@ from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import THE_BRANCH, Mark
+from dwp.record.vocabulary import THE_BRANCH, Mark, RejectionKind
 from dwp.supervisor.state.run_spec import describe
 from dwp_transports.runs import Usage
 
@@ -70,6 +70,12 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
             subject = _subject(state.runs[name]) if name in state.runs else name
             if word == Mark.UNCHANGED:
                 detail = f'changed nothing, and said: "{detail}"' if detail else "changed nothing"
+            elif (
+                word == Mark.REJECTED
+                and name in state.runs
+                and state.runs[name].rejection is RejectionKind.CONFLICT
+            ):
+                word, detail = "conflict", f"{detail}; no retry is spent"
             elif word == Mark.LANDED and name in state.runs and not state.runs[name].landed_commit:
                 word, detail = "completed", "changed nothing on the branch"
             elif word == Mark.LANDED:

@@ -123,7 +123,7 @@ def _plan(plan: Json) -> Text:
     name.truncate(28, overflow="ellipsis")
     facts = [f"{counts['landing']} landing"] if counts["landing"] else []
     facts += [f"{each['spent'] / each['limit']:.0%} of {each['unit']}" for each in _fullest_limit(plan)]
-    return _GAP.join([name, bar, display.state_in(plan, plan["state"]), text(", ".join(facts))])
+    return _GAP.join([name, bar, display.state(plan["state"]), text(", ".join(facts))])
 
 
 def _fullest_limit(plan: Json) -> list[Json]:

@@ -88,9 +88,8 @@ def _record_broken(
         terms = replace(terms, until=None)  # Time alone does not mend a branch.
     log = "plan-check", "\n".join(run.log_text() for run in runs)
     summary = plan.one_line(f"the plan's check fails on {plan.branch}")
-    path = transaction.ledger.observe(summary, actor=transaction.actor, log=log)["evidence_path"]
-    reason = f"{why_broken(result)}; its whole output is in the plan's {path}"
-    transaction.mark(THE_BRANCH, Mark.BROKEN, reason, note=str(terms))
+    transaction.ledger.observe(summary, actor=transaction.actor, log=log)
+    transaction.mark(THE_BRANCH, Mark.BROKEN, why_broken(result), note=str(terms))
 
 
 async def confirm(plan: PlanContext, checks: PlanChecks, task: Task) -> None:

@@ -201,7 +201,7 @@ def why_not_delegable(task: Task, state: PlanState, settings: Settings) -> NotDe
         reason = (
             "it is not parallel_safe, so it is the parent's to do"
             if task.gate_intent
-            else "it has no gate: do it, commit, and then record its start"
+            else "it has no gate, so it is the parent's to do"
         )
         return NotDelegable(reason, parent_agent_may=True)
     if cannot_land:

@@ -92,6 +92,18 @@ def is_on_branch(state: PlanState, task: str) -> bool:
     return start is not None and any(mark and mark.seq > start["seq"] for mark in marks)
 
 
+def is_the_review(state: PlanState, task: Task) -> bool:
+    """Whether the task owes the review's findings. `dwp verify` goes by the last task's title."""
+    is_last = task.id == state.contract.tasks[-1].id
+    return state.options.is_final_review(task) or (is_last and task.has_a_review_title)
+
+
+def needs_its_beginning(state: PlanState, task: Task) -> bool:
+    """Whether a control needs the commit that the work began from, and the journal does not have it."""
+    criteria = state.contract.criterion_by_id
+    return not state.start(task.id) and any(criteria[each.criterion].controlled for each in task.gate_intent)
+
+
 def observable(contract: Contract, task: Task) -> list[GateIntent]:
     """The checks that dwpd runs. Any other may be prose."""
     criteria = contract.criterion_by_id

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 import time
 
 from dwp.record import notes
@@ -84,6 +85,13 @@ def broken_branch(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     if mark is None or (passed and passed.seq > mark.seq) or not _stands(mark, state, inputs):
         return None
     reason = f"the plan's check fails on {inputs.branch}, so no agent is started: {mark.detail}"
+    # Its log is recorded just before the mark.
+    logged = next(
+        (each for each in reversed(state.of_type("observation")) if each["seq"] == mark.seq - 1), {}
+    )
+    if log := logged.get("evidence_path"):
+        reason += f"; its whole output is in {shlex.quote(str(inputs.folder / log))}"
+    reason += f"; first repair {inputs.branch}, and commit that"
     until = notes.read_held(mark.note).until
     return PlanBlocker(reason, inputs.command(Next.RUN), until=until, log=paths.BROKEN_BRANCH_FILE)
 

@@ -26,6 +26,7 @@ class Next(Enum):
     SAY = "dwpd say {task} - --plan {plan}"
     READ_CHANGE = "dwpd review {task} --plan {plan}"
     APPROVE_CHANGE = "dwpd approve {task} --plan {plan} --change {change}"
+    DONE = "dwpd done {task} --plan {plan}"
     AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"
     ABANDON = "dwpd cancel --abandon {run}"
@@ -36,8 +37,6 @@ class Next(Enum):
     AMEND_CONTRACT = "dwp ledger --plan {folder} amend --contract {draft} --note {why}"
     JUDGE_INVARIANT = "dwp ledger --plan {folder} append --type observation --trust asserted --json {verdict}"
     UNBLOCK = "dwp ledger --plan {folder} unblock --task {task}"
-    START = "dwp ledger --plan {folder} start --task {task}"
-    GATE = "dwp ledger --plan {folder} gate --task {task} --criterion {criterion} --json {check}"
     SIGN_OFF = (
         "dwp ledger --plan {folder} signoff --task {task} --criterion {criterion} --evidence-path {evidence}"
     )

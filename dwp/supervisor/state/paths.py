@@ -49,6 +49,10 @@ def reviewed_diff(run: Run) -> str:
     return change.note if change else candidate_diff(run.id)
 
 
+def sign_off_file(task: str, seq: int) -> str:
+    return f"analysis_results/done/{task}-{seq}.md"
+
+
 def hold_file(run_id: str) -> str:
     return f"{results_of(run_id)}/hold.md"
 

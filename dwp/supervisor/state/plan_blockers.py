@@ -1,6 +1,7 @@
 """What stops a whole plan, whichever of its tasks are ready."""
 
 import json
+import shlex
 
 from dwp.plan import consent
 from dwp.plan.closure import Closure, closure
@@ -23,13 +24,13 @@ _DRAFT = "draft.json"
 
 
 def launch_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
-    blocker = _contract_blocker(state, inputs)
+    blocker = contract_blocker(state, inputs)
     if blocker and blocker.step != "judge":
         return blocker
     return _budget_exhausted(state, inputs) or broken_branch(state, inputs) or blocker
 
 
-def _contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
+def contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     """What the contract demands before any work: approval, consent, and invariants that hold."""
     if not state.approved:
         return PlanBlocker(
@@ -51,8 +52,9 @@ def _contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
             by_command = command and invariants.is_stamped(verdict)
             reason = f"an invariant does not hold on {inputs.branch}: {verdict.event['statement']}"
             if by_command:
+                log = shlex.quote(str(inputs.folder / verdict.event["evidence_path"]))
                 return PlanBlocker(
-                    f"{reason}; see {verdict.event['evidence_path']}, and put that right first",
+                    f"{reason}; see {log}, and put that right first",
                     inputs.command(Next.RUN),
                 )
             return PlanBlocker(f"{reason}; first put that right", judge)
@@ -115,7 +117,7 @@ def _budget_exhausted(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
 
 def unfinished(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     """What still stands between a plan whose tasks are all complete and its end."""
-    if blocker := _contract_blocker(state, inputs):
+    if blocker := contract_blocker(state, inputs):
         return blocker
     if invariants.commands_due(state, inputs.settings.invariants, inputs.tree, inputs.refusals_cleared_seq):
         return PlanBlocker(

@@ -1,6 +1,5 @@
 """Who has a task next, by what `RULES` says of its last attempt: a delegate, the parent or a person."""
 
-import json
 from dataclasses import replace
 from itertools import takewhile
 
@@ -198,13 +197,9 @@ def by_hand(task: Task, reason: str, state: PlanState, inputs: StatusInputs) -> 
     """For a person who does the task: the reason, with what they must do first, and the next command."""
     if state.status(task.id) == "blocked":
         return f"{reason}; first clear what blocks it", inputs.command(Next.UNBLOCK, task=task.id)
-    unmet = [intent for intent in task.gate_intent if not state.satisfying(task.id, intent.criterion)]
-    if not state.start(task.id) or not unmet:
-        return reason, inputs.command(Next.START, task=task.id)
-    subject = {"task": task.id, "criterion": unmet[0].criterion}
-    if unmet[0] in attempts.observable(state.contract, task):
-        gate = inputs.command(Next.GATE, check=json.dumps(unmet[0].check), **subject)
-        return f"{reason}; first do the work, and commit it", gate
-    evidence = f"signoff-{unmet[0].criterion}.txt"
-    first = f"first judge {unmet[0].criterion}, and write what you found in {inputs.folder / evidence}"
-    return f"{reason}; {first}", inputs.command(Next.SIGN_OFF, evidence=evidence, **subject)
+    first = "first do the work, and commit it"
+    if attempts.is_the_review(state, task):
+        first = "first review all that the plan has changed"
+    elif attempts.needs_its_beginning(state, task):
+        first += ", and add --since with the commit that you began from"
+    return f"{reason}; {first}", inputs.command(Next.DONE, task=task.id)

@@ -37,8 +37,9 @@ def test_twelve_tasks_that_all_conflict_finish_in_about_two_runs_each(project, f
     for name in names:
         project.agent(name, f"tell {name}; {together}{ADD_NAME}")
 
-    project.run()
+    shown = project.run().stdout
 
+    assert " conflict " in shown and "no retry is spent" in shown and " rejected " not in shown
     runs = [len(project.starts(name)) for name in names]
     print(f"{sum(runs)} runs for 12 tasks, {fan_out} at once: {runs}")
     assert project.git("show", "main:shared").split() == ["0", *names]

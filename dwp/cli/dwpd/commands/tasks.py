@@ -38,6 +38,25 @@ def approve(
 
 
 @app.command()
+def done(
+    task: TaskName,
+    plan: PlanOption = None,
+    findings: Annotated[
+        str, typer.Option(metavar="TEXT", help="What you found. The final review needs it.")
+    ] = "",
+    since: Annotated[str, typer.Option(metavar="COMMIT", help="The commit that your work began from.")] = "",
+    human_note: HumanNote = None,
+    as_json: AsJson = False,
+) -> None:
+    """Complete a task that you did yourself, if its checks pass on the branch. Exits 3 if it does not."""
+    from dwp.cli.dwpd.done import complete
+
+    raise typer.Exit(
+        complete(task, plan, findings=findings, since=since, human_note=human_note, as_json=as_json)
+    )
+
+
+@app.command()
 def recheck(
     task: TaskName,
     plan: PlanOption = None,

@@ -1,0 +1,54 @@
+"""`dwpd done`: a person says that they have done a task, or the final review."""
+
+import typer
+
+from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, report
+from dwp.cli.dwpd.selection import find_task, run_command
+from dwp.cli.terminal import complain
+from dwp.control.session import Session, refuse_delegates
+from dwp.home import state_directory
+from dwp.plan.verify import SECURITY_REVIEW
+from dwp.supervisor.state import attempts
+from dwp.wording import listed
+
+
+def complete(
+    name: str, plan: str | None, *, findings: str, since: str, human_note: str | None, as_json: bool
+) -> int:
+    refuse_delegates()
+    ledger, task = find_task(name, plan)
+    folder, tasks = ledger.folder, ledger.state.contract.task_by_id
+    owes_findings = (
+        attempts.is_the_review(ledger.state, tasks[task]) and not (folder.path / SECURITY_REVIEW).exists()
+    )
+    if owes_findings and not findings and can_ask():
+        findings = typer.prompt("What did your review find?", err=True)
+    if not (marker := human_marker(human_note)):
+        complain("Nothing was written. This needs your word at a terminal, or --human-note FILE.")
+        return NEEDS_A_PERSON
+    word = {
+        "authority": authority_in(folder.repo_root),
+        "marker": marker,
+        "findings": findings,
+        "since": since,
+    }
+    with Session(state_directory()) as session:
+        outcome = session.ask("done", plan=str(folder.path), task=task, **word)
+        is_served = session.daemon is not None and session.daemon["resident"]
+
+    is_complete = not outcome["missing"]
+    lines = [
+        f"{task} is complete, at {outcome['commit'][:12]}" if is_complete else f"{task} is not complete:"
+    ]
+    lines += (f"  {each}" for each in outcome["missing"])
+    lines += (f"  | {line}" for line in outcome["output"].splitlines())
+    if outcome["uncommitted"]:
+        lines.append(f"Your changes to these files are not on the branch: {listed(outcome['uncommitted'])}")
+    ledger.refresh()
+    if is_complete and not is_served and any(ledger.state.status(each) != "completed" for each in tasks):
+        lines.append(f"To go on with the plan: {run_command(folder.path)}")
+    report(
+        {"version": 1, "task": task, "complete": is_complete, **outcome}, "\n".join(lines), as_json=as_json
+    )
+    return 0 if is_complete else NEEDS_A_PERSON
