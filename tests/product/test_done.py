@@ -81,3 +81,15 @@ def test_a_broken_branch_is_to_be_repaired_first_and_its_log_can_be_pasted(proje
     assert "first repair main" in shown and "needs you" in shown and "needs parent" not in shown
     log = re.search("its whole output is in (.+?); first", project.tasks()["a"]["reason"])[1]
     assert "test -f mended" in run("sh", "-c", f"cat {log}", expect=0).stdout
+
+
+def test_an_undone_task_can_be_done_by_hand(project):
+    project.plan(task("a"))
+    project.run()
+    project.dwpd("undo", "a", "--human-note", project.config)
+    assert "grep right a.txt" in done(project, "a", expect=3)
+    project.commit("a.txt", "right, by hand")
+    done(project, "a")
+    project.run()
+    assert len(project.starts("a")) == 1
+    run("dwp", "verify", project.folder, expect=0)
