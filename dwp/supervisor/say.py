@@ -6,8 +6,10 @@ either has the message or has not.
 """
 
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Literal, NamedTuple
+
+from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.record import notes
@@ -15,6 +17,7 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch import messages
 from dwp.supervisor.operations import task_named
@@ -38,12 +41,14 @@ async def say(lane: Lane, task_id: str, text: str, key: str) -> Said:
     plan = lane.plan
     await plan.journal.refresh()
     task_named(plan, task_id)
+    await plan.reload_and_clear_refusals()  # It comes first, so that no error follows a recorded message.
     _check_text(plan, text)
     while not (said := await _record(lane, task_id, text, key)):
         pass
     if said.run:
         lane.stop_landing(said.run)
-    await plan.reload_and_clear_refusals()
+        with suppress(DwpError, OSError):  # `dwpd gc` removes what is left.
+            await run_sync(candidate_refs.release, plan, said.run)
     lane.wake()
     return said
 

@@ -15,7 +15,7 @@ from dwp.supervisor.landing.blame.without_work import first_failure, why_broken
 from dwp.supervisor.landing.builder import with_the_hooks_of_the_tip
 from dwp.supervisor.landing.candidate_checks import log_tail
 from dwp.supervisor.landing.candidates import Candidate
-from dwp.supervisor.landing.merging import trees
+from dwp.supervisor.landing.merging import append_only, trees
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules import hooks as commit_hooks
 from dwp.supervisor.plan_context import PlanContext
@@ -73,6 +73,7 @@ def _draft(plan: PlanContext, commits: Sequence[str], tip: str, message: str) ->
         if not repo.has_commit(commit):
             return CannotRevert(f"its commit {commit[:12]} was rewritten, and git has discarded it")
         merge = trees.merge(repo, so_far, f"{commit}^", base=commit)
+        merge = append_only.take_back(repo, merge, plan.state.options)
         if merge.conflicts:
             return CannotRevert(f"the revert conflicts with later changes to {listed(list(merge.conflicts))}")
         so_far = repo.commit(merge.tree, [so_far], "A part of a revert")

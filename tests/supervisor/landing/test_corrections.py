@@ -133,6 +133,20 @@ def test_an_undo_is_checked_and_the_task_then_waits_for_a_person(project):
     assert not project.git("for-each-ref", "refs/dwp/candidates")
 
 
+def test_an_undo_takes_only_its_own_lines_out_of_a_changelog(project):
+    project.commit("NEWS.md", "# News\n")
+    tasks = entry("a", files=["a.txt", "NEWS.md"]), entry("b", files=["b.txt", "NEWS.md"])
+    plan_from(project, 'overlap = "merge"', *tasks)
+    for name in "ab":
+        project.agent(name, f'{APPENDS}; echo "- $NAME" >> NEWS.md')
+    project.run()
+    first, second = project.landed()
+
+    assert f"built on it, and are not undone: T-{second}" in undo(project, first).stdout
+
+    assert (project.repo / "NEWS.md").read_text() == f"# News\n- {second}\n"
+
+
 def through_deaths(project, command, mark):
     """Give the command until the journal has its word, and then run the plan. Return the exit status."""
     met, before = project.signals / f"deaths{len(project.events())}", len(project.marks(f"{mark}:"))

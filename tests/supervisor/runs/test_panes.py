@@ -139,3 +139,21 @@ def test_the_real_codex_replies_from_a_real_pane(project, herdr, monkeypatch):
     assert project.landed() == ["a"]
     herdr.stop_server()
     project.assert_sound()
+
+
+@pytest.mark.parametrize("herdr", ["stand-in"], indirect=True)
+def test_a_message_does_not_answer_a_dialog_and_goes_to_a_new_pane(peers, herdr):
+    in_panes(peers, ["a"])
+    peers.plan(task("a"))
+    first = f'{WORK}; tell working; dialog "May I go on?"; tell answered'
+    peers.agent("a", f'if [ $ATTEMPT = 1 ]; then {first}; fi; reply "All done"')
+    peers.serve()
+    peers.dwpd("submit", "1")
+    peers.wait_for("working")
+
+    peers.dwpd("say", "a", "yes, that is enough")
+
+    peers.reaches("completed")
+    assert "yes, that is enough" in peers.brief("a", 2)
+    assert peers.landed() == ["a"]
+    assert not (peers.signals / "answered").exists()

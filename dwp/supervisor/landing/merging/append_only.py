@@ -3,6 +3,7 @@
 Git's union driver would also keep both versions of a line that the two sides changed differently.
 """
 
+import difflib
 import os
 import posixpath
 import re
@@ -48,6 +49,31 @@ def settle(repo: Repository, merge: Merge, options: PlanOptions, *, labels: tupl
         if is_clean:
             del conflicts[path]
     return Merge(trees.replaced(repo, merge.tree, files), conflicts) if files else merge
+
+
+def take_back(repo: Repository, revert: Merge, options: PlanOptions) -> Merge:
+    """A revert with fewer conflicts: lines that the commit only added go, whatever was added beside them."""
+    conflicts, files = dict(revert.conflicts), {}
+    for path, stages in revert.conflicts.items():
+        if _applies(options, path) and len(stages) == 3 and all(each.is_file for each in stages.values()):
+            now, after, before = trees.read(repo, [stages[each].blob for each in (OURS, BASE, THEIRS)])
+            if (text := _without_added(now, before=before, after=after)) is not None:
+                blob = repo.git("hash-object", "-w", "--stdin", stdin=os.fsdecode(text))
+                files[path] = Entry(stages[OURS].mode, blob)
+                del conflicts[path]
+    return Merge(trees.replaced(repo, revert.tree, files), conflicts) if files else revert
+
+
+def _without_added(now: bytes, *, before: bytes, after: bytes) -> bytes | None:
+    """None unless the change only added lines, and each run of them is in `now` exactly once."""
+    old, new, text = before.splitlines(keepends=True), after.splitlines(keepends=True), b"\n" + now
+    for kind, _, _, start, end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal":
+            added = b"\n" + b"".join(new[start:end])
+            if kind != "insert" or not added.endswith(b"\n") or text.count(added) != 1:
+                return None
+            text = text.replace(added, b"\n")
+    return text[1:]
 
 
 def _applies(options: PlanOptions, path: str) -> bool:
