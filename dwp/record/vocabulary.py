@@ -101,6 +101,8 @@ class Mark(StrEnum):
     REPEATED = "repeated"  # It was told of a rejection, and returned the same work.
     RETRIED = "retried"  # It had one of the fresh retries of an amended task.
     MODEL = "model"  # The model and the effort that it was asked to use.
+    RESUMED = "resumed"  # It was launched to continue an earlier run's conversation.
+    AFRESH = "afresh"  # It could not continue one, and got the full brief. The detail says why.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.
@@ -134,6 +136,8 @@ FACTS = frozenset(
         Mark.FLAKY,
         Mark.REPEATED,
         Mark.RETRIED,
+        Mark.RESUMED,
+        Mark.AFRESH,
     }
 )
 """The marks on a run that decide nothing, and so stay true when its work is checked again."""

@@ -1,14 +1,16 @@
 """What is asked of a host, and what it reports. Reports are untrusted, so they are validated."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from dwp_transports.errors import HostError
+from dwp_transports.runner.agents.usage import CONVERSATION_ID
 from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
@@ -43,6 +45,11 @@ def _nests_within(value: object, depth: int) -> bool:
 def _drop_oversized(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
     shallow = (event for event in events if _nests_within(event, _EVENT_DEPTH))
     return [event for event in shallow if len(json.dumps(event)) <= _EVENT_CHARACTERS]
+
+
+def conversation_id(value: object) -> str | None:
+    """Anything that is not safe as an argument and in a file's name is no id."""
+    return value if isinstance(value, str) and re.fullmatch(CONVERSATION_ID, value) else None
 
 
 # What an agent can make too large is cut down, since refusing it would hide how its run ended.
@@ -83,6 +90,8 @@ class Launch:
     effort: str = ""
     resume: str = ""
     """The id of the conversation that the prompt continues."""
+    full_brief: str = ""
+    """The prompt for a new conversation, should the host find that it cannot continue that one."""
     ask: bool = False
     read_only: bool = False
     interactive: bool = False
@@ -136,6 +145,8 @@ class Pulse(_Report):
     usage: Usage
     blocked: _Text | None = None
     """What the pane shows while its agent waits for a person. Text from an agent, so escape it."""
+    afresh: _Text | None = None
+    """As in `Outcome`."""
 
 
 class Outcome(_Report):
@@ -157,6 +168,10 @@ class Outcome(_Report):
     changed: bool = False
     """Whether the captured tree differs from the base's."""
     usage: Usage = Usage()
+    conversation: Annotated[str | None, BeforeValidator(conversation_id)] = None
+    """The id under which a later run on this host and account can continue."""
+    afresh: _Text | None = None
+    """Why the host used the full brief, although the launch named a conversation."""
     started_at: _Time = 0
     ended_at: _Time = 0
     utc_offset_s: int = Field(default=0, gt=-86400, lt=86400)

@@ -204,6 +204,8 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
             for each in running
         )
         yield from section("Delegates", [heading, *rows])
+    if afresh := [each for each in running if each.get("afresh")]:
+        yield from section("Started afresh", ([text(each["id"]), text(each["afresh"])] for each in afresh))
     # Only a task's latest attempt is shown, since it went on from those before it.
     latest = {(each["folder"], each["task"]): each for each in status["delegations"] if each["branch"]}
     if kept := [

@@ -49,6 +49,13 @@ class NoPlacement:
     lasting: bool = False  # Waiting will not help.
 
 
+class Preference(NamedTuple):
+    """Where a task's conversation can be continued. It is not waited for."""
+
+    host: str
+    account: Account
+
+
 class Unmet(NamedTuple):
     problem: str
     remedy: str
@@ -75,8 +82,10 @@ class Detection:
     free_here: int
     _profiles: accounts.Round = field(default_factory=accounts.Round)
 
-    async def place(self, needs: RunSpec, *, owner: str) -> Placement | NoPlacement:
-        """The emptiest host that can run it, and the first account that is not parked there."""
+    async def place(
+        self, needs: RunSpec, *, owner: str, prefer: Preference | None = None
+    ) -> Placement | NoPlacement:
+        """The preferred place, else the emptiest host that can run it and its first account not parked."""
         eligible, pools = self.fleet.hosts_of(needs.host), self.fleet.pools_of(needs.host)
         if nowhere := why_nowhere(needs, self.fleet.settings.hosts):
             return NoPlacement(nowhere, lasting=True)
@@ -93,6 +102,11 @@ class Detection:
             ]
             reasons = dict.fromkeys(each.reason for each in found)
             return NoPlacement("; ".join(reasons), lasting=all(each.lasting for each in found))
+        for host in able:
+            if prefer and host.name == prefer.host and prefer.account in self._usable(host, needs, cooldowns):
+                kind, profile = prefer.account
+                if isinstance(kept := await self._claim(host, needs, kind, [profile], owner), Placement):
+                    return kept
         # Spread out, so that no one host's silence holds all of a plan's fan_out.
         leased = []
         for host in sorted(able, key=lambda host: (self.fleet.running(host.name), -host.settings.slots)):

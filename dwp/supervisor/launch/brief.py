@@ -32,21 +32,56 @@ def write_brief(
 ) -> str:
     """`handoff` tells of the earlier attempt whose work the worktree holds. `tree` is for a judge. Blocks."""
     if request.task:
-        brief = _for_a_task(plan, request.task, request, worktree, handoff)
+        sections = _sections(plan, request.task, request, worktree, handoff)
+        brief = document(f"{request.task_id} of {plan.state.contract.plan}", sections)
     else:
         due = invariants.without_a_verdict(plan.state, plan.settings.invariants, tree)
         brief = parent_prompts.judging_brief(plan.state, due, worktree)
     return _checked(brief, plan.settings.agent.env)
 
 
-def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: str, handoff: str) -> str:
+def write_news(
+    plan: PlanContext, request: RunRequest, *, worktree: str, handoff: str, told: str, told_at: int
+) -> str:
+    """The prompt for a conversation that knows the full brief `told`: only what differs from that.
+
+    `told_at` is where the launch of its last run stands in the journal. Blocks.
+    """
+    assert request.task
+    # Its dead ends are this conversation's own failures, of which it hears as they happen.
+    sections = _sections(plan, request.task, request, worktree, "") | {
+        "Dead ends": "",
+        "Messages for you": "",
+    }
+    changed = {
+        f"{heading} (in place of what you were told)": text
+        for heading, text in sections.items()
+        if not _has_section(told, heading, text)
+    }
+    moved = "Do not use the path of your earlier worktree, which may be gone or be another agent's."
+    news = {"What has happened since your last turn": f"{handoff}\n\n{moved}".strip(), **changed}
+    try:
+        news["Messages for you"] = messages.since(plan, request.task_id, told_at)
+    except DwpError as error:
+        raise BriefRefused(str(error)) from error
+    title = f"{request.task_id} of {plan.state.contract.plan}, continued"
+    return _checked(document(title, news), plan.settings.agent.env)
+
+
+def _has_section(brief: str, heading: str, text: str) -> bool:
+    return f"\n## {heading}\n\n{text}\n\n## " in f"{brief}\n\n## "
+
+
+def _sections(
+    plan: PlanContext, task: Task, request: RunRequest, worktree: str, handoff: str
+) -> dict[str, str]:
     state, contract = plan.state, plan.state.contract
     try:
         markdown = task_markdown(plan.folder.path, contract, task)
         said = messages.for_a_new_conversation(plan, task.id) if request.role.writes else ""
     except DwpError as error:
         raise BriefRefused(str(error)) from error
-    sections = {
+    return {
         "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
         "Your instructions": request.prompt,
         "The plan's notes on this task": markdown,
@@ -69,7 +104,6 @@ def _for_a_task(plan: PlanContext, task: Task, request: RunRequest, worktree: st
             + " Do not delegate, push, or write the plan's records."
         ),
     }
-    return document(f"{task.id} of {contract.plan}", sections)
 
 
 def _acceptance(plan: PlanContext, task: Task) -> str:

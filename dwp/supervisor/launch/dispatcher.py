@@ -21,6 +21,7 @@ from dwp.supervisor.capacity.placement import (
 )
 from dwp.supervisor.jobs import REST_S
 from dwp.supervisor.launch.brief import BriefRefused
+from dwp.supervisor.launch.conversation import latest_conversation
 from dwp.supervisor.launch.record import CannotRun, NotNow, Slot, admit, record_launch
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
@@ -206,9 +207,14 @@ class Dispatcher:
     ) -> AsyncIterator[tuple[str, Placement]]:
         """A new run's id and place. The slot is given back unless the block records the launch."""
         plan, fleet = self._plan, self._fleet
+        last = latest_conversation(plan, request)
         run_id = paths.new_id(plan.state, request.task_id)
         with fleet.placing():
-            placement = await hosts.place(self._requirements(request), owner=paths.lease_owner(run_id))
+            placement = await hosts.place(
+                self._requirements(request),
+                owner=paths.lease_owner(run_id),
+                prefer=last.preference if last else None,
+            )
         if isinstance(placement, NoPlacement):
             raise (CannotRun if placement.lasting else NotNow)(placement.reason)
         parent_of = plan.repo.common_dir if request.role.is_parent_agent else None

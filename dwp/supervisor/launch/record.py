@@ -18,6 +18,7 @@ from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
 from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.launch import conversation
 from dwp.supervisor.launch.brief import write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
@@ -67,7 +68,7 @@ async def record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inpu
 async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inputs: StatusInputs) -> Launch:
     earlier_runs = len(plan.state.runs_of(request.task_id))
     earlier_messages = len(plan.state.messages_of(request.task_id))
-    tip, tree, launch = await run_sync(_prepare, plan, request, slot)
+    tip, tree, launch, start = await run_sync(_prepare, plan, request, slot)
 
     def record(transaction: Transaction) -> Launch:
         # Ask again, since another writer may have moved the plan on.
@@ -83,14 +84,18 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
         _record_run(plan, transaction, request, slot, launch, tip=tip, tree=tree)
         if launch.model or launch.effort:
             transaction.mark(launch.id, Mark.MODEL, notes.model(launch.model, launch.effort))
+        if start:
+            transaction.mark(launch.id, *start)
         share = plan.budget.shares([slot.run_id], among=plan.settings.fan_out)[0]
         return replace(launch, allowance=plan.budget.allowance(), share=share)
 
     return await plan.journal.write(record)
 
 
-def _prepare(plan: PlanContext, request: RunRequest, slot: Slot) -> tuple[str, str, Launch]:
-    """The branch's tip, its tree, and the launch. Blocks."""
+def _prepare(
+    plan: PlanContext, request: RunRequest, slot: Slot
+) -> tuple[str, str, Launch, conversation.Start | None]:
+    """The branch's tip, its tree, the launch, and how that stands to an earlier conversation. Blocks."""
     tip = plan.repo.tip(plan.branch)
     tree = plan.repo.tree(tip) if plan.state.contract.invariants else ""
     base, handoff = starting_point(plan, request.task_id, tip) if request.role.writes else (tip, "")
@@ -110,7 +115,15 @@ def _prepare(plan: PlanContext, request: RunRequest, slot: Slot) -> tuple[str, s
     task = plan.state.contract.task_by_id.get(request.task_id)
     named_files = list(task.touched_surface) if task and request.role.writes else []
     in_a_pane = plan.settings.is_in_a_pane(request.task_id, request.role)
-    return tip, tree, replace(launch, interactive=in_a_pane, named_files=named_files)
+    launch = replace(launch, interactive=in_a_pane, named_files=named_files)
+    last = conversation.latest_conversation(plan, request)
+    if last is None:
+        return tip, tree, launch, None
+    if reason := conversation.why_afresh(plan, request, last, launch, slot.placement.host.name):
+        return tip, tree, launch, conversation.Start(Mark.AFRESH, reason)
+    _, news = starting_point(plan, request.task_id, tip, heard_by=last.run.id)
+    launch = conversation.continued(plan, request, last, launch, worktree=worktree, handoff=news)
+    return tip, tree, launch, conversation.Start(Mark.RESUMED, f"the conversation of {last.run.id}")
 
 
 def _select(

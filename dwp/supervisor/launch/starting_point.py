@@ -9,10 +9,18 @@ from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import paths
 
 
-def starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
-    """The commit to work from, and what the brief should say of the earlier work in it. Blocks."""
+def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = "") -> tuple[str, str]:
+    """The commit to work from, and what the brief should say of the earlier work in it.
+
+    What came before the run `heard_by` is left out, since its conversation has been told that. The
+    commit is then of no use. Blocks.
+    """
     base, said = None, []
+    has_heard = False
     for earlier in reversed(plan.state.runs_of(task)):
+        if has_heard:
+            break
+        has_heard = earlier.id == heard_by
         if earlier.launch["seq"] < plan.state.undone_seq(task):
             said.append("A person has undone the work that this task had landed, so it is no longer there.")
             break
@@ -28,6 +36,10 @@ def starting_point(plan: PlanContext, task: str, tip: str) -> tuple[str, str]:
         is_usable = earlier.role.writes and Mark.FETCHED not in earlier.marks
         work = plan.repo.find(paths.branch_of(plan.state, earlier.id)) if is_usable else None
         if work is None:
+            if has_heard and earlier.rejection:
+                said.append(_why_rejected(plan, earlier))
+            elif has_heard and earlier.state != "completed":
+                said.append(f"Your last turn ended early: {earlier.end_note or earlier.state}")
             continue
         if base is None:
             base = candidates.resume_from(plan, earlier, tip=tip, work=work)

@@ -52,6 +52,8 @@ def _keep_brief(plan: PlanContext, launch: Launch) -> None:
     with suppress(OSError):  # The copy is for people and reports. The journal has its digest.
         plan.folder.make_subfolder(plan.results(launch.id))
         (plan.folder.path / paths.brief_file(launch.id)).write_bytes(launch.prompt.encode())
+        if launch.full_brief:
+            (plan.folder.path / paths.full_brief_file(launch.id)).write_bytes(launch.full_brief.encode())
 
 
 async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
@@ -101,8 +103,23 @@ async def _note_kept_worktree(plan: PlanContext, host: Host, run_id: str) -> Non
         await plan.journal.mark(run_id, Mark.KEPT, host.worktree_of(run_id))
 
 
+async def note_afresh(plan: PlanContext, run_id: str, reason: str | None) -> None:
+    """Record, once, that the host could not continue the conversation that a launch named."""
+
+    def is_news() -> bool:
+        return Mark.AFRESH not in plan.state.runs[run_id].marks
+
+    def record(transaction: Transaction) -> None:
+        if reason and is_news():
+            transaction.mark(run_id, Mark.AFRESH, reason)
+
+    if reason and is_news():
+        await plan.journal.write(record)
+
+
 async def record_end(plan: PlanContext, run_id: str, outcome: Outcome) -> None:
     await plan.presence.wait()
+    await note_afresh(plan, run_id, outcome.afresh)
     verdict, result_path = classify(outcome, read_only=not plan.state.runs[run_id].role.writes), None
     if run := plan.state.open_runs.get(run_id):
         result_path = await run_sync(

@@ -20,6 +20,7 @@ from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
     OPERATOR_STOP,
+    note_afresh,
     record_end,
     retry_until_reachable,
     start,
@@ -298,6 +299,7 @@ class RunMonitor:
                 if name in self._plan.state.open_runs:
                     self._note_heartbeat(name, pulse)
                     budget.update_usage(name, pulse.usage)
+                    await note_afresh(self._plan, name, pulse.afresh)
         if budget.is_due():
             self.adopt()
             self._wake()

@@ -38,6 +38,11 @@ def brief_file(run_id: str) -> str:
     return f"{results_of(run_id)}/brief.md"
 
 
+def full_brief_file(run_id: str) -> str:
+    """Only a run that continues a conversation has one, since its brief holds only what is new."""
+    return f"{results_of(run_id)}/full_brief.md"
+
+
 def candidate_diff(run_id: str, change: str = "") -> str:
     """A run's first change has the plain name, and any later one has its id in the name."""
     return f"{results_of(run_id)}/candidate{change and '.'}{change}.diff"

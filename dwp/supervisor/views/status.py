@@ -289,6 +289,8 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "fate": verdict,
         "commit": run.landed_commit,
         "warning": run.warning,
+        "resumed": Mark.RESUMED in run.marks and Mark.AFRESH not in run.marks,
+        "afresh": run.marks[Mark.AFRESH].detail if Mark.AFRESH in run.marks else None,
         "reason": run.marks[verdict].detail if verdict else run.end_note or None,
     }
 

@@ -261,7 +261,16 @@ def test_a_terminal_gets_a_live_view(project):
 def test_the_demo_rejects_wrong_work_and_lands_it_once_it_is_right(tmp_path, home):
     lines = run("dwpd", "demo", tmp_path / "a démo", expect=0).stdout.splitlines()
     leap = [line.split()[2] for line in lines if "s  T-leap " in line]
-    assert leap == ["launched", "returned", "rejected", "retrying", "launched", "returned", "landed"]
+    assert leap == [
+        "launched",
+        "returned",
+        "rejected",
+        "retrying",
+        "launched",
+        "afresh",
+        "returned",
+        "landed",
+    ]
     assert (tmp_path / "a démo/blog/README.md").read_text().count("Import it from") == 6
     assert [path.name for path in home.iterdir()] == [".gitconfig"]
     assert "not empty" in run("dwpd", "demo", tmp_path, expect=1).stderr

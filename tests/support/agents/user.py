@@ -59,9 +59,7 @@ class AgentUser:
 
     def prefix(self, *, as_root=False):
         """The words that run a command as this user, with nothing of our environment but PATH."""
-        path = f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
-        basics = {"HOME": self.home, "PATH": path, "TMPDIR": self.home / "tmp", "GIT_CONFIG_NOSYSTEM": 1}
-        assignments = [f"{name}={value}" for name, value in (basics | self.variables).items()]
+        assignments = [f"{name}={value}" for name, value in self._environment().items()]
         return [*([] if as_root else as_account(self.account)), "env", "-i", *assignments]
 
     def settings(self, **agent):
@@ -71,6 +69,16 @@ class AgentUser:
             "hosts": {"user": {"connect": connect, "ak": "builtin"}},
             "agent": {"kind": self.cli.name, "env": list(self.variables), **agent},
         }
+
+    def over_ssh(self, sshd):
+        """The setting `hosts` that reaches this user, with its home and its CLI, through an SSH server."""
+        sshd.on_login(**self._environment())
+        return {"far": sshd.entry()}
+
+    def _environment(self):
+        path = f"{self.folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        basics = {"HOME": self.home, "PATH": path, "TMPDIR": self.home / "tmp", "GIT_CONFIG_NOSYSTEM": 1}
+        return basics | self.variables
 
     def _install(self):
         program = self.cli.program()

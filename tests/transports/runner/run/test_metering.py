@@ -19,10 +19,11 @@ from dwp_transports.headless.verdict import classify
 from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.lineage import enclosing_run
 from dwp_transports.runner.agents.registry import meters_of
+from dwp_transports.runner.agents.sessions import GONE
 from dwp_transports.runner.run.directory import RunDir
 from dwp_transports.runner.run.limits import overrun, safe_for_s
 from dwp_transports.runner.run.meter import Meter
-from dwp_transports.runs import Allowance, Usage
+from dwp_transports.runs import Allowance, Outcome, Usage
 from tests.support import codex
 from tests.support.agents.recordings import Recording
 from tests.support.hosts import alive, eventually, finish, launch, own_keepers, pid_in, serving
@@ -192,6 +193,60 @@ def test_the_sub_agents_of_opencode_are_read_from_its_database(meter, home):
         database.executemany("INSERT INTO session VALUES (?, ?, 0.25, 50, 15, 5, 40, 10)", family)
     stream = lines({"type": "step_start", "sessionID": "main"}, step("a"))
     assert meter("opencode", stream).close() == {"tokens": 360, "cost_usd": 0.75}
+
+
+def test_codex_counts_only_what_a_run_adds_although_a_kill_made_it_forget_a_response(meter, home):
+    def record(name, total):
+        figures = {"usage": codex_usage(120), "thread_token_usage": codex_usage(total)}
+        return {"type": "token_usage_record", "payload": {"thread_id": MAIN, "response_id": name, **figures}}
+
+    file = home / f".codex/sessions/2020/01/01/rollout-2020-01-01T00-00-00-{MAIN}.jsonl"
+    append(file, lines(record("a", 120), token_count(120), record("b", 240)))
+    counting = meter("codex")
+    assert counting.take_up(STRANGER) == counting.take_up("000000000000") == GONE
+    assert counting.take_up(MAIN) is None
+    assert (counting.close(), counting.conversation) == ({}, None)
+
+    append(file, lines(record("c", 240), token_count(240)))
+    after_the_keepers_death = meter("codex")
+    assert after_the_keepers_death.close() == {"tokens": 120}
+    assert after_the_keepers_death.conversation == MAIN
+    counting.add(lines(STARTED, {"type": "turn.completed", "usage": codex_usage(240)}).encode())
+    assert counting.close() == {"tokens": 120}
+
+
+def test_a_session_of_claude_counts_for_the_run_that_continues_it_and_not_for_its_old_worktree(meter, home):
+    file = home / ".claude/projects/-w-old/s.jsonl"
+    cost = {"type": "cost-state", "sessionId": "s", "totalCostUSD": 2}
+    append(file, lines(message("a", cwd="/w/old", timestamp="2020-01-01T00:00:00.000Z"), cost))
+    assert meter("claude", worktree="/w/old").close() == {}
+
+    counting = meter("claude")
+    assert counting.take_up("s") is None
+    append(file, lines(message("b")))
+    counting.look()
+    assert counting.usage == {"tokens": 120}
+    counting.add(lines(result(120, 2.5)).encode())
+    assert (counting.close(), counting.conversation) == ({"tokens": 120, "cost_usd": 0.5}, "s")
+
+
+def test_opencode_continues_only_in_its_own_directory_and_counts_what_is_added(meter, home):
+    file = home / ".local/share/opencode/opencode.db"
+    file.parent.mkdir(parents=True)
+    counts = ", ".join(f"tokens_{n}" for n in ("input", "output", "reasoning", "cache_read", "cache_write"))
+    with closing(sqlite3.connect(file, isolation_level=None)) as database:
+        database.execute(f"CREATE TABLE session (id, parent_id, directory, cost, {counts})")
+        database.execute("INSERT INTO session VALUES ('main', NULL, '/w/old', 0.25, 50, 15, 5, 40, 10)")
+        assert "only in the directory" in meter("opencode").take_up("main")
+        counting = meter("opencode", worktree="/w/old")
+        assert counting.take_up("main") is None
+        database.execute("UPDATE session SET cost = 1, tokens_input = 80")
+    assert counting.close() == {"tokens": 30, "cost_usd": 0.75}
+
+
+@pytest.mark.parametrize("name", ["--last", "../x", "a*", "a b", "a\n", "", "x" * 201, 7, ["a"]])
+def test_an_unsafe_id_from_a_host_is_dropped_and_the_outcome_is_kept(name):
+    assert Outcome(ending="exited", conversation=name).conversation is None
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
+import time
 from pathlib import Path
 from types import MappingProxyType
 
 from ..util.json_lines import Json, dig, text_of
 from .adapter import HTTP_CAUSES, AgentAdapter, Result, Turn, options
-from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
+from .sessions import GONE, MTIME_SLACK_S, GrowingFile, SessionFiles, SessionSearch, matches, written_since
 from .steps import Step, edit, items_of, result_of, said, tool
 from .usage import Count, sum_of
 
@@ -88,6 +89,8 @@ class ClaudeCode(AgentAdapter):
         return reset_times.from_prose(text_of(event.get("result")), after=after, utc_offset_s=utc_offset_s)
 
     def count_usage(self, event: Json, count: Count) -> None:
+        if event.get("type") in ("assistant", "result") and "session_id" in event:
+            count.name_thread(event["session_id"])
         if event.get("type") == "assistant":
             count.report_step(dig(event, "message", "id"), sum_of(dig(event, "message", "usage"), *_TOKENS))
         elif event.get("type") == "result":
@@ -101,7 +104,7 @@ class ClaudeCode(AgentAdapter):
 
 
 class _Sessions:
-    """The sessions that began in the run's worktree, and those of their sub-agents."""
+    """The session that the run continues, those that began in its worktree, and their sub-agents'."""
 
     expected = True
 
@@ -111,15 +114,25 @@ class _Sessions:
         self._search = search
         self._count = count
         self._ours: dict[Path, GrowingFile] = {}
+        # A session stays in the folder of the worktree in which it began.
+        self._resumed = matches(projects, f"*/{search.resume}.jsonl") if search.resume else []
+
+    def why_not_resumable(self) -> str | None:
+        return None if self._resumed else GONE
 
     def read(self) -> None:
+        for session in self._resumed:
+            self._follow(session)
         for session in self._paths():
-            if session in self._ours or self._began_here(session):
-                for path in session, *matches(session.with_suffix(""), "**/*.jsonl"):
-                    for event in self._ours.setdefault(path, GrowingFile(path)).events(
-                        *ClaudeCode.usage_marks
-                    ):
-                        self._claude.count_usage(event, self._count)
+            if session not in self._resumed and (session in self._ours or self._began_here(session)):
+                if not (self._count.thread or self._resumed):  # It may be killed before it prints its id.
+                    self._count.name_thread(session.stem)
+                self._follow(session)
+
+    def _follow(self, session: Path) -> None:
+        for path in session, *matches(session.with_suffix(""), "**/*.jsonl"):
+            for event in self._ours.setdefault(path, GrowingFile(path)).events(*ClaudeCode.usage_marks):
+                self._claude.count_usage(event, self._count)
 
     def _paths(self) -> list[Path]:
         # One dash for each UTF-16 unit.
@@ -135,7 +148,13 @@ class _Sessions:
         if not written_since(session, self._search.started_at):
             return False
         first = next((event for event in GrowingFile(session).events("cwd") if "cwd" in event), {})
-        return first.get("cwd") == self._search.worktree
+        # An earlier run's session, which began at the same path, grows while it is continued elsewhere.
+        began, since = text_of(first.get("timestamp")), self._search.started_at - MTIME_SLACK_S
+        return first.get("cwd") == self._search.worktree and (not began or began >= _timestamp(since))
+
+
+def _timestamp(moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) + f".{int(moment % 1 * 1000):03}Z"
 
 
 def _steps_of(block: object) -> list[Step]:

@@ -12,9 +12,9 @@ from types import MappingProxyType
 
 from ..util.json_lines import Json, dig, text_of
 from .adapter import HTTP_CAUSES, AgentAdapter, FailureCause, Result, Turn, options
-from .sessions import GrowingFile, SessionFiles, SessionSearch, matches, written_since
+from .sessions import GONE, GrowingFile, SessionFiles, SessionSearch, matches, written_since
 from .steps import Step, edit, items_of, result_of, said, tool
-from .usage import Count, sum_of
+from .usage import Count, Tally, sum_of
 
 # Codex reports a failed turn in prose only. What follows these openings may quote a server.
 _STATUS = r"(?:exceeded retry limit, last status:|unexpected status) (\d{3})\b"
@@ -110,27 +110,41 @@ class _Rollouts:
         self._ours: dict[str, GrowingFile] = {}
         self._parents: dict[str, object] = {}
         self._not_ours: set[Path] = set()
+        self._responses: dict[str, Tally] = {}
+        self._resumed = matches(folder, f"*/*/*/rollout-*-{search.resume}.jsonl") if search.resume else []
 
     @property
     def expected(self) -> bool:
         return self._count.thread is not None or self._search.in_pane
 
+    def why_not_resumable(self) -> str | None:
+        # Codex takes an id that is no UUID for a name, and silently starts a new conversation.
+        is_uuid = re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", self._search.resume)
+        return None if is_uuid and self._resumed else GONE
+
     def read(self) -> None:
         if self._count.thread is None and self._search.in_pane:
             self._count.thread = self._thread_in_pane()
-        if self._count.thread is None:
+        if not (own := self._count.thread or self._search.resume):
             return
         for path in self._paths():
-            self._consider(path, self._count.thread)
+            self._consider(path, own)
         for thread, rollout in self._ours.items():
             for event in rollout.events("token_usage_record", "token_count"):
                 payload = event.get("payload")
                 # The record is written with the response, and the count only after its tools have run.
                 if event.get("type") == "token_usage_record":
-                    tokens = _tokens(dig(payload, "thread_token_usage"))
-                    self._count.report_thread(dig(payload, "thread_id"), tokens)
+                    self._count_record(payload)
                 elif dig(payload, "type") == "token_count":
                     self._count.report_thread(thread, _tokens(dig(payload, "info", "total_token_usage")))
+
+    def _count_record(self, record: object) -> None:
+        """A thread's own total can forget the last response before a kill, so responses are added up too."""
+        thread = dig(record, "thread_id")
+        responses = self._responses.setdefault(repr(thread), Tally())
+        responses.report(dig(record, "response_id"), _tokens(dig(record, "usage")))
+        self._count.report_thread(thread, responses.total.get("tokens"))
+        self._count.report_thread(thread, _tokens(dig(record, "thread_token_usage")))
 
     def _thread_in_pane(self) -> str | None:
         """In a pane Codex prints no events, so its thread is the first that began in the worktree."""
@@ -144,6 +158,11 @@ class _Rollouts:
         return None
 
     def _paths(self) -> Iterator[Path]:
+        if self._resumed:
+            first = self._resumed[0].parent
+            for folder in matches(self._folder, "*/*/*"):
+                yield from matches(folder, "rollout-*.jsonl") if folder >= first else ()
+            return
         # A day more on each side, since the folders are named in the agent's time zone.
         for day in range(int(self._search.started_at // _DAY_S) - 1, int(time.time() // _DAY_S) + 2):
             folder = self._folder / time.strftime("%Y/%m/%d", time.gmtime(day * _DAY_S))
@@ -154,7 +173,7 @@ class _Rollouts:
         if thread in self._ours:
             return
         if thread != own and thread not in self._parents:
-            if not written_since(path, self._search.started_at):
+            if not (self._resumed or written_since(path, self._search.started_at)):
                 self._parents[thread] = None
             elif meta := next(GrowingFile(path).events("session_meta"), None):
                 spawn = dig(meta, "payload", "source", "subagent", "thread_spawn")

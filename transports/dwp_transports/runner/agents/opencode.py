@@ -5,10 +5,11 @@ from __future__ import annotations
 from contextlib import closing, suppress
 from pathlib import Path
 from types import MappingProxyType
+from typing import Any
 
 from ..util.json_lines import Json, dig, text_of
 from .adapter import HTTP_CAUSES, AgentAdapter, Result, Turn, options
-from .sessions import SessionFiles, SessionSearch, written_since
+from .sessions import GONE, SessionFiles, SessionSearch, written_since
 from .steps import Step, edit, result_of, said, tool
 from .usage import Count, sum_of
 
@@ -84,37 +85,48 @@ class OpenCode(AgentAdapter):
 
     def session_files(self, search: SessionSearch, count: Count) -> SessionFiles:
         data = search.home(self.name, self.profile_folders, "XDG_DATA_HOME", ".local/share")
-        return _Database(data / "opencode/opencode.db", count)
+        return _Database(data / "opencode/opencode.db", search, count)
 
 
 class _Database:
     """The run's session and those of its sub-agents, which OpenCode leaves out of its stream."""
 
-    def __init__(self, path: Path, count: Count) -> None:
+    def __init__(self, path: Path, search: SessionSearch, count: Count) -> None:
         self._path = path
+        self._search = search
         self._count = count
 
     @property
     def expected(self) -> bool:
         return self._count.thread is not None and written_since(self._path, 0)
 
+    def why_not_resumable(self) -> str | None:
+        rows = self._query("SELECT directory FROM session WHERE id = ?", self._search.resume)
+        if not rows:
+            return GONE
+        # From anywhere else, it would run its tools in the old directory and never exit.
+        is_here = rows[0][0] == self._search.worktree
+        return None if is_here else "OpenCode continues a conversation only in the directory where it began"
+
     def read(self) -> None:
+        for name, cost, *counts in self._query(_FAMILY_TOTALS, self._count.thread or self._search.resume):
+            tokens = dict(zip(("input", "output", "reasoning", "read", "write"), counts))
+            if any(counts):  # A new session holds zeros, which are no report.
+                self._count.report_session(name, _total_tokens({**tokens, "cache": tokens}), cost)
+
+    def _query(self, query: str, session: str) -> list[Any]:
+        if not session:
+            return []
         with suppress(ImportError):  # Python can be built without SQLite.
-            if self.expected:
-                self._query()
+            import sqlite3
 
-    def _query(self) -> None:
-        import sqlite3
-
-        address = f"{self._path.as_uri()}?mode=ro"
-        with (
-            suppress(sqlite3.Error),
-            closing(sqlite3.connect(address, uri=True, timeout=_BUSY_S)) as database,
-        ):
-            for name, cost, *counts in database.execute(_FAMILY_TOTALS, [self._count.thread]):
-                tokens = dict(zip(("input", "output", "reasoning", "read", "write"), counts))
-                if any(counts):  # A new session holds zeros, which are no report.
-                    self._count.report_session(name, _total_tokens({**tokens, "cache": tokens}), cost)
+            address = f"{self._path.as_uri()}?mode=ro"
+            with (
+                suppress(sqlite3.Error),
+                closing(sqlite3.connect(address, uri=True, timeout=_BUSY_S)) as database,
+            ):
+                return database.execute(query, [session]).fetchall()
+        return []
 
 
 def _finished_call(part: Json) -> list[Step]:

@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 from ..util.json_lines import Json, Lines, event_in
 
 MTIME_SLACK_S = 2
+GONE = "the files of its conversation were not found"
 _CHUNK = 1 << 16
 
 
@@ -22,6 +23,9 @@ class SessionFiles(Protocol):
     def read(self) -> None:
         """Count what is new. A file that is missing or damaged is passed over."""
 
+    def why_not_resumable(self) -> str | None:
+        """Why the CLI could not continue, in this worktree, the conversation that the search names."""
+
 
 class SessionSearch(NamedTuple):
     """What tells one run's sessions from all the others on its host."""
@@ -32,6 +36,8 @@ class SessionSearch(NamedTuple):
     env: Mapping[str, str]
     """The environment that the launcher was given."""
     profile: str
+    resume: str = ""
+    """The conversation that the run continues. Its files are read from their start, wherever they are."""
 
     def home(self, kind: str, folders: Mapping[str, str], variable: str, usual: str) -> Path:
         """The folder that `variable` names for the agent, or else `usual` in the user's home."""

@@ -10,6 +10,8 @@ from ..util.json_lines import Json, dig
 
 FIGURES = ("tokens", "cost_usd")
 REMEMBERED = 4096
+# An id becomes an argument and part of a file name, so it can be no option and no path.
+CONVERSATION_ID = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,199}"
 _LARGEST = 1 << 53
 
 
@@ -34,19 +36,26 @@ class Tally:
 class Count:
     """One run's usage, from reports that may come in any order and more than once."""
 
-    def __init__(self, thread: str | None = None) -> None:
+    def __init__(self, thread: str | None = None, earlier: Json | None = None) -> None:
         self.thread = thread
         """The CLI's own name for the conversation that the stream is about."""
+        self.earlier = earlier or {"parts": {}, "sessions": {}}
+        """What the conversation had used before this run. The CLI's totals and files include that."""
         self._parts = Tally()
         self._sessions = Tally()  # Totals, which overlap the parts.
         self._unnamed = 0
 
     @property
     def usage(self) -> Json:
-        return highest(self._parts.total, self._sessions.total)
+        parts = _beyond(self.earlier["parts"], self._parts.total)
+        return highest(parts, _beyond(self.earlier["sessions"], self._sessions.total))
+
+    def begin_here(self) -> None:
+        """All that has been reported so far was used by earlier runs."""
+        self.earlier = {"parts": dict(self._parts.total), "sessions": dict(self._sessions.total)}
 
     def name_thread(self, name: object) -> None:
-        is_safe = isinstance(name, str) and re.fullmatch(r"[\w.-]{1,200}", name, re.ASCII)
+        is_safe = isinstance(name, str) and re.fullmatch(CONVERSATION_ID, name)
         self.thread = str(name) if is_safe else None
 
     def report_step(self, name: object, tokens: int | None, cost: object = None) -> None:
@@ -71,6 +80,13 @@ def highest(*usages: Json) -> Json:
 def sum_of(usage: object, *names: str) -> int | None:
     counts = [count for name in names if type(count := dig(usage, name)) is int and 0 <= count < _LARGEST]
     return sum(counts) if counts else None
+
+
+def _beyond(earlier: Json, total: Json) -> Json:
+    """A total that has not grown says nothing of this run."""
+    return {
+        name: value - earlier.get(name, 0) for name, value in total.items() if value > earlier.get(name, -1)
+    }
 
 
 def _cost(value: Any, tokens: int | None) -> float | None:

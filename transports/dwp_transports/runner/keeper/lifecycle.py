@@ -22,6 +22,7 @@ from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session
 from ..worktree.setup import Unprepared
+from .resuming import take_turn, why_afresh
 from .run_worktree import (
     TAKEN_OVER,
     CaptureInterrupted,
@@ -59,7 +60,9 @@ def keep(
         room = run.path / "room"
         with suppress(OSError):
             room.write_bytes(bytes(_ROOM_FOR_ENDING_BYTES))
-        ending = ending or monitor(run, request, meter).run_to_end(tree)
+        ending = ending or take_turn(
+            run, request, meter, lambda turn: monitor(run, turn, meter).run_to_end(tree)
+        )
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         room.unlink(missing_ok=True)
         run.write("ending", ending)
@@ -126,6 +129,7 @@ def _reply_left(run: RunDir, request: Json) -> Json | None:
 def _write_outcome(run: RunDir, request: Json, ending: Json, tree: Tree, meter: Meter) -> None:
     run.bundle.unlink(missing_ok=True)
     ending = {**ending, "usage": meter.close(), "utc_offset_s": time.localtime().tm_gmtoff}
+    ending.update(conversation=meter.conversation, afresh=why_afresh(run))
     try:
         work = commit_work(run, request)
     finally:

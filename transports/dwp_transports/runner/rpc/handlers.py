@@ -15,6 +15,7 @@ from ..agents.variables import known_secrets
 from ..herdr.workspace import Workspace
 from ..keeper import lifecycle
 from ..keeper.fork_server import ForkServer
+from ..keeper.resuming import why_afresh
 from ..run.command_line import probe_launcher
 from ..run.directory import RequestRefused, RunDir, make_root, note_controller, order_stop
 from ..run.last_activity import last_activity
@@ -115,9 +116,12 @@ class Handlers:
                 sources = {path: str(self._replicas.path_of(each[0])) for path, each in submodules.items()}
                 launch["provisions"]["submodules"] = sources
             worktree = str(self._root / "worktrees" / run.path.name)
+            full_brief = launch.pop("full_brief", "")
             request = {**launch, "worktree": worktree, "launcher": self._launcher}
             lent = sum(size for _, size, _ in launch["provisions"]["files"])
             staged = run.stage(request, payload[lent:], payload[:lent])
+            if full_brief:
+                staged.full_brief.write_bytes(full_brief.encode())
             try:
                 if launch.get("interactive"):
                     Workspace(run).hand_over(staged, self._fork_server.environ)
@@ -234,4 +238,9 @@ def _pulse_of(run: RunDir, share: Json) -> Json:
             run.wake_keeper()
     usage = (outcome or run.read("usage") or {}).get("usage", {})
     blocked = None if outcome else (run.read("pane") or {}).get("blocked")
-    return {"last_activity": last_activity(run, request), "usage": usage, "blocked": blocked}
+    return {
+        "last_activity": last_activity(run, request),
+        "usage": usage,
+        "blocked": blocked,
+        "afresh": why_afresh(run),
+    }

@@ -36,6 +36,7 @@ class RunDir:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.prompt = path / "prompt"
+        self.full_brief = path / "full_brief"
         self.bundle = path / "parcel"
         self.wake_fifo = path / "bell"
 

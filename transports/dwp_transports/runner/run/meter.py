@@ -1,4 +1,4 @@
-"""A run's meter: what its agent has used so far, kept on disk as it grows."""
+"""A run's meter: what its agent has used so far, and in which conversation, kept on disk as it grows."""
 
 from __future__ import annotations
 
@@ -25,18 +25,39 @@ class Meter:
         self._run = run
         self._stored = run.read("usage") or {"usage": {}, "thread": None}
         self._lines = Lines()
-        self._count = Count(self._stored["thread"])
-        search = SessionSearch(
+        self._kind = request["kind"]
+        self._search = SessionSearch(
             worktree=request["worktree"],
             started_at=request["started_at"],
             in_pane=bool(request.get("interactive")),
             env=agent_env(request, os.environ),
             profile=request["profile"],
         )
-        self._sessions = adapter_of(request["kind"]).session_files(search, self._count)
+        self._follow(
+            self._stored.get("resume", ""), Count(self._stored["thread"], self._stored.get("earlier"))
+        )
         self._trusts_cost = reports_true_cost(request["kind"])
         self._looked_at = -math.inf
         self.usage: Json = self._stored["usage"]
+
+    @property
+    def conversation(self) -> str | None:
+        """The conversation that has received the run's prompt, if one is known to have."""
+        return self._count.thread or (self._search.resume if self.usage.get("tokens") else None) or None
+
+    def take_up(self, conversation: str) -> str | None:
+        """Before the agent starts, note what a conversation has used. Returns why it cannot go on, if so."""
+        self._follow(conversation, Count())
+        if obstacle := self._sessions.why_not_resumable():
+            return obstacle
+        self._sessions.read()
+        self._count.begin_here()
+        self._store()
+        return None
+
+    def start_afresh(self) -> None:
+        self._follow("", Count())
+        self._store()
 
     def add(self, chunk: bytes) -> None:
         """Take some of the agent's output."""
@@ -61,6 +82,10 @@ class Meter:
         self._store()
         return self.usage
 
+    def _follow(self, resume: str, count: Count) -> None:
+        self._count, self._search = count, self._search._replace(resume=resume)
+        self._sessions = adapter_of(self._kind).session_files(self._search, count)
+
     def _count_line(self, line: bytes) -> None:
         if event := event_in(line, _MAY_MATTER):
             for cli in CLIS.values():  # A command of any name may wrap any of them.
@@ -71,6 +96,8 @@ class Meter:
         if not self._trusts_cost:
             self.usage.pop("cost_usd", None)
         document = {"usage": self.usage, "thread": self._count.thread}
+        if self._search.resume:
+            document.update(resume=self._search.resume, earlier=self._count.earlier)
         if document != self._stored:
             with suppress(OSError):  # On a full disk the allowance still holds.
                 self._run.write("usage", document)
