@@ -120,10 +120,10 @@ def test_the_parents_tasks_wait_until_done_and_committed(project):
     assert [each["state"] for each in tasks.values()] == ["needs_parent", "needs_parent", "waiting"]
     assert not project.events("task_start")
 
-    run("sh", "-c", tasks["note"]["next"], expect=0)
-    run("sh", "-c", tasks["own"]["next"], expect=0)
+    project.ledger("start", "--task", "T-note")
+    project.ledger("start", "--task", "T-own")
     (project.repo / "own.txt").write_text("right")
-    run("sh", "-c", project.tasks()["own"]["next"], expect=0)
+    project.ledger("gate", "--task", "T-own", "--criterion", "AC-own", "--json", '"grep right own.txt"')
     assert "main lacks its changes to own.txt" in project.run(expect=3).stdout
 
     (project.repo / "own.txt").unlink()
