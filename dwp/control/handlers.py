@@ -15,7 +15,7 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor import by_hand, operations
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.runs import log_archive
+from dwp.supervisor.runs.reading import RunReader
 from dwp.supervisor.store import Mode
 from dwp.supervisor.views import status
 from dwp_transports.lineage import enclosing_run
@@ -43,8 +43,8 @@ class Handlers:
                 return await self._events(request)
             case messages.Stop():
                 return await self._stop(cancel=request.cancel)
-            case messages.Logs():
-                return await self._logs(request)
+            case messages.Logs() | messages.Diff():
+                return await self._read_run(request)
             case messages.Gc():
                 return await self._gc(request)
             case messages.Doctor():
@@ -186,23 +186,19 @@ class Handlers:
             return {"checks": [{"where": where, **asdict(each)} for where in found for each in found[where]]}
         raise DwpError("the daemon was stopped in mid-rehearsal")
 
-    async def _logs(self, request: messages.Logs) -> Json:
+    async def _read_run(self, request: messages.Logs | messages.Diff) -> Json:
         # No lane is opened for this: reading a log must not set a landing going.
-        folder = Path(request.plan)
-        lane = self._supervisor.lanes.get(folder)
-        plan = lane.plan if lane else await self._supervisor.open(folder)
-        fleet, name = self._supervisor.fleet, operations.own_delegation(plan, request.id).host
-        kept = await run_sync(log_archive.read, self._supervisor.home, request.id, request.offset)
-        if kept is not None:
-            return {"data": base64.b64encode(kept).decode(), "ended": True}
-        await fleet.settled(name)
-        is_over = request.id not in plan.state.open_runs
-        run = None if is_over and fleet.why_gone(name) else await fleet.host(name).status(request.id)
-        if run is None and is_over:
-            raise DwpError(
-                f"the log of {request.id} was cleaned up on {name}",
-                remedy=f"its result is in {plan.results(request.id)}; `keep_days` sets how long logs stay",
-            )
-        data = await fleet.host(name).read_log(request.id, request.offset, log_archive.CHUNK) if run else b""
-        ended = run is not None and run.state == "ended"
+        supervisor, folder = self._supervisor, Path(request.plan)
+        lane = supervisor.lanes.get(folder)
+        plan = lane.plan if lane else await supervisor.open(folder)
+        reader = RunReader(
+            supervisor.home, supervisor.fleet, plan, operations.own_delegation(plan, request.id)
+        )
+        if isinstance(request, messages.Diff):
+            patch = await reader.diff(stat=request.stat)
+            return {"data": None if patch is None else base64.b64encode(patch).decode()}
+        if request.op == "steps":
+            steps, offset, ended = await reader.steps(request.offset)
+            return {"steps": [step._asdict() for step in steps], "offset": offset, "ended": ended}
+        data, ended = await reader.log(request.offset)
         return {"data": base64.b64encode(data).decode(), "ended": ended}

@@ -137,8 +137,15 @@ class Done(_Request):
     since: str = ""
 
 
+class Diff(_Request):
+    op: Literal["diff"]
+    plan: Folder
+    id: str
+    stat: bool = False
+
+
 class Logs(_Request):
-    op: Literal["logs"]
+    op: Literal["logs", "steps"]
     plan: Folder
     id: str
     offset: int = Field(default=0, ge=0)
@@ -167,7 +174,7 @@ class Doctor(_Request):
     plan: Folder | None = None
 
 
-ReadRequest = Status | Events | Progress | Wait | Logs
+ReadRequest = Status | Events | Progress | Wait | Logs | Diff
 """These are all that an agent may ask."""
 Request = (
     ReadRequest

@@ -21,6 +21,7 @@ TRANSCRIPTS = {
     "claude-401": ("cancelled", "login", "401"),
     "claude-not-logged-in": ("cancelled", "login", "Not logged in"),
     "claude-root-refused": ("failed", "agent", "status 1"),
+    "claude-over-budget": ("failed", "agent", "limit on money"),  # Only its keeper knows whose limit it is.
     "claude-sigterm": ("failed", "agent", "status 143"),
     "codex-success": DONE,
     "codex-reconnect-then-success": DONE,

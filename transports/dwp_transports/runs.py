@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from dwp_transports.errors import HostError
 from dwp_transports.runner.agents.usage import CONVERSATION_ID
+from dwp_transports.runner.agents.steps import StepKind
 from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
@@ -140,6 +141,13 @@ class Conditions(_Report):
     """Of the secrets that agents can sign in with, those that are set there."""
 
 
+class Action(_Report):
+    """The latest step of a running agent. The text is the agent's, so escape it."""
+
+    kind: StepKind
+    text: _Text
+
+
 class Pulse(_Report):
     last_activity: _Time
     usage: Usage
@@ -147,6 +155,7 @@ class Pulse(_Report):
     """What the pane shows while its agent waits for a person. Text from an agent, so escape it."""
     afresh: _Text | None = None
     """As in `Outcome`."""
+    action: Action | None = None
 
 
 class Outcome(_Report):

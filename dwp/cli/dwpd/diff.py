@@ -1,8 +1,11 @@
 """`dwpd diff`."""
 
+import base64
+import os
 from pathlib import Path
 
 from dwp.cli.terminal import complain
+from dwp.control.session import Session
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.supervisor.plan_context import PlanContext
@@ -13,6 +16,15 @@ from dwp.supervisor.views.report import revisions_of
 
 def diff_of(folder: Path, delegation_id: str, *, stat: bool) -> str:
     plan = PlanContext(folder, Store(state_directory()))
+    if delegation_id in plan.state.open_runs:
+        try:
+            with Session(state_directory()) as session:
+                patch = session.ask("diff", plan=str(folder), id=delegation_id, stat=stat)["data"]
+            if patch is not None:
+                return os.fsdecode(base64.b64decode(patch)).removesuffix("\n")
+        except DwpError as error:
+            complain(f"warning: only work that has been fetched can be shown: {error}")
+        plan = PlanContext(folder, plan.store)  # The run may have ended meanwhile.
     revisions = revisions_of(plan, plan.state.runs[delegation_id])
     if revisions is None:
         branch = branch_of(plan.state, delegation_id)

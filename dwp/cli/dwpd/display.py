@@ -17,6 +17,8 @@ Json = dict[str, Any]
 _GAP = "  "
 _NARROWEST = 10
 _MOST_IDS = 8
+_LONGEST_ACTION = 80
+OPENINGS = {"command": "$ ", "edit": "edit ", "tool": "tool ", "error": "error: ", "thought": "thinking: "}
 _STYLES = {
     "green": ("completed", "landed", "up", "ok"),
     "cyan": ("running", "landing", "launched"),
@@ -89,13 +91,29 @@ def headline(plan: Json) -> Text:
     return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(done)])
 
 
-def tasks(plan: Json, states: Sequence[str] | None = None) -> RenderableType:
+def doing(entry: Json) -> str:
+    """The action of a run or a task, in one line. An older daemon reports none."""
+    action = entry.get("action")
+    return f"{OPENINGS.get(action['kind'], '')}{action['text']}" if action else ""
+
+
+def at_work(plan: Json, width: int) -> RenderableType:
+    """One line for each task that is running or landing."""
+    active = [task for task in plan["tasks"] if task["state"] in ("running", "landing")]
+    room = width - max((len(task["id"]) for task in active), default=0) - len("landing") - 3 * len(_GAP)
+
+    def row(task: Json) -> list[Text]:
+        news = text(_GAP.join(filter(None, [task["title" if _waits(task) else "reason"], doing(task)])))
+        if doing(task):
+            news.truncate(max(room, _NARROWEST), overflow="ellipsis")
+        return [text(task["id"]), state(task["state"]), news]
+
+    return _Rows(map(row, active))
+
+
+def tasks(plan: Json) -> RenderableType:
     """The headline counts completed tasks, and `needs` has the reasons of those that wait for a person."""
-    shown = (
-        task
-        for task in plan["tasks"]
-        if (task["state"] in states if states else task["state"] != "completed")
-    )
+    shown = (task for task in plan["tasks"] if task["state"] != "completed")
     return _Rows(
         [text(task["id"]), state(task["state"]), text(task["title" if _waits(task) else "reason"])]
         for task in shown
@@ -191,15 +209,22 @@ def section(title: str, rows: Iterable[Sequence[Text]]) -> list[RenderableType]:
     return [text(title, "bold"), _Rows(rows), Text()]
 
 
+def _cut(action: str) -> str:
+    return action if len(action) <= _LONGEST_ACTION else f"{action[: _LONGEST_ACTION - 1]}…"
+
+
 def _delegates(status: Json) -> Iterator[RenderableType]:
     if running := [each for each in status["delegations"] if each["state"] == "launched"]:
-        heading = [text(word, "dim") for word in ("id", "host", "agent", "age", "quiet", "tokens", "heard")]
+        heading = [
+            text(word, "dim") for word in ("id", "host", "agent", "age", "quiet", "tokens", "heard", "doing")
+        ]
         rows = (
             [
                 *map(text, (each["id"], each["host"], _agent(each))),
                 *(text(age(status, each[moment])) for moment in ("launched_at", "last_activity")),
                 text("-" if each["tokens"] is None else f"{each['tokens']:,}"),
                 text(age(status, each["heard_at"]) + (", cancel pending" if each["fate"] else "")),
+                text(_cut(doing(each)) or "-"),
             ]
             for each in running
         )

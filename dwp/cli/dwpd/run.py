@@ -69,7 +69,7 @@ def _follow(session: Session, folder: Path, console: Console) -> JsonObject:
             elif plan["idle"]:
                 return plan
             elif console.is_terminal:
-                active = display.tasks(plan, ["running", "landing"])
+                active = display.at_work(plan, console.width)
                 live.update(Group(display.headline(plan), active), refresh=True)
 
 

@@ -65,6 +65,25 @@ def find_delegation(wanted: str) -> tuple[Path, str]:
     return found[0]
 
 
+def find_run(name: str, plan: str | None, *, writing: bool = False) -> tuple[Path, str]:
+    """The latest run of the task that is named, or else the run whose id starts so, in any plan."""
+    try:
+        ledger, task = find_task(name, plan)
+    except DwpError as no_task:
+        try:
+            return find_delegation(name)
+        except DwpError:
+            if plan is None:
+                raise
+            raise no_task from None
+    if name in ledger.state.runs:
+        return ledger.folder.path, name
+    runs = [run for run in ledger.state.runs_of(task) if run.role.writes or not writing]
+    if not runs:
+        raise DwpError(f"no agent has worked on {task} yet", remedy="`dwpd status` says what it waits for")
+    return ledger.folder.path, max(runs, key=lambda run: run.launch["seq"]).id
+
+
 def all_delegations() -> Iterator[tuple[Path, str]]:
     """A daemon still knows the delegations of a plan whose journal has been damaged or removed."""
     supervised = set()

@@ -23,6 +23,7 @@ REFRESH_S = 1
 MAX_AGE_S = 10  # The feed says nothing of what only the clock changes, such as a limit on time.
 BAR = 12
 NARROWEST_CELL = 25
+WIDE = 110
 _GAP = Text("  ")
 
 
@@ -166,19 +167,29 @@ def _delegates(status: Json, width: int, room: int) -> Iterator[Text]:
         return
     columns = min(ceil(len(runs) / (room - 1)), max(width // NARROWEST_CELL, 1))
     cell_width = min(width // columns, 80)
+    # An action goes beside its run if the screen is wide, and else below it if there is room.
+    is_beside = columns == 1 and width >= WIDE
+    is_below = columns == 1 and not is_beside and 2 * len(runs) < room
 
     def cell(run: Json) -> Text:
         tokens = "-" if run["tokens"] is None else f"{run['tokens']:,}"
         lasted, quiet = age(status, run["launched_at"]), age(status, run["last_activity"])
         mark = "!" if (run["folder"], run["task"]) in flagged else " "
         name = run["id"] if columns == 1 else run["id"].rsplit("-", 2)[0]
-        return _cell(cell_width, mark, name, run["host"] or "-", lasted, quiet, tokens)
+        figures = _cell(cell_width, mark, name, run["host"] or "-", lasted, quiet, tokens)
+        return figures + text(display.doing(run), "dim") if is_beside else figures
 
     cells = _first(columns * (room - 1), [cell(run) for run in runs])
     if len(cells) < len(runs):
         cells[-1] = text(f" … {len(runs) - len(cells) + 1} more", "dim")
     heading = _cell(cell_width, " ", "delegate", "host", "age", "quiet", "tokens")
-    yield text(heading.plain * columns, "dim")
+    yield text(heading.plain * columns + ("doing" if is_beside else ""), "dim")
+    if is_below:
+        for run, figures in zip(runs, cells, strict=True):
+            yield figures
+            if action := display.doing(run):
+                yield text(f"   {action}", "dim")
+        return
     rows = ceil(len(cells) / columns)
     yield from (Text().join(cells[row::rows]) for row in range(rows))
 

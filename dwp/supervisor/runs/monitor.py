@@ -33,7 +33,7 @@ from dwp.supervisor.state.next_commands import Next
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import Launcher, Lease
 from dwp_transports.hosts.host import Host
-from dwp_transports.runs import Allowance, Launch, Outcome, Pulse
+from dwp_transports.runs import Action, Allowance, Launch, Outcome, Pulse
 
 METERED_POLL_S = 0.25
 QUIET_POLL_S = 3.0
@@ -44,6 +44,7 @@ class Heartbeat(NamedTuple):
     question: str | None  # the dialog that its agent waits at
     at: float
     quiet_since: float  # by our clock, since the host's may differ
+    action: Action | None = None
 
 
 class Need(NamedTuple):
@@ -286,9 +287,14 @@ class RunMonitor:
         before, now = self.heartbeats.get(name), time.time()
         quiet_since = before.quiet_since if before and before.last_activity == pulse.last_activity else now
         question = pulse.blocked and self._plan.one_line(pulse.blocked)
-        self.heartbeats[name] = Heartbeat(pulse.last_activity, question, now, quiet_since)
+        action = before.action if before else None
+        if pulse.action != action:  # Most pulses bring no new one, and redacting takes time.
+            action = pulse.action and Action(
+                kind=pulse.action.kind, text=self._plan.one_line(pulse.action.text)
+            )
+        self.heartbeats[name] = Heartbeat(pulse.last_activity, question, now, quiet_since, action)
         subject = Subject("heartbeat", str(self._plan.folder.path), name)
-        self._feed.publish(subject, (pulse.last_activity, question, pulse.usage))
+        self._feed.publish(subject, (pulse.last_activity, question, pulse.usage, action))
 
     async def _poll_host(self, host: str, shares: dict[str, Allowance]) -> None:
         budget, state = self._plan.budget, self._plan.state

@@ -98,7 +98,10 @@ def of_lane(lane: Lane) -> JsonObject:
     entry = _plan(lane.plan, lane.inputs, lane.statuses, as_of=lane.reconciled_at)
     entry["idle"] = lane.idle
     needs = lane.monitor.needs()
+    writers = {run.task: run.id for run in lane.plan.state.open_runs.values() if run.role.writes}
     for task in entry["tasks"]:
+        if task["id"] in writers:
+            task["action"] = _action(lane.monitor.heartbeats.get(writers[task["id"]]))
         if task["id"] in needs:
             task["reason"], task["next"], task["waits_for"] = needs[task["id"]]
         if task["state"] == "ready" and lane.plan.mode == "driven":
@@ -191,6 +194,7 @@ def _plan(
                 "next": status.next,
                 "waits_for": status.waits_for,
                 "until": status.until,
+                "action": None,
                 "detail": details[status.log] if status.log else None,
                 "choices": [choice._asdict() for choice in status.choices],
                 "changed_nothing": status.state == "completed" and _made_no_commit(plan, status.task.id),
@@ -283,6 +287,7 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "ended_at": epoch(run.end["ts"]) if run.end else None,
         "last_activity": heartbeat.last_activity if heartbeat else None,
         "question": heartbeat.question if heartbeat else None,
+        "action": _action(heartbeat),
         "heard_at": heartbeat.at if heartbeat else None,
         **plan.budget.usage.get(run.id, Usage()).model_dump(),
         "branch": paths.branch_of(plan.state, run.id) if ours and run.role.writes else None,
@@ -293,6 +298,10 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "afresh": run.marks[Mark.AFRESH].detail if Mark.AFRESH in run.marks else None,
         "reason": run.marks[verdict].detail if verdict else run.end_note or None,
     }
+
+
+def _action(heartbeat: Heartbeat | None) -> JsonObject | None:
+    return heartbeat.action.model_dump() if heartbeat and heartbeat.action else None
 
 
 def _host(name: str, settings: HostSettings) -> JsonObject:

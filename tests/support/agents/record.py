@@ -45,6 +45,7 @@ class Case:
     argv: list[str] | None = None
     variables: dict = field(default_factory=dict)
     as_root: bool = False
+    max_usd: str = ""
 
 
 def late_on(days, *, after):
@@ -72,6 +73,7 @@ CASES = {
     "claude-401": Case([BAD_KEY]),
     "claude-not-logged-in": Case(WORK, variables={"ANTHROPIC_API_KEY": None}),
     "claude-root-refused": Case(WORK, as_root=True),
+    "claude-over-budget": Case([EDIT], max_usd="0.0001"),
     "claude-sigterm": Case(HANG),
     "codex-success": Case(WORK),
     "codex-reconnect-then-success": Case([Disconnect(), *WORK]),
@@ -96,7 +98,7 @@ CASES = {
 
 def command_line(name):
     case, adapter = CASES[name], registry.CLIS[name.partition("-")[0]]
-    return case.argv or adapter.headless_argv(Turn(PROMPT, case.ask))
+    return case.argv or adapter.headless_argv(Turn(PROMPT, case.ask, max_usd=case.max_usd))
 
 
 def record(name):

@@ -307,6 +307,11 @@ class Host:
         """Part of the agent's output. A log past its cap gains its tail when the run ends."""
         return (await self.ask("read_log", run=run_id, offset=offset, limit=limit).get()).payload[:limit]
 
+    async def diff(self, run_id: str, *, stat: bool) -> bytes | None:
+        """What differs between a run's base and its worktree. None once that is released."""
+        header, patch = await self.ask("diff", run=run_id, stat=stat).get()
+        return None if header.get("released") else patch
+
     async def plan_changes(self, run_id: str) -> tuple[dict[str, file_bundle.File], dict[str, str]]:
         """The plan's files that an ended run changed or added, and the digests that they were lent with.
 

@@ -1,22 +1,26 @@
 """The commands about single delegations."""
 
-import base64
-import codecs
 import os
 import sys
-import time
 from typing import Annotated
 
 import typer
 
-from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, AsJson, DelegationId, Plan, TaskId, report
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, AsJson, DelegationId, Plan, PlanOption, TaskId, report
 from dwp.cli.dwpd.completion import delegation_ids, plan_names
-from dwp.cli.terminal import complain, inert, say
+from dwp.cli.terminal import complain, say
 from dwp.control.session import Session
 from dwp.control.wire import MAX_REQUEST_BYTES, Json
 from dwp.home import state_directory
 
-FOLLOW_POLL_S = 0.2
+RunOrTask = Annotated[
+    str,
+    typer.Argument(
+        metavar="TASK",
+        help="A task's name, for its latest run; or a run's id, or the start of one.",
+        autocompletion=delegation_ids,
+    ),
+]
 
 app = typer.Typer()
 
@@ -115,25 +119,21 @@ def retry(plan: Plan = "latest", *, task: TaskId, as_json: AsJson = False) -> No
 
 @app.command()
 def logs(
-    delegation: DelegationId,
+    delegation: RunOrTask,
+    plan: PlanOption = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    raw: Annotated[bool, typer.Option("--raw", help="The agent's own output, as a pipe gets it.")] = False,
+    readable: Annotated[bool, typer.Option("--readable", help="The readable form, even in a pipe.")] = False,
 ) -> None:
-    """Print what a delegate's agent has written."""
-    from dwp.cli.dwpd.selection import find_delegation
+    """Show what an agent has said, run and edited."""
+    from dwp.cli.dwpd.logs import show_logs
+    from dwp.cli.dwpd.selection import find_run
 
-    folder, name = find_delegation(delegation)
-    decoder, offset = codecs.getincrementaldecoder("utf-8")(errors="backslashreplace"), 0
-    with Session(state_directory()) as session:
-        while True:
-            chunk = session.ask("logs", plan=str(folder), id=name, offset=offset)
-            data = base64.b64decode(chunk["data"])
-            offset += len(data)
-            over = not data and (chunk["ended"] or not follow)
-            print(inert(decoder.decode(data, final=over)), end="", flush=True)
-            if over:
-                return
-            if not data:
-                time.sleep(FOLLOW_POLL_S)
+    if raw and readable:
+        raise typer.BadParameter("give either --raw or --readable")
+    show_logs(
+        *find_run(delegation, plan), readable=readable or (sys.stdout.isatty() and not raw), follow=follow
+    )
 
 
 @app.command()
@@ -149,14 +149,15 @@ def attach(delegation: DelegationId) -> None:
 
 @app.command()
 def diff(
-    delegation: DelegationId,
+    delegation: RunOrTask,
+    plan: PlanOption = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their sizes.")] = False,
 ) -> None:
-    """Show what a delegate has committed. Once it has ended, that is all its work."""
+    """Show what an agent has changed, even while it works."""
     from dwp.cli.dwpd.diff import diff_of
-    from dwp.cli.dwpd.selection import find_delegation
+    from dwp.cli.dwpd.selection import find_run
 
-    patch = diff_of(*find_delegation(delegation), stat=stat)
+    patch = diff_of(*find_run(delegation, plan, writing=True), stat=stat)
     if sys.stdout.isatty():
         say(patch)
     elif patch:

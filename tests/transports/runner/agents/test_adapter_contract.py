@@ -111,6 +111,7 @@ def test_asking_drops_the_flag_that_turns_permission_checks_off(adapter):
 def test_a_success_gives_its_answer_and_the_usage_that_its_meters_promise(adapter):
     events, count = CASES[adapter.name].success, Count()
     assert read_answer(adapter, lines_of(events)) == ("done", False)
+    assert [step[:2] for event in events for step in adapter.steps(event)] == [("message", "done")]
     for event in events * 2:
         if any_string_of(*adapter.usage_marks).search(json.dumps(event).encode()):
             adapter.count_usage(event, count)
@@ -152,6 +153,7 @@ def test_a_damaged_event_is_read_without_error_and_invents_no_usage(adapter, eve
     adapter.count_usage(event, count)
     assert 0 <= count.usage.get("tokens", 0) <= 30 and 0 <= count.usage.get("cost_usd", 0) <= 0.5
     assert isinstance(adapter.answer(event, None), str | None)
+    assert not any("\ud800" in step.text + step.detail for step in adapter.steps(event))
     assert adapter.reset_time(event, after=NOON, utc_offset_s=0) in (None, NOON + 3600)
     if result := adapter.result(event):
         assert event["type"] in adapter.closing_types and "\ud800" not in result.message

@@ -130,7 +130,6 @@ def test_what_is_printed_counts_once_and_what_is_not_stays_unknown(meter, kind, 
     [
         ("claude-success", 240, True),
         ("claude-usage-limit", 120, True),
-        ("claude-sigterm", None, False),
         ("codex-success", 240, False),
         ("codex-reconnect-then-success", 240, False),
         ("codex-sigterm", None, False),

@@ -29,6 +29,8 @@ class Turn(NamedTuple):
     effort: str = ""
     resume: str = ""
     """The id of the conversation that the prompt continues."""
+    max_usd: str = ""
+    """What it may spend, for a CLI that `takes_budget`."""
 
 
 class Result(NamedTuple):
@@ -41,6 +43,8 @@ class Result(NamedTuple):
     """The CLI reports this failure also while it is still retrying."""
     clears_errors: bool = False
     """This success shows that the CLI recovered from any failure that it reported earlier."""
+    over_budget: bool = False
+    """The CLI stopped itself for what it had spent."""
 
 
 class AgentAdapter(Protocol):
@@ -63,6 +67,8 @@ class AgentAdapter(Protocol):
     """The variables that send it to a named profile, each with its folder within that profile."""
     meters: frozenset[str]
     """The abilities that a limit may rely on: `meter_tokens` and `meter_spend`."""
+    takes_budget: bool = False
+    """It reports its cost too late for a keeper to stop it, unless it is given `Turn.max_usd`."""
     prompt_on_stdin: bool
     pane_flags: Sequence[str]
     """What it needs in a pane, whichever launcher starts it."""

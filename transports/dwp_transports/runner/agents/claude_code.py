@@ -15,6 +15,7 @@ from .usage import Count, sum_of
 
 _TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 _MODEL_TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens", "outputTokens")
+_STREAM = ("--output-format", "stream-json", "--verbose")
 _LONGEST_PROJECT_NAME = 200  # It cuts a longer one here, and adds a hash.
 
 
@@ -44,6 +45,7 @@ class ClaudeCode(AgentAdapter):
     )
     profile_folders = MappingProxyType({"CLAUDE_CONFIG_DIR": ""})
     meters = frozenset({"meter_tokens", "meter_spend"})
+    takes_budget = True
     prompt_on_stdin = False
     pane_flags = ()
     closing_types = ("result",)
@@ -51,7 +53,8 @@ class ClaudeCode(AgentAdapter):
 
     def headless_argv(self, turn: Turn) -> list[str]:
         chosen = options({"--model": turn.model, "--effort": turn.effort, "--resume": turn.resume})
-        return [self.program, "-p", turn.prompt, "--output-format", "json", *_permissions(turn.ask), *chosen]
+        chosen += options({"--max-budget-usd": turn.max_usd})
+        return [self.program, "-p", turn.prompt, *_STREAM, *_permissions(turn.ask), *chosen]
 
     def interactive_argv(
         self, *, ask: bool, trust: Path | None, model: str = "", effort: str = ""
@@ -59,9 +62,13 @@ class ClaudeCode(AgentAdapter):
         return [self.program, *_permissions(ask), *options({"--model": model, "--effort": effort})]
 
     def answer(self, event: Json, so_far: str | None) -> str | None:
-        if event.get("type") != "result":
+        if event.get("type") == "result":
+            return text if isinstance(text := event.get("result"), str) else so_far
+        if event.get("type") not in ("system", "assistant"):
             return so_far
-        return text if isinstance(text := event.get("result"), str) else None
+        # A run that is cut short has no result, and its whole stream would be no answer.
+        messages = [step.text for step in self.steps(event) if step.kind == "message"]
+        return messages[-1] if messages and not event.get("parent_tool_use_id") else so_far or ""
 
     def steps(self, event: Json) -> list[Step]:
         if result := self.result(event):
@@ -78,6 +85,8 @@ class ClaudeCode(AgentAdapter):
             return None
         if not event.get("is_error"):
             return Result(failed=event.get("subtype") != "success")
+        if event.get("subtype") == "error_max_budget_usd":
+            return Result(True, message="it reached its limit on money", over_budget=True)
         message = text_of(event.get("result")) or text_of(event.get("terminal_reason"))
         if event.get("terminal_reason") == "api_error" and message.startswith("Not logged in"):
             return Result(True, "login", message)
@@ -101,6 +110,9 @@ class ClaudeCode(AgentAdapter):
     def session_files(self, search: SessionSearch, count: Count) -> SessionFiles:
         home = search.home(self.name, self.profile_folders, "CLAUDE_CONFIG_DIR", ".claude")
         return _Sessions(self, home / "projects", search, count)
+
+
+_SESSION_MARKS = (*ClaudeCode.usage_marks, "tool_result", "budget_usd")
 
 
 class _Sessions:
@@ -131,8 +143,18 @@ class _Sessions:
 
     def _follow(self, session: Path) -> None:
         for path in session, *matches(session.with_suffix(""), "**/*.jsonl"):
-            for event in self._ours.setdefault(path, GrowingFile(path)).events(*ClaudeCode.usage_marks):
+            for event in self._ours.setdefault(path, GrowingFile(path)).events(*_SESSION_MARKS):
                 self._claude.count_usage(event, self._count)
+                # A resumed session begins with the events of earlier runs.
+                if text_of(event.get("timestamp")) >= _timestamp(self._search.began_at):
+                    self._take_news(event)
+
+    def _take_news(self, event: Json) -> None:
+        if dig(event, "attachment", "type") == "budget_usd":
+            # Given a budget, it notes before each request what this run has spent.
+            self._count.report_step("budget", None, dig(event, "attachment", "used") or None)
+        elif self._claude.steps(event):
+            self._search.tell({key: event.get(key) for key in ("type", "message", "timestamp")})
 
     def _paths(self) -> list[Path]:
         # One dash for each UTF-16 unit.

@@ -3,7 +3,7 @@
     launcher --version
     launcher doctor --json
     launcher run KIND [@PROFILE] [--cwd DIR] [--timeout S] [--output-format json] [--ask]
-        [--model NAME] [--effort WORD] [--resume ID] [--kit AK] -- PROMPT
+        [--model NAME] [--effort WORD] [--resume ID] [--max-usd AMOUNT] [--kit AK] -- PROMPT
     launcher KIND [@PROFILE] [--ask] [--trust-cwd] [--model NAME] [--effort WORD] [-- CLI ARGUMENTS]
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
@@ -115,7 +115,7 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
 
     profile, ask = take_profile(options), inherits_ask(environ)
     values = {"--cwd": ".", "--timeout": "0", "--output-format": "json"}
-    values |= dict.fromkeys(("--model", "--effort", "--resume", "--kit"), "")
+    values |= dict.fromkeys(("--model", "--effort", "--resume", "--max-usd", "--kit"), "")
     while options:
         option = options.pop(0)
         if option == "--ask":
@@ -129,7 +129,7 @@ def parse(words: list[str], environ: Mapping[str, str]) -> Request:
     cwd = Path(values["--cwd"]).absolute()
     if not cwd.is_dir():
         raise Refused(USAGE, f"--cwd {cwd} is not a directory")
-    turn = Turn(prompt, ask, values["--model"], values["--effort"], values["--resume"])
+    turn = Turn(prompt, ask, values["--model"], values["--effort"], values["--resume"], values["--max-usd"])
     return Request(kind, profile, cwd, parse_timeout(values["--timeout"]), turn, values["--kit"])
 
 

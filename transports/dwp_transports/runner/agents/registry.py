@@ -10,6 +10,7 @@ from .claude_code import ClaudeCode
 from .codex import Codex
 from .opencode import OpenCode
 from .plain_command import PlainCommand
+from .steps import Step
 
 # `dwpd init` proposes the first that is installed.
 CLIS: dict[str, AgentAdapter] = {cli.name: cli for cli in (Codex(), ClaudeCode(), OpenCode())}
@@ -52,3 +53,8 @@ def read_result(event: Json) -> tuple[AgentAdapter, Result] | None:
     """
     readings = [(cli, result) for cli in CLIS.values() if (result := cli.result(event))]
     return max(readings, key=lambda each: each[1].cause != "agent" or each[1].message != "", default=None)
+
+
+def steps_in(event: Json) -> list[Step]:
+    """What an event shows. Here too every adapter is asked."""
+    return next(filter(None, (cli.steps(event) for cli in CLIS.values())), [])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -38,6 +38,10 @@ class SessionSearch(NamedTuple):
     profile: str
     resume: str = ""
     """The conversation that the run continues. Its files are read from their start, wherever they are."""
+    began_at: float = 0
+    """When the run began. `started_at` may be later, to rule out the files of a worktree's last user."""
+    tell: Callable[[Json], None] = lambda _: None
+    """Takes each event of this run that is found on disk and has steps, for a CLI that may not print it."""
 
     def home(self, kind: str, folders: Mapping[str, str], variable: str, usual: str) -> Path:
         """The folder that `variable` names for the agent, or else `usual` in the user's home."""

@@ -16,6 +16,7 @@ from ..herdr.workspace import Workspace
 from ..keeper import lifecycle
 from ..keeper.fork_server import ForkServer
 from ..keeper.resuming import why_afresh
+from ..run.action import action_of
 from ..run.command_line import probe_launcher
 from ..run.directory import RequestRefused, RunDir, make_root, note_controller, order_stop
 from ..run.last_activity import last_activity
@@ -24,8 +25,9 @@ from ..sync.replicas import Replicas
 from ..util import file_bundle
 from ..util.commands import ProbeFailed, probe
 from ..util.frames import MAX_PAYLOAD, Frame
-from ..util.git import Git
+from ..util.git import Git, GitError
 from ..util.json_lines import Json
+from ..worktree.live_diff import diff_so_far
 
 PROBE_CAP = 1 << 20
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -50,6 +52,7 @@ class Handlers:
             "wait": self._wait,
             "stop": self._stop,
             "read_log": self._read_log,
+            "diff": self._diff,
             "plan_changes": self._plan_changes,
             "release": self._release,
             "list_bases": replicas.list_bases,
@@ -192,6 +195,24 @@ class Handlers:
         except FileNotFoundError:
             return Frame({})
 
+    def _diff(self, header: Json, _: bytes) -> Frame:
+        run = self._run(header)
+        git_dir = (run.read("worktree") or {}).get("git_dir")
+        if git_dir is None:  # Its agent has yet to start.
+            return Frame({})
+        patch = b""
+        try:
+            if not run.read("released"):
+                scratch, stat = self._root / "staging", header["stat"]
+                patch = diff_so_far(run.request(), Path(git_dir), scratch, stat=stat, limit=MAX_PAYLOAD)
+        except (GitError, OSError):
+            if not run.read("outcome"):
+                raise
+            return Frame({"released": True})
+        if len(patch) == MAX_PAYLOAD:
+            raise RequestRefused(f"its changes so far are over {MAX_PAYLOAD >> 20} MiB; use --stat")
+        return Frame({"released": bool(run.read("released"))}, patch)
+
     def _plan_changes(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
         files, lent = {}, {}
@@ -238,9 +259,11 @@ def _pulse_of(run: RunDir, share: Json) -> Json:
             run.wake_keeper()
     usage = (outcome or run.read("usage") or {}).get("usage", {})
     blocked = None if outcome else (run.read("pane") or {}).get("blocked")
+    action = None if outcome else action_of(run)
     return {
         "last_activity": last_activity(run, request),
         "usage": usage,
         "blocked": blocked,
         "afresh": why_afresh(run),
+        "action": action,
     }

@@ -60,6 +60,7 @@ def run_command(request: Json) -> list[str]:
     """The command for a headless run, with the prompt on standard input."""
     launcher = launcher_argv(request["launcher"])
     beyond_ak_run = options({f"--{name}": request.get(name, "") for name in ("model", "effort", "resume")})
+    beyond_ak_run += options({"--max-usd": max_usd(request)})
     if beyond_ak_run and request["launcher"]["ak"] != BUILTIN:
         launcher, beyond_ak_run = program_argv("launcher"), [*beyond_ak_run, "--kit", *launcher]
     return [
@@ -72,6 +73,13 @@ def run_command(request: Json) -> list[str]:
         *beyond_ak_run,
         *("--", "-"),
     ]
+
+
+def max_usd(request: Json) -> str:
+    """The run's allowance of money, if it has one and its CLI must be told of it."""
+    kind, launcher, amount = request["kind"], request["launcher"], request.get("allowance", {}).get("cost_usd")
+    is_replaced = launcher["ak"] == BUILTIN and kind in launcher["commands"]
+    return f"{amount:.9f}" if amount and kind in CLIS and CLIS[kind].takes_budget and not is_replaced else ""
 
 
 def pane_arguments(request: Json) -> list[str]:

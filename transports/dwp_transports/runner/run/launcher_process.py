@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import select
 import signal
@@ -11,10 +12,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ..agents.registry import read_result, steps_in
 from ..util.commands import Capped, ProbeFailed
 from ..util.json_lines import Json
 from ..util.processes import Tree
-from .command_line import agent_env, run_command
+from ..util.redaction import redact
+from .action import Action
+from .command_line import agent_env, max_usd, run_command
 from .directory import RunDir
 from .limits import overrun, safe_for_s
 from .log import FinalEvents, Log
@@ -46,6 +50,10 @@ class LauncherMonitor:
         self._share: Json = {}
         self._log = _ContinuedLog(run.path, request["log_cap"])
         self._events = FinalEvents()
+        self._environ = dict(os.environ)
+        self._action = Action(run, self._redacted)
+        self._has_printed_json = False
+        meter.on_session_event = self._record_session_event
         self._envelope = Capped(ENVELOPE_CAP)
         self._readers: dict[int, Callable[[bytes], object]] = {}
         self._launcher: subprocess.Popen[bytes] | None = None
@@ -68,6 +76,7 @@ class LauncherMonitor:
             with suppress(OSError):
                 self._run.write("ending", self._report(ending, launcher))
         tree.end(pause=self._pump_for)
+        self._meter.look_now()
         return self._report(ending, launcher)
 
     def _listen(self) -> None:
@@ -128,12 +137,20 @@ class LauncherMonitor:
             give_up = time.monotonic() + _DRAIN_S
             while self._pump(0) and time.monotonic() < give_up:
                 pass
+        if ending["ending"] == "exited" and self._stopped_itself():
+            amount = self._request["allowance"]["cost_usd"]
+            ending = {"ending": "allowance", "detail": f"it reached its allowance of {amount:g} USD"}
         return {
             **ending,
             "exit_code": launcher.returncode,
             "envelope": self._log.mask(bytes(self._envelope)).decode(errors="replace"),
             "final_events": self._events.so_far(),
         }
+
+    def _stopped_itself(self) -> bool:
+        """Whether the CLI ended at the budget that we gave it. One from elsewhere is not the plan's limit."""
+        readings = filter(None, map(read_result, self._events.so_far()[-1:]))
+        return any(result.over_budget for _, result in readings) and bool(max_usd(self._request))
 
     def _pump(self, timeout_s: float) -> bool:
         """Handle what is ready within `timeout_s`; False if nothing was."""
@@ -151,9 +168,25 @@ class LauncherMonitor:
             self._pump(left_s)
 
     def _record_output(self, chunk: bytes) -> None:
+        self._action.add(chunk)
+        if chunk.startswith(b"{") and not self._has_printed_json:
+            self._meter.look_now()  # If this is the result, what led to it must come first in the log.
+            self._has_printed_json = True
         self._log.add(chunk)
         self._events.add(self._log.mask(chunk))
         self._meter.add(chunk)
+
+    def _record_session_event(self, event: Json) -> None:
+        """Under `ak`, Claude Code prints nothing before its result, so its session stands in for a stream."""
+        if self._action.streams or self._has_printed_json:
+            return
+        self._action.note(steps_in(event))
+        if not self._request.get("interactive"):
+            self._log.add(f"{json.dumps(event)}\n".encode())
+
+    def _redacted(self, text: str) -> str:
+        masked = self._log.mask(text.encode()).decode(errors="replace")
+        return redact(masked, self._environ, self._request["env_names"])
 
     def _take_orders(self) -> None:
         self._stop = self._run.read("stop")

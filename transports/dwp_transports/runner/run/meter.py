@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from ..agents.registry import CLIS, adapter_of, reports_true_cost
@@ -24,6 +25,7 @@ class Meter:
     def __init__(self, run: RunDir, request: Json) -> None:
         self._run = run
         self._stored = run.read("usage") or {"usage": {}, "thread": None}
+        self.on_session_event: Callable[[Json], None] = lambda _: None
         self._lines = Lines()
         self._kind = request["kind"]
         self._search = SessionSearch(
@@ -32,6 +34,8 @@ class Meter:
             in_pane=bool(request.get("interactive")),
             env=agent_env(request, os.environ),
             profile=request["profile"],
+            began_at=run.request()["started_at"],
+            tell=lambda event: self.on_session_event(event),
         )
         self._follow(
             self._stored.get("resume", ""), Count(self._stored["thread"], self._stored.get("earlier"))
@@ -74,6 +78,10 @@ class Meter:
             self._store()
             self._looked_at = time.monotonic()
         return max(self._looked_at + LOOK_EVERY_S - time.monotonic(), 0)
+
+    def look_now(self) -> None:
+        self._looked_at = -math.inf
+        self.look()
 
     def close(self) -> Json:
         """The final usage. Call it once the agent's processes are gone."""

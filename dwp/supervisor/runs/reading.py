@@ -1,0 +1,108 @@
+"""What a run has printed, done and changed so far. Reading any of it changes nothing in a plan."""
+
+import json
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+from anyio.to_thread import run_sync
+
+from dwp.errors import DwpError
+from dwp.record.runs import Run
+from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.runs import log_archive
+from dwp_transports.runner.agents.registry import cli_of, steps_in
+from dwp_transports.runner.agents.steps import Step
+from dwp_transports.runner.util.json_lines import MAX_LINE
+
+
+class LogPart(NamedTuple):
+    data: bytes
+    ended: bool
+    """The run had ended before this was read, so an empty part is the end of the log."""
+
+
+class Steps(NamedTuple):
+    steps: list[Step]
+    offset: int
+    """Where to read on."""
+    ended: bool
+    """There will be no more."""
+
+
+class RunReader:
+    def __init__(self, home: Path, fleet: Fleet, plan: PlanContext, run: Run) -> None:
+        self._home = home
+        self._fleet = fleet
+        self._plan = plan
+        self._run = run
+
+    async def log(self, offset: int) -> LogPart:
+        fleet, run_id, host = self._fleet, self._run.id, self._run.host
+        kept = await run_sync(log_archive.read, self._home, run_id, offset)
+        if kept is not None:
+            return LogPart(kept, ended=True)
+        await fleet.settled(host)
+        is_over = run_id not in self._plan.state.open_runs
+        status = None if is_over and fleet.why_gone(host) else await fleet.host(host).status(run_id)
+        if status is None and is_over:
+            raise DwpError(
+                f"the log of {run_id} was cleaned up on {host}",
+                remedy=f"its result is in {self._plan.results(run_id)}; `keep_days` sets how long logs stay",
+            )
+        data = await fleet.host(host).read_log(run_id, offset, log_archive.CHUNK) if status else b""
+        return LogPart(data, ended=status is not None and status.state == "ended")
+
+    async def steps(self, offset: int) -> Steps:
+        """The steps in the whole lines that follow `offset`, with secrets redacted."""
+        data = b""
+        while True:
+            part = await self.log(offset + len(data))
+            data += part.data
+            if not part.data or b"\n" in part.data or len(data) > MAX_LINE:
+                break
+        ended = part.ended and not part.data
+        if b"\n" in data or not (ended or len(data) > MAX_LINE):
+            data = data[: data.rfind(b"\n") + 1]
+        kind = str(self._run.launch.get("kind"))
+        steps = await run_sync(lambda: list(read_steps(data, kind, self._plan.redacted)))
+        return Steps(steps, offset + len(data), ended)
+
+    async def diff(self, *, stat: bool) -> bytes | None:
+        """All that an open run has changed, committed or not. None once its work has come home."""
+        if self._run.id not in self._plan.state.open_runs:
+            return None
+        await self._fleet.settled(self._run.host)
+        return await self._fleet.host(self._run.host).diff(self._run.id, stat=stat)
+
+
+def read_steps(log: bytes, kind: str, redact: Callable[[str], str]) -> Iterator[Step]:
+    """Lines of plain output stay together, since a secret may span several."""
+    lines = log.decode(errors="backslashreplace").removesuffix("\n").split("\n") if log else []
+    steps = (step for line in lines for step in _steps_of(line, is_known_cli=cli_of(kind) is not None))
+    for is_output, group in groupby(steps, key=lambda step: step.kind == "output"):
+        for step in [Step("output", "\n".join(each.text for each in group))] if is_output else group:
+            yield step._replace(text=redact(step.text), detail=_redacted_lines(step, redact))
+
+
+def _redacted_lines(step: Step, redact: Callable[[str], str]) -> str:
+    """The marks of an edit's lines would hide a secret that spans them."""
+    if step.kind != "edit":
+        return redact(step.detail)
+    marked = []
+    for sign, group in groupby(step.detail.splitlines(), key=lambda line: line[:1]):
+        marked += [sign + line for line in redact("\n".join(line[1:] for line in group)).split("\n")]
+    return "\n".join(marked)
+
+
+def _steps_of(line: str, *, is_known_cli: bool) -> list[Step]:
+    """A known CLI has events that say nothing to a person. Any other command's JSON is its output."""
+    try:
+        event = json.loads(line) if line.startswith("{") else None
+    except (ValueError, RecursionError):
+        event = None
+    if event and ((steps := steps_in(event)) or (is_known_cli and "type" in event)):
+        return steps
+    return [Step("output", line.removesuffix("\r"))]
