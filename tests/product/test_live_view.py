@@ -105,7 +105,7 @@ def test_claude_code_is_seen_while_it_works_and_a_pipe_still_ends_in_its_result(
     project.plan(task("a"))
     with agent_user(CLAUDE, lambda _, step: [Shell(work), Answer("All done")][step]) as user:
         project.configure(**user.settings(), commands={} if streams else {"claude": silent})
-        project.serve()
+        daemon = project.serve()
         project.dwpd("submit")
         wait_for_action(project, "command", work)
         assert project.dwpd("logs", "a", "--readable").stdout == f"$ {work}\n"
@@ -114,6 +114,8 @@ def test_claude_code_is_seen_while_it_works_and_a_pipe_still_ends_in_its_result(
         assert project.dwpd("logs", "a", "--readable").stdout == f"$ {work}\n  | finished\nAll done\n"
         *_, result = map(json.loads, project.dwpd("logs", "a").stdout.splitlines())
         assert (result["type"], result["result"]) == ("result", "All done")
+        daemon.terminate()  # It may still be writing in the user's home.
+        daemon.wait()
 
 
 @pytest.mark.long

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from datetime import datetime
 
 import pytest
@@ -67,6 +68,8 @@ def test_a_real_transcript_gets_the_same_verdict_through_either_launcher(name):
     ):
         outcome = exited(int(errored or case.exit != 0), *events, cli_exit=case.exit, result_text=answer)
         verdicts.add(classify(but(outcome, ended_at=case.ended_at, utc_offset_s=0), read_only=False))
+    if name in ("claude-sigterm", "claude-over-budget"):  # With no answer, `ak` gives all that was printed.
+        verdicts = {replace(each, answer="") for each in verdicts}
     [verdict] = verdicts
     state, cause, detail = TRANSCRIPTS[name]
     assert (verdict.state, verdict.cause) == (state, cause)
