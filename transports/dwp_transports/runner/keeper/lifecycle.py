@@ -115,7 +115,8 @@ def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
 def _meter(run: RunDir, request: Json) -> Meter:
     """Sessions are known by their folder and time, so those of a spare's last run must be too old."""
     released_at = (run.read("worktree") or {}).get("vacated_at", 0)
-    return Meter(run, {**request, "started_at": max(request["started_at"], released_at + MTIME_SLACK_S)})
+    since = max(request["started_at"], released_at + MTIME_SLACK_S)
+    return Meter(run, {**request, "started_at": since, "began_at": request["started_at"]})
 
 
 def _reply_left(run: RunDir, request: Json) -> Json | None:

@@ -77,7 +77,11 @@ def run_command(request: Json) -> list[str]:
 
 def max_usd(request: Json) -> str:
     """The run's allowance of money, if it has one and its CLI must be told of it."""
-    kind, launcher, amount = request["kind"], request["launcher"], request.get("allowance", {}).get("cost_usd")
+    kind, launcher, amount = (
+        request["kind"],
+        request["launcher"],
+        request.get("allowance", {}).get("cost_usd"),
+    )
     is_replaced = launcher["ak"] == BUILTIN and kind in launcher["commands"]
     return f"{amount:.9f}" if amount and kind in CLIS and CLIS[kind].takes_budget and not is_replaced else ""
 
