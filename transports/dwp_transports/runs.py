@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from dwp_transports.errors import HostError
-from dwp_transports.runner.agents.usage import CONVERSATION_ID
 from dwp_transports.runner.agents.steps import StepKind
+from dwp_transports.runner.agents.usage import CONVERSATION_ID
 from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"

@@ -34,7 +34,7 @@ class Meter:
             in_pane=bool(request.get("interactive")),
             env=agent_env(request, os.environ),
             profile=request["profile"],
-            began_at=request.get("began_at", request["started_at"]),
+            began_at=request.get("began_at") or request["started_at"],
             tell=lambda event: self.on_session_event(event),
         )
         self._follow(
