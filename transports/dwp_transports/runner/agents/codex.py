@@ -43,7 +43,9 @@ class Codex(AgentAdapter):
     usage_marks = ("usage", "thread.started")
 
     def headless_argv(self, turn: Turn) -> list[str]:
-        chosen = [*_choice(turn.model, turn.effort), *options({"resume": turn.resume})]
+        # Without `-C`, it runs a resumed conversation's commands in the worktree where that began.
+        resume = ["-C", ".", "resume", turn.resume] if turn.resume else []
+        chosen = [*_choice(turn.model, turn.effort), *resume]
         return [self.program, "exec", "--json", *_permissions(turn.ask), *chosen, turn.prompt]
 
     def interactive_argv(
