@@ -217,6 +217,19 @@ def candidate(commit: str) -> str:
     return f"candidate {commit}"
 
 
+def read_candidate(detail: str) -> str:
+    return detail.removeprefix("candidate ")
+
+
+def review_of(commit: str) -> str:
+    """The note on a reviewer's launch, by which it is told from any other read-only delegate."""
+    return f"review of {commit}"
+
+
+def is_review(note: str) -> bool:
+    return bool(re.fullmatch("review of [0-9a-f]{40,64}", note))
+
+
 def figures(values: JsonObject) -> str:
     """The detail of a `used` mark."""
     return json.dumps(values)

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 
 from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
-from dwp.record.vocabulary import Cause, Mark, RejectionKind, Role, RunState
+from dwp.record.vocabulary import Cause, Mark, RejectionKind, ReviewVerdict, Role, RunState
 
 
 class Marked(NamedTuple):
@@ -57,6 +57,12 @@ class Run:
         return notes.read_rejection(rejected.note) if rejected else None
 
     @property
+    def verdict(self) -> ReviewVerdict | None:
+        """Of a reviewer. It counts only if the run completed."""
+        mark = self.marks.get(Mark.REVIEWED) if self.state == "completed" else None
+        return next((each for each in ReviewVerdict if mark and mark.detail == each), None)
+
+    @property
     def landed_commit(self) -> str | None:
         """None also if it completed its task without a commit of its own."""
         landed = self.marks.get(Mark.LANDED)
@@ -104,6 +110,14 @@ class Run:
 def is_read_only(launch: JsonObject) -> bool:
     """Only an explicit null says so: a launch that names no worktree at all is a writer."""
     return "worktree" in launch and launch["worktree"] is None
+
+
+def role_of(launch: JsonObject) -> Role:
+    """Of a delegation."""
+    if not is_read_only(launch):
+        return Role.DELEGATE
+    is_review = notes.is_dwpd(launch["actor"]) and notes.is_review(str(launch.get("note", "")))
+    return Role.REVIEWER if is_review else Role.READER
 
 
 def work_branch(plan: str, run_id: str) -> str:

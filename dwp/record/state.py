@@ -9,7 +9,7 @@ from dwp.record import notes
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.encoding import JsonObject
 from dwp.record.format.options import PlanOptions
-from dwp.record.runs import Marked, Message, Run, is_read_only
+from dwp.record.runs import Marked, Message, Run, role_of
 from dwp.record.tally import Tally
 from dwp.record.vocabulary import FACTS, Mark, Role
 
@@ -87,7 +87,7 @@ class PlanState:
                     self._passes[event["task"], event["criterion"], event["trust"]] = event
                 self.touched.append(event["task"])
             case "delegation":
-                self._apply_run(event, Role.READER if is_read_only(event) else Role.DELEGATE)
+                self._apply_run(event, role_of(event))
             case "task_start":
                 self._starts[event["task"]] = event
                 self.touched.append(event["task"])

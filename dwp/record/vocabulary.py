@@ -18,6 +18,7 @@ class Role(Enum):
 
     DELEGATE = auto()  # It does one task, beside other delegates.
     READER = auto()  # It answers a question about one task, and may change nothing.
+    REVIEWER = auto()  # It judges a change that has passed its checks, and may change nothing.
     DRAFTER = auto()  # It does one task, beside others that may change the same files.
     PARENT = auto()  # It does a task that no delegate may have.
     JUDGE = auto()  # It says whether the invariants that have no command hold.
@@ -25,7 +26,7 @@ class Role(Enum):
     @property
     def is_delegate(self) -> bool:
         """Whether the standard records it as a delegation. The other roles are the parent's own work."""
-        return self in (Role.DELEGATE, Role.READER)
+        return self in (Role.DELEGATE, Role.READER, Role.REVIEWER)
 
     @property
     def is_parent_agent(self) -> bool:
@@ -70,7 +71,15 @@ class RejectionKind(StrEnum):
     OUT_OF_BOUNDS = "out_of_bounds"  # It changes files that it may not.
     CONFLICT = "conflict"
     SETUP = "setup"
+    REVIEW = "review"  # A reviewing agent asked for changes.
     INCOMPLETE = "incomplete"  # It lacks something that no check would show.
+
+
+class ReviewVerdict(StrEnum):
+    """What a reviewing agent says of a change."""
+
+    PASS = "pass"
+    CHANGES = "changes"
 
 
 class Mark(StrEnum):
@@ -97,6 +106,7 @@ class Mark(StrEnum):
     WARNING = "warning"  # Its work changes a test, a script or a hook that judges it.
     FLAKY = "flaky"  # A check failed, and then passed on the same commit.
     CHANGE = "change"  # The id of the change that is reviewed. The note is the path of its diff.
+    REVIEWED = "reviewed"  # It was a reviewer, and the detail is its verdict.
     KEPT = "kept"  # Its worktree may hold the only copy of some work. The detail is its path.
     REPEATED = "repeated"  # It was told of a rejection, and returned the same work.
     RETRIED = "retried"  # It had one of the fresh retries of an amended task.
@@ -108,6 +118,7 @@ class Mark(StrEnum):
     # About a task.
     REFUSED = "refused"  # A delegate could not be launched for it.
     DECLINED = "declined"  # The parent agent could not be launched for it.
+    UNREVIEWED = "unreviewed"  # A reviewer could not be launched for it.
     COMMITTED = "committed"  # The work that a person did on it is on the branch.
     DROPPED = "dropped"  # Its landed commit left the branch, and the task was started again.
     UNDO = "undo"  # A person has asked for its landed work to be reverted.
@@ -130,6 +141,7 @@ FACTS = frozenset(
         Mark.FETCHED,
         Mark.GONE,
         Mark.KEPT,
+        Mark.REVIEWED,
         Mark.CHANGE,
         Mark.BROUGHT,
         Mark.WARNING,

@@ -123,7 +123,8 @@ class Settings(_Section):
         return self.tasks.get(task) or TaskSettings()
 
     def is_in_a_pane(self, task: str, role: Role) -> bool:
-        return not role.is_parent_agent and self.of_task(task).transport == "interactive"
+        may_be = not role.is_parent_agent and role is not Role.REVIEWER
+        return may_be and self.of_task(task).transport == "interactive"
 
 
 # By a section's path, less the names that the user chose.

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import typer
 
-from dwp.cli.dwpd import decisions
+from dwp.cli.dwpd import corrections, decisions
 from dwp.cli.dwpd.arguments import can_ask, report
 from dwp.cli.dwpd.selection import find_plan, find_task
 from dwp.cli.terminal import complain, inert, say
+from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.format.encoding import JsonObject
@@ -19,7 +20,7 @@ from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import Store
 from dwp.supervisor.views import review as view
 
-_ANSWERS = {"a": "approve", "s": "skip"}
+_ANSWERS = {"a": "approve", "b": "send back", "s": "skip"}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -51,15 +52,25 @@ def _go_through(entry: JsonObject, folder: Path) -> int:
     _show(entry)
     task, change, answer = entry["task"], entry["change"], ""
     while answer not in _ANSWERS.values():
-        typed = typer.prompt(f"\n{task}: approve (a) or skip (s)?", default="skip")
+        typed = typer.prompt(f"\n{task}: approve (a), send back (b) or skip (s)?", default="skip")
         answer = _ANSWERS.get(typed.strip().lower(), typed.strip().lower())
     try:
         if answer == "approve":
             return decisions.approve(task, str(folder), change=change, human_note=None, as_json=False)
+        if answer == "send back":
+            _send_back(task, change, folder)
     except DwpError as error:
         complain(f"error: {error}")
         return 1
     return 0
+
+
+def _send_back(task: str, change: str, folder: Path) -> None:
+    refuse_delegates()
+    text = typer.prompt("What should change?")
+    run_to_approve(*find_task(task, str(folder)), change)
+    with Session(state_directory()) as session:
+        corrections.send(session, folder, task, text)
 
 
 def _show(entry: JsonObject) -> None:
@@ -76,5 +87,10 @@ def _facts(entry: JsonObject) -> Iterator[tuple[str, str]]:
     yield "change", f"{entry['change']}, from {entry['run']}"
     yield "summary", entry["summary"].strip() or "The agent gave none."
     yield from (("passed", each["command"]) for each in entry["checks"])
+    if review := entry["agent_review"]:
+        verdict = {"pass": "passes it", "changes": "asks for changes", None: "gave no verdict"}[
+            review["verdict"]
+        ]
+        yield "reviewer", f"{review['agent']} {verdict}, in {review['run']}\n{review['findings']}".strip()
     yield from (("warning", each) for each in entry["warnings"])
     yield from (("you sign", f"{each['criterion']}: {each['statement']}") for each in entry["signs"])

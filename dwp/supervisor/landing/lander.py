@@ -32,10 +32,12 @@ from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pe
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.results import answer_of
 from dwp.supervisor.review import change
+from dwp.supervisor.review.verdict import opinion_in
 from dwp.supervisor.state import paths
 from dwp_transports.runner.util.pruning import wait_for_gc
 
 LAST_RECORD_TIMEOUT_S = 5
+MAX_FINDINGS_CHARACTERS = 12_000  # They must fit in a brief.
 
 
 class Lander:
@@ -121,6 +123,8 @@ class _Landing:
             proof = await run_sync(read_proof, plan, self._id)
             if proof and await self._is_on_branch(proof):
                 await self._finish_recording(proof)
+            elif reviewer := journal.objecting_reviewer():
+                await self._send_findings_back(reviewer.id)
             elif not journal.is_wanted():
                 break
             elif journal.is_superseded():
@@ -231,6 +235,13 @@ class _Landing:
             )
         )
         return await plan.journal.write(partial(self._journal.record_change, proof, name, new_diff))
+
+    async def _send_findings_back(self, reviewer: str) -> None:
+        findings = opinion_in(await run_sync(answer_of, self._plan.folder.path, reviewer)).findings
+        reason = f"its reviewer {reviewer} asks for changes"
+        rejection = Rejection(RejectionKind.REVIEW, reason, findings[:MAX_FINDINGS_CHARACTERS])
+        await run_sync(self._write_rejection, rejection)
+        await self._plan.journal.write(partial(self._journal.record_findings, rejection))
 
     async def _move_branch(self, entry: Entry, proof: Proof) -> bool:
         """Return False if the landing is pending. The plan's lock is free while git and its hooks run."""

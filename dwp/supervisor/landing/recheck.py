@@ -12,8 +12,9 @@ from dwp.supervisor.gates.check_runner import CouldNotRun, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, paths, retries
+from dwp.supervisor.state import attempts, paths, retries, reviews
 from dwp.supervisor.state.admission import why_not_delegable
+from dwp.supervisor.state.agent_reviews import Stage
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.missing_work import why_held
@@ -85,7 +86,8 @@ def _run_to_recheck(plan: PlanContext, task: Task, inputs: StatusInputs) -> Run:
     last, dropped = attempts.latest(state, task.id), inputs.missing.dropped.get(task.id)
     if last is None:
         raise DwpError(f"no agent has worked on {task.id}", remedy=_SEE_STATUS)
-    if last.end is None or (may_yet_land(last) and state_of(last) is not AttemptState.HELD):
+    is_at_rest = state_of(last) is AttemptState.HELD or reviews.waiting_at(state, task.id, Stage.STUCK)
+    if last.end is None or (may_yet_land(last) and not is_at_rest):
         raise DwpError(f"{last.id} is still under way", remedy=_SEE_STATUS)
     if first := inputs.missing.held.get(task.id):
         raise DwpError(f"{task.id} cannot land: {why_held(first, plan.branch)}", remedy=f"land {first} first")
@@ -95,7 +97,7 @@ def _run_to_recheck(plan: PlanContext, task: Task, inputs: StatusInputs) -> Run:
     wanted = (
         [AttemptState.LANDED] if dropped else [AttemptState.REJECTED, AttemptState.FAILED, AttemptState.HELD]
     )
-    if state_of(run) not in wanted:
+    if state_of(run) not in wanted and (dropped or not is_at_rest):
         problem = f"{run.id} is {state_of(run).name.lower()}"
         raise DwpError(
             f"{problem}; only held, rejected, failed or dropped work is checked again", remedy=_SEE_STATUS

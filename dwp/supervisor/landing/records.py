@@ -18,6 +18,7 @@ from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, holds, reviews
+from dwp.supervisor.state.agent_reviews import Stage, reviewers_of
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of, was_offered
 
 
@@ -79,6 +80,15 @@ class LandingJournal:
     def record_rejected(self, rejection: Rejection, basis: CheckBasis, transaction: Transaction) -> None:
         if self.is_current(basis):
             self._record_failures(rejection, transaction)
+            transaction.mark(self._id, Mark.REJECTED, rejection.reason, note=notes.rejection(rejection.kind))
+
+    def objecting_reviewer(self) -> Run | None:
+        """The reviewer whose findings are to go back to the author."""
+        run = reviews.waiting_at(self._plan.state, self.task_id, Stage.FINDINGS)
+        return reviewers_of(self._plan.state, run)[-1] if run and run.id == self._id else None
+
+    def record_findings(self, rejection: Rejection, transaction: Transaction) -> None:
+        if self.objecting_reviewer():
             transaction.mark(self._id, Mark.REJECTED, rejection.reason, note=notes.rejection(rejection.kind))
 
     def record_held(self, hold: Hold, tree: str, basis: CheckBasis, transaction: Transaction) -> bool:

@@ -14,7 +14,8 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor.launch import messages, parent_prompts
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import invariants
+from dwp.supervisor.review import brief as reviewing
+from dwp.supervisor.state import attempts, invariants
 from dwp_transports.runner.util.redaction import find_secret
 
 # Agents take their prompt as one argument, and Linux allows no longer one.
@@ -31,7 +32,9 @@ def write_brief(
     plan: PlanContext, request: RunRequest, *, worktree: str, tree: str = "", handoff: str = ""
 ) -> str:
     """`handoff` tells of the earlier attempt whose work the worktree holds. `tree` is for a judge. Blocks."""
-    if request.task:
+    if request.task and request.role is Role.REVIEWER:
+        brief = _for_a_reviewer(plan, request.task, worktree)
+    elif request.task:
         sections = _sections(plan, request.task, request, worktree, handoff)
         brief = document(f"{request.task_id} of {plan.state.contract.plan}", sections)
     else:
@@ -104,6 +107,29 @@ def _sections(
             + " Do not delegate, push, or write the plan's records."
         ),
     }
+
+
+def _for_a_reviewer(plan: PlanContext, task: Task, worktree: str) -> str:
+    state, contract, author = plan.state, plan.state.contract, attempts.latest(plan.state, task.id)
+    try:
+        markdown = task_markdown(plan.folder.path, contract, task)
+        said = messages.for_a_new_conversation(plan, task.id)
+        change = reviewing.the_change(plan, author) if author else ""
+    except (DwpError, OSError) as error:
+        raise BriefRefused(str(error)) from error
+    sections = {
+        "Objective": reviewing.INSTRUCTIONS,
+        "The task": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
+        "The plan's notes on this task": markdown,
+        "Messages that its author was given": said,
+        "Acceptance criteria": _acceptance(plan, task),
+        "The change": change,
+        "Where you work": _reading(worktree),
+        "Authorization": authorization_text(manifest.authorization(state)),
+        "Repository rules": _rules(plan),
+        "When you finish": f"{reviewing.ENDING} Do not delegate, push, or write the plan's records.",
+    }
+    return document(f"A review of {task.id} of {contract.plan}", sections)
 
 
 def _acceptance(plan: PlanContext, task: Task) -> str:

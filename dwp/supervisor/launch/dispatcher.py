@@ -123,6 +123,7 @@ class Dispatcher:
                 self._waits[status.task.id] = str(wait)
             except DelegationRefused as refusal:
                 mark = Mark.DECLINED if status.role.is_parent_agent else Mark.REFUSED
+                mark = Mark.UNREVIEWED if status.role is Role.REVIEWER else mark
                 await plan.journal.mark(status.task.id, mark, str(refusal))
         if plan.state.last_seq == before and self.has_room():
             self._passing_until = time.monotonic() + REST_S
@@ -208,7 +209,7 @@ class Dispatcher:
         """A new run's id and place. The slot is given back unless the block records the launch."""
         plan, fleet = self._plan, self._fleet
         last = latest_conversation(plan, request)
-        run_id = paths.new_id(plan.state, request.task_id)
+        run_id = paths.new_id(plan.state, request.task_id, request.role)
         with fleet.placing():
             placement = await hosts.place(
                 self._requirements(request),

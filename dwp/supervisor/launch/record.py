@@ -25,8 +25,9 @@ from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.launch.starting_point import starting_point
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, corrections, invariants, paths
+from dwp.supervisor.state import attempts, corrections, invariants, paths, reviews
 from dwp.supervisor.state.admission import Admission, Until
+from dwp.supervisor.state.agent_reviews import Stage
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp_transports.runs import Launch, WorktreeInputs
 
@@ -77,6 +78,8 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
             raise NotNow("another run has been launched for it meanwhile")
         if len(plan.state.messages_of(request.task_id)) != earlier_messages:
             raise NotNow("a message has come for it meanwhile")
+        if request.role is Role.REVIEWER and launch.base != _commit_to_review(plan, request.task_id):
+            raise NotNow("its change has moved on meanwhile")
         if request.task:
             _select(plan, transaction, request, request.task, tip=tip, tree=tree)
         elif not invariants.without_a_verdict(plan.state, plan.settings.invariants, tree):
@@ -99,6 +102,8 @@ def _prepare(
     tip = plan.repo.tip(plan.branch)
     tree = plan.repo.tree(tip) if plan.state.contract.invariants else ""
     base, handoff = starting_point(plan, request.task_id, tip) if request.role.writes else (tip, "")
+    if request.role is Role.REVIEWER:
+        base = _commit_to_review(plan, request.task_id)
     worktree = slot.placement.host.worktree_of(slot.run_id)
     launch = new_launch(
         slot.run_id,
@@ -124,6 +129,12 @@ def _prepare(
     _, news = starting_point(plan, request.task_id, tip, heard_by=last.run.id)
     launch = conversation.continued(plan, request, last, launch, worktree=worktree, handoff=news)
     return tip, tree, launch, conversation.Start(Mark.RESUMED, f"the conversation of {last.run.id}")
+
+
+def _commit_to_review(plan: PlanContext, task: str) -> str:
+    if run := reviews.waiting_at(plan.state, task, Stage.DUE):
+        return notes.read_candidate(run.marks[Mark.AWAITING].detail)
+    raise NotNow("its work no longer waits for a reviewer")
 
 
 def _select(
@@ -192,9 +203,9 @@ def _record_run(
         "prompt_digest": f"sha256:{sha256_hex(launch.prompt.encode())}",
     }
     if request.role.is_delegate:
-        transport = plan.settings.of_task(request.task_id).transport
+        transport = slot.placement.spec.transport
         fields |= {"delegation_id": launch.id, "transport": transport, "via": ADDON_OF[transport]}
-        fields["note"] = notes.base(tip)
+        fields["note"] = notes.review_of(launch.base) if request.role is Role.REVIEWER else notes.base(tip)
         transaction.ledger.launch(
             request.task_id, fields, actor=plan.actor, transports=slot.placement.transports, mark_tree=False
         )

@@ -6,7 +6,7 @@ from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.merging import generated
 from dwp.supervisor.launch.what_landed import what_landed
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import paths
+from dwp.supervisor.state import attempts, paths
 
 
 def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = "") -> tuple[str, str]:
@@ -17,7 +17,7 @@ def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = ""
     """
     base, said = None, []
     has_heard = False
-    for earlier in reversed(plan.state.runs_of(task)):
+    for earlier in reversed(attempts.of_task(plan.state, task)):
         if has_heard:
             break
         has_heard = earlier.id == heard_by

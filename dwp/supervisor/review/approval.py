@@ -19,7 +19,7 @@ def run_to_approve(ledger: Ledger, task: str, change: str | None = None) -> Run:
         )
     if change is not None and change != reviews.change_of(run):
         raise DwpError(
-            f"the change that waits in {task} is not {change!r:.80}, so nothing was approved",
+            f"the change that waits in {task} is not {change!r:.80}, so nothing was done",
             remedy=f"read it with `dwpd review {task}`",
         )
     return run

@@ -13,6 +13,7 @@ from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor import accounts, results, worktree_inputs
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.review import verdict as review_verdict
 from dwp.supervisor.runs import findings, log_archive
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import RULES, Fault
@@ -138,6 +139,8 @@ async def record_end(plan: PlanContext, run_id: str, outcome: Outcome) -> None:
         else:
             if verdict.state == "completed" and run.role.is_parent_agent and Mark.SAID not in run.marks:
                 findings.record(transaction, run, verdict.answer, plan.settings.invariants)
+            if verdict.state == "completed" and run.role is Role.REVIEWER:
+                review_verdict.record(transaction, run, verdict.answer)
             transaction.end_run(run, verdict.state, _note(verdict), result_path=result_path)
 
     await plan.journal.write(record)

@@ -11,7 +11,7 @@ import anyio
 
 from dwp.record import notes
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Cause, Mark
+from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
@@ -26,7 +26,7 @@ from dwp.supervisor.runs.collect import (
     start,
     wait_and_fetch,
 )
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts, paths, reviews
 from dwp.supervisor.state.inputs import WaitsFor
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.next_commands import Next
@@ -100,6 +100,8 @@ class RunMonitor:
                 to_stop[notes.ending(Cause.AMENDED, "its task was removed")].append(run)
             elif halt:
                 to_stop[halt].append(run)
+            elif run.role is Role.REVIEWER and reviews.is_needless(self._plan.state, run):
+                to_stop[notes.ending(Cause.CLOSED, "the change no longer waits for it")].append(run)
             elif Mark.SAID in run.marks:
                 to_stop[notes.ending(Cause.MESSAGE, "stopped to be given a message")].append(run)
         for reason, runs in to_stop.items():

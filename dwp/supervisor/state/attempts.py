@@ -20,6 +20,11 @@ def latest(state: PlanState, task: str) -> Run | None:
     return max((each for each in state.runs_of(task) if each.role.writes), key=_taken_up_at, default=None)
 
 
+def of_task(state: PlanState, task: str) -> list[Run]:
+    """The task's writing runs, oldest first. A reader or a reviewer makes no attempt."""
+    return [each for each in state.runs_of(task) if each.role.writes]
+
+
 def _taken_up_at(run: Run) -> int:
     recheck = run.marks.get(Mark.RECHECK)
     return recheck.seq if recheck else int(run.launch["seq"])

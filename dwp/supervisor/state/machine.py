@@ -10,6 +10,7 @@ daemon arrives at the same one. `RULES` then says what follows:
        |          '-> REJECTED or SUPERSEDED
        '-> FAILED, INTERRUPTED or ANSWERED
 
+Work is AWAITING_SIGNOFF during any review, and is REJECTED if a reviewing agent asks for changes.
 A recheck takes a REJECTED or FAILED attempt back to CHECKING, and a LANDED one whose commit left the branch.
 An operator can make any attempt that has not landed CANCELLED, and any that has ended RELEASED.
 A person's message makes any attempt that has not landed SENT_BACK.
@@ -100,6 +101,7 @@ RULES: dict[Outcome, Rule] = {
     RejectionKind.HOOK: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.OUT_OF_BOUNDS: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.INCOMPLETE: Rule(Fault.WORK, Follow.RETRY),
+    RejectionKind.REVIEW: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.SETUP: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.CONFLICT: Rule(Fault.NOBODY, Follow.RESOLVE),
     # A failed or interrupted one goes by its cause, or by these two rows if none is recorded.

@@ -4,7 +4,7 @@ import secrets
 
 from dwp.record.runs import Run, work_branch
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Mark
+from dwp.record.vocabulary import Mark, Role
 
 # How the id of a run of `dwpd doctor` begins. No other run's id has a dot.
 DOCTOR_PREFIX = "rehearsal."
@@ -12,8 +12,10 @@ DOCTOR_PREFIX = "rehearsal."
 BROKEN_BRANCH_FILE = "analysis_results/broken_branch.md"
 
 
-def new_id(state: PlanState, task: str) -> str:
-    attempt = len(state.runs_of(task)) + 1
+def new_id(state: PlanState, task: str, role: Role = Role.DELEGATE) -> str:
+    is_review = role is Role.REVIEWER
+    count = sum((run.role is Role.REVIEWER) == is_review for run in state.runs_of(task)) + 1
+    attempt = f"review-{count}" if is_review else count
     return f"{task.removeprefix('T-')[:40] or 'invariants'}-{attempt}-{secrets.token_hex(3)}"
 
 

@@ -30,7 +30,8 @@ def pause_after(state: PlanState, inputs: StatusInputs, last: Run, command: str)
         is_recent = rule.fault is Fault.AGENT or run.latest["seq"] > inputs.resumed_seq
         return rule.pause is not Pause.NEVER and is_recent
 
-    strikes = len(list(takewhile(is_a_strike, reversed(state.runs_of(last.task)))))
+    runs = [run for run in state.runs_of(last.task) if run.role is not Role.REVIEWER]
+    strikes = len(list(takewhile(is_a_strike, reversed(runs))))
     if rule_of(last).pause is Pause.AFTER_MANY:
         strikes -= MANY_FAULTS - 1
     until = (epoch(last.latest["ts"]) or 0) + backoff(inputs.settings.backoff_s, max(strikes, 1))

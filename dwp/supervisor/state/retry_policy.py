@@ -94,7 +94,7 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
         is_closed = state_of(run) in (AttemptState.RELEASED, AttemptState.LANDED)
         return run.role is Role.PARENT and not is_closed and run.launch["seq"] > amended
 
-    series = takewhile(is_in_this_series, reversed(state.runs_of(task.id)))
+    series = takewhile(is_in_this_series, reversed(attempts.of_task(state, task.id)))
     tries = sum(
         run.state != "cancelled" and Mark.SAID not in run.marks and rule_of(run).follow is not Follow.RESOLVE
         for run in series

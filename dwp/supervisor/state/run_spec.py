@@ -10,6 +10,7 @@ from dwp.record.format.options import AgentChoice, PlanOptions
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import NO_TASK, Mark, RejectionKind, Role
 from dwp.supervisor.settings import Account, Settings
+from dwp.supervisor.state import attempts
 from dwp_transports.runner.agents.kit import why_not_passed
 
 
@@ -48,7 +49,18 @@ def spec_of(settings: Settings, state: PlanState | None, task: str, role: Role) 
     since_landing = takewhile(lambda run: Mark.LANDED not in run.marks, reversed(state.runs_of(task)))
     failed = any(run.rejection is RejectionKind.CHECK for run in since_landing)
     may_route = state.contract.grants("model_routing")
-    return resolve(settings, state.options, task, role, may_route=may_route, has_failed_a_check=failed)
+    spec = resolve(settings, state.options, task, role, may_route=may_route, has_failed_a_check=failed)
+    if role is Role.REVIEWER and may_route and (author := attempts.latest(state, task)):
+        return replace(spec, accounts=_other_kinds_first(settings, spec, attempts.account_of(author)))
+    return spec
+
+
+def _other_kinds_first(settings: Settings, spec: RunSpec, author: Account) -> tuple[Account, ...]:
+    """An agent of another kind is less likely to share the author's blind spots."""
+    known = [*spec.accounts, *settings.agent_for(Role.PARENT).accounts(any_kind=True)]
+    # The task file may have chosen the only kind that is installed.
+    known += [] if author.kind in dict(known) else [author]
+    return tuple(sorted(dict.fromkeys(known), key=lambda each: each.kind == author.kind))
 
 
 def all_specs(settings: Settings, state: PlanState | None) -> list[RunSpec]:
@@ -101,7 +113,7 @@ def resolve(
             Account(kind, "@default")
         ]
 
-    transport = "headless" if role.is_parent_agent else placed.transport
+    transport = placed.transport if settings.is_in_a_pane(task, role) else "headless"
     hosts = {name: host for name, host in settings.hosts.items() if placed.host in (None, name)}
     unable = {}
     for name, host in hosts.items():

@@ -7,7 +7,9 @@ from dwp.supervisor.landing.proof import read_proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.results import answer_of
 from dwp.supervisor.review.change import read_diff
+from dwp.supervisor.review.verdict import opinion_in
 from dwp.supervisor.state import attempts, reviews
+from dwp.supervisor.state.agent_reviews import Stage, reviewers_of, why_stuck
 
 VERSION = 1
 
@@ -29,6 +31,7 @@ def entry(plan: PlanContext, run: Run) -> JsonObject:
     proof = read_proof(plan, run.id) if was_checked else None
     checks = proof.runs.items() if proof else ()
     flaky = [f"`{command}` passed only when it was run again" for command in (proof.flaky if proof else ())]
+    stuck = reviews.waiting_at(plan.state, run.task, Stage.STUCK)
     return {
         "task": run.task,
         "title": plan.state.contract.task_by_id[run.task].title,
@@ -36,10 +39,19 @@ def entry(plan: PlanContext, run: Run) -> JsonObject:
         "change": reviews.change_of(run),
         "summary": answer_of(plan.folder.path, run.id),
         "checks": [{"command": command, "exit_code": each.exit_code} for command, each in checks],
-        "warnings": [*filter(None, [run.warning]), *flaky],
+        "warnings": [*filter(None, [run.warning, why_stuck(plan.state, run) if stuck else None]), *flaky],
+        "agent_review": _agent_review(plan, run),
         "signs": [
             {"criterion": name, "statement": plan.state.contract.criterion_by_id[name].statement}
             for name in attempts.unsigned(plan.state, run)
         ],
         "diff": read_diff(plan.folder, run) if was_checked else "",
     }
+
+
+def _agent_review(plan: PlanContext, run: Run) -> JsonObject | None:
+    if not (reviewers := reviewers_of(plan.state, run)):
+        return None
+    last = reviewers[-1]
+    findings = opinion_in(answer_of(plan.folder.path, last.id)).findings
+    return {"run": last.id, "agent": last.launch.get("kind"), "verdict": last.verdict, "findings": findings}

@@ -24,6 +24,7 @@ def sign_offs(project):
     return project.events("gate_run", trust="asserted")
 
 
+@pytest.mark.long
 def test_it_waits_beside_other_work_and_its_approval_survives_a_clean_merge(project):
     project.commit("a.txt", "1\n2\n3\n4\n")
     check = f"grep right a.txt && cat a.txt > {shlex.quote(str(project.signals / 'checked'))}"
@@ -35,7 +36,7 @@ def test_it_waits_beside_other_work_and_its_approval_survives_a_clean_merge(proj
     change, shown = waiting(project)["a"]["change"], project.dwpd("review", "a").stdout
     assert all(each in shown for each in (change, r"+right \x1b[2J", "I added a line.", check))
     assert change in project.dwpd("review").stdout
-    assert "nothing was approved" in approve(project, "a", "--change", "0123", expect=1).stderr
+    assert "nothing was done" in approve(project, "a", "--change", "0123", expect=1).stderr
     assert not sign_offs(project)
 
     project.commit("a.txt", "0\n1\ntwo\n3\n4\n")
@@ -199,13 +200,13 @@ def test_a_review_at_a_terminal_decides_only_on_what_it_showed(project):
                 terminal.type(line)
 
         answer("T-a: approve", "a", CONSENT)
-        answer("T-b: approve", "what?", "")
+        answer("T-b: approve", "what?", "b", "Be brief.")
         answer("T-c: approve")
-        project.dwpd("cancel", *project.starts("c"))
-        project.dwpd("retry", project.folder, "--task", "T-c")
+        project.dwpd("say", "c", "Once more.")
         project.run(expect=3)
         answer("T-c: approve", "a")
         assert terminal.converse(lambda _: "") == 1
-        assert "nothing was approved" in terminal.shown
+        assert "nothing was done" in terminal.shown
 
     assert project.landed() == ["a"] and list(waiting(project)) == ["b", "c"]
+    assert "Be brief." in project.brief("b", 2)
