@@ -120,7 +120,7 @@ def test_a_conversation_outlives_a_kill_and_a_limit_and_starts_afresh_once_its_f
         until(lambda: has_written(user, "half") and project.status()["plans"][0]["used"]["tokens"])
         running.kill()
         running.wait()
-        kill_keeper_and_agent(user)
+        kill_keeper_and_agent(user)  # The later runs then have a worktree at another path.
         printed = project.run().stdout
 
     _, after_kill, after_limit, _, afresh, _ = user.model.requests

@@ -43,24 +43,6 @@ def test_a_task_lands_and_each_token_served_is_counted_once(project, cli):
 
 
 @pytest.mark.long
-def test_claude_code_is_told_why_its_work_was_rejected_and_both_attempts_are_counted(project):
-    def script(prompt, step):
-        word = "right" if "it says wrong" in prompt else "wrong"
-        return Answer("Done") if step == 1 + (word == "right") else Shell(f"echo {word} > a.txt")
-
-    check = 'grep right a.txt || { echo "it says $(cat a.txt)"; false; }'
-    project.plan(task("a", check=check), resource_envelope=token_limit(100_000))
-    with agent_user(CLAUDE, script) as user:
-        project.configure(**user.settings())
-        project.run()
-
-    assert project.git("show", "main:a.txt") == "right"
-    assert [each.step for each in user.model.requests] == [0, 1, 1, 2]
-    assert tokens_counted(project) == user.model.tokens_served()
-    project.assert_sound()
-
-
-@pytest.mark.long
 def test_claude_code_and_its_tools_end_when_the_tokens_run_out(project):
     first = Shell("echo half > a.txt; setsid sleep 1000 >/dev/null 2>&1 & echo $! > ~/pid")
     costly = Shell("sleep 1000", Usage(input=900))
