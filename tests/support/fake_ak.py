@@ -32,6 +32,7 @@ AUTONOMY = {
     "opencode": ["--auto"],
 }
 ASK = {"claude": ["--permission-mode", "default"], "codex": ["--sandbox", "workspace-write"], "opencode": []}
+INTERACTIVE_ASK = ASK | {"codex": ["--ask-for-approval", "on-request"]}
 LOGINS = {
     "claude": ("CLAUDE_CONFIG_DIR", ".credentials.json", ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN"]),
     "codex": ("CODEX_HOME", "auth.json", ["OPENAI_API_KEY"]),
@@ -241,20 +242,37 @@ def trust_cwd(kind, env):
 def interact(kind, arguments, release):
     """Become the CLI, which gets everything from the first argument that is not ours."""
     profile = arguments.pop(0).lower() if arguments and arguments[0].startswith("@") else "@default"
-    flags = list(itertools.takewhile(("--ask", "--auto", "--trust-cwd").__contains__, arguments))
-    rest = arguments[len(flags) :]
+    flags, model = [], []
+    while arguments:
+        if arguments[0] == "--model" and since(release, 1, 3):
+            model, arguments = arguments[:2], arguments[2:]
+        elif arguments[0] in ("--ask", "--auto", "--trust-cwd"):
+            flags.append(arguments.pop(0))
+        else:
+            break
+    rest = arguments[1:] if arguments[:1] == ["--"] else arguments
     ask = "--ask" in flags or os.environ.get("AGENTKIT_PERMISSIONS") == "ask"
     try:
         require(not {"--ask", "--auto"} <= set(flags), 2, "--ask and --auto exclude each other")
-        require(not (ask and set(AUTONOMY[kind]) & set(rest)), 2, "that argument loosens permissions")
+        require(not (ask and loosens(kind, rest)), 2, "that argument loosens permissions")
+        require(not (model and "--model" in rest), 2, "the model is given twice")
         env = child_environment(kind, profile, ask)
     except DidNotStart as refusal:
         print("ak:", refusal.args[1], file=sys.stderr)
         sys.exit(refusal.args[0])
     if "--trust-cwd" in flags:
         trust_cwd(kind, env)
-    posture = AUTONOMY[kind] if not ask else ASK[kind] if is_modern(release) else []
-    os.execvpe(kind, [kind, *posture, *(rest[1:] if rest[:1] == ["--"] else rest)], env)
+    posture = AUTONOMY[kind] if not ask else INTERACTIVE_ASK[kind] if is_modern(release) else []
+    os.execvpe(kind, [kind, *posture, *model, *rest], env)
+
+
+def loosens(kind, arguments):
+    allowed = {
+        "--permission-mode": ("default", "manual", "plan"),
+        "--sandbox": ("read-only", "workspace-write"),
+    }
+    modes = (value in allowed[name] for name, value in itertools.pairwise(arguments) if name in allowed)
+    return not all(modes) or not {*AUTONOMY[kind], "--ask-for-approval"}.isdisjoint(arguments)
 
 
 def is_modern(release):

@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from dwp_transports.runner.agents.plain_command import PlainCommand
+from dwp_transports.runner.agents.registry import launchable
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark
 from dwp.supervisor import results
@@ -58,11 +60,12 @@ def _heard_nothing(plan: PlanContext, run: Run) -> bool:
 def why_afresh(plan: PlanContext, request: RunRequest, last: Conversation, launch: Launch, host: str) -> str:
     """Empty if, for all that the controller knows, the launch can continue the conversation."""
     account = attempts.account_of(last.run)
+    is_plain = isinstance(launchable(plan.settings.commands).get(launch.kind), PlainCommand)
     obstacles = {
         "an agent in a pane always starts a new conversation": launch.interactive,
         f"another agent takes over from {last.run.id}": account.kind != launch.kind
         or last.run.role.is_parent_agent != request.role.is_parent_agent,
-        f"the command {launch.kind} cannot continue a conversation": launch.kind in plan.settings.commands,
+        f"the command {launch.kind} cannot continue a conversation": is_plain,
         f"{last.run.id} left no conversation to continue": not last.id,
         f"its conversation is on {last.run.host}": last.run.host != host,
         f"its conversation belongs to the account {account.profile}": account.profile != launch.profile,

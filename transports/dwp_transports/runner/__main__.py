@@ -1,6 +1,6 @@
 """Starts the runner from a folder of any name and place: `python3 -I -S FOLDER/__main__.py`.
 
-With arguments it starts `launcher`, a pool's `worker`, or a pane's `inbox` or `pane_keeper`.
+With arguments it starts one of `PROGRAMS`.
 """
 
 import importlib
@@ -12,6 +12,7 @@ from pathlib import Path
 PROGRAMS = {
     "server": "rpc.server",
     "launcher": "agents.launcher",
+    "acp": "agents.acp.client",
     "worker": "pool_worker",
     "inbox": "herdr.inbox",
     "pane_keeper": "keeper.in_pane",

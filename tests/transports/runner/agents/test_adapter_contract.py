@@ -63,13 +63,23 @@ CASES = {
         opencode_error(401),
         opencode_error(429, responseHeaders={"Retry-After": "3600"}),
     ),
+    "acp": Case(
+        [
+            {"type": "acp.session", "session": "s"},
+            {"type": "acp.message", "text": "done"},
+            {"type": "acp.result", "stop": "end_turn", "usage": {"inputTokens": 20, "outputTokens": 10}},
+        ],
+        {"type": "acp.result", "error": "Authentication required", "code": -32000},
+        {"type": "acp.result", "error": "Internal error: usage limit reached, resets 1pm", "code": -32603},
+    ),
 }
 REPLACED = {f"replaced {kind}": launchable({kind: ["wrapper", "{prompt}"]})[kind] for kind in CLIS}
-PLAIN = launchable({"argument": ["sh", "-c", "{prompt}"], "stdin": ["cat"]})
+PLAIN = launchable({"argument": ["sh", "-c", "{prompt}"], "stdin": ["cat"], "acp": ["{acp}", "agent"]})
 ADAPTERS = {**PLAIN, **REPLACED}
 
 every_adapter = pytest.mark.parametrize("adapter", ADAPTERS.values(), ids=ADAPTERS)
-every_cli = pytest.mark.parametrize("adapter", [*CLIS.values(), *REPLACED.values()], ids=[*CLIS, *REPLACED])
+WITH_EVENTS = {**CLIS, **REPLACED, "acp": PLAIN["acp"]}
+every_cli = pytest.mark.parametrize("adapter", WITH_EVENTS.values(), ids=WITH_EVENTS)
 
 
 def lines_of(events):
@@ -87,13 +97,22 @@ def damaged(value):
 @every_adapter
 def test_the_prompt_is_given_once_and_unchanged(adapter):
     argv = adapter.headless_argv(Turn(AWKWARD))
-    assert argv[0] == adapter.program
+    assert adapter.program in argv
     assert argv.count(AWKWARD) + adapter.prompt_on_stdin == 1
 
 
 @every_adapter
+@pytest.mark.parametrize("key", ["model", "effort", "resume"])
+def test_a_choice_is_passed_on_or_refused_and_never_dropped(adapter, key):
+    try:
+        assert "chosen" in " ".join(adapter.headless_argv(Turn("p", **{key: "chosen"})))
+    except ValueError as refusal:
+        assert adapter not in CLIS.values() and adapter.name in str(refusal)
+
+
+@every_adapter
 def test_an_interactive_command_takes_no_prompt_or_says_why_there_is_none(adapter):
-    if adapter in CLIS.values() or adapter.prompt_on_stdin:
+    if adapter in CLIS.values() or adapter.name == "stdin":
         assert adapter.interactive_argv(ask=False, trust=Path("/a.b"))[0] == adapter.program
     else:
         with pytest.raises(ValueError, match="reads its terminal"):
@@ -115,7 +134,7 @@ def test_a_success_gives_its_answer_and_the_usage_that_its_meters_promise(adapte
     for event in events * 2:
         if any_string_of(*adapter.usage_marks).search(json.dumps(event).encode()):
             adapter.count_usage(event, count)
-    assert "meter_tokens" in adapter.meters
+    assert "meter_tokens" in adapter.meters or adapter.name == "acp"  # There, usage is optional.
     assert count.usage == {"tokens": 30, **({"cost_usd": 0.5} if "meter_spend" in adapter.meters else {})}
 
 
@@ -126,7 +145,8 @@ def test_the_launcher_and_the_controller_read_a_failure_alike(adapter, ending, c
     result = adapter.result(event)
     assert (result.failed, result.cause) == (True, cause) and event["type"] in adapter.closing_types
     assert read_answer(adapter, lines_of([event]))[1]
-    assert read_result(event) == (CLIS[adapter.name], result)
+    reader, reading = read_result(event)
+    assert (reader.name, reading) == (adapter.name, result)
 
 
 @every_cli

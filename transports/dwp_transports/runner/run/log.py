@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..agents.registry import CLIS
+from ..agents.registry import FORMATS
 from ..util.commands import cut_mark
 from ..util.json_lines import Json, Lines, event_in
 from ..util.redaction import url_login_mask
 
-FINAL_TYPES = sorted({kind for cli in CLIS.values() for kind in cli.closing_types})
+FINAL_TYPES = sorted({kind for cli in FORMATS for kind in cli.closing_types})
 MAX_EVENTS = 8
 _MAX_EVENT = 64 << 10
 _MAX_TEXT = 4000

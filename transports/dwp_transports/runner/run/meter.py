@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..agents.registry import CLIS, adapter_of, reports_true_cost
+from ..agents.registry import FORMATS, adapter_of, reports_true_cost
 from ..agents.sessions import SessionSearch, any_string_of
 from ..agents.usage import Count, highest
 from ..util.json_lines import Json, Lines, event_in
@@ -16,7 +16,7 @@ from .command_line import agent_env
 from .directory import RunDir
 
 LOOK_EVERY_S = 0.5
-_MAY_MATTER = any_string_of(*(mark for cli in CLIS.values() for mark in cli.usage_marks))
+_MAY_MATTER = any_string_of(*(mark for cli in FORMATS for mark in cli.usage_marks))
 
 
 class Meter:
@@ -27,7 +27,7 @@ class Meter:
         self._stored = run.read("usage") or {"usage": {}, "thread": None}
         self.on_session_event: Callable[[Json], None] = lambda _: None
         self._lines = Lines()
-        self._kind = request["kind"]
+        self._adapter = adapter_of(request["kind"], request["launcher"]["commands"])
         self._search = SessionSearch(
             worktree=request["worktree"],
             started_at=request["started_at"],
@@ -92,11 +92,11 @@ class Meter:
 
     def _follow(self, resume: str, count: Count) -> None:
         self._count, self._search = count, self._search._replace(resume=resume)
-        self._sessions = adapter_of(self._kind).session_files(self._search, count)
+        self._sessions = self._adapter.session_files(self._search, count)
 
     def _count_line(self, line: bytes) -> None:
         if event := event_in(line, _MAY_MATTER):
-            for cli in CLIS.values():  # A command of any name may wrap any of them.
+            for cli in FORMATS:  # A command of any name may wrap any of them.
                 cli.count_usage(event, self._count)
 
     def _store(self) -> None:

@@ -1,0 +1,118 @@
+"""A model, an effort and a conversation reach the real CLIs: through the kit's `ak`, and over ACP."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from dwp_transports.runner.agents.registry import launchable
+from dwp_transports.runner.run.command_line import pane_arguments, run_command
+from tests.support import codex, fake_ak
+from tests.support.agents.clis import OPENCODE
+from tests.support.scripted_model import Answer, ScriptedModel, Shell
+from tests.support.task_files import entry, plan_from
+from tests.support.tools import run
+
+REQUEST = {"kind": "codex", "profile": "@default", "timeout_s": 60, "ask": False, "trust_cwd": False}
+# It asks for permission once, and answers with the decision.
+ASKING_AGENT = """
+import json, sys
+def send(**message): print(json.dumps(message), flush=True)
+for request in map(json.loads, sys.stdin):
+    if request["method"] == "session/prompt":
+        kinds = "allow_always", "allow_once", "reject_always", "reject_once"
+        options = [{"kind": kind, "optionId": kind} for kind in kinds]
+        send(id=request["id"], method="session/request_permission", params={"options": options})
+        for text in "I was told ", json.loads(input())["result"]["outcome"]["optionId"]:
+            update = {"sessionUpdate": "agent_message_chunk", "content": {"text": text}}
+            send(method="session/update", params={"update": update})
+    send(id=request["id"], result={"protocolVersion": 1, "sessionId": "s", "stopReason": "end_turn"})
+"""
+
+
+def take_turn(worktree, prompt, *, ak="builtin", commands=None, **changes):
+    """The launcher's envelope, and the events that it passed on."""
+    request = REQUEST | {"worktree": str(worktree), "launcher": {"ak": str(ak)}} | changes
+    env = {"DWP_COMMANDS": json.dumps(commands or {}), "PWD": str(worktree)}
+    done = run(*run_command(request), cwd=worktree, env=env, stdin=prompt)
+    events = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
+    return json.loads(done.stdout), events
+
+
+@pytest.mark.long
+def test_the_real_codex_behind_ak_gets_its_model_its_effort_and_its_earlier_turn(tmp_path, monkeypatch):
+    ak = fake_ak.install(tmp_path / "kit")
+    run("git", "init", "-q", tmp_path, expect=0)
+    with codex.real_codex(lambda *_: Answer("Done"), monkeypatch) as model:
+        first, events = take_turn(tmp_path, "Remember the plum", ak=ak, model="small", effort="high")
+        thread = events[0]["thread_id"]
+        second, _ = take_turn(tmp_path, "Go on", ak=ak, model="big", resume=thread, ask=True)
+        missing, _ = take_turn(tmp_path, "Hello", ak=ak, model="big", profile="@nobody")
+
+    assert [(each["exit"], each["result_text"]) for each in (first, second)] == [(0, "Done")] * 2
+    one, two = (each.body for each in model.requests)
+    assert (one["model"], one["reasoning"]["effort"], two["model"]) == ("small", "high", "big")
+    assert "danger-full-access" in json.dumps(one) and "workspace-write" in json.dumps(two)
+    assert "Remember the plum" in json.dumps(two)
+    assert (missing["exit"], "ak did not start codex" in missing["error"]) == (3, True)
+
+
+@pytest.mark.parametrize("builtin", [True, False], ids=["builtin", "ak"])
+def test_a_pane_gets_the_model_and_ak_run_keeps_the_plain_turns(tmp_path, builtin):
+    (tmp_path / "claude").write_text('#!/bin/sh\necho "$*"\n')
+    (tmp_path / "claude").chmod(0o755)
+    ak = "builtin" if builtin else str(fake_ak.install(tmp_path))
+    request = REQUEST | {"kind": "claude", "worktree": ".", "launcher": {"ak": ak, "commands": {}}}
+    plain = run_command(request)
+    assert builtin or plain[:2] == [ak, "run"]
+
+    argv = [*plain[: plain.index("run")], *pane_arguments(request | {"model": "opus", "effort": "max"})]
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "ANTHROPIC_API_KEY": "dummy"}
+    assert run(*argv, env=env).stdout == "--dangerously-skip-permissions --model opus --effort max\n"
+
+
+def test_an_acp_agent_is_answered_as_ask_says_and_gets_no_prompt_without_its_model(tmp_path):
+    def turn(**changes):
+        commands = {"mine": ["{acp}", sys.executable, "-ISc", ASKING_AGENT]}
+        return take_turn(tmp_path, "Go", kind="mine", commands=commands, **changes)
+
+    assert turn()[0]["result_text"] == "I was told allow_once"
+    assert turn(ask=True)[0]["result_text"] == "I was told reject_once"
+    for changes, reason in ({"model": "big"}, "no way to choose the model big"), ({"resume": "s"}, "cannot"):
+        envelope, (event,) = turn(**changes)
+        assert envelope["exit"] == 1 and reason in event["error"]
+
+
+@pytest.mark.long
+def test_the_real_opencode_over_acp_works_and_its_retry_goes_on_with_the_next_model(
+    project, home, monkeypatch
+):
+    replies = iter([Shell("echo no > a.txt"), Answer("First"), Shell("echo right > a.txt"), Answer("Second")])
+    command = ["{acp}", str(OPENCODE.program()), "acp"]
+    with ScriptedModel(lambda *_: next(replies)) as model:
+        variables = OPENCODE.point_at(model.url, home)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        file = home / ".config/opencode/opencode.json"
+        config = json.loads(file.read_text())
+        config["provider"]["scripted"]["models"]["big"] = {}
+        file.write_text(json.dumps(config))
+        project.configure(agent={"kind": "mine", "pass_env": list(variables)}, commands={"mine": command})
+        plan_from(project, entry("a", retry_model="scripted/big"))
+        project.run()
+
+    assert project.landed() == ["a"]
+    assert [each.body["model"] for each in model.requests] == ["m", "m", "big", "big"]
+    assert "echo no > a.txt" in json.dumps(model.requests[2].body)
+    runs = project.status()["delegations"]
+    assert [each["tokens"] for each in runs] == [120, 120]
+    log = project.dwpd("logs", max(each["id"] for each in runs)).stdout
+    adapter = launchable({"mine": command})["mine"]
+    events = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    steps = [(step.kind, step.text) for event in events for step in adapter.steps(event)]
+    assert [each for each in steps if each[0] != "result"] == [
+        ("command", "echo right > a.txt"),
+        ("message", "Second"),
+    ]
+    project.assert_sound()
