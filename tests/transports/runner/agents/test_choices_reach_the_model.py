@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from dwp_transports.runner.agents import kit
+from dwp_transports.runner.agents.adapter import Turn
 from dwp_transports.runner.agents.registry import launchable
 from dwp_transports.runner.run.command_line import pane_arguments, run_command
 from tests.support import codex, fake_ak
@@ -56,6 +58,11 @@ def test_the_real_codex_behind_ak_gets_its_model_its_effort_and_its_earlier_turn
     assert "danger-full-access" in json.dumps(one) and "workspace-write" in json.dumps(two)
     assert "Remember the plum" in json.dumps(two)
     assert (missing["exit"], "ak did not start codex" in missing["error"]) == (3, True)
+
+
+def test_opencode_behind_ak_gets_its_subcommand_after_an_option_and_no_autonomy_flag():
+    arguments = kit.headless_arguments("opencode", "work", Turn("Go", model="p/m"))
+    assert arguments == ["opencode", "@work", "--", "--format", "json", "run", "Go", "-m", "p/m"]
 
 
 @pytest.mark.parametrize("builtin", [True, False], ids=["builtin", "ak"])

@@ -25,6 +25,9 @@ def headless_arguments(kind: str, profile: str, turn: Turn) -> list[str]:
     # Only the kit turns permission checks off, since its env file may opt out of that.
     autonomy = cli.interactive_argv(ask=False, trust=None)[1:]
     words = [word for word in cli.headless_argv(turn)[1:] if word not in autonomy]
+    if cli.name == "opencode":
+        # The kit puts `--auto` first, and OpenCode would take a `run` right after it for its value.
+        words[:3] = [*words[1:3], words[0]]
     return [kind, f"@{profile}", *(["--ask"] if turn.ask else []), "--", *words]
 
 
