@@ -140,7 +140,8 @@ def test_the_interactive_form_becomes_the_cli(builtin, tmp_path):
     argv = [*ak, "codex", "@default", "--ask", "--", "--no-daemon", "a b"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as cli:
         shown = cli.stdout.read().splitlines()
-    assert shown == [str(cli.pid), "--sandbox", "workspace-write", "--no-daemon", "a b"]
+    asking = ["--sandbox", "workspace-write"] if builtin else ["--ask-for-approval", "on-request"]
+    assert shown == [str(cli.pid), *asking, "--no-daemon", "a b"]
     assert cli.returncode == 9
 
 
@@ -157,7 +158,7 @@ def test_codex_is_told_to_trust_exactly_its_folder(tmp_path):
         ("plain --trust-cwd -- more", 0, "own more\n"),
         ("prompted", 2, "without {prompt}"),
         ("nobody", 2, "unknown kind"),
-        ("plain --model x", 2, "after --"),
+        ("plain --verbose", 2, "after --"),
         ("plain @absent", 3, "no profile @absent"),
         ("absent", 3, "failed to start"),
     ],
