@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from dwp_transports.runner.agents.plain_command import PlainCommand
-from dwp_transports.runner.agents.registry import launchable
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark
 from dwp.supervisor import results
@@ -14,6 +12,8 @@ from dwp.supervisor.launch.brief import write_news
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
+from dwp_transports.runner.agents.plain_command import PlainCommand
+from dwp_transports.runner.agents.registry import launchable
 from dwp_transports.runs import Launch
 
 _NO_AGENT = Cause.NEVER_STARTED, Cause.UNPREPARED, Cause.LAUNCHER, Cause.CRASH
