@@ -78,7 +78,8 @@ def _point_opencode_at(url, home):
     config |= {"autoupdate": False, "share": "disabled"}
     _write(home / ".config/opencode/opencode.json", json.dumps(config))
     parts = "AUTOUPDATE", "MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD", "CLAUDE_CODE"
-    return {f"OPENCODE_DISABLE_{part}": "1" for part in parts}
+    # It would otherwise look for its plugin package in a registry.
+    return {"npm_config_offline": "true", **{f"OPENCODE_DISABLE_{part}": "1" for part in parts}}
 
 
 CLAUDE = Cli("claude", _point_claude_at)

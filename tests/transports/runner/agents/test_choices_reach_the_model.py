@@ -31,11 +31,22 @@ for request in map(json.loads, sys.stdin):
             send(method="session/update", params={"update": update})
     send(id=request["id"], result={"protocolVersion": 1, "sessionId": "s", "stopReason": "end_turn"})
 """
+# It gets its task right only in a session that it has loaded.
+LEARNING_AGENT = """
+import json, sys
+result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}, "sessionId": "s"}
+result |= {"stopReason": "end_turn", "usage": {"totalTokens": 30}}
+for request in map(json.loads, sys.stdin):
+    if request["method"] in ("session/new", "session/load"):
+        open("a.txt", "w").write("right" if request["params"].get("sessionId") == "s" else "no")
+    print(json.dumps({"id": request["id"], "result": result}), flush=True)
+"""
 
 
 def take_turn(worktree, prompt, *, ak="builtin", commands=None, **changes):
     """The launcher's envelope, and the events that it passed on."""
-    request = REQUEST | {"worktree": str(worktree), "launcher": {"ak": str(ak)}} | changes
+    launcher = {"ak": str(ak), "commands": commands or {}}
+    request = REQUEST | {"worktree": str(worktree), "launcher": launcher} | changes
     env = {"DWP_COMMANDS": json.dumps(commands or {}), "PWD": str(worktree)}
     done = run(*run_command(request), cwd=worktree, env=env, stdin=prompt)
     events = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
@@ -92,34 +103,38 @@ def test_an_acp_agent_is_answered_as_ask_says_and_gets_no_prompt_without_its_mod
 
 
 @pytest.mark.long
-def test_the_real_opencode_over_acp_works_and_its_retry_goes_on_with_the_next_model(
-    project, home, monkeypatch
-):
-    replies = iter([Shell("echo no > a.txt"), Answer("First"), Shell("echo right > a.txt"), Answer("Second")])
-    command = ["{acp}", str(OPENCODE.program()), "acp"]
+def test_a_retry_loads_an_acp_agents_conversation_and_each_turn_is_counted(project):
+    project.configure(
+        agent={"kind": "mine"}, commands={"mine": ["{acp}", sys.executable, "-ISc", LEARNING_AGENT]}
+    )
+    plan_from(project, entry("a"))
+    project.run()
+    assert project.landed() == ["a"]
+    assert [each["tokens"] for each in project.status()["delegations"]] == [30, 30]
+
+
+@pytest.mark.long
+def test_the_real_opencode_over_acp_works_and_goes_on_with_another_model(tmp_path, home, monkeypatch):
+    replies = iter([Shell("echo plum > a.txt"), Answer("First"), Answer("Second")])
+    mine = {"kind": "mine", "commands": {"mine": ["{acp}", str(OPENCODE.program()), "acp"]}}
+    (elsewhere := tmp_path / "elsewhere").mkdir()
     with ScriptedModel(lambda *_: next(replies)) as model:
-        variables = OPENCODE.point_at(model.url, home)
-        for name, value in variables.items():
+        for name, value in OPENCODE.point_at(model.url, home).items():
             monkeypatch.setenv(name, value)
         file = home / ".config/opencode/opencode.json"
         config = json.loads(file.read_text())
         config["provider"]["scripted"]["models"]["big"] = {}
         file.write_text(json.dumps(config))
-        project.configure(agent={"kind": "mine", "pass_env": list(variables)}, commands={"mine": command})
-        plan_from(project, entry("a", retry_model="scripted/big"))
-        project.run()
+        _, first = take_turn(tmp_path, "Write it", **mine)
+        session = first[0]["session"]
+        _, second = take_turn(tmp_path, "Go on", **mine, model="scripted/big", resume=session)
+        _, (refused,) = take_turn(elsewhere, "Go on", **mine, resume=session)
 
-    assert project.landed() == ["a"]
-    assert [each.body["model"] for each in model.requests] == ["m", "m", "big", "big"]
-    assert "echo no > a.txt" in json.dumps(model.requests[2].body)
-    runs = project.status()["delegations"]
-    assert [each["tokens"] for each in runs] == [120, 120]
-    log = project.dwpd("logs", max(each["id"] for each in runs)).stdout
-    adapter = launchable({"mine": command})["mine"]
-    events = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
-    steps = [(step.kind, step.text) for event in events for step in adapter.steps(event)]
-    assert [each for each in steps if each[0] != "result"] == [
-        ("command", "echo right > a.txt"),
-        ("message", "Second"),
-    ]
-    project.assert_sound()
+    assert (tmp_path / "a.txt").read_text() == "plum\n"
+    assert [each.body["model"] for each in model.requests] == ["m", "m", "big"]
+    assert "echo plum" in json.dumps(model.requests[2].body)
+    assert "another worktree" in refused["error"]
+    assert second[-1]["usage"]["totalTokens"] == 120
+    adapter = launchable(mine["commands"])["mine"]
+    steps = [step[:2] for event in first + second for step in adapter.steps(event) if step.kind != "result"]
+    assert steps == [("command", "echo plum > a.txt"), ("message", "First"), ("message", "Second")]

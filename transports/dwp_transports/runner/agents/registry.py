@@ -66,4 +66,4 @@ def read_result(event: Json) -> tuple[AgentAdapter, Result] | None:
 
 def steps_in(event: Json) -> list[Step]:
     """What an event shows. Here too every adapter is asked."""
-    return next(filter(None, (cli.steps(event) for cli in CLIS.values())), [])
+    return next(filter(None, (cli.steps(event) for cli in FORMATS)), [])

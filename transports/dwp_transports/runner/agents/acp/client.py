@@ -107,6 +107,12 @@ class Client:
             return text_of(opened.get("sessionId")), opened
         if not dig(hello, "agentCapabilities", "loadSession"):
             raise Failure("the agent cannot continue a conversation")
+        # OpenCode goes on in the folder where a session began, which may be another run's by now.
+        if text_of(dig(hello, "agentInfo", "name")).lower() == "opencode":
+            listed = items_of(self._call("session/list", cwd=place["cwd"]).get("sessions"))
+            wanted = self._turn.resume, place["cwd"]
+            if not any((dig(each, "sessionId"), dig(each, "cwd")) == wanted for each in listed):
+                raise Failure("OpenCode cannot continue a conversation in another worktree")
         return self._turn.resume, self._call("session/load", sessionId=self._turn.resume, **place)
 
     def _choose(self, session: str, offered: Json, category: str, value: str) -> Json:
