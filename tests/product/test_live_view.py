@@ -50,6 +50,7 @@ def test_a_person_sees_what_an_agent_does_and_has_changed_before_it_ends(project
     printed = [
         f"plain [bold]words \x1b[2J {SECRET}",
         '{"its": "own JSON"}',
+        '{"type": "acp.session", "session": "s"}',
         tool("Edit", file_path="a.txt", old_string="wrong", new_string=f"right\n{SECRET}"),
         tool("Bash", command=f"make \x1b[2J{SECRET}"),
     ]

@@ -98,11 +98,13 @@ def _redacted_lines(step: Step, redact: Callable[[str], str]) -> str:
 
 
 def _steps_of(line: str, *, is_known_cli: bool) -> list[Step]:
-    """A known CLI has events that say nothing to a person. Any other command's JSON is its output."""
+    """Known CLIs and ACP have events that say nothing to a person. Any other command's JSON is its output."""
     try:
         event = json.loads(line) if line.startswith("{") else None
     except (ValueError, RecursionError):
         event = None
-    if event and ((steps := steps_in(event)) or (is_known_cli and "type" in event)):
-        return steps
+    if event and "type" in event:
+        is_known = is_known_cli or str(event["type"]).startswith("acp.")
+        if (steps := steps_in(event)) or is_known:
+            return steps
     return [Step("output", line.removesuffix("\r"))]
