@@ -1,4 +1,4 @@
-"""Conversations continue, as the model sees it, with the real agent CLIs."""
+"""Conversations continue. With the real agent CLIs, that is judged by what the model is sent."""
 
 import json
 from contextlib import ExitStack, suppress
@@ -137,3 +137,31 @@ def test_a_conversation_outlives_a_kill_and_a_limit_and_starts_afresh_once_its_f
     assert len(project.events("adaptation", kind="retry")) == 1
     assert project.landed() == ["a"]
     project.assert_sound()
+
+
+def test_a_retry_prefers_the_host_of_its_conversation_and_a_plain_command_gets_the_full_brief(
+    project, tmp_path
+):
+    (other := tmp_path / "other").mkdir()
+    small = {"connect": ["env", f"HOME={other}"], "ak": "builtin", "slots": 1}
+    project.configure(hosts={"local": {"ak": "builtin", "slots": 4}, "small": small})
+    project.plan(task("a"), task("b"))
+    started = json.dumps({"type": "thread.started", "thread_id": "one"})
+    for name in "ab":
+        project.agent(
+            name, f"echo '{started}'; tell $NAME; await go-$NAME; echo $ATTEMPT | sed s/2/right/ > $NAME.txt"
+        )
+    project.serve()
+    until(lambda: {host["state"] for host in project.status()["hosts"]} == {"up"})
+    project.dwpd("submit", project.folder)
+    project.wait_for("a", "b")
+    tasks = {run["host"]: run["task"].removeprefix("T-") for run in project.status()["delegations"]}
+    project.tell(f"go-{tasks['local']}")
+    until(lambda: project.landed())  # From here on, the larger host is empty and would be chosen.
+    project.tell(f"go-{tasks['small']}")
+    project.reaches("completed")
+
+    retry = project.status()["delegations"][-1]
+    assert (retry["host"], retry["resumed"]) == ("small", False)
+    assert retry["afresh"] == "the command script cannot continue a conversation"
+    assert "## Objective" in project.brief(tasks["small"], 2)
