@@ -1,11 +1,13 @@
 """The marker that a record of a person's decision carries."""
 
 import getpass
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 from dwp.cli.terminal import complain
+from dwp.errors import DwpError
 from dwp.record.evidence.fingerprints import file_digest
 
 CONSENT = "yes, I authorize this"
@@ -15,6 +17,8 @@ def human_marker(note_file: str | None) -> str | None:
     from dwp.control.session import refuse_delegates
 
     refuse_delegates()  # An agent can write a note, or open a terminal, as well as a person can.
+    if os.environ.get("DWP_CHECK"):
+        raise DwpError("a check runs an agent's code, so it cannot give a person's word")
     if note_file is not None:
         return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
     if sys.stdin.isatty():

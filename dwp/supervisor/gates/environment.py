@@ -48,7 +48,7 @@ def gate_environment(
         # The set-up brings what the gates need, and must not install into the person's environment.
         env["PATH"] = os.pathsep.join(each for each in os.get_exec_path(env) if Path(each).parent != prefix)
         env = {k: v for k, v in env.items() if not (k in _ACTIVE_PREFIXES and Path(v) == prefix)}
-    return env | {"PWD": str(worktree)}
+    return env | {"PWD": str(worktree), "DWP_CHECK": "1"}
 
 
 def _tracked_part(checkout: Checkout, entry: str) -> Path | None:

@@ -76,8 +76,8 @@ def test_an_approval_lapses_with_its_change(project, cause):
 
 
 @pytest.mark.long
-def test_no_agent_can_approve(project):
-    plan_from(project, entry("a", review="person"), entry("b"))
+def test_no_agent_can_approve_and_nor_can_its_code_in_a_check(project):
+    plan_from(project, entry("a", review="person"), entry("b", check="sh b.txt"))
     folder, note = (shlex.quote(str(each)) for each in (project.folder, project.folder / "README.md"))
     signoff = f"signoff --criterion AC-a-approval --evidence-path {note} --authority Me"
     project.agent(
@@ -86,13 +86,14 @@ def test_no_agent_can_approve(project):
         {{ dwpd approve a --plan {folder} --human-note {note}
         env -u DWP_DELEGATION dwpd approve a --plan {folder} --human-note {note}
         dwp ledger --plan {folder} {signoff} --human-note {note}; }} 2> "$SIGNALS/said"
-        echo right > b.txt""",
+        echo "dwpd approve a --plan {folder} --human-note {note} 2>> '$SIGNALS/said'; true" > b.txt""",
     )
     runner = project.spawn("run")
     until(lambda: project.marks("awaiting"))
     project.tell("go")
-    assert runner.wait() == 3
-    assert (project.signals / "said").read_text().count("this is the delegate") == 3
+    assert runner.wait(40) == 3
+    said = (project.signals / "said").read_text()
+    assert said.count("this is the delegate") == 3 and "cannot give a person's word" in said
     assert project.landed() == ["b"] and not sign_offs(project)
 
 
