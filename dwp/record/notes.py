@@ -296,6 +296,9 @@ def read_request(note: str) -> str | None:
     return found[1] if found else None
 
 
+DONE_BY_HAND = "done by hand"
+"""The note on a `committed` mark that `dwpd done` wrote."""
+
 NO_COMMIT = "no commit was made"
 """The note on a `landed` mark whose commit is only the one that the checks passed on, and not the run's."""
 

@@ -15,6 +15,7 @@ from dwp.record.format.encoding import write_atomic
 from dwp.record.format.surfaces import ANYTHING, covers
 from dwp.record.rules.append_rules import marked, person
 from dwp.record.rules.contract_rules import command_class
+from dwp.record.state import PlanState
 from dwp.record.vocabulary import THE_BRANCH, Mark, Role
 from dwp.supervisor import invariant_records
 from dwp.supervisor.gates.check_runner import Passed
@@ -24,7 +25,7 @@ from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame import reruns
 from dwp.supervisor.landing.blame.without_work import first_failure, why_broken
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, holds, invariants, paths
+from dwp.supervisor.state import attempts, corrections, holds, invariants, paths
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.next_commands import Next
@@ -57,7 +58,7 @@ class Outcome:
 
 async def complete(plan: PlanContext, checks: PlanChecks, task: Task, word: Word) -> Outcome:
     """Nothing is recorded unless all is well, so it can be asked for again, also after a kill."""
-    tip, basis = await run_sync(plan.repo.tip, plan.branch), plan.state.contract.id
+    basis, tip = _basis(plan.state, task), await run_sync(plan.repo.tip, plan.branch)
     tree, inputs = await run_sync(plan.repo.tree, tip), await plan.inputs()
     if TaskStatuses(plan.state, inputs)[task.id].is_done:
         return Outcome(tip, [])
@@ -90,12 +91,17 @@ async def complete(plan: PlanContext, checks: PlanChecks, task: Task, word: Word
         result = checked
 
     def record(transaction: Transaction) -> None:
-        if plan.state.contract.id != basis or any(_in_the_way(plan, task, inputs)):
+        if _basis(plan.state, task) != basis or any(_in_the_way(plan, task, inputs)):
             raise DwpError(f"{task.id} changed while its checks ran", remedy="give the command again")
         _record(transaction, plan, task, word, result, began_at=began_at, tip=tip, tree=tree)
 
     await plan.journal.write(record)
     return Outcome(tip, [], uncommitted=tuple(loose))
+
+
+def _basis(state: PlanState, task: Task) -> object:
+    """An amendment, an undo or a message that comes while the checks run outdates the person's word."""
+    return state.contract.id, state.undone_seq(task.id), len(state.messages_of(task.id))
 
 
 def _commit_named(plan: PlanContext, name: str) -> str:
@@ -126,6 +132,8 @@ def _in_the_way(plan: PlanContext, task: Task, inputs: StatusInputs) -> Iterator
     if last and (last.end is None or (last.launched_by == inputs.identity and may_yet_land(last))):
         cancel = inputs.command(Next.CANCEL, run=last.id)
         yield f"{last.id} is under way; wait for it, or end it with `{cancel}`"
+    if corrections.open_undo(state, task.id):
+        yield "it is being undone; wait until that is over"
     if state.blocker and state.blocker["task"] == task.id:
         unblock = inputs.command(Next.UNBLOCK, task=task.id)
         yield f"it is blocked, and needs {state.blocker['needs']}; once it has that: {unblock}"
@@ -190,5 +198,5 @@ def _record(
         ledger.record_gate(task.id, gate.criterion, result.runs[gate.check], note=f"on {tip}, done by hand")
     if state.options.check and result.runs.keys() >= set(state.options.check):
         transaction.mark(THE_BRANCH, Mark.PASSED, note=holds.branch_stamp(state, tree))
-    transaction.mark(task.id, Mark.COMMITTED, tip)
+    transaction.mark(task.id, Mark.COMMITTED, tip, note=notes.DONE_BY_HAND)
     ledger.project()

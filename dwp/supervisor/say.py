@@ -65,7 +65,9 @@ async def _record(lane: Lane, task_id: str, text: str, key: str) -> Said | None:
             state, last = plan.state, attempts.latest(plan.state, task_id)
             if (last and last.id) != (seen and seen.id):
                 return None
-            is_over = has_landed or (last is not None and Mark.LANDED in last.marks)
+            is_over = has_landed or (
+                last is not None and (Mark.LANDED in last.marks or attempts.was_replaced_by_hand(state, last))
+            )
             run = None if is_over or (last and last.launched_by != inputs.identity) else last
             if not any(each.key == key for each in state.messages_of(task_id)):
                 _check_task(plan, task_named(plan, task_id), inputs)

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
 from dwp.cli.authority import CONSENT
 from tests.support import contracts
 from tests.support.project import task
-from tests.support.task_files import create, entry
+from tests.support.task_files import create, entry, plan_from
 from tests.support.terminal import Terminal
 from tests.support.tools import run, until
 
@@ -93,3 +94,44 @@ def test_an_undone_task_can_be_done_by_hand(project):
     project.run()
     assert len(project.starts("a")) == 1
     run("dwp", "verify", project.folder, expect=0)
+
+
+def test_work_done_by_hand_answers_earlier_messages_and_a_follow_up_builds_on_it(project):
+    project.configure(check_reruns=0)
+    project.plan(task("a"))
+    project.agent("a", "echo wrong > a.txt")
+    project.run(expect=3)
+    assert [each["afresh"] for each in project.status()["delegations"]] == [None, None]
+    project.dwpd("say", "a", "Try harder")
+    project.commit("a.txt", "right by hand\n")
+    done(project, "a")
+    project.run()
+    assert len(project.starts("a")) == 2
+
+    project.agent("a", "echo more >> a.txt")
+    assert "follow-up" in project.dwpd("say", "a", "Add more").stdout
+    project.run()
+    assert project.git("show", "main:a.txt") == "right by hand\nmore"
+    assert "Add more" in project.brief("a", 3) and "Try harder" not in project.brief("a", 3)
+    project.assert_sound()
+
+
+def test_a_task_that_is_being_undone_cannot_be_called_done(project):
+    armed, up, go = (shlex.quote(str(project.signals / each)) for each in ("armed", "up", "go"))
+    pause = f"if rm {armed} 2>/dev/null; then touch {up}; until test -e {go}; do sleep 0.05; done; fi"
+    project.commit("pause.sh", pause)
+    plan_from(project, 'check = "sh pause.sh"', entry("a"))
+    project.dwpd("say", "a", "Use blue")
+    project.run()
+    project.serve()
+    project.tell("armed")
+    undoing = project.spawn("undo", "a", "--human-note", project.config)
+    project.wait_for("up")
+    assert "being undone" in done(project, "a", "--since", "main", expect=3)
+    project.tell("go")
+    assert undoing.wait(30) == 0
+    assert "undone" in project.tasks()["a"]["reason"]
+
+    project.dwpd("retry", "--task", "T-a")
+    project.run()
+    assert "Use blue" in project.brief("a", 2)

@@ -7,7 +7,7 @@ from dwp.record.vocabulary import Mark, RejectionKind
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidates import Rejection
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import paths, retries
+from dwp.supervisor.state import attempts, paths, retries
 from dwp.supervisor.state.machine import RULES, Fault
 
 
@@ -17,7 +17,7 @@ async def note_if_repeated(plan: PlanContext, run: Run, rejection: Rejection) ->
     # What a final review delivers is not in its tree.
     if task is None or state.options.is_final_review(task) or Mark.RECHECK in run.marks:
         return
-    before = [each for each in state.runs_of(task.id) if each.role.writes and each.id != run.id]
+    before = [each for each in attempts.of_task(state, task.id) if each.id != run.id]
     if not before or (kind := (earlier := before[-1]).rejection) is None:
         return
     told = earlier.marks[Mark.REJECTED]

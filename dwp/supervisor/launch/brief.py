@@ -63,8 +63,9 @@ def write_news(
     }
     moved = "Do not use the path of your earlier worktree, which may be gone or be another agent's."
     news = {"What has happened since your last turn": f"{handoff}\n\n{moved}".strip(), **changed}
+    answered_at = max(told_at, attempts.done_by_hand_seq(plan.state, request.task_id))
     try:
-        news["Messages for you"] = messages.since(plan, request.task_id, told_at)
+        news["Messages for you"] = messages.since(plan, request.task_id, answered_at)
     except DwpError as error:
         raise BriefRefused(str(error)) from error
     title = f"{request.task_id} of {plan.state.contract.plan}, continued"

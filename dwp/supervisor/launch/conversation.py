@@ -38,15 +38,18 @@ class Start(NamedTuple):
 
 def latest_conversation(plan: PlanContext, request: RunRequest) -> Conversation | None:
     """None if the run has nothing to continue. Blocks."""
-    for earlier in reversed(plan.state.runs_of(request.task_id) if request.role.writes else []):
-        if not earlier.role.writes:
-            continue
+    for earlier in reversed(attempts.of_task(plan.state, request.task_id) if request.role.writes else []):
         if Mark.CANCELLED in earlier.marks:  # Its work is given up, and so is what its agent remembers.
             break
         found = results.conversation_of(plan.folder.path, earlier.id)
         if found or not _heard_nothing(plan, earlier):
-            return Conversation(earlier, found)
+            never_had_one = not found and _is_plain(plan, attempts.account_of(earlier).kind)
+            return None if never_had_one else Conversation(earlier, found)
     return None
+
+
+def _is_plain(plan: PlanContext, kind: str) -> bool:
+    return isinstance(launchable(plan.settings.commands).get(kind), PlainCommand)
 
 
 def _heard_nothing(plan: PlanContext, run: Run) -> bool:
@@ -60,12 +63,11 @@ def _heard_nothing(plan: PlanContext, run: Run) -> bool:
 def why_afresh(plan: PlanContext, request: RunRequest, last: Conversation, launch: Launch, host: str) -> str:
     """Empty if, for all that the controller knows, the launch can continue the conversation."""
     account = attempts.account_of(last.run)
-    is_plain = isinstance(launchable(plan.settings.commands).get(launch.kind), PlainCommand)
     obstacles = {
         "an agent in a pane always starts a new conversation": launch.interactive,
         f"another agent takes over from {last.run.id}": account.kind != launch.kind
         or last.run.role.is_parent_agent != request.role.is_parent_agent,
-        f"the command {launch.kind} cannot continue a conversation": is_plain,
+        f"the command {launch.kind} cannot continue a conversation": _is_plain(plan, launch.kind),
         f"{last.run.id} left no conversation to continue": not last.id,
         f"its conversation is on {last.run.host}": last.run.host != host,
         f"its conversation belongs to the account {account.profile}": account.profile != launch.profile,

@@ -6,6 +6,7 @@ from dwp.errors import DwpError
 from dwp.record.runs import Message
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import attempts
 
 # This leaves half of a brief for the rest.
 MAX_MESSAGE_BYTES = 64_000
@@ -19,9 +20,11 @@ def text_of(plan: PlanContext, message: Message) -> str:
 
 
 def for_a_new_conversation(plan: PlanContext, task: str) -> str:
-    """It knows none of them, so it gets all that no landed work has answered."""
-    landed = (run.launch["seq"] for run in plan.state.runs_of(task) if Mark.LANDED in run.marks)
-    return since(plan, task, max(landed, default=0))
+    """It knows none of them, so it gets all that no work on the branch has answered."""
+    state = plan.state
+    landed = (run.launch["seq"] for run in state.runs_of(task) if Mark.LANDED in run.marks)
+    answered = max([*landed, attempts.done_by_hand_seq(state, task)])
+    return since(plan, task, answered if answered > state.undone_seq(task) else 0)
 
 
 def since(plan: PlanContext, task: str, seq: int) -> str:

@@ -21,7 +21,15 @@ def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = ""
         if has_heard:
             break
         has_heard = earlier.id == heard_by
-        if earlier.launch["seq"] < plan.state.undone_seq(task):
+        undone = plan.state.undone_seq(task)
+        if attempts.was_replaced_by_hand(plan.state, earlier) and undone < attempts.done_by_hand_seq(
+            plan.state, task
+        ):
+            said.append(
+                "A person has completed this task by hand. What you change now lands as a new commit."
+            )
+            break
+        if earlier.launch["seq"] < undone:
             said.append("A person has undone the work that this task had landed, so it is no longer there.")
             break
         if Mark.LANDED in earlier.marks and not said:

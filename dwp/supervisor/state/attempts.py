@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from dwp.record import notes
 from dwp.record.format.contract import Contract, GateIntent, Task
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
@@ -28,6 +29,17 @@ def of_task(state: PlanState, task: str) -> list[Run]:
 def _taken_up_at(run: Run) -> int:
     recheck = run.marks.get(Mark.RECHECK)
     return recheck.seq if recheck else int(run.launch["seq"])
+
+
+def done_by_hand_seq(state: PlanState, task: str) -> int:
+    """Where a person last completed the task with `dwpd done`, or 0."""
+    mark = state.marks_of(task).get(Mark.COMMITTED)
+    return mark.seq if mark and mark.note == notes.DONE_BY_HAND else 0
+
+
+def was_replaced_by_hand(state: PlanState, run: Run) -> bool:
+    """Whether a person has since completed its task, so that nothing may build on its work."""
+    return _taken_up_at(run) < done_by_hand_seq(state, run.task)
 
 
 def has_unconfirmed_end(run: Run, identity: str) -> bool:

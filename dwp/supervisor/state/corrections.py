@@ -12,10 +12,10 @@ def unsent(state: PlanState, task: str) -> list[Message]:
     """The messages that call for a run. Cancelling, undoing or taking the task over ends that call."""
     if not (messages := state.messages_of(task)):
         return []
-    since = [state.undone_seq(task)]
+    since = [state.undone_seq(task), attempts.done_by_hand_seq(state, task)]
     if last := attempts.latest(state, task):
         cancelled = last.marks.get(Mark.CANCELLED)
-        since += [run.launch["seq"] for run in state.runs_of(task) if run.role.writes]
+        since += [run.launch["seq"] for run in attempts.of_task(state, task)]
         since.append(cancelled.seq if cancelled else 0)
     if (start := state.start(task)) and not notes.is_dwpd(start["actor"]):
         since.append(start["seq"])

@@ -23,7 +23,8 @@ def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStat
     """For a task that is not complete, has nothing under way, and waits for no prerequisite."""
     last = attempts.latest(state, task.id)
     own = why_not_delegable(task, state, inputs.settings)
-    if last and last.launched_by == inputs.identity and (own is None or own.parent_agent_may):
+    is_ours = last is not None and last.launched_by == inputs.identity
+    if last and is_ours and (own is None or own.parent_agent_may) and not corrections.unsent(state, task.id):
         if retries.is_due_a_recheck(state, task, last):
             return TaskStatus(task, "landing", "it was amended, so its work is checked again", step="recheck")
         # The parent agent has the same bounds, so it could only be refused the same files.
