@@ -4,7 +4,7 @@ import time
 
 from dwp.record.vocabulary import Cause
 from dwp.supervisor.settings import Account
-from dwp.supervisor.state.cooldowns import Cooldown, backoff
+from dwp.supervisor.state.retry.cooldowns import Cooldown, backoff
 from dwp.supervisor.store import Store
 
 RESET_MARGIN_S = 60  # Agents give the time to the minute.

@@ -12,7 +12,7 @@ from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.supervisor.settings import Account
-from dwp.supervisor.state.cooldowns import Cooldown
+from dwp.supervisor.state.retry.cooldowns import Cooldown
 
 VERSION = 2
 _SCHEMA = """

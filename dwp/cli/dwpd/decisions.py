@@ -14,8 +14,9 @@ from dwp.plan.origin import is_from_a_task_file
 from dwp.record.ledger import Ledger
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.review import approval
-from dwp.supervisor.state import attempts, paths, reviews
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import AttemptState, state_of
+from dwp.supervisor.state.review import reviews
 from dwp.supervisor.views.failure import detail_of
 from dwp.wording import listed
 

@@ -13,7 +13,7 @@ from dwp.abilities import host_probe
 from dwp.record.format.encoding import MIB
 from dwp.supervisor.capacity.fleet import Detected, Fleet
 from dwp.supervisor.settings import Account, Settings
-from dwp.supervisor.state.cooldowns import Cooldown, cooldown_of
+from dwp.supervisor.state.retry.cooldowns import Cooldown, cooldown_of
 from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.abilities import Abilities, effective_abilities
 from dwp_addons.config import Config, read_config

@@ -12,13 +12,15 @@ from dwp.supervisor.gates.check_runner import CouldNotRun, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, paths, retries, reviews
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import why_not_delegable
-from dwp.supervisor.state.agent_reviews import Stage
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.retry import retries
+from dwp.supervisor.state.review import reviews
+from dwp.supervisor.state.review.agent_reviews import Stage
 
 _SEE_STATUS = "`dwpd status` shows what it waits for"
 

@@ -17,9 +17,10 @@ from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, holds, reviews
-from dwp.supervisor.state.agent_reviews import Stage, reviewers_of
+from dwp.supervisor.state import attempts, holds
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of, was_offered
+from dwp.supervisor.state.review import reviews
+from dwp.supervisor.state.review.agent_reviews import Stage, reviewers_of
 
 
 class LandingJournal:

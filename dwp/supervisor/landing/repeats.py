@@ -7,8 +7,9 @@ from dwp.record.vocabulary import Mark, RejectionKind
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidates import Rejection
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, paths, retries
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import RULES, Fault
+from dwp.supervisor.state.retry import retries
 
 
 async def note_if_repeated(plan: PlanContext, run: Run, rejection: Rejection) -> None:

@@ -25,10 +25,11 @@ from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.launch.starting_point import starting_point
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, corrections, invariants, paths, reviews
+from dwp.supervisor.state import attempts, corrections, invariants, paths
 from dwp.supervisor.state.admission import Admission, Until
-from dwp.supervisor.state.agent_reviews import Stage
 from dwp.supervisor.state.inputs import StatusInputs
+from dwp.supervisor.state.review import reviews
+from dwp.supervisor.state.review.agent_reviews import Stage
 from dwp_transports.runs import Launch, WorktreeInputs
 
 MAX_RECORDED_PATH = 300

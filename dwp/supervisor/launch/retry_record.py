@@ -7,7 +7,8 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.state import paths, retries
+from dwp.supervisor.state import paths
+from dwp.supervisor.state.retry import retries
 
 
 def record_retry(transaction: Transaction, task: Task, last: Run, meters: Meters) -> Refusal | None:

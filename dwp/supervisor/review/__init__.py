@@ -1,1 +1,1 @@
-"""Reviews of work that has passed its checks. `state/reviews.py` says whose turn it is."""
+"""Reviews of work that has passed its checks. `state/review/reviews.py` says whose turn it is."""

@@ -6,8 +6,9 @@ from dwp.record.rules.append_rules import marked, person
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.review.change import keep_diff
-from dwp.supervisor.state import attempts, paths, reviews
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import AttemptState, state_of
+from dwp.supervisor.state.review import reviews
 
 
 def run_to_approve(ledger: Ledger, task: str, change: str | None = None) -> Run:

@@ -26,10 +26,11 @@ from dwp.supervisor.runs.collect import (
     start,
     wait_and_fetch,
 )
-from dwp.supervisor.state import attempts, paths, reviews
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import WaitsFor
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.review import reviews
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.headless.accounts import Launcher, Lease
 from dwp_transports.hosts.host import Host

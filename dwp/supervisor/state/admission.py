@@ -19,11 +19,11 @@ from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts, corrections, holds
-from dwp.supervisor.state.conflicts import Contender, Race, waiting_with_precedence
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
 from dwp.supervisor.state.machine import WAITING_FOR_A_PERSON, AttemptState, state_of
 from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.plan_blockers import launch_blocker
+from dwp.supervisor.state.retry.conflicts import Contender, Race, waiting_with_precedence
 
 GRANTS = ("git_operations", "fs_write_repo_scope", "gate_command_exec")
 MAX_OPEN_ASKS = 4  # This is the rule of herdr-peers, which cannot count our asks itself.

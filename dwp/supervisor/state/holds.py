@@ -11,11 +11,12 @@ from dwp.record.format.surfaces import covers
 from dwp.record.runs import Marked, Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import THE_BRANCH, Mark
-from dwp.supervisor.state import attempts, choices, paths
-from dwp.supervisor.state.cooldowns import backoff
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus
 from dwp.supervisor.state.machine import AttemptState, state_of
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.retry import choices
+from dwp.supervisor.state.retry.cooldowns import backoff
 
 
 def following(earlier: Marked | None, tree: str, backoff_s: float, only: str = "") -> notes.Held:

@@ -10,9 +10,9 @@ from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Task
 from dwp.record.vocabulary import Role
 from dwp.supervisor.settings import Settings
-from dwp.supervisor.state.cooldowns import Cooldown
 from dwp.supervisor.state.missing_work import MissingWork
 from dwp.supervisor.state.next_commands import Next, Word
+from dwp.supervisor.state.retry.cooldowns import Cooldown
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
 Step = Literal["launch", "retry", "judge", "land", "recheck", "undo", "confirm", "refuse"]

@@ -8,8 +8,8 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import SurfaceIndex, is_anything, overlap
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
-from dwp.supervisor.state.conflicts import Contender
 from dwp.supervisor.state.inputs import TaskStatus
+from dwp.supervisor.state.retry.conflicts import Contender
 
 # Looking further for work that collides with nothing would make each launch cost as much as the plan is long.
 MAX_PASSED_OVER = 100

@@ -16,7 +16,7 @@ from dwp.supervisor.state.holds import broken_branch
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, Step
 from dwp.supervisor.state.machine import Follow, rule_of
 from dwp.supervisor.state.next_commands import Next
-from dwp.supervisor.state.pauses import cooldown_in_the_way, pause_after
+from dwp.supervisor.state.retry.pauses import cooldown_in_the_way, pause_after
 from dwp.wording import listed
 
 JUDGING_TRIES = 3

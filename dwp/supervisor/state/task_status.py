@@ -14,16 +14,18 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts, choices, corrections, holds, reviews
+from dwp.supervisor.state import attempts, corrections, holds
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.missing_work import why_held
 from dwp.supervisor.state.next_commands import Next
-from dwp.supervisor.state.pauses import cooldown_in_the_way, crash_loop
 from dwp.supervisor.state.plan_blockers import unfinished
-from dwp.supervisor.state.retry_policy import next_attempt
+from dwp.supervisor.state.retry import choices
+from dwp.supervisor.state.retry.pauses import cooldown_in_the_way, crash_loop
+from dwp.supervisor.state.retry.retry_policy import next_attempt
+from dwp.supervisor.state.review import reviews
 from dwp.wording import listed
 
 

@@ -19,7 +19,7 @@ from dwp.supervisor.state import attempts
 from dwp.supervisor.state.admission import Admission, UnderWay, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
-from dwp.supervisor.state.retry_policy import next_attempt
+from dwp.supervisor.state.retry.retry_policy import next_attempt
 from dwp.supervisor.state.run_spec import spec_of
 from dwp.supervisor.state.task_status import TaskStatuses
 from dwp_addons.config import read_config

@@ -8,8 +8,9 @@ from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.results import answer_of
 from dwp.supervisor.review.change import read_diff
 from dwp.supervisor.review.verdict import opinion_in
-from dwp.supervisor.state import attempts, reviews
-from dwp.supervisor.state.agent_reviews import Stage, reviewers_of, why_stuck
+from dwp.supervisor.state import attempts
+from dwp.supervisor.state.review import reviews
+from dwp.supervisor.state.review.agent_reviews import Stage, reviewers_of, why_stuck
 
 VERSION = 1
 

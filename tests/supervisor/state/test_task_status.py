@@ -14,9 +14,9 @@ from dwp.record.tally import epoch
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import attempts
-from dwp.supervisor.state.cooldowns import Cooldown
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import may_yet_land
+from dwp.supervisor.state.retry.cooldowns import Cooldown
 from dwp.supervisor.state.task_status import TaskStatuses
 from tests.support import contracts
 from tests.support.project import task

@@ -6,10 +6,10 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.tally import epoch
 from dwp.record.vocabulary import Role
-from dwp.supervisor.state.cooldowns import Cooldown, backoff, soonest_over
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs
 from dwp.supervisor.state.machine import Fault, Pause, rule_of
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.retry.cooldowns import Cooldown, backoff, soonest_over
 from dwp.supervisor.state.run_spec import spec_of
 from dwp.wording import local_time
 

@@ -5,8 +5,8 @@ from enum import Enum, auto
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Cause, Mark, RejectionKind, ReviewVerdict, Role
-from dwp.supervisor.state import retries
 from dwp.supervisor.state.machine import Fault, Follow, rule_of
+from dwp.supervisor.state.retry import retries
 
 MAX_ROUNDS = 2  # How often findings go back to the author before a person decides.
 MAX_TRIES = 2  # How many reviewers of one change may end without a verdict.

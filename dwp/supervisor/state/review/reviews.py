@@ -6,11 +6,13 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, Role
-from dwp.supervisor.state import agent_reviews, attempts, choices, paths
-from dwp.supervisor.state.agent_reviews import Stage
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import Choice, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.retry import choices
+from dwp.supervisor.state.review import agent_reviews
+from dwp.supervisor.state.review.agent_reviews import Stage
 
 
 def change_of(run: Run) -> str:

@@ -4,9 +4,10 @@ from dwp.plan.create.widen import undeclared, why_never_allowed
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Cause, RejectionKind
-from dwp.supervisor.state import attempts, paths, retries
+from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import Choice, StatusInputs
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.state.retry import retries
 
 MAX_OFFERED_PATHS = 20
 

@@ -7,13 +7,14 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, RejectionKind, Role
-from dwp.supervisor.state import attempts, choices, corrections, paths, retries
+from dwp.supervisor.state import attempts, corrections, paths
 from dwp.supervisor.state.admission import why_not_delegable, worker_role
-from dwp.supervisor.state.conflicts import MAX_CONFLICTS, lost_races
 from dwp.supervisor.state.inputs import Choice, StatusInputs, TaskStatus, needs_parent, needs_person
 from dwp.supervisor.state.machine import AttemptState, Fault, Follow, rule_of, state_of
 from dwp.supervisor.state.next_commands import Next
-from dwp.supervisor.state.pauses import how_it_ended, pause_after
+from dwp.supervisor.state.retry import choices, retries
+from dwp.supervisor.state.retry.conflicts import MAX_CONFLICTS, lost_races
+from dwp.supervisor.state.retry.pauses import how_it_ended, pause_after
 
 _HAS_A_MESSAGE = "a message waits for its agent"
 _IN_VAIN = "a retry made no difference"

@@ -1,0 +1,1 @@
+"""Whose turn it is to review work that has passed its checks."""
