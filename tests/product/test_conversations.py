@@ -165,3 +165,15 @@ def test_a_retry_prefers_the_host_of_its_conversation_and_a_plain_command_gets_t
     assert (retry["host"], retry["resumed"]) == ("small", False)
     assert retry["afresh"] == "the command script cannot continue a conversation"
     assert "## Objective" in project.brief(tasks["small"], 2)
+
+
+def test_an_agent_that_gets_a_message_is_told_of_a_conflict_that_arose_meanwhile(project):
+    project.plan(task("a"))
+    project.agent("a", "echo right > a.txt; [ $ATTEMPT = 2 ] || { tell written; await never; }")
+    running = project.spawn("run", project.folder)
+    project.wait_for("written")
+    project.commit("a.txt", "mine\n")
+    project.dwpd("say", "a", "Carry on")
+    assert running.wait() == 0
+    assert "Resolve the conflict markers in a.txt" in project.brief("a", 2)
+    assert project.git("show", "main:a.txt") == "right"

@@ -17,7 +17,7 @@ from dwp.supervisor.store import Store
 from dwp.supervisor.undo.steps import check_undoable
 
 _EFFECTS = {
-    "interrupts": "The agent of {task} is stopped, and goes on from its work with your message.",
+    "interrupts": "The agent of {task} is interrupted. It keeps its work, and goes on with your message.",
     "sends_back": "{task} goes back to its agent with your message.",
     "follows_up": "{task} is open again, and its agent gets your message as a follow-up.",
     "first_brief": "{task} has not started, so your message goes into its brief.",

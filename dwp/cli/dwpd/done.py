@@ -23,7 +23,7 @@ def complete(
         attempts.is_the_review(ledger.state, tasks[task]) and not (folder.path / SECURITY_REVIEW).exists()
     )
     if owes_findings and not findings and can_ask():
-        findings = typer.prompt("What did your review find?", err=True)
+        findings = typer.prompt("What did your review find?", prompt_suffix=" ", err=True)
     if not (marker := human_marker(human_note)):
         complain("Nothing was written. This needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON

@@ -67,7 +67,7 @@ def _go_through(entry: JsonObject, folder: Path) -> int:
 
 def _send_back(task: str, change: str, folder: Path) -> None:
     refuse_delegates()
-    text = typer.prompt("What should change?")
+    text = typer.prompt("What should change?", prompt_suffix=" ")
     run_to_approve(*find_task(task, str(folder)), change)
     with Session(state_directory()) as session:
         corrections.send(session, folder, task, text)

@@ -7,6 +7,7 @@ from dwp.supervisor.landing.merging import generated
 from dwp.supervisor.launch.what_landed import what_landed
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
+from dwp.wording import listed
 
 
 def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = "") -> tuple[str, str]:
@@ -52,10 +53,16 @@ def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = ""
         if base is None:
             base = candidates.resume_from(plan, earlier, tip=tip, work=work)
             said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
-            if (options := plan.state.options).regenerate:
-                said.append(generated.advice(options, candidates.marked(plan.repo, tip, base)))
             if not earlier.rejection and earlier.state != "completed":
                 said.append(f"It ended early: {earlier.end_note or earlier.state}")
+            marked = candidates.marked(plan.repo, tip, base)
+            if marked and earlier.rejection is not RejectionKind.CONFLICT:
+                said.append(
+                    "The branch has moved, and that work conflicts with it. Resolve the conflict markers in"
+                    f" {plan.one_line(listed(marked, most=30))}, and keep what both sides meant to do."
+                )
+            if (options := plan.state.options).regenerate:
+                said.append(generated.advice(options, marked))
         if earlier.rejection:
             said.append(_why_rejected(plan, earlier))
             if earlier.rejection is RejectionKind.CONFLICT:
