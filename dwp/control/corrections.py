@@ -11,7 +11,7 @@ from dwp.supervisor.lane import Lane
 from dwp.supervisor.operations import task_named
 from dwp.supervisor.say import say as record_message
 from dwp.supervisor.state import corrections, paths
-from dwp.supervisor.undo import steps as undoing
+from dwp.supervisor.steering.undo import steps as undoing
 from dwp.supervisor.views.failure import detail_of
 
 STOP_PATIENCE_S = 45

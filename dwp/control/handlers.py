@@ -12,10 +12,11 @@ from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
 from dwp.record.vocabulary import Role
-from dwp.supervisor import by_hand, operations
+from dwp.supervisor import operations
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.runs.reading import RunReader
+from dwp.supervisor.steering import by_hand
 from dwp.supervisor.store import Mode
 from dwp.supervisor.views import status
 from dwp_transports.lineage import enclosing_run

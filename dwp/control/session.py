@@ -91,5 +91,6 @@ def refuse_delegates() -> None:
 
     if delegation := os.environ.get("DWP_DELEGATION") or enclosing_run(os.getpid()):
         raise DwpError(
-            f"this is the delegate {delegation}, and a delegate launches nothing", remedy="do the task here"
+            f"this is the delegate {delegation}, and a delegate steers and launches nothing",
+            remedy="do the task here",
         )

@@ -13,7 +13,6 @@ from dwp.plan import consent
 from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.vocabulary import NO_TASK, Cause
-from dwp.supervisor import by_hand
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
@@ -29,7 +28,8 @@ from dwp.supervisor.runs.monitor import RunMonitor
 from dwp.supervisor.state import attempts, holds, invariants
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
-from dwp.supervisor.undo import steps as undo
+from dwp.supervisor.steering import by_hand
+from dwp.supervisor.steering.undo import steps as undo
 
 JOURNAL_POLL_S = 0.2
 LOGGED_FIELDS = ("task", "delegation_id", "state", "exit_code")

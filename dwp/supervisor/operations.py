@@ -9,7 +9,6 @@ from dwp.record.errors import DelegationRefused
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, Role
-from dwp.supervisor import by_hand
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import recheck as rechecking
@@ -31,6 +30,7 @@ from dwp.supervisor.state.machine import (
     state_of,
 )
 from dwp.supervisor.state.task_status import TaskStatuses
+from dwp.supervisor.steering import by_hand
 from dwp_transports.interactive.terminal import terminal_argv
 
 

@@ -121,6 +121,6 @@ def test_a_parent_that_follows_its_instructions_lands_a_task_and_the_shell_compl
         return project.dwpd(env=asked).stdout.split()
 
     assert project.landed() == ["name"]
-    assert offered("dwpd do") == ["doctor"]
+    assert offered("dwpd doc") == ["doctor"]
     assert offered("dwpd run P") == offered("dwpd status P") == [project.folder.name]
     assert offered("dwpd logs ") == project.starts("name")

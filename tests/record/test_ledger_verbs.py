@@ -104,7 +104,7 @@ def test_a_signoff_needs_a_person_an_artifact_and_an_open_window(tmp_path, monke
         assert complaint in plan.dwp(sign, *marker(plan), *flags, expect=1).err
     with monkeypatch.context() as patch:
         patch.setenv("DWP_DELEGATION", "d1")
-        assert "delegate writes no" in plan.dwp(sign, *marker(plan), expect=1).err
+        assert "this is the delegate d1" in plan.dwp(sign, *marker(plan), expect=1).err
     assert plan.files() == files
 
     assert plan.dwp(sign, *marker(plan)).out.startswith("OK: signoff AC-a by owner at seq 3 (asserted")

@@ -13,6 +13,7 @@ from dwp.plan.create.task_file import task_id
 from dwp.record.files.catalogue import list_plans
 from dwp.record.files.folder import PlanFolder, PlanNotFound
 from dwp.record.ledger import Ledger
+from dwp.record.vocabulary import Role
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import Store
 
@@ -79,6 +80,8 @@ def find_run(name: str, plan: str | None, *, writing: bool = False) -> tuple[Pat
     if name in ledger.state.runs:
         return ledger.folder.path, name
     runs = [run for run in ledger.state.runs_of(task) if run.role.writes or not writing]
+    # A review is of the author's work, so it is shown only while it is under way.
+    runs = [run for run in runs if run.role is not Role.REVIEWER or run.end is None]
     if not runs:
         raise DwpError(f"no agent has worked on {task} yet", remedy="`dwpd status` says what it waits for")
     return ledger.folder.path, max(runs, key=lambda run: run.launch["seq"]).id

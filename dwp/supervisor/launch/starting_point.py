@@ -1,7 +1,7 @@
 """What a task's next run starts from, and what it is told of the runs before it."""
 
 from dwp.record.runs import Run
-from dwp.record.vocabulary import Mark, RejectionKind
+from dwp.record.vocabulary import Cause, Mark, RejectionKind
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.merging import generated
 from dwp.supervisor.launch.what_landed import what_landed
@@ -47,7 +47,7 @@ def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = ""
         if work is None:
             if has_heard and earlier.rejection:
                 said.append(_why_rejected(plan, earlier))
-            elif has_heard and earlier.state != "completed":
+            elif has_heard and earlier.state != "completed" and earlier.cause is not Cause.MESSAGE:
                 said.append(f"Your last turn ended early: {earlier.end_note or earlier.state}")
             continue
         if base is None:

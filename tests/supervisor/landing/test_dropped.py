@@ -165,7 +165,7 @@ def test_rejected_or_failed_work_lands_once_it_passes(project, ending):
     project.agent("a", f'echo right > a.txt; dwpd recheck a 2> "$SIGNALS/refusal"; {ending}')
     assert "no agent has worked" in project.dwpd("recheck", "a", expect=1).stderr
     project.dwpd("wait", project.dwpd("delegate", project.folder, "--task", "T-a").stdout.strip(), expect=3)
-    assert "a delegate launches nothing" in (project.signals / "refusal").read_text()
+    assert "a delegate steers and launches nothing" in (project.signals / "refusal").read_text()
 
     project.dwpd("recheck", "a", expect=3)
     project.commit("needed", "")

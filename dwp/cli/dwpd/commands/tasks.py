@@ -16,7 +16,7 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Show the work that waits for you. At a terminal, approve it, send it back or skip it."""
-    from dwp.cli.dwpd import review
+    from dwp.cli.dwpd.steering import review
 
     raise typer.Exit(review.review(task, plan, as_json=as_json))
 
@@ -32,7 +32,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Let reviewed work land, or accept that a task needed no change. Exits 3 if it does not complete."""
-    from dwp.cli.dwpd import decisions
+    from dwp.cli.dwpd.steering import decisions
 
     raise typer.Exit(decisions.approve(task, plan, change=change, human_note=human_note, as_json=as_json))
 
@@ -49,7 +49,7 @@ def done(
     as_json: AsJson = False,
 ) -> None:
     """Complete a task that you did yourself, if its checks pass on the branch. Exits 3 if it does not."""
-    from dwp.cli.dwpd.done import complete
+    from dwp.cli.dwpd.steering.done import complete
 
     raise typer.Exit(
         complete(task, plan, findings=findings, since=since, human_note=human_note, as_json=as_json)
@@ -68,7 +68,7 @@ def recheck(
     as_json: AsJson = False,
 ) -> None:
     """Check a task's kept work again with no agent, and land it if it passes. Exits 3 if it does not."""
-    from dwp.cli.dwpd import decisions
+    from dwp.cli.dwpd.steering import decisions
 
     raise typer.Exit(decisions.recheck(task, plan, allow=allow or [], human_note=human_note, as_json=as_json))
 
@@ -81,7 +81,7 @@ def say(
     as_json: AsJson = False,
 ) -> None:
     """Tell a task's agent something, whether it is running, waiting, rejected or landed."""
-    from dwp.cli.dwpd import corrections
+    from dwp.cli.dwpd.steering import corrections
 
     corrections.say(task, text, plan, as_json=as_json)
 
@@ -91,6 +91,6 @@ def undo(
     task: TaskName, plan: PlanOption = None, human_note: HumanNote = None, as_json: AsJson = False
 ) -> None:
     """Land a checked revert of a task's work, and open the task again. Exits 3 if it cannot."""
-    from dwp.cli.dwpd import corrections
+    from dwp.cli.dwpd.steering import corrections
 
     raise typer.Exit(corrections.undo(task, plan, human_note=human_note, as_json=as_json))

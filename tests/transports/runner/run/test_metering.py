@@ -86,7 +86,7 @@ def rollout(codex_home, thread):
 def meter(tmp_path):
     def meter(kind, stream="", **request):
         defaults = {"profile": "@default", "worktree": "/w/é.1", "started_at": time.time(), "marker": "m"}
-        defaults |= {"env": {}, "env_names": [], "launcher": {"ak": "ak"}}
+        defaults |= {"env": {}, "env_names": [], "launcher": {"ak": "ak", "commands": {}}}
         made = Meter(RunDir(tmp_path), {"kind": kind, **defaults, **request})
         for start in range(0, len(stream), 50):
             made.add(stream[start : start + 50].encode())

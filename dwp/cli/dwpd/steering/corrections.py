@@ -13,8 +13,8 @@ from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.supervisor.launch.messages import MAX_MESSAGE_BYTES
 from dwp.supervisor.state.next_commands import Next
+from dwp.supervisor.steering.undo.steps import check_undoable
 from dwp.supervisor.store import Store
-from dwp.supervisor.undo.steps import check_undoable
 
 _EFFECTS = {
     "interrupts": "The agent of {task} is interrupted. It keeps its work, and goes on with your message.",

@@ -61,6 +61,11 @@ async def complete(plan: PlanContext, checks: PlanChecks, task: Task, word: Word
     basis, tip = _basis(plan.state, task), await run_sync(plan.repo.tip, plan.branch)
     tree, inputs = await run_sync(plan.repo.tree, tip), await plan.inputs()
     if TaskStatuses(plan.state, inputs)[task.id].is_done:
+        if word.findings:
+            raise DwpError(
+                f"{task.id} is complete already, so these findings were not recorded",
+                remedy="pass them on to a task with `dwpd say`",
+            )
         return Outcome(tip, [])
     began_at = await run_sync(_commit_named, plan, word.since) if word.since else tip
     loose = await run_sync(_uncommitted, plan, task, tip)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import typer
 
-from dwp.cli.dwpd import corrections, decisions
 from dwp.cli.dwpd.arguments import can_ask, report
 from dwp.cli.dwpd.selection import find_plan, find_task
+from dwp.cli.dwpd.steering import corrections, decisions
 from dwp.cli.terminal import complain, inert, say
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError

@@ -30,8 +30,8 @@ from dwp.supervisor.state.admission import GRANTS
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.missing_work import held_by
 from dwp.supervisor.state.next_commands import Next
-from dwp.supervisor.undo import revert
-from dwp.supervisor.undo.revert import CannotRevert
+from dwp.supervisor.steering.undo import revert
+from dwp.supervisor.steering.undo.revert import CannotRevert
 
 
 def check_undoable(state: PlanState, task: str) -> None:
