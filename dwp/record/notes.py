@@ -202,6 +202,14 @@ def read_model(detail: str) -> dict[str, str | None]:
     return {key: None if word in ("", "-") else word for key, word in (("model", name), ("effort", effort))}
 
 
+def hosts(names: Sequence[str]) -> str:
+    return ",".join(names)
+
+
+def read_hosts(note: str) -> list[str]:
+    return note.split(",") if note else []
+
+
 def base(commit: str) -> str:
     """The note on a launch: the branch's tip then. The run's work is its difference from that commit."""
     return f"base {commit}"

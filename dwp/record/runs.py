@@ -74,6 +74,11 @@ class Run:
         return "; ".join(mark.detail for mark in marks if mark) or None
 
     @property
+    def refused_hosts(self) -> list[str]:
+        denied = self.marks.get(Mark.DENIED)
+        return notes.read_hosts(denied.note) if denied else []
+
+    @property
     def used(self) -> JsonObject | None:
         """Its final tokens and cost, once they are recorded."""
         used = self.marks.get(Mark.USED)

@@ -113,6 +113,7 @@ class Mark(StrEnum):
     MODEL = "model"  # The model and the effort that it was asked to use.
     RESUMED = "resumed"  # It was launched to continue an earlier run's conversation.
     AFRESH = "afresh"  # It could not continue one, and got the full brief. The detail says why.
+    DENIED = "denied"  # Its private network refused it these hosts. The note lists them.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.
@@ -150,6 +151,7 @@ FACTS = frozenset(
         Mark.RETRIED,
         Mark.RESUMED,
         Mark.AFRESH,
+        Mark.DENIED,
     }
 )
 """The marks on a run that decide nothing, and so stay true when its work is checked again."""

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from dwp_transports.errors import HostError
 from dwp_transports.runner.agents.steps import StepKind
 from dwp_transports.runner.agents.usage import CONVERSATION_ID
+from dwp_transports.runner.network.refusals import MAX_REFUSALS
 from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
@@ -59,6 +60,9 @@ _Envelope = Annotated[str, AfterValidator(lambda text: text[: 2 << 20])]
 _Events = Annotated[list[dict[str, Any]], Field(max_length=8), AfterValidator(_drop_oversized)]
 _Tokens = Annotated[int, Field(ge=0), AfterValidator(lambda tokens: min(tokens, 10**15))]
 _Dollars = Annotated[float, Field(ge=0), AfterValidator(lambda dollars: min(dollars, 1e15))]
+_Hosts = Annotated[
+    list[Annotated[str, Field(pattern=r"^[a-z0-9_.:\[\]-]{1,260}$")]], Field(max_length=MAX_REFUSALS)
+]
 _Time = Annotated[float, Field(ge=0, le=1e11)]
 
 
@@ -156,6 +160,7 @@ class Pulse(_Report):
     afresh: _Text | None = None
     """As in `Outcome`."""
     action: Action | None = None
+    refused_hosts: _Hosts = []
 
 
 class Outcome(_Report):
@@ -181,6 +186,8 @@ class Outcome(_Report):
     """The id under which a later run on this host and account can continue."""
     afresh: _Text | None = None
     """Why the host used the full brief, although the launch named a conversation."""
+    refused_hosts: _Hosts = []
+    """What its private network did not let it reach, as entries for `sandbox.allow_hosts`."""
     started_at: _Time = 0
     ended_at: _Time = 0
     utc_offset_s: int = Field(default=0, gt=-86400, lt=86400)

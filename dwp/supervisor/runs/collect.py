@@ -21,6 +21,7 @@ from dwp.wording import listed
 from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.headless.verdict import Verdict, classify
 from dwp_transports.hosts.host import Host, entry_of
+from dwp_transports.runner.network import refusals
 from dwp_transports.runs import Launch, Outcome
 
 T = TypeVar("T")
@@ -118,9 +119,17 @@ async def note_afresh(plan: PlanContext, run_id: str, reason: str | None) -> Non
         await plan.journal.write(record)
 
 
+async def note_refused_hosts(plan: PlanContext, run_id: str, hosts: list[str]) -> None:
+    """A run's list only grows, so the latest mark has all of it."""
+    if len(hosts) > len(plan.state.runs[run_id].refused_hosts):
+        detail, note = refusals.in_words(hosts), plan.redacted(notes.hosts(hosts))
+        await plan.journal.write(lambda transaction: transaction.mark(run_id, Mark.DENIED, detail, note=note))
+
+
 async def record_end(plan: PlanContext, run_id: str, outcome: Outcome) -> None:
     await plan.presence.wait()
     await note_afresh(plan, run_id, outcome.afresh)
+    await note_refused_hosts(plan, run_id, outcome.refused_hosts)
     verdict, result_path = classify(outcome, read_only=not plan.state.runs[run_id].role.writes), None
     if run := plan.state.open_runs.get(run_id):
         result_path = await run_sync(

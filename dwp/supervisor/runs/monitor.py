@@ -21,6 +21,7 @@ from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
     OPERATOR_STOP,
     note_afresh,
+    note_refused_hosts,
     record_end,
     retry_until_reachable,
     start,
@@ -309,6 +310,7 @@ class RunMonitor:
                     self._note_heartbeat(name, pulse)
                     budget.update_usage(name, pulse.usage)
                     await note_afresh(self._plan, name, pulse.afresh)
+                    await note_refused_hosts(self._plan, name, pulse.refused_hosts)
         if budget.is_due():
             self.adopt()
             self._wake()

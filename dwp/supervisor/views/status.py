@@ -29,6 +29,7 @@ from dwp.supervisor.state.task_status import TaskStatuses
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.failure import detail_of
 from dwp_transports.hosts import HostSettings, entry_of
+from dwp_transports.runner.network import refusals
 from dwp_transports.runs import Usage
 
 if TYPE_CHECKING:  # Reading the records does not need them, and they are slow to import.
@@ -179,6 +180,7 @@ def _plan(
             *filter(None, [plan.journal.why_held_up()]),
             *_changed_checks(plan),
             *_flaky_on_the_branch(plan),
+            *_refused_hosts(plan),
             *asks,
         ],
         "meters": sorted(meters.abilities),
@@ -228,6 +230,18 @@ def _changed_checks(plan: PlanContext) -> list[str]:
     warned = (run for run in plan.state.runs.values() if run.warning)
     shown = (run for run in warned if run.landed_commit or run is attempts.latest(plan.state, run.task))
     return [f"{run.id}: {run.warning}" for run in shown]
+
+
+def _refused_hosts(plan: PlanContext) -> list[str]:
+    """Only each task's latest run counts. Many are refused the same hosts, and share a warning."""
+    tasks: dict[tuple[str, ...], list[str]] = {}
+    for run in {(run.task, run.role): run for run in plan.state.runs.values()}.values():
+        if hosts := run.refused_hosts:
+            tasks.setdefault(tuple(sorted(hosts)), []).append(run.id)
+    return [
+        f"{runs[-1]}{f' and {len(runs) - 1} more' if runs[1:] else ''}: {refusals.in_words(hosts)}"
+        for hosts, runs in tasks.items()
+    ]
 
 
 def _flaky_on_the_branch(plan: PlanContext) -> list[str]:
@@ -296,6 +310,7 @@ def _delegation(plan: PlanContext, run: Run, heartbeat: Heartbeat | None) -> Jso
         "warning": run.warning,
         "resumed": Mark.RESUMED in run.marks and Mark.AFRESH not in run.marks,
         "afresh": run.marks[Mark.AFRESH].detail if Mark.AFRESH in run.marks else None,
+        "refused_hosts": run.refused_hosts,
         "reason": run.marks[verdict].detail if verdict else run.end_note or None,
     }
 

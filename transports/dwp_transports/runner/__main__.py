@@ -15,6 +15,7 @@ PROGRAMS = {
     "acp": "agents.acp.client",
     "worker": "pool_worker",
     "inbox": "herdr.inbox",
+    "relay": "network.relay",
     "pane_keeper": "keeper.in_pane",
 }
 

@@ -63,6 +63,8 @@ class AgentAdapter(Protocol):
     """The variables that choose its account, provider or model and are no secrets. They always pass."""
     mistaken_keys: Sequence[str] = ()
     """Keys that one would expect it to sign in with, in place of the first of `login_variables`."""
+    hosts: Sequence[str] = ()
+    """Where its maker serves models and renews logins. On a private network, the agent may reach these."""
     profile_folders: Mapping[str, str]
     """The variables that send it to a named profile, each with its folder within that profile."""
     meters: frozenset[str]

@@ -43,6 +43,7 @@ class ClaudeCode(AgentAdapter):
         ),
         *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("OPUS", "SONNET", "HAIKU")),
     )
+    hosts = ("api.anthropic.com", "claude.ai", "platform.claude.com")
     profile_folders = MappingProxyType({"CLAUDE_CONFIG_DIR": ""})
     meters = frozenset({"meter_tokens", "meter_spend"})
     takes_budget = True

@@ -33,6 +33,7 @@ class Codex(AgentAdapter):
         *("CODEX_HOME", "CODEX_SQLITE_HOME", "CODEX_CA_CERTIFICATE"),
         *("OPENAI_BASE_URL", "OPENAI_ORGANIZATION", "OPENAI_PROJECT"),
     )
+    hosts = ("api.openai.com", "auth.openai.com", "chatgpt.com")
     mistaken_keys = ("OPENAI_API_KEY",)
     profile_folders = MappingProxyType({"CODEX_HOME": ""})
     meters = frozenset({"meter_tokens"})

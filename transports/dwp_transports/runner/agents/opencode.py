@@ -28,6 +28,7 @@ class OpenCode(AgentAdapter):
     name = program = "opencode"
     login_variables = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "OPENCODE_CONFIG_CONTENT")
     plain_variables = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
+    hosts = ("opencode.ai", "models.dev")
     profile_folders = MappingProxyType(
         {f"XDG_{part.upper()}_HOME": part for part in ("config", "data", "state", "cache")}
     )

@@ -13,6 +13,7 @@ from contextlib import suppress
 from ..agents.sessions import MTIME_SLACK_S
 from ..herdr.replies import Replies
 from ..herdr.workspace import Workspace
+from ..network.refusals import in_words, refusals_in
 from ..pool_worker import EVICTED, is_leaving
 from ..run.directory import MARKER, RunDir
 from ..run.launcher_process import LauncherMonitor
@@ -138,5 +139,9 @@ def _write_outcome(run: RunDir, request: Json, ending: Json, tree: Tree, meter: 
     Workspace(run).close()
     log = Log(run.path, request["log_cap"])
     log.join_tail()
+    if refused := refusals_in(run.path):
+        ending["refused_hosts"] = refused
+        with suppress(OSError), log.path.open("a") as file:
+            file.write(f"[dwpd] {in_words(refused)}\n")
     run.write("outcome", {**ending, **work, "started_at": request["started_at"], "ended_at": time.time()})
     log.drop_tail()

@@ -16,6 +16,7 @@ from ..herdr.workspace import Workspace
 from ..keeper import lifecycle
 from ..keeper.fork_server import ForkServer
 from ..keeper.resuming import why_afresh
+from ..network.refusals import refusals_in
 from ..run.action import action_of
 from ..run.command_line import probe_launcher
 from ..run.directory import RequestRefused, RunDir, make_root, note_controller, order_stop
@@ -266,4 +267,5 @@ def _pulse_of(run: RunDir, share: Json) -> Json:
         "blocked": blocked,
         "afresh": why_afresh(run),
         "action": action,
+        "refused_hosts": refusals_in(run.path),
     }

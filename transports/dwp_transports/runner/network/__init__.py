@@ -1,0 +1,1 @@
+"""A private network for a sandbox: a loopback of its own, and a proxy as the only way out."""
