@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from .allow_list import Destination
@@ -133,24 +133,23 @@ def _both_ways(
 ) -> None:
     """Copy until each side has finished. One side may go on after the other has."""
 
-    def copy(chunks: Iterator[bytes], target: socket.socket, on_fault: Callable[[], object]) -> None:
+    def copy(chunks: Iterator[bytes], target: socket.socket, *ended_by_a_fault: socket.socket) -> None:
         try:
             for chunk in chunks:
                 target.sendall(chunk)
             _shut(target, socket.SHUT_WR)
         except OSError:
-            on_fault()
+            for each in ended_by_a_fault:
+                _shut(each, socket.SHUT_RDWR)
 
     for each in client, server:
         each.settimeout(None)
         each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    # What the server has answered already can still be read after this.
-    sending = threading.Thread(
-        target=copy, args=(outward, server, lambda: _shut(server, socket.SHUT_RDWR)), daemon=True
-    )
+    # A server may answer and hang up before it has read all, so a fault in sending spares the client.
+    sending = threading.Thread(target=copy, args=(outward, server, server), daemon=True)
     sending.start()
-    copy(inward, client, lambda: [_shut(each, socket.SHUT_RDWR) for each in (client, server)])
+    copy(inward, client, client, server)
     sending.join()
 
 
