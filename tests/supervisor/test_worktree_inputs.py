@@ -1,5 +1,6 @@
 """Worktrees that are ready to use: set-up, included files, submodules, filters and the gates' environment."""
 
+import hashlib
 import os
 import shutil
 import venv
@@ -152,13 +153,39 @@ def test_lfs_files_are_whole_in_worktrees_and_pointers_in_commits(project):
     project.assert_sound()
 
 
-def test_a_far_host_refuses_lfs_files_rather_than_hand_out_pointers(project):
+@pytest.mark.long
+def test_lfs_objects_go_once_to_a_far_host_and_only_sound_ones_come_home(project):
     add_lfs_file(project)
-    far_hosts(project, mini={})
-    project.plan(task("a"))
+    large = "a line\n" * 200_000  # Several chunks.
+    project.commit("large.bin", large)
+    (host,) = far_hosts(project, mini={})
+    stored = f'"{host.folder}"/state/repositories/*/.git/lfs/objects'
+    project.plan(
+        task("a", surface="new.bin", check="grep -qx right new.bin"),
+        task("b", after=["a"]),
+        task("c", surface="bad.bin", check="true", after=["b"]),
+    )
+    note_inodes = f'ls -i {stored}/*/*/* > "$SIGNALS/$NAME.inodes"'
+    project.agent("a", f"cat large.bin old.bin > new.bin; {note_inodes}")
+    project.agent("b", f"tail -1 new.bin > b.txt; {note_inodes}")
+    oid = hashlib.sha256(b"good\n").hexdigest()
+    project.agent(
+        "c",
+        "echo good > bad.bin; git add bad.bin; git commit -qm Add; git rm -q bad.bin; git commit -qm Drop\n"
+        f'object=$(find "$(git rev-parse --git-dir)/lfs/objects" -name {oid})\n'
+        'rm "$object"; echo evil > "$object"',
+    )
 
-    assert "run this task on the local host" in project.run(expect=3).stdout
-    assert not project.starts("a")
+    said = project.run(expect=3).stdout
+
+    assert project.landed() == ["a", "b"]
+    assert "oid sha256:" in project.git("show", "main:new.bin")
+    assert (project.repo / "new.bin").read_text() == large + "right\n"
+    first, second = (set((project.signals / f"{name}.inodes").read_text().splitlines()) for name in "ab")
+    assert len(first) == 2
+    assert first < second  # Nothing was written again.
+    assert f"the LFS object {oid} is damaged" in said
+    assert not list((project.repo / ".git/lfs").rglob(oid))
 
 
 def test_far_hosts_get_submodules_and_only_those_that_opt_in_get_included_files(project):

@@ -16,6 +16,7 @@ from dwp.supervisor.capacity.placement import (
     unmet_launcher,
 )
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, of_disk, ok, warning
+from dwp.supervisor.doctor.sharing import diagnose_sharing
 from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
 from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.config import read_config
@@ -70,6 +71,8 @@ async def _host(
             host, config, {each.transport for each in all_needs}, inputs.settings.agent.variables
         )
         yield of_disk(capabilities.conditions.free_bytes, inputs.settings.min_free_mib)
+        async for diagnosis in diagnose_sharing(host, inputs.repo.path):
+            yield diagnosis
         async for diagnosis in _agents(host, inputs, capabilities, all_needs, has_slot=has_slot):
             yield diagnosis
     finally:

@@ -22,6 +22,11 @@ from dwp_transports.runner.util.redaction import find_secret
 MAX_BRIEF_BYTES = 131_071
 MAX_DEAD_ENDS = 20
 MAX_LIST_BYTES = 16_000  # For each list that grows with the plan.
+_OWN_PORTS = (
+    "Other agents and checks may run on this machine. You have $DWP_PORT_COUNT ports of your own, from"
+    " $DWP_PORT upwards, so start any server on those. Keep temporary files in $TMPDIR. These variables"
+    " change with each run, so do not write their values into the work."
+)
 
 
 class BriefRefused(DwpError):
@@ -195,11 +200,13 @@ def _writing(plan: PlanContext, task: Task, worktree: str) -> str:
         " leaves the repository."
         " You may commit, but need not; the body and trailers of your message are kept."
         " Your work lands only if the checks above pass on it, so run them yourself first."
+        f"\n\n{_OWN_PORTS}"
     )
 
 
 def _reading(worktree: str) -> str:
-    return f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
+    return (f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
+ f"\n\n{_OWN_PORTS}")
 
 
 def _checked(brief: str, secret_names: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Commits to and from a host that has repositories of its own."""
+"""Commits and their LFS objects, to and from a host that has repositories of its own."""
 
 import hashlib
 import os
@@ -19,12 +19,15 @@ from dwp_transports.errors import HostError, HostUnreachable, WorkRefused
 from dwp_transports.hosts import quarantine
 from dwp_transports.hosts.channel import Channel
 from dwp_transports.hosts.quarantine import Tip
-from dwp_transports.runner.sync import packs
+from dwp_transports.runner.sync import lfs, packs
 from dwp_transports.runner.util.frames import Frame
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runs import CommitId, parse_report
 
 MAX_PACK_BYTES = 256 << 20
+MAX_LFS_BYTES = 8 << 30
+MAX_LFS_OBJECTS = 50_000
+_OIDS_AT_ONCE = 10_000
 _INLINE_BYTES = 64 << 10  # Most work is this small, and comes with the answer that announces it.
 _BASES_REMEMBERED = 16
 
@@ -41,6 +44,15 @@ class _Offer(BaseModel):
     size: int = Field(ge=0, lt=1 << 63)
     base: CommitId
     read_only: bool
+    has_lfs: bool = False
+
+
+class _Lacking(BaseModel):
+    lacking: set[str] = Field(max_length=_OIDS_AT_ONCE)
+
+
+class _LfsOffer(BaseModel):
+    size: int | None
 
 
 class _Source(NamedTuple):
@@ -70,6 +82,7 @@ class Transfer:
         self._host = host
         self._channel = channel
         self._layouts: dict[Path, tuple[Path, str]] = {}
+        self._lfs_stores: dict[Path, lfs.Store] = {}
         self._replicas: defaultdict[str, _Replica] = defaultdict(_Replica)
         self._one_chunk_home = anyio.Lock()
 
@@ -86,6 +99,7 @@ class Transfer:
                     if force_resend:
                         replica.bases.clear()
                     await self._supply(source, replica, base)
+            await self._send_lfs(source, replica, base)
             return source.key
 
     async def snapshot(self, run_id: str, tip: Tip) -> str | None:
@@ -104,6 +118,8 @@ class Transfer:
                 await self._download(name, offer.size, reply.payload, pack)
             base = base or offer.base
             await run_sync(partial(quarantine.admit, repo, pack, commit, base=base, known=known))
+        if offer.has_lfs:
+            await self._fetch_lfs(run_id, repo, commit, base)
         return not (offer.read_only and commit == base)
 
     def _describe(self, repo: Path) -> _Source:
@@ -135,17 +151,67 @@ class Transfer:
             return
         async with _scratch_file() as pack:
             size = await run_sync(_pack_base, repo, pack, base, list(replica.bases), abandon_on_cancel=True)
-            with self._pack_on_host() as name:
-                for offset in range(0, size, packs.CHUNK):
-                    chunk = await run_sync(packs.read_chunk, pack, offset)
-                    await self._ask(
-                        "put_base", chunk, repository=key, base=base, pack=name, offset=offset, size=size
-                    )
+            await self._put("put_base", pack, size, repository=key, base=base)
         replica.bases.append(base)
 
-    async def _download(self, name: str, size: int, chunk: bytes, pack: IO[bytes]) -> None:
+    async def _send_lfs(self, source: _Source, replica: _Replica, base: str) -> None:
+        """The host is asked each time, since a link may have been cut between a commit and its objects."""
+        store, sizes = await run_sync(self._lfs_to_offer, source, base)
+        oids = list(sizes)
+        for start in range(0, len(oids), _OIDS_AT_ONCE):
+            asked = {oid: sizes[oid] for oid in oids[start : start + _OIDS_AT_ONCE]}
+            async with replica.sending:
+                reply = await self._ask("lacking_lfs", repository=source.key, sizes=asked)
+                for oid in asked.keys() & parse_report(self._host, _Lacking, reply.header).lacking:
+                    with await run_sync(_open_object, store, oid) as content:
+                        await self._put("put_lfs", content, sizes[oid], repository=source.key, oid=oid)
+
+    def _lfs_to_offer(self, source: _Source, base: str) -> tuple[lfs.Store, dict[str, int]]:
+        """If an object is missing here too, the checkout says so, as on any host."""
+        repo = Git(source.git_dir, {"GIT_DIR": "."})
+        if source.git_dir not in self._lfs_stores:
+            self._lfs_stores[source.git_dir] = lfs.Store(repo)
+        store = self._lfs_stores[source.git_dir]
+        sizes = lfs.in_tree(repo, base) if store.folder.is_dir() and repo.commit_at(base) else {}
+        lacking = store.lacking(sizes)
+        return store, {oid: size for oid, size in sizes.items() if oid not in lacking}
+
+    async def _fetch_lfs(self, run_id: str, repo: Git, commit: str, base: str) -> None:
+        """Only what the admitted commits point at is asked for."""
+        store = await run_sync(lfs.Store, repo)
+        sizes = await run_sync(lambda: store.lacking(lfs.added(repo, commit, base)))
+        if len(sizes) > MAX_LFS_OBJECTS or sum(sizes.values()) > MAX_LFS_BYTES:
+            raise WorkRefused(
+                f"it has {len(sizes)} new LFS objects of {sum(sizes.values())} bytes, "
+                f"over the limit of {MAX_LFS_OBJECTS} objects or {MAX_LFS_BYTES >> 30} GiB"
+            )
+        for oid, size in sizes.items():
+            with self._pack_on_host() as name:
+                reply = await self._ask("open_lfs", run=run_id, oid=oid, pack=name)
+                offered = parse_report(self._host, _LfsOffer, reply.header).size
+                if offered is None:  # The agent wrote only a pointer, so there is nothing to lose.
+                    continue
+                if offered != size:
+                    raise WorkRefused(
+                        f"the LFS object {oid} is not of the {size} bytes that its pointer says"
+                    )
+                async with _scratch_file(repo.common_dir()) as content:  # It may be too large for /tmp.
+                    await self._download(name, size, None, content)
+                    try:
+                        await run_sync(store.add, oid, content)
+                    except lfs.Damaged as error:
+                        raise WorkRefused(str(error)) from error
+
+    async def _put(self, operation: str, file: IO[bytes], size: int, **arguments: object) -> None:
+        with self._pack_on_host() as name:
+            for offset in range(0, size, packs.CHUNK):
+                chunk = await run_sync(packs.read_chunk, file, offset)
+                await self._ask(operation, chunk, pack=name, offset=offset, size=size, **arguments)
+
+    async def _download(self, name: str, size: int, inline: bytes | None, pack: IO[bytes]) -> None:
+        chunk = inline or b""
         for offset in range(0, size, packs.CHUNK):
-            if size > _INLINE_BYTES:
+            if inline is None or size > _INLINE_BYTES:
                 async with self._one_chunk_home:
                     chunk = (await self._ask("read_pack", pack=name, offset=offset)).payload
             if len(chunk) != min(packs.CHUNK, size - offset):
@@ -175,13 +241,17 @@ def explained(action: str) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def _scratch_file() -> AsyncIterator[IO[bytes]]:
-    file: IO[bytes] = await run_sync(tempfile.TemporaryFile)
+async def _scratch_file(folder: Path | None = None) -> AsyncIterator[IO[bytes]]:
+    file: IO[bytes] = await run_sync(partial(tempfile.TemporaryFile, dir=folder))
     try:
         yield file
     finally:
         with anyio.CancelScope(shield=True):
             await run_sync(file.close)
+
+
+def _open_object(store: lfs.Store, oid: str) -> IO[bytes]:
+    return store.path_of(oid).open("rb")
 
 
 def _pack_base(repo: Git, pack: IO[bytes], base: str, known: list[str]) -> int:

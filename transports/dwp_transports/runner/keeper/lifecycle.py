@@ -15,6 +15,7 @@ from ..herdr.replies import Replies
 from ..herdr.workspace import Workspace
 from ..network.refusals import in_words, refusals_in
 from ..pool_worker import EVICTED, is_leaving
+from ..run import ports_and_temp
 from ..run.directory import MARKER, RunDir
 from ..run.launcher_process import LauncherMonitor
 from ..run.log import Log
@@ -99,10 +100,14 @@ def release(run: RunDir) -> bool:
 
 
 def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
-    """Prepare the worktree. Returns the run's ending if its agent is not to start."""
+    """Prepare the worktree, and add the run's own variables to `request`.
+
+    Returns the run's ending if its agent is not to start.
+    """
     if is_leaving(run.path.parents[1]):
         return {"ending": "stopped", "detail": EVICTED}
     try:
+        request["env"].update(ports_and_temp.claim(run))
         prepare(run, request)
     except (GitError, OSError, Unprepared) as error:
         stop = run.read("stop")
@@ -136,6 +141,7 @@ def _write_outcome(run: RunDir, request: Json, ending: Json, tree: Tree, meter: 
         work = commit_work(run, request)
     finally:
         tree.end()  # A git filter may have left a process too.
+        ports_and_temp.give_up(run)
     Workspace(run).close()
     log = Log(run.path, request["log_cap"])
     log.join_tail()

@@ -43,8 +43,6 @@ def with_real_worktree(run: RunDir, request: Json) -> Json:
 def _repo(request: Json) -> Git:
     # With the run's marker, so that a dead keeper's git commands are found like its agent.
     env = {MARKER: request["marker"]}
-    if "repository" in request:
-        env["GIT_LFS_SKIP_SMUDGE"] = "1"  # There are no objects here, and set-up says so plainly.
     return Git(Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S))
 
 
@@ -98,8 +96,7 @@ def _make_ready(
     env, log = agent_env(request, os.environ), Log(run.path, request["log_cap"]).add
 
     def provide() -> None:
-        is_remote = "repository" in request
-        prepare_checkout(repo.within(path), base, inputs, env=env, stop=stop, log=log, is_remote=is_remote)
+        prepare_checkout(repo.within(path), base, inputs, env=env, stop=stop, log=log)
 
     if spare:
         try:

@@ -28,6 +28,7 @@ from ..util.commands import ProbeFailed, probe
 from ..util.frames import MAX_PAYLOAD, Frame
 from ..util.git import Git, GitError
 from ..util.json_lines import Json
+from ..worktree import build_folders
 from ..worktree.live_diff import diff_so_far
 
 PROBE_CAP = 1 << 20
@@ -45,6 +46,7 @@ class Handlers:
             "sweep": lambda header, _: Frame(cleanup.sweep(root, header)),
             "holdings": lambda *_: Frame({"held": len(pool_worker.held_runs(root))}),
             "survey": self._conditions,
+            "build_folders": self._build_folders,
             "reserve_pane": self._reserve_pane,
             "focus_pane": self._focus_pane,
             "start": self._start,
@@ -58,6 +60,9 @@ class Handlers:
             "release": self._release,
             "list_bases": replicas.list_bases,
             "put_base": replicas.put_base,
+            "lacking_lfs": replicas.lacking_lfs,
+            "put_lfs": replicas.put_lfs,
+            "open_lfs": replicas.open_lfs,
             "snapshot": replicas.snapshot,
             "pack_work": replicas.pack_work,
             "read_pack": replicas.read_pack,
@@ -97,6 +102,10 @@ class Handlers:
         free_bytes, is_leaving = shutil.disk_usage(self._root).free, pool_worker.is_leaving(self._root)
         facts = {"free_bytes": free_bytes, "path": os.environ["PATH"], "is_leaving": is_leaving}
         return Frame({**facts, "secret_names": sorted(filter(os.environ.get, known_secrets()))})
+
+    def _build_folders(self, header: Json, _: bytes) -> Frame:
+        checkout = Path(header["checkout"] or self._root / "worktrees" / "_")
+        return Frame({"shared": list(build_folders.shared(checkout, os.environ))})
 
     def _reserve_pane(self, header: Json, _: bytes) -> Frame:
         make_root(self._root)

@@ -14,6 +14,7 @@ from ..agents.registry import BUILTIN, CLIS
 from ..agents.variables import is_plain
 from ..util.commands import Finished, locate, probe, without_virtual_env
 from ..util.json_lines import Json
+from ..worktree import build_folders
 from .directory import MARKER
 
 _LOGIN_NAMES = {"HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "TZ", "USER"}
@@ -113,4 +114,4 @@ def agent_env(request: Json, inherited: Mapping[str, str]) -> dict[str, str]:
     """What a login shell has, the plain variables, the names that were asked for, and the marks."""
     env = {**launcher_env(request["launcher"], request["env_names"], inherited), **request["env"]}
     env.update({"PWD": request["worktree"], "HERDR_PEERS_DEPTH": "1", MARKER: request["marker"]})
-    return env
+    return build_folders.made_private(Path(request["worktree"]), env)

@@ -15,7 +15,7 @@ from ..util.git import Git
 from ..util.json_lines import Json
 from ..util.locks import folder_lock
 from ..worktree.capture import snapshot
-from . import hand_in, packs
+from . import hand_in, lfs, packs
 
 _KEY = re.compile(r"[0-9a-f]{16}")
 _BASES = "refs/dwp/bases"
@@ -47,10 +47,7 @@ class Replicas:
         return Frame({"bases": bases.split()})
 
     def put_base(self, header: Json, chunk: bytes) -> Frame:
-        if header["offset"] == 0:
-            self._packs[header["pack"]] = self._new_pack()
-        packs.write_chunk(self._packs[header["pack"]], header["offset"], chunk)
-        if header["offset"] + len(chunk) < header["size"]:
+        if not self._receive(header, chunk):
             return Frame({})
         repo, base = self._open(header["repository"]), header["base"]
         with self._packs.pop(header["pack"]) as pack:
@@ -62,6 +59,26 @@ class Replicas:
             (repo.cwd / ".git" / f"{ref}.lock").unlink(missing_ok=True)  # Left by a git that was killed.
             repo("update-ref", ref, base, hold=[lock])
         return Frame({})
+
+    def lacking_lfs(self, header: Json, _: bytes) -> Frame:
+        return Frame({"lacking": list(lfs.Store(self._open(header["repository"])).lacking(header["sizes"]))})
+
+    def put_lfs(self, header: Json, chunk: bytes) -> Frame:
+        if self._receive(header, chunk):
+            with self._packs.pop(header["pack"]) as content:
+                try:
+                    lfs.Store(self._open(header["repository"])).add(header["oid"], content)
+                except lfs.Damaged as error:
+                    raise RequestRefused(f"{error}; fetch it again in the plan's checkout") from error
+        return Frame({})
+
+    def open_lfs(self, header: Json, _: bytes) -> Frame:
+        """Offer an object of a run's repository, to be read and dropped like a pack."""
+        store = lfs.Store(Git(Path(RunDir.of(self._root, header["run"]).request()["repo"])))
+        if not (path := store.path_of(header["oid"])).is_file():
+            return Frame({"size": None})
+        self._packs[header["pack"]] = path.open("rb")
+        return Frame({"size": path.stat().st_size})
 
     def snapshot(self, header: Json, _: bytes) -> Frame:
         run = RunDir.of(self._root, header["run"])
@@ -88,6 +105,7 @@ class Replicas:
         known = [request["base"], *packs.present(repo, header["known"])]
         packs.write(repo, pack, header["commit"], known=known)
         offer = {"size": packs.size(pack), "base": request["base"], "read_only": request["read_only"]}
+        offer["has_lfs"] = lfs.Store(repo).folder.is_dir()
         if offer["size"] > header["inline"]:
             self._packs[header["pack"]] = pack
             return Frame(offer)
@@ -105,6 +123,13 @@ class Replicas:
     def note_retrieved(self, header: Json, _: bytes) -> Frame:
         RunDir.of(self._root, header["run"]).write("retrieved", {"commit": header["commit"]})
         return Frame({})
+
+    def _receive(self, header: Json, chunk: bytes) -> bool:
+        """Whether this chunk was the last."""
+        if header["offset"] == 0:
+            self._packs[header["pack"]] = self._new_pack()
+        packs.write_chunk(self._packs[header["pack"]], header["offset"], chunk)
+        return bool(header["offset"] + len(chunk) >= header["size"])
 
     def _open(self, key: str) -> Git:
         # Named outright, or git would look further up if the repository were damaged.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..util.git import DURABLE, Git, GitError
 from ..util.pruning import write_despite_gc
-from . import git_settings
+from . import build_folders, git_settings
 
 SUFFIX = ".git"
 PINS = "refs/dwp/borrowed"
@@ -54,6 +54,8 @@ def fill(repo: Git, git_dir: Path, commit: str) -> None:
     for name in _COPIED_FILES:
         with suppress(FileNotFoundError):
             shutil.copyfile(lender / name, git_dir / name)
+    with (git_dir / "info/exclude").open("a") as rules:
+        rules.write(f"\n/{build_folders.PRIVATE}/\n")
     git_settings.copy(repo, git_dir, is_sha256=len(commit) == 64)
     _write(git_dir / "HEAD", commit)
 

@@ -35,7 +35,14 @@ def add(repo: Git, path: Path, commit: str) -> Path:
         (path / ".git").write_bytes(b"gitdir: " + bytes(git_dir.resolve()) + b"\n")
     except OSError as error:
         raise GitError(f"{path} cannot be made: {error}") from error
-    repo.within(path)("reset", "--hard", "--quiet")
+    try:
+        repo.within(path)("reset", "--hard", "--quiet")
+    except GitError as error:
+        if "smudge filter lfs failed" not in str(error):
+            raise
+        raise type(error)(
+            f"an LFS object is missing; run `git lfs fetch` in the plan's checkout: {error}"
+        ) from error
     return git_dir
 
 

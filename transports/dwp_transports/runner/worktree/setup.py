@@ -13,7 +13,7 @@ from ..util import file_bundle
 from ..util.commands import run_bounded
 from ..util.file_bundle import File
 from ..util.git import Git, GitError
-from . import git_worktree, submodules
+from . import build_folders, git_worktree, submodules
 from .excluded_files import ExcludedFiles, signature
 from .setup_cache import LastSetup
 from .staging_fixes import is_only_converted
@@ -59,7 +59,6 @@ def prepare_checkout(
     env: Mapping[str, str],
     stop: threading.Event,
     log: Callable[[bytes], object],
-    is_remote: bool = False,
 ) -> ExcludedFiles:
     """Make ready a worktree whose tracked files are those of `commit`. Raises `Unprepared`.
 
@@ -73,7 +72,7 @@ def prepare_checkout(
     for note in inputs.notes:
         say(note)
     try:
-        _check_filters(worktree, inputs.filters, is_remote)
+        _check_filters(worktree, inputs.filters)
         has_submodules = (worktree.cwd / ".gitmodules").exists()
         found = submodules.recorded(worktree, commit, inputs.submodules) if has_submodules else ()
         for path, linked, source in found:
@@ -82,7 +81,7 @@ def prepare_checkout(
                 say(f"the submodule {path!r} is left empty: it is not initialised in the plan's checkout")
             else:
                 submodule = submodules.check_out(worktree, path, linked, source)
-                _check_filters(submodule, inputs.filters, is_remote)
+                _check_filters(submodule, inputs.filters)
         git_dir = git_worktree.git_dir_of(worktree.cwd)
         lent = _lend(worktree, git_dir, inputs)
         last, recipe = LastSetup.take(git_dir), _recipe(inputs)
@@ -90,7 +89,9 @@ def prepare_checkout(
             say("set-up: not run again, as its inputs have not changed")
             last.save(worktree, git_dir, inputs.files)
             return ExcludedFiles(lent, {})
-        is_cached = bool(inputs.setup and inputs.setup_inputs)
+        names_ports = any("DWP_PORT" in command for command in inputs.setup)  # The next run has others.
+        is_cached = bool(inputs.setup and inputs.setup_inputs) and not names_ports
+        env = build_folders.made_private(worktree.cwd, env)  # The commit may have settings of its own.
         git_state = _git_state(worktree, git_dir) if is_cached else None
         for command in inputs.setup:
             say(f"set-up: {command}")
@@ -120,16 +121,11 @@ def _git_state(worktree: Git, git_dir: Path) -> tuple[str, dict[Path, bytes]]:
     return worktree("config", "--local", "--list", "-z"), {file: file.read_bytes() for file in files}
 
 
-def _check_filters(git: Git, wanted: Sequence[str], is_remote: bool) -> None:
+def _check_filters(git: Git, wanted: Sequence[str]) -> None:
     """Git passes over a filter that nobody has defined, and so hands out pointers or commits plain text."""
     for name in sorted({"lfs", *wanted}):
         if not (users := git.records("ls-files", "-z", "--", f":(attr:filter={name})")):
             continue
-        if name == "lfs" and is_remote:
-            raise Unprepared(
-                f"{_listed(users)} use Git LFS, whose objects do not travel between hosts; "
-                "run this task on the local host"
-            )
         if not git.attempt("config", "--get-regexp", rf"^filter\.{name}\.(process|smudge|clean)$"):
             remedy = "install git-lfs and run `git lfs install`" if name == "lfs" else "define it there"
             raise Unprepared(f"the git filter {name} of {_listed(users)} is missing on this host; {remedy}")
