@@ -46,7 +46,18 @@ def test_every_host_is_taken_through_a_real_launch_and_each_fault_has_its_remedy
     checks = doctor(project, expect=1)
 
     far = of(checks, "host far")
-    assert list(far) == ["link", "python", "git", "disk", "ports", "launcher", "set-up", "agent", "commit", "meters"]
+    assert list(far) == [
+        "link",
+        "python",
+        "git",
+        "disk",
+        "ports",
+        "launcher",
+        "set-up",
+        "agent",
+        "commit",
+        "meters",
+    ]
     assert {each["state"] for each in far.values()} == {"ok"}
     failures = {each["where"]: each for each in checks if each["state"] == "failed"}
     for host, name, fact in (

@@ -67,7 +67,10 @@ def test_ports_and_folders_stay_apart_through_kills_and_go_with_the_run(project)
     project.configure(setup=['echo "$DWP_PORT" > "$TMPDIR/set-up"'])
     project.plan(task("a"), task("b"))
     for name in "ab":
-        project.agent(name, f'{note}; tell $NAME; await go; grep -x $DWP_PORT "$TMPDIR/set-up" && echo right > $NAME.txt')
+        project.agent(
+            name,
+            f'{note}; tell $NAME; await go; grep -x $DWP_PORT "$TMPDIR/set-up" && echo right > $NAME.txt',
+        )
     daemon = project.spawn("run", project.folder)
     project.wait_for("a", "b")
     (port_a, temp_a), (port_b, temp_b) = ((project.signals / f"{name}1").read_text().split() for name in "ab")

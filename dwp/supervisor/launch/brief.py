@@ -205,8 +205,10 @@ def _writing(plan: PlanContext, task: Task, worktree: str) -> str:
 
 
 def _reading(worktree: str) -> str:
-    return (f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
- f"\n\n{_OWN_PORTS}")
+    return (
+        f"Read the checkout {worktree}, and change nothing: any change fails this run and never lands."
+        f"\n\n{_OWN_PORTS}"
+    )
 
 
 def _checked(brief: str, secret_names: list[str]) -> str:

@@ -242,7 +242,10 @@ def explained(action: str) -> Iterator[None]:
 
 @asynccontextmanager
 async def _scratch_file(folder: Path | None = None) -> AsyncIterator[IO[bytes]]:
-    file: IO[bytes] = await run_sync(partial(tempfile.TemporaryFile, dir=folder))
+    def make() -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=folder)
+
+    file = await run_sync(make)
     try:
         yield file
     finally:
