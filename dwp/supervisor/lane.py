@@ -14,6 +14,7 @@ from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.vocabulary import NO_TASK, Cause
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.capacity.whereabouts import Whereabouts, whereabouts
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.jobs import REST_S, JobKind, Jobs, describe
@@ -69,21 +70,30 @@ class Lane:
 
     @property
     def problem(self) -> str | None:
-        stranded = self._fleet.problem
-        if stranded and not (any(self._ready()) or self.monitor.ours()):
-            stranded = None
-        return self._unreadable or next(iter(self._jobs.problems.values()), stranded)
+        return self._unreadable or next(iter(self._jobs.problems.values()), self._why_stranded())
+
+    def _why_stranded(self) -> str | None:
+        """Why no host has ever answered for what the plan needs now."""
+        if (problem := self._fleet.problem) and (any(self._ready()) or self.monitor.ours()):
+            return problem
+        checks = self._fleet.checks
+        return checks.problem if checks.of_plan(self.plan.folder.path) and not self.monitor.ours() else None
+
+    def whereabouts(self) -> dict[str, Whereabouts]:
+        return whereabouts(self._fleet.checks, self.plan.folder.path)
 
     @property
     def waits_for_a_host(self) -> bool:
         """Whether its problem is that no host has ever answered."""
-        return self.problem is not None and self.problem == self._fleet.problem
+        return self.problem is not None and self.problem == self._why_stranded()
 
     @property
     def stall(self) -> str | None:
         """Why a delegate could use a person; or why none is under way, although a task is ready."""
         if held_up := self.plan.journal.why_held_up():
             return held_up
+        if cut_off := next((each for each in self.whereabouts().values() if each.is_cut_off), None):
+            return cut_off.words
         if (needs := self.monitor.needs()) or self.monitor.ours():
             return next((f"{need.reason}: {need.next}" for need in needs.values()), self._dropped_landing())
         if self._fleet.is_connecting(None):
@@ -129,7 +139,14 @@ class Lane:
         """What the plan's status rests on, apart from the clock. It is only compared with the last."""
         plan, inputs = self.plan, self.inputs
         given = plan.state.last_seq, plan.mode, inputs.settings, inputs.tree, inputs.outside_branch
-        return given, self.statuses.pending(), self.monitor.needs(), self.problem, self.stall
+        return (
+            given,
+            self.statuses.pending(),
+            self.monitor.needs(),
+            self.problem,
+            self.stall,
+            self.whereabouts(),
+        )
 
     async def check_invariants(self) -> None:
         state = self.plan.state
@@ -224,7 +241,7 @@ class Lane:
             or bool(self.problem)
             or bool(self.dispatcher.why_full())
         )
-        stranded = bool(self._fleet.problem)
+        stranded = bool(self._fleet.problem or self._why_stranded())
         busy = (jobs.running and not stranded) or self.monitor.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
 
 from dwp.errors import DwpError
 from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN
@@ -84,6 +84,7 @@ class ParentSettings(_Section):
 class TaskSettings(_Section):
     transport: Literal["headless", "interactive"] = "headless"
     host: Name | None = None
+    gate_host: Name | None = None
     artifacts: list[Command] = []
 
 
@@ -111,6 +112,17 @@ class Settings(_Section):
     tasks: dict[str, TaskSettings] = {}
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
+
+    @field_validator("hosts")
+    @classmethod
+    def _check_hosts(cls, hosts: dict[str, HostSettings]) -> dict[str, HostSettings]:
+        if not any(host.slots for host in hosts.values()):
+            raise ValueError("no host has `slots` for agents; list one that has, such as `local`")
+        return hosts
+
+    @property
+    def agent_hosts(self) -> dict[str, HostSettings]:
+        return {name: host for name, host in self.hosts.items() if host.slots}
 
     def agent_for(self, role: Role) -> AgentSettings:
         if not role.is_parent_agent or self.parent is None:

@@ -243,12 +243,18 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
 
 
 def _host(status: Json, host: Json) -> list[Text]:
-    use = (
-        f"{host['slots']} slots" if host["running"] is None else f"{host['running']} of {host['slots']} slots"
-    )
+    def use(used: int | None, most: int, what: str) -> str:
+        return f"{most} {what}" if used is None else f"{used} of {most} {what}"
+
+    facts = []
     if host["workers"] is not None:
-        use = f"{host['workers']} of {host['max_workers']} workers"
-    facts = [use, f"launcher {host['launcher']}"]
+        facts.append(use(host["workers"], host["max_workers"], "workers"))
+    elif host["slots"]:
+        facts.append(use(host["running"], host["slots"], "slots"))
+    if gate_slots := host.get("gate_slots"):  # An older daemon does not send it.
+        facts.append(use(host["checking"], gate_slots * (host["max_workers"] or 1), "check slots"))
+    if host["slots"]:
+        facts.append(f"launcher {host['launcher']}")
     if host["reason"]:
         facts.insert(0, f"for {age(status, host['since'])}: {host['reason']}")
     elif host["abilities"] is not None:

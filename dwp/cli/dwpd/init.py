@@ -117,7 +117,7 @@ def _agent(settings: Settings, found: dict[str, str], *, asking: bool) -> str:
 
 
 def _local_host(settings: Settings) -> str | None:
-    return next((name for name, host in settings.hosts.items() if host.is_local), None)
+    return next((name for name, host in settings.agent_hosts.items() if host.is_local), None)
 
 
 def _path_of(settings: Settings, host: str) -> str:

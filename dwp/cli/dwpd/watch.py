@@ -147,7 +147,10 @@ def _hosts(status: Json, width: int) -> list[Text]:
     for host in sorted(status["hosts"], key=lambda host: host["state"] == "up"):
         if "/" in host["name"] and host["state"] == "up":
             continue
-        use = f"{host['running'] or 0}/{host['slots'] * (host['max_workers'] or 1)}"
+        workers = host["max_workers"] or 1
+        use = f"{host['running'] or 0}/{host['slots'] * workers}" if host["slots"] else ""
+        if gate_slots := host.get("gate_slots"):  # An older daemon does not send it.
+            use = f"{use} checks {host['checking'] or 0}/{gate_slots * workers}".lstrip()
         entry = Text(" ").join([text(host["name"]), state(host["state"]), text(use)])
         if lines and lines[-1].cell_len + _GAP.cell_len + entry.cell_len <= width:
             lines[-1] += _GAP + entry

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import anyio
 
 from dwp.errors import DwpError
+from dwp.supervisor.capacity.check_slots import CheckSlots
 from dwp.supervisor.capacity.fair_share import FairShare
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.store import Store
@@ -45,9 +46,10 @@ class Fleet:
         self._closed = False
         self._rounds = 0
         self.store = store
-        self.settings = settings
+        self.settings: Settings = settings
         """As they were when the daemon started."""
         self.fair_share = FairShare()
+        self.checks = CheckSlots(self)
         self.parents: dict[Path, str] = {}
         """The run of the one parent agent that each repository may have."""
         self.last_detected: dict[str, Detected] = {}
@@ -56,6 +58,7 @@ class Fleet:
             host.on_change = self.note_change
 
     def note_change(self) -> None:
+        self.checks.hand_out()
         self._changes.notify()
         self._on_change()
 
@@ -68,11 +71,16 @@ class Fleet:
         return self._fixed | {name: host for pool in self.pools.values() for name, host in pool.hosts.items()}
 
     def hosts_of(self, entry: str | None) -> list[Host]:
-        """The hosts of that name or pool, or with None all."""
-        return [host for host in self.hosts.values() if entry in (None, host.name, host.entry)]
+        """The hosts of that name or pool, or with None all that run agents."""
+        hosts = self.hosts.values()
+        return [
+            host for host in hosts if (entry in (host.name, host.entry) if entry else host.settings.slots)
+        ]
 
     def pools_of(self, entry: str | None) -> list[Pool]:
-        return [pool for pool in self.pools.values() if entry in (None, pool.name)]
+        return [
+            pool for pool in self.pools.values() if (pool.name == entry if entry else pool.settings.slots)
+        ]
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as group:
@@ -98,8 +106,12 @@ class Fleet:
 
     @property
     def problem(self) -> str | None:
-        """Why no host has ever come up. One that has is worth waiting for."""
-        hosts, pools = self.hosts.values(), [pool for pool in self.pools.values() if not pool.hosts]
+        """Why no host for agents has ever come up."""
+        return self.why_never_up(self.hosts_of(None), self.pools_of(None))
+
+    def why_never_up(self, hosts: list[Host], pools: list[Pool]) -> str | None:
+        """None if one of these has been up, since it is then worth waiting for."""
+        pools = [pool for pool in pools if not pool.hosts]
         if any(host.has_been_up or host.links_lost < FIRST_TRIES for host in hosts) or any(
             pool.has_been_up or pool.failures < FIRST_TRIES for pool in pools
         ):
@@ -107,18 +119,22 @@ class Fleet:
         failing: list[Host | Pool] = [*hosts, *pools]
         return "; ".join(f"host {each.name} cannot be reached: {each.problem}" for each in failing)
 
+    def is_given_up(self, host: Host) -> bool:
+        """Whether its link is down, and has failed too often to be a worker that is only starting."""
+        return host.state == "unreachable" and (host.has_been_up or host.links_lost >= FIRST_TRIES)
+
     def demand(self, who: Hashable, runs: Counter[str | None]) -> None:
         """Say how many runs wait for a slot, by the host that they are pinned to. Pools grow to meet that."""
         self._demands.pop(who, None)
         # A run pinned to an unknown host is refused by a dispatch round, and a round needs a free slot.
-        known = self._fixed.keys() | self.pools.keys()
+        known = self.settings.agent_hosts
         if runs:
             self._demands[who] = Counter(host if host in known else None for host in runs.elements())
 
     def waiting_for(self, pool: Pool) -> int:
         """A run that may go anywhere is for the fixed hosts first, and then for the pools in their order."""
         runs = sum(self._demands.values(), Counter[str | None]())
-        if any(host.state == "connecting" for host in self._fixed.values()):
+        if any(host.state == "connecting" and host.settings.slots for host in self._fixed.values()):
             return runs[pool.name]
         earlier = takewhile(lambda each: each is not pool, self.pools.values())
         taken = sum(max(each.capacity() - runs[each.name], 0) for each in earlier)
@@ -162,10 +178,14 @@ class Fleet:
         finally:
             self._rounds -= 1
 
+    async def until(self, condition: Callable[[], bool]) -> None:
+        """Wait for something that a change of a host or a pool brings about."""
+        while not condition():
+            await self._changes.wait()
+
     async def settled(self, name: str | None) -> None:
         """Wait until this host, or with None any host, has had its first connection made or refused."""
-        while self.is_connecting(name):
-            await self._changes.wait()
+        await self.until(lambda: not self.is_connecting(name))
 
     def is_connecting(self, name: str | None) -> bool:
         states = {host.state for host in self.hosts_of(name)}
@@ -218,14 +238,15 @@ class Fleet:
         is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs or host.is_leaving
         return self.why_away(host.name) or f"{host.name} has {'no free slot' if is_full else 'yet to answer'}"
 
-    def why_short(self, pool: Pool) -> str:
+    def why_short(self, pool: Pool, *, capacity: int | None = None) -> str:
+        """`capacity` is for the kind of slot that is wanted, by default an agent's."""
+        capacity = pool.capacity() if capacity is None else capacity
         if pool.problem:
             return f"{pool.name} cannot grow: {pool.problem}"
         if away := next(filter(None, map(self.why_away, pool.hosts)), None):
             return away
-        return f"{pool.name} {'is adding a worker' if pool.capacity() > 0 else 'has no free slot'}"
+        return f"{pool.name} {'is adding a worker' if capacity > 0 else 'has no free slot'}"
 
     def why_full(self) -> str:
-        return "; ".join(
-            [*map(self.why_busy, self._fixed.values()), *map(self.why_short, self.pools.values())]
-        )
+        fixed = [host for host in self._fixed.values() if host.settings.slots]
+        return "; ".join([*map(self.why_busy, fixed), *map(self.why_short, self.pools_of(None))])

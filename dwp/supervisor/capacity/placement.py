@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +22,7 @@ from dwp_transports.errors import HostError, HostUnreachable
 from dwp_transports.headless import accounts
 from dwp_transports.headless.doctor import DOCTOR, Inventory, read_inventory
 from dwp_transports.hosts.host import Host
+from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.runs import Conditions
 
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
@@ -225,9 +226,11 @@ def runnable_accounts(capabilities: HostCapabilities, needs: RunSpec) -> list[Ac
     ]
 
 
-def why_nowhere(needs: RunSpec, hosts: Collection[str]) -> str | None:
-    is_known = needs.host is None or needs.host in hosts
-    return None if is_known else f"it is set to run on {needs.host}, which is not in dwpd.hosts"
+def why_nowhere(needs: RunSpec, hosts: Mapping[str, HostSettings]) -> str | None:
+    if needs.host is None or (needs.host in hosts and hosts[needs.host].slots):
+        return None
+    lack = "has no slots for agents" if needs.host in hosts else "is not in dwpd.hosts"
+    return f"it is set to run on {needs.host}, which {lack}"
 
 
 def why_never(needs: RunSpec, enabled_addons: Collection[str]) -> Unmet | None:

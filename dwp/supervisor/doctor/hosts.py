@@ -8,6 +8,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.supervisor.capacity.check_slots import Claim
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.capacity.placement import (
     HostCapabilities,
@@ -18,6 +19,7 @@ from dwp.supervisor.capacity.placement import (
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, of_disk, ok, warning
 from dwp.supervisor.doctor.sharing import diagnose_sharing
 from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
+from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.config import read_config
 from dwp_transports.errors import HostError
@@ -51,6 +53,10 @@ async def diagnose_hosts(
 async def _host(
     fleet: Fleet, entry: str, inputs: TrialInputs, all_needs: Sequence[RunSpec]
 ) -> AsyncIterator[Diagnosis]:
+    if not fleet.settings.hosts[entry].slots:
+        async for diagnosis in _host_for_checks(fleet, entry, inputs):
+            yield diagnosis
+        return
     with anyio.move_on_after(LINK_TIMEOUT_S):
         await fleet.wait_for_slot(entry)
     up = (each for each in fleet.hosts_of(entry) if each.state == "up")
@@ -62,10 +68,8 @@ async def _host(
     has_slot, holder = fleet.free_slots(host) > 0, new_run_id()
     fleet.take_slot(host.name, holder)
     try:
-        yield ok("link", f"{host.name} answers")
-        # The link comes up only where both are recent enough.
-        yield ok("python", await _version(host, sys.executable if host.settings.is_local else "python3"))
-        yield ok("git", await _version(host, "git"))
+        for diagnosis in await _link(host):
+            yield diagnosis
         config = await run_sync(read_config, inputs.repo.path / ".dwp")
         capabilities = await examine(
             host, config, {each.transport for each in all_needs}, inputs.settings.agent.variables
@@ -77,6 +81,47 @@ async def _host(
             yield diagnosis
     finally:
         fleet.free_slot(host.name, holder)
+
+
+async def _host_for_checks(fleet: Fleet, entry: str, inputs: TrialInputs) -> AsyncIterator[Diagnosis]:
+    """It needs no launcher and no agent. The plan's checks are tried there with the rest of the plan."""
+    if why := await why_unreachable(fleet, entry):
+        yield failed("link", why, f"correct dwpd.hosts.{entry} in your settings, or remove it")
+        return
+    host = next(each for each in fleet.hosts_of(entry) if each.state == "up")
+    with fleet.placing():
+        found = await _link(host)
+        found.append(of_disk((await host.conditions()).free_bytes, inputs.settings.min_free_mib))
+    for diagnosis in found:
+        yield diagnosis
+
+
+async def why_unreachable(fleet: Fleet, entry: str) -> str | None:
+    """None once a host of this entry is up. A pool is asked for a worker, as it would be for a check."""
+    checks = fleet.checks
+
+    async def queue() -> None:
+        async with checks.hold(Claim(DOCTOR_PREFIX, DOCTOR_PREFIX, pin=entry)):
+            await anyio.sleep_forever()
+
+    def is_up() -> bool:
+        return any(host.state == "up" for host in fleet.hosts_of(entry))
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(queue)
+        with anyio.move_on_after(LINK_TIMEOUT_S):
+            await fleet.until(lambda: is_up() or checks.is_cut_off(entry))
+        group.cancel_scope.cancel()
+    return None if is_up() else checks.why_waiting(entry)
+
+
+async def _link(host: Host) -> list[Diagnosis]:
+    """The link comes up only where Python and git are recent enough."""
+    return [
+        ok("link", f"{host.name} answers"),
+        ok("python", await _version(host, sys.executable if host.settings.is_local else "python3")),
+        ok("git", await _version(host, "git")),
+    ]
 
 
 async def _version(host: Host, program: str) -> str:

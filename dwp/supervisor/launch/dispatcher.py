@@ -12,6 +12,7 @@ from anyio.to_thread import run_sync
 from dwp.record import notes
 from dwp.record.errors import DelegationRefused
 from dwp.record.vocabulary import NO_TASK, Mark, Role
+from dwp.supervisor.capacity.check_slots import why_not_offered
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.capacity.placement import (
     Detection,
@@ -73,7 +74,7 @@ class Dispatcher:
     def why_full(self) -> str | None:
         """Why the plan itself wants no more agents at present."""
         state, settings = self._plan.state, self._plan.settings
-        most = settings.gate_slots + LANDING_BACKLOG
+        most = (self._fleet.checks.total or settings.gate_slots) + LANDING_BACKLOG
         if full := why_full(len(state.open_runs), settings):
             return full
         held = self._plan.branch_watch.latest.held
@@ -183,6 +184,10 @@ class Dispatcher:
     async def _launch(self, request: RunRequest, this_round: _Round) -> Launch:
         plan = self._plan
         admit(plan, request, this_round.inputs)  # Before a slot or a pane is taken for nothing.
+        if why := why_not_offered(
+            plan.settings.of_task(request.task_id).gate_host, self._fleet.settings.hosts
+        ):
+            raise CannotRun(why)
         async with (
             self._reserve_slot(request, this_round.hosts) as (run_id, placement),
             self._target(placement.host, request, run_id) as target,

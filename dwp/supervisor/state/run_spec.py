@@ -114,7 +114,7 @@ def resolve(
         ]
 
     transport = placed.transport if settings.is_in_a_pane(task, role) else "headless"
-    hosts = {name: host for name, host in settings.hosts.items() if placed.host in (None, name)}
+    hosts = {name: host for name, host in settings.agent_hosts.items() if placed.host in (None, name)}
     unable = {}
     for name, host in hosts.items():
         launcher = {"ak": host.ak, "commands": settings.commands}

@@ -13,6 +13,7 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import overlaps_all
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
+from dwp.supervisor.capacity.check_slots import why_not_offered
 from dwp.supervisor.capacity.placement import why_never, why_nowhere
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts
@@ -145,7 +146,8 @@ def _refusal(
         return obstacle.reason
     needs = spec_of(inputs.settings, state, task.id, role)
     never = why_never(needs, addons)
-    return why_nowhere(needs, inputs.settings.hosts) or (str(never) if never else None)
+    hosts, pin = inputs.settings.hosts, inputs.settings.of_task(task.id).gate_host
+    return why_nowhere(needs, hosts) or why_not_offered(pin, hosts) or (str(never) if never else None)
 
 
 def _sign_off(task: Task, state: PlanState) -> Wait | None:

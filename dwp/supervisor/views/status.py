@@ -76,6 +76,7 @@ def of_hosts(fleet: Fleet) -> list[JsonObject]:
         facts = {"state": pool.state, "since": pool.since, "reason": pool.problem}
         running = sum(map(fleet.running, pool.hosts))
         size = {"workers": pool.size, "max_workers": pool.max_workers, "running": running}
+        size["checking"] = sum(map(fleet.checks.running, pool.hosts))
         entries.append(_host(name, pool.settings) | facts | size)
     for name, host in fleet.hosts.items():
         kept = fleet.pools[host.entry].why_kept(name) if host.settings.is_pool else None
@@ -84,6 +85,7 @@ def of_hosts(fleet: Fleet) -> list[JsonObject]:
             "since": host.since,
             "reason": host.problem or kept,
             "running": fleet.running(name),
+            "checking": fleet.checks.running(name),
         }
         if detection := fleet.last_detected.get(name):
             link |= {"abilities": detection.abilities, "detected_at": detection.at}
@@ -98,11 +100,14 @@ def of_daemon(supervisor: Supervisor) -> JsonObject:
 def of_lane(lane: Lane) -> JsonObject:
     entry = _plan(lane.plan, lane.inputs, lane.statuses, as_of=lane.reconciled_at)
     entry["idle"] = lane.idle
-    needs = lane.monitor.needs()
+    needs, checks = lane.monitor.needs(), lane.whereabouts()
     writers = {run.task: run.id for run in lane.plan.state.open_runs.values() if run.role.writes}
     for task in entry["tasks"]:
         if task["id"] in writers:
             task["action"] = _action(lane.monitor.heartbeats.get(writers[task["id"]]))
+        if where := checks.get(task["id"]):
+            task["reason"] = "; ".join(filter(None, [task["reason"], where.words]))
+            task["waits_for"] = "host" if where.is_cut_off else task["waits_for"]
         if task["id"] in needs:
             task["reason"], task["next"], task["waits_for"] = needs[task["id"]]
         if task["state"] == "ready" and lane.plan.mode == "driven":
@@ -113,6 +118,8 @@ def of_lane(lane: Lane) -> JsonObject:
     if not lane.idle:
         # A check of the branch, or a judge, belongs to no task.
         reason, command, waits_for = needs.get(NO_TASK, (None, None, None))
+        if not reason and (where := checks.get(NO_TASK)):
+            reason, waits_for = where.words, "host" if where.is_cut_off else None
         busy = {"state": "running", "reason": reason, "next": command, "waits_for": waits_for}
         return entry if entry["state"] == "paused" else entry | busy
     if entry["state"] == "running" and lane.plan.mode == "driven":
@@ -321,6 +328,7 @@ def _action(heartbeat: Heartbeat | None) -> JsonObject | None:
 
 def _host(name: str, settings: HostSettings) -> JsonObject:
     unknown = dict.fromkeys(
-        ("since", "reason", "running", "abilities", "detected_at", "workers", "max_workers")
+        ("since", "reason", "running", "checking", "abilities", "detected_at", "workers", "max_workers")
     )
-    return {"name": name, "state": "unknown", "slots": settings.slots, "launcher": settings.ak, **unknown}
+    slots = {"slots": settings.slots, "gate_slots": settings.gate_slots}
+    return {"name": name, "state": "unknown", **slots, "launcher": settings.ak, **unknown}

@@ -28,14 +28,21 @@ WIND_DOWN_S = 20
 POLL_TIMEOUT_S = 3
 
 
-class Demand(Protocol):
-    """What a pool needs to know of the work, which it grows and shrinks to fit."""
+class Load(Protocol):
+    """The use of one kind of slot: those for agents, or those for checks."""
 
     def waiting_for(self, pool: "Pool") -> int:
-        """How many runs wait for a slot in that pool."""
+        """How many wait for a slot in that pool."""
 
     def running(self, host: str) -> int:
-        """How many runs the host of that name has."""
+        """How many the host of that name has."""
+
+
+class Demand(Load, Protocol):
+    """What a pool needs to know of the work, which it grows and shrinks to fit. Its own load is agents."""
+
+    @property
+    def checks(self) -> Load: ...
 
     def is_placing(self) -> bool:
         """Whether runs are being given hosts, so that a worker with none may be about to have one."""
@@ -147,12 +154,15 @@ class Pool:
         return "it is being stopped, and goes once its work is collected" if worker.host.is_leaving else None
 
     def waiting(self) -> int:
-        """How many runs wait for a slot here."""
-        return 0 if self._is_winding_down else self._demand.waiting_for(self)
+        """How many runs and checks wait for a slot here."""
+        return 0 if self._is_winding_down else sum(load.waiting_for(self) for load, _ in self._loads())
 
     def capacity(self) -> int:
         """How many more runs it could soon take."""
-        return 0 if self.problem else self._spare() + (self.max_workers - self.size) * self.settings.slots
+        return self._capacity(self._demand, self.settings.slots)
+
+    def check_capacity(self) -> int:
+        return self._capacity(self._demand.checks, self.settings.gate_slots)
 
     async def serve(self) -> NoReturn:
         """Follow the cluster and the demand until cancelled. While nothing changes, it asks ever less."""
@@ -189,7 +199,7 @@ class Pool:
         with anyio.move_on_after(WIND_DOWN_S):
             if self.size or self._adjusting.locked():
                 await self._adjust(idle_s=0)
-                if not (self.size or self.fault or any(map(self._demand.running, self.hosts))):
+                if not (self.size or self.fault or any(map(self._is_busy, self.hosts))):
                     with suppress(OSError):
                         self._cluster_identity.note_none()
 
@@ -202,17 +212,33 @@ class Pool:
         )
         return [allocation for allocation in staying if allocation.worker not in leaving]
 
-    def _spare(self) -> int:
+    def _loads(self) -> list[tuple[Load, int]]:
+        """Each kind of work that its workers take, with the slots that one has for it."""
+        kinds = (self._demand, self.settings.slots), (self._demand.checks, self.settings.gate_slots)
+        return [(load, slots) for load, slots in kinds if slots]
+
+    def _is_busy(self, host: str) -> bool:
+        return bool(self._demand.running(host) or self._demand.checks.running(host))
+
+    def _capacity(self, load: Load, slots: int) -> int:
+        return 0 if self.problem else self._spare(load, slots) + (self.max_workers - self.size) * slots
+
+    def _spare(self, load: Load, slots: int) -> int:
         """Free slots, with those on their way, but not those of a worker that has fallen silent."""
         spare = 0
         for allocation in self._staying():
             host = self._workers[allocation.worker].host if allocation.worker in self._workers else None
             if not (host and host.has_been_up and host.state != "up"):
-                spare += self.settings.slots - (self._demand.running(host.name) if host else 0)
+                spare += slots - (load.running(host.name) if host else 0)
         return spare
 
     def _shortfall(self) -> int:
-        wanted = math.ceil((self.waiting() - self._spare()) / self.settings.slots)
+        if self._is_winding_down:
+            return 0
+        wanted = max(
+            math.ceil((load.waiting_for(self) - self._spare(load, slots)) / slots)
+            for load, slots in self._loads()
+        )
         return max(min(wanted, self.max_workers - self.size), 0)
 
     def _surplus(self, idle_s: float) -> list[Allocation]:
@@ -220,7 +246,7 @@ class Pool:
 
         def is_idle(allocation: Allocation) -> bool:
             worker = self._workers.get(allocation.worker or "")
-            if worker and self._demand.running(worker.host.name):
+            if worker and self._is_busy(worker.host.name):
                 return False
             return time.monotonic() - max(self._wanted_at, worker.busy_at if worker else 0) >= idle_s
 
@@ -255,7 +281,7 @@ class Pool:
         elif self._startup_failure and now >= self._may_grow_at:
             self._startup_failure = None
         for each in self._workers.values():
-            if self._demand.running(each.host.name):
+            if self._is_busy(each.host.name):
                 each.busy_at, each.is_kept = now, False
             if each.host.has_been_up:
                 self.has_been_up = True
@@ -325,7 +351,7 @@ class Pool:
         worker = self._workers.get(allocation.worker or "")
         if worker:
             worker.host.takes_runs = False
-            if self._demand.running(worker.host.name) or not await self._holds_nothing(worker):
+            if self._is_busy(worker.host.name) or not await self._holds_nothing(worker):
                 worker.host.takes_runs = True
                 return
         await self._cluster.stop_worker(allocation.job)

@@ -23,7 +23,8 @@ class PoolSettings(_Section):
 
 
 class HostSettings(_Section):
-    slots: int = Field(default=4, ge=1, description="How many agents may run on the host at once.")
+    slots: int = Field(default=4, ge=0, description="How many agents may run on the host at once.")
+    gate_slots: int = Field(default=0, ge=0, description="How many checks may run on the host at once.")
     ak: str = Field(default="ak", min_length=1, description='The launcher: a program, or "builtin".')
     path: list[_Word] = Field(default_factory=list, description="Folders to put in front of the host's PATH.")
     dir: _Word | None = Field(default=None, min_length=1, description="Where the runner keeps its files.")
@@ -47,6 +48,12 @@ class HostSettings(_Section):
     @property
     def is_pool(self) -> bool:
         return self.nomad is not None
+
+    @model_validator(mode="after")
+    def _check_use(self) -> Self:
+        if not (self.slots or self.gate_slots):
+            raise ValueError("a host with no `slots` and no `gate_slots` runs nothing; raise one of them")
+        return self
 
     @model_validator(mode="after")
     def _check_link(self) -> Self:

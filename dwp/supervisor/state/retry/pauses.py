@@ -57,4 +57,6 @@ def cooldown_in_the_way(state: PlanState, inputs: StatusInputs, task: str, role:
     settings = inputs.settings
     usable = spec_of(settings, state, task, role).accounts
     pinned = settings.of_task(task).host
-    return soonest_over(inputs.cooldowns, usable, [pinned] if pinned else list(settings.hosts), inputs.now)
+    return soonest_over(
+        inputs.cooldowns, usable, [pinned] if pinned else list(settings.agent_hosts), inputs.now
+    )
