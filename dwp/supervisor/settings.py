@@ -13,6 +13,7 @@ from dwp.record.vocabulary import Role
 from dwp_addons.config import read_config
 from dwp_addons.config_file import ConfigFile
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
+from dwp_transports.sandbox_settings import SandboxSettings
 
 # A cloned repository must not be able to point dwpd at a machine, a program or a secret.
 USER_ONLY = (
@@ -23,7 +24,12 @@ USER_ONLY = (
     ("agent", "env"),
     ("agent", "pass_env"),
     ("agent", "trust_cwd"),
+    ("sandbox", "allow_hosts"),
+    ("sandbox", "read"),
+    ("sandbox", "write"),
 )
+# It may ask for the sandbox, but it may not weaken one.
+_STRICTEST_SANDBOX = {"enabled": True, "network": "private"}
 READ_AT_START = ("hosts", "commands", "notify", "metrics_port")
 
 Name = Annotated[str, StringConstraints(pattern=KIND_PATTERN)]
@@ -111,6 +117,7 @@ class Settings(_Section):
     invariants: dict[str, Command] = {}
     tasks: dict[str, TaskSettings] = {}
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+    sandbox: SandboxSettings = SandboxSettings()
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
 
     @field_validator("hosts")
@@ -147,6 +154,8 @@ _KNOWN_KEYS: dict[tuple[str | int, ...], Iterable[str]] = {
     ("tasks",): TaskSettings.model_fields,
     ("hosts",): HostSettings.model_fields,
     ("hosts", "nomad"): PoolSettings.model_fields,
+    ("sandbox",): SandboxSettings.model_fields,
+    ("hosts", "sandbox"): SandboxSettings.model_fields,
 }
 
 
@@ -157,8 +166,20 @@ def load_settings(dwp_root: Path | None) -> tuple[Settings, list[str]]:
     user = _checked(config.user, warnings, forbidden=())
     # A repository in the home directory has the user's file as its own.
     same = config.repository.path == config.user.path
-    repository = {} if same else _checked(config.repository, warnings, forbidden=USER_ONLY)
+    repository = (
+        {} if same else _checked(config.repository, warnings, forbidden=_user_only(config.repository))
+    )
     return Settings.model_validate(_overlay(user, repository)), warnings
+
+
+def _user_only(file: ConfigFile) -> list[tuple[str, ...]]:
+    section = file.data.get("dwpd")
+    sandbox = section.get("sandbox") if isinstance(section, dict) else None
+    asked = sandbox if isinstance(sandbox, dict) else {}
+    return [
+        *USER_ONLY,
+        *(("sandbox", key) for key, value in _STRICTEST_SANDBOX.items() if asked.get(key) != value),
+    ]
 
 
 def _checked(file: ConfigFile, warnings: list[str], *, forbidden: Iterable[tuple[str, ...]]) -> Any:

@@ -4,6 +4,7 @@ import re
 
 from dwp.supervisor.settings import AgentSettings, Settings, TaskSettings
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
+from dwp_transports.sandbox_settings import SandboxSettings
 from tests.support.tools import PROJECT, run
 
 DOCS = PROJECT / "docs"
@@ -60,6 +61,6 @@ def test_every_command_and_setting_has_its_entry():
     commands, settings = ((DOCS / f"reference/{name}.md").read_text() for name in ("commands", "settings"))
     for command in re.findall(r"^  (\w+)  ", run("dwpd", "--help").stdout, re.MULTILINE):
         assert re.search(rf"^\| .*`{command}[ `]", commands, re.MULTILINE), command
-    for section in Settings, AgentSettings, TaskSettings, HostSettings, PoolSettings:
+    for section in Settings, AgentSettings, TaskSettings, HostSettings, PoolSettings, SandboxSettings:
         for key in section.model_fields:
             assert re.search(rf"^\| `(\S+\.)?{key}[.`]", settings, re.MULTILINE), key

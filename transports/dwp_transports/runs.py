@@ -14,6 +14,7 @@ from dwp_transports.runner.agents.steps import StepKind
 from dwp_transports.runner.agents.usage import CONVERSATION_ID
 from dwp_transports.runner.network.refusals import MAX_REFUSALS
 from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
+from dwp_transports.sandbox_settings import SandboxSettings
 
 COMMIT_ID = r"^([0-9a-f]{40}|[0-9a-f]{64})$"
 CommitId = Annotated[str, Field(pattern=COMMIT_ID)]
@@ -121,6 +122,8 @@ class Launch:
     worktree_inputs: WorktreeInputs = field(default_factory=WorktreeInputs)
     git_timeout_s: float = 600
     """For each git command of the keeper."""
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    """The host lays its own settings over these."""
 
 
 class _Report(BaseModel):

@@ -43,6 +43,7 @@ def new_launch(
         read_only=read_only,
         trust_cwd=agent.trust_cwd,
         timeout_s=agent.timeout_s,
+        sandbox=settings.sandbox,
         log_cap=settings.log_cap_mib * MIB,
         env_names=agent.variables,
         env={"DWP_DELEGATION": run_id, "DWP_TASK": task, "HERDR_PEERS_DEPTH": "1"},

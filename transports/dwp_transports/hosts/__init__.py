@@ -39,7 +39,13 @@ def open_host(
     directory = directory_of(name, settings, home)
     link = _link_to(entry_of(name), settings, directory)
     return Host(
-        name, settings, link=link, directory=directory, commands=commands, shares_repository=settings.is_local
+        name,
+        settings,
+        link=link,
+        directory=directory,
+        commands=commands,
+        shares_repository=settings.is_local,
+        hidden=[home] if settings.is_local else [],
     )
 
 

@@ -101,7 +101,9 @@ class Host:
         directory: str,
         commands: Mapping[str, Sequence[str]],
         shares_repository: bool = True,
+        hidden: Sequence[Path] = (),
     ) -> None:
+        """`hidden` has the controller's own folders on that machine, which no sandbox may show."""
         self.name = name
         self.entry = entry_of(name)
         self.settings = settings
@@ -116,6 +118,7 @@ class Host:
         self.on_change: Callable[[], None] = lambda: None
         """Called when the link comes up or goes down."""
         self._link = link
+        self._hidden = [str(each.absolute()) for each in hidden]
         self.shares_repository = shares_repository
         launcher = {"ak": settings.ak, "commands": {kind: list(argv) for kind, argv in commands.items()}}
         self._hello = {"op": "hello", "dir": directory, "path": settings.path, "launcher": launcher}
@@ -208,6 +211,10 @@ class Host:
             repo=str(launch.repo.absolute()), env=dict(launch.env), env_names=list(launch.env_names)
         )
         described.update(allowance=_bounds(launch.allowance), share=_bounds(launch.share))
+        described["sandbox"] = {
+            **launch.sandbox.under(self.settings.sandbox).model_dump(),
+            "hidden": self._hidden,
+        }
         listing, content = file_bundle.pack(launch.worktree_inputs.files)
         sources = {path: str(source.absolute()) for path, source in launch.worktree_inputs.submodules.items()}
         described["provisions"] = {**vars(launch.worktree_inputs), "files": listing, "submodules": sources}

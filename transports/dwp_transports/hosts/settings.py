@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from dwp_transports.hosts.address import Address
+from dwp_transports.sandbox_settings import SandboxSettings
 
 _Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
@@ -40,6 +41,7 @@ class HostSettings(_Section):
     include_files: bool = Field(
         default=False, description="Whether another machine is sent the files that .worktreeinclude names."
     )
+    sandbox: SandboxSettings = Field(default=SandboxSettings(), description="Overrides `sandbox` by key.")
 
     @property
     def is_local(self) -> bool:

@@ -79,6 +79,10 @@ class AgentAdapter(Protocol):
     usage_marks: Sequence[str]
     """Each event that `count_usage` reads holds one of these strings. Other lines are never parsed."""
 
+    def account_paths(self, env: Mapping[str, str], home: Path) -> list[Path]:
+        """Where its default account keeps its login and sessions. In a sandbox it may write these."""
+        return []
+
     def headless_argv(self, turn: Turn) -> list[str]:
         """The command that takes one turn and exits. Raises `ValueError` if it cannot do all of it."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 
@@ -51,6 +52,10 @@ class ClaudeCode(AgentAdapter):
     pane_flags = ()
     closing_types = ("result",)
     usage_marks = ("usage", "cost-state")
+
+    def account_paths(self, env: Mapping[str, str], home: Path) -> list[Path]:
+        chosen = env.get("CLAUDE_CONFIG_DIR")
+        return [Path(chosen)] if chosen else [home / ".claude", home / ".claude.json"]
 
     def headless_argv(self, turn: Turn) -> list[str]:
         chosen = options({"--model": turn.model, "--effort": turn.effort, "--resume": turn.resume})

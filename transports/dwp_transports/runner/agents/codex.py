@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
@@ -42,6 +42,10 @@ class Codex(AgentAdapter):
     pane_flags = ("--no-daemon",)
     closing_types = ("error", "turn.failed", "turn.completed")
     usage_marks = ("usage", "thread.started")
+
+    def account_paths(self, env: Mapping[str, str], home: Path) -> list[Path]:
+        extra = [Path(env["CODEX_SQLITE_HOME"])] if env.get("CODEX_SQLITE_HOME") else []
+        return [Path(env.get("CODEX_HOME") or home / ".codex"), *extra]
 
     def headless_argv(self, turn: Turn) -> list[str]:
         # Without `-C`, it runs a resumed conversation's commands in the worktree where that began.

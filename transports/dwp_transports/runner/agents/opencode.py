@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
 from types import MappingProxyType
@@ -37,6 +38,10 @@ class OpenCode(AgentAdapter):
     pane_flags = ()
     closing_types = ("error",)
     usage_marks = ("step_start", "step_finish")
+
+    def account_paths(self, env: Mapping[str, str], home: Path) -> list[Path]:
+        usual = {"CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache"}
+        return [Path(env.get(f"XDG_{part}_HOME") or home / usual[part], "opencode") for part in usual]
 
     def headless_argv(self, turn: Turn) -> list[str]:
         chosen = options({"-m": turn.model, "--variant": turn.effort, "--session": turn.resume})

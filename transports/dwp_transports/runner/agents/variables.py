@@ -8,7 +8,7 @@ from ..util.redaction import SECRET_SUFFIXES
 from .registry import CLIS, adapter_of
 
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
-_CERTIFICATES = (
+CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS"),
     *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
 )
@@ -16,7 +16,7 @@ _CERTIFICATES = (
 _PLAIN = {
     *_PROXIES,
     *map(str.lower, _PROXIES),
-    *_CERTIFICATES,
+    *CERTIFICATES,
     *(name for cli in CLIS.values() for name in cli.plain_variables),
 }
 # The first two describe the launch that dwpd itself was started in. The last passes only if it is `ask`.

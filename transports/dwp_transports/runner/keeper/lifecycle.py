@@ -20,6 +20,7 @@ from ..run.directory import MARKER, RunDir
 from ..run.launcher_process import LauncherMonitor
 from ..run.log import Log
 from ..run.meter import Meter
+from ..sandbox import commands as sandbox
 from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session
@@ -108,6 +109,7 @@ def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
         return {"ending": "stopped", "detail": EVICTED}
     try:
         request["env"].update(ports_and_temp.claim(run))
+        sandbox.require(request)
         prepare(run, request)
     except (GitError, OSError, Unprepared) as error:
         stop = run.read("stop")

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..agents.registry import read_result, steps_in
+from ..sandbox import commands as sandbox
 from ..util.commands import Capped, ProbeFailed
 from ..util.json_lines import Json
 from ..util.processes import Tree
@@ -90,11 +91,12 @@ class LauncherMonitor:
         self._take_orders()
 
     def _spawn(self) -> subprocess.Popen[bytes]:
+        env = agent_env(self._request, os.environ)
         with self._run.prompt.open("rb") as prompt:
             launcher = subprocess.Popen(
-                run_command(self._request),
+                sandbox.wrap(self._request, run_command(self._request), env, is_agent=True),
                 cwd=self._request["worktree"],
-                env=agent_env(self._request, os.environ),
+                env=env,
                 stdin=prompt,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

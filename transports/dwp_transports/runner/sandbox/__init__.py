@@ -1,0 +1,1 @@
+"""Running a run's commands under bubblewrap, where they see only what the run needs."""

@@ -1,0 +1,63 @@
+"""Putting a run's commands in its sandbox. Where the sandbox is off, each command stays as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ..util.json_lines import Json
+from . import bubblewrap, layout
+from .mounts import READ, WRITE, Mounts
+
+_layouts: dict[str, Mounts] = {}
+
+
+def is_on(request: Json) -> bool:
+    return bool(request.get("sandbox", {}).get("enabled"))
+
+
+def is_private(request: Json) -> bool:
+    return is_on(request) and request["sandbox"]["network"] == "private"
+
+
+def require(request: Json) -> None:
+    """Raises `NoSandbox` if the run needs a sandbox and this host cannot make one."""
+    if is_on(request):
+        bubblewrap.try_out(private_network=is_private(request))
+
+
+def wrap(
+    request: Json,
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    is_agent: bool = False,
+    also_read: Sequence[Path] = (),
+) -> list[str]:
+    """The command that runs `argv` in the run's sandbox, in the folder that it is started in.
+
+    There is no `--die-with-parent`. Bubblewrap dies of SIGTERM at once, and would take with it a command
+    that is still cleaning up. The keeper signals every process itself, as it does with no sandbox.
+    Each caller gives the command a session or a terminal of its own.
+    """
+    if not is_on(request):
+        return list(argv)
+    mounts = mounts_of(request, env).copy()
+    if is_agent:
+        layout.add_agent(mounts, request, env)
+    for path in also_read:
+        mounts.add(READ, path)
+    if own_temp := request["env"].get("TMPDIR"):
+        mounts.add(WRITE, Path(own_temp))
+    options = [*mounts.arguments(), "--dir", env.get("TMPDIR") or "/tmp"]
+    return bubblewrap.command(options, argv, private_network=is_private(request))
+
+
+def mounts_of(request: Json, env: Mapping[str, str]) -> Mounts:
+    """A keeper works them out once for its run."""
+    key = f"{request['marker']} {request['worktree']} {env.get('PATH')}"
+    if (mounts := _layouts.get(key)) is None:
+        mounts = layout.of_run(request, env)
+        _layouts.clear()
+        _layouts[key] = mounts
+    return mounts

@@ -1,0 +1,126 @@
+"""Which of a host's files a run's sandbox has."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ..agents.registry import BUILTIN, adapter_of
+from ..agents.sessions import profiles_of
+from ..agents.variables import CERTIFICATES
+from ..util.git import Git
+from ..util.json_lines import Json
+from ..worktree import git_directory
+from .mounts import EMPTY, READ, WRITE, Mounts
+from .toolchains import Toolchains
+
+# All of `/` will not do, since even a read-only folder lets a program connect to the sockets in it.
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"),
+    *("/nix/store", "/gnu/store", "/var/lib/ca-certificates", "/etc/resolv.conf"),
+)
+_GIT_PATHS = ("core.excludesfile", "core.attributesfile", "core.hookspath")
+_RUNNER = Path(__file__).parents[1]
+
+
+def of_system() -> Mounts:
+    mounts = Mounts()
+    for path in _SYSTEM:
+        mounts.add(READ, Path(path))
+    return mounts
+
+
+def of_run(request: Json, env: Mapping[str, str]) -> Mounts:
+    """What every command of a run has. Its worktree must exist."""
+    settings, worktree, repo = request["sandbox"], Path(request["worktree"]), Git(Path(request["repo"]))
+    home, mounts = _home(env), of_system()
+    private = _private(request, env) | {repo.common_dir()}
+    writable = [Path(each).expanduser() for each in settings["write"]]
+    tools = Toolchains(env, private=private, writable=[each.resolve() for each in writable])
+    tools.add_program(Path(sys.executable))
+    for path in *tools.paths, _RUNNER, *_git_settings(repo, env), *_named_files(env, CERTIFICATES):
+        mounts.add(READ, path)
+    for folder in private:  # One may lie in a folder that is given, as /usr/src/app does.
+        mounts.add(EMPTY, folder)
+    mounts.add(EMPTY, home)
+    sources = (Git(Path(each)) for each in request.get("provisions", {}).get("submodules", {}).values())
+    for lender in repo, *sources:
+        for folder in *_object_stores(lender.common_dir() / "objects"), lender.common_dir() / "lfs/objects":
+            mounts.add(READ, folder)
+    for each in settings["read"]:
+        mounts.add(READ, Path(each).expanduser())
+    for folder in writable:
+        if not os.path.lexists(folder):
+            folder.mkdir(parents=True, exist_ok=True)  # A cache may not have been used yet.
+        mounts.add(WRITE, folder)
+    mounts.add(WRITE, worktree)
+    mounts.add(WRITE, git_directory.of(worktree))
+    mounts.add(READ, worktree / ".git")  # By this, dwpd and a person's own git find the git directory.
+    return mounts
+
+
+def add_agent(mounts: Mounts, request: Json, env: Mapping[str, str]) -> None:
+    """What only the agent has: its launcher, its command's files and its account."""
+    launcher, kind, home = request["launcher"], request["kind"], _home(env)
+    adapter, profile = adapter_of(kind, launcher["commands"]), request["profile"].removeprefix("@").lower()
+    if profile in ("default", "1"):
+        account = [each for each in adapter.account_paths(env, home) if each.is_absolute()]
+        for folder in account:
+            if not (folder.suffix or os.path.lexists(folder)):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # Or its sessions would be lost.
+    else:
+        account = [profiles_of(name, env) / profile for name in (kind, adapter.name)]
+    tools = Toolchains({**env, "PATH": ""}, private=_private(request, env), writable=account)
+    for word in launcher["commands"].get(kind, ()) if launcher["ak"] == BUILTIN else [launcher["ak"]]:
+        if word.startswith(("/", "~/")):
+            tools.add_program(Path(word).expanduser())
+    for path in *tools.paths, *_named_files(env, adapter.plain_variables):
+        mounts.add(READ, path)
+    for path in account:
+        mounts.add(WRITE, path)
+
+
+def _home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())
+
+
+def _private(request: Json, env: Mapping[str, str]) -> set[Path]:
+    host_dir = Path(request["worktree"]).parents[1]
+    named = (_home(env), request["repo"], host_dir, *request["sandbox"].get("hidden", ()))
+    return {Path(each).resolve() for each in named} - {Path("/")}
+
+
+def _named_files(env: Mapping[str, str], variables: Iterable[str]) -> Iterator[Path]:
+    """What the variables name that hold a certificate or a CLI's settings."""
+    for name in variables:
+        if env.get(name, "").startswith("/") and ("CERT" in name or "_CA" in name or "OPENCODE" in name):
+            yield Path(env[name])
+
+
+def _git_settings(repo: Git, env: Mapping[str, str]) -> Iterator[Path]:
+    """The person's own, which give commits their author and say what is ignored. No credentials file."""
+    usual = Path(env.get("XDG_CONFIG_HOME") or _home(env) / ".config", "git")
+    yield from (usual / "ignore", usual / "attributes")
+    fields = repo.records("config", "--list", "-z", "--show-scope", "--show-origin")
+    found = []
+    for scope, origin, setting in zip(fields[::3], fields[1::3], fields[2::3]):
+        key, _, value = setting.partition("\n")
+        if scope in ("global", "system"):
+            found.append(origin.removeprefix("file:"))
+        if key in _GIT_PATHS and scope != "command":
+            found.append(value)
+    yield from (Path(each).expanduser() for each in dict.fromkeys(found) if each.startswith(("/", "~/")))
+
+
+def _object_stores(objects: Path) -> list[Path]:
+    """A repository's objects, and those that it borrows."""
+    stores = [objects]
+    for store in stores:
+        with suppress(OSError):
+            lines = os.fsdecode((store / "info/alternates").read_bytes()).splitlines()
+            named = ((store / line).resolve() for line in lines if line and not line.startswith("#"))
+            stores += [each for each in named if each not in stores]
+    return stores

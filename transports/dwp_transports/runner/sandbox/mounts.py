@@ -1,0 +1,57 @@
+"""The files that a sandbox has, as arguments for bubblewrap. Whatever is not named is absent."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+READ, WRITE, EMPTY = "--ro-bind", "--bind", "--tmpfs"
+_MOST_LINKS = 40
+
+
+class Mounts:
+    """A deeper path overrides one that holds it. For the same path, the last call stands."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[Path, str] = {}
+        self._links: dict[Path, str] = {}
+
+    def add(self, kind: str, path: Path) -> None:
+        """Give `path` under its own name, with each link that leads to it. One that is missing is skipped."""
+        if os.path.exists(path):  # noqa: PTH110 - unlike Path.exists, it never raises
+            self._kinds[self._follow(path)] = kind
+
+    def copy(self) -> Mounts:
+        other = Mounts()
+        other._kinds, other._links = dict(self._kinds), dict(self._links)
+        return other
+
+    def arguments(self) -> list[str]:
+        words = []
+        for path, kind in sorted(self._kinds.items(), key=lambda each: len(each[0].parts)):
+            around = self._kind_around(path)
+            if kind == EMPTY:
+                words += [kind, str(path)] if around != EMPTY else ["--dir", str(path)]
+            elif kind != around:
+                words += [kind, str(path), str(path)]
+        for link, target in self._links.items():
+            if self._kind_around(link) == EMPTY:
+                words += ["--symlink", target, str(link)]
+        return words
+
+    def _kind_around(self, path: Path) -> str:
+        return next((self._kinds[each] for each in path.parents if each in self._kinds), EMPTY)
+
+    def _follow(self, path: Path) -> Path:
+        """The real path. Notes the links on the way."""
+        real, pending, followed = Path("/"), list(path.parts), 0
+        while pending:
+            part = pending.pop(0)
+            step = real.parent if part == ".." else real / part
+            if step.is_symlink() and followed < _MOST_LINKS:
+                target = self._links[step] = str(step.readlink())
+                pending[:0] = Path(target).parts
+                followed += 1
+            else:
+                real = step
+        return real
