@@ -70,10 +70,10 @@ class Request:
 class ScriptedModel(ThreadingHTTPServer):
     """`requests` lists each `Request`. An exception in the script is raised on leaving the block."""
 
-    def __init__(self, script):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, script, address="127.0.0.1"):
+        super().__init__((address, 0), Handler)
         self.script = script
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{address}:{self.server_port}"
         self.requests = []
         self.failures = []
 
