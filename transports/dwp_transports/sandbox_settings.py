@@ -2,9 +2,20 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from dwp_transports.runner.network.allow_list import LOOPBACK, MAX_LOOPBACK_PORTS, parse_entry
 
 _Folder = Annotated[str, Field(pattern=r"^(/|~/|~$)[^\x00]*$")]
+
+
+def _checked_hosts(entries: list[str]) -> list[str]:
+    if sum(parse_entry(each).host in LOOPBACK for each in entries) > MAX_LOOPBACK_PORTS:
+        raise ValueError(f"at most {MAX_LOOPBACK_PORTS} ports of the loopback may be listed")
+    return entries
+
+
+_Hosts = Annotated[list[str], AfterValidator(_checked_hosts)]
 
 
 class SandboxSettings(BaseModel):
@@ -12,7 +23,7 @@ class SandboxSettings(BaseModel):
 
     enabled: bool = False
     network: Literal["host", "private"] = "host"
-    allow_hosts: list[str] = Field(default_factory=list, description="What a private network may reach.")
+    allow_hosts: _Hosts = Field(default_factory=list, description="What a private network may reach.")
     read: list[_Folder] = Field(default_factory=list, description="Further folders that may be read.")
     write: list[_Folder] = Field(default_factory=list, description="Further folders that may be written.")
 

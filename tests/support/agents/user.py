@@ -28,7 +28,10 @@ MARKER = "TEST_AGENT_USER"
 def agent_user(cli, script, model_address="127.0.0.1"):
     if not (account := ordinary_account()):
         missing_peer(f"root needs the account {CI_ACCOUNT}; .ci/run makes it")
-    with tempfile.TemporaryDirectory(prefix="dwpd-agent-") as folder, ScriptedModel(script, model_address) as model:
+    with (
+        tempfile.TemporaryDirectory(prefix="dwpd-agent-") as folder,
+        ScriptedModel(script, model_address) as model,
+    ):
         user = AgentUser(cli, model, account, Path(folder).resolve())
         try:
             yield user

@@ -30,6 +30,7 @@ class PlainCommand(AgentAdapter):
         self.program = argv[0]
         self.prompt_on_stdin = not any(_PLACEHOLDER in word for word in argv)
         self.login_variables = replaces.login_variables if replaces else ()
+        self.hosts = replaces.hosts if replaces else ()
         self.profile_folders = replaces.profile_folders if replaces else {}
         self.meters = replaces.meters if replaces else frozenset()
         self.closing_types = replaces.closing_types if replaces else ()

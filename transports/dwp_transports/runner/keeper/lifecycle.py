@@ -21,6 +21,7 @@ from ..run.launcher_process import LauncherMonitor
 from ..run.log import Log
 from ..run.meter import Meter
 from ..sandbox import commands as sandbox
+from ..sandbox import private_network
 from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session
@@ -56,6 +57,7 @@ def keep(
         adopt_orphans()
         request = run.request()
         tree = Tree(MARKER, request["marker"], root=os.getpid())
+        private_network.serve_from_here(request, run.path)
         ending = _get_ready(run, request, tree)
         request = with_real_worktree(run, request)
         meter = _meter(run, request)

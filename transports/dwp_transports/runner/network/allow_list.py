@@ -11,6 +11,7 @@ WEB_PORTS = (80, 443)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 """Inside a sandbox these are its own, so programs do not ask the proxy for them."""
 PROXY_PORT = 3128
+MAX_LOOPBACK_PORTS = 32
 _FIRST_UNPRIVILEGED_PORT = 1024
 _AUTHORITY = r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::([0-9]{1,5}))?"
 _NAME = r"[a-z0-9_][a-z0-9_-]{0,62}(\.[a-z0-9_][a-z0-9_-]{0,62})*"

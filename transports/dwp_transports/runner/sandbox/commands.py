@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..util.json_lines import Json
-from . import bubblewrap, layout
+from . import bubblewrap, layout, private_network
 from .mounts import READ, WRITE, Mounts
 
 _layouts: dict[str, Mounts] = {}
@@ -50,6 +50,9 @@ def wrap(
     if own_temp := request["env"].get("TMPDIR"):
         mounts.add(WRITE, Path(own_temp))
     options = [*mounts.arguments(), "--dir", env.get("TMPDIR") or "/tmp"]
+    if is_private(request):
+        way_out, argv = private_network.connect(request, argv, env, is_agent=is_agent)
+        options += way_out
     return bubblewrap.command(options, argv, private_network=is_private(request))
 
 
