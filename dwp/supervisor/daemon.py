@@ -4,7 +4,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
-from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.hosts import OneHost
+from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.landing.branch_choice import record_move, refuse_to_split
@@ -29,7 +30,6 @@ from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
 from dwp.supervisor.store import Mode, Store
 from dwp_transports.hosts import Host
-from dwp_transports.runner.util.git import GitError
 
 UPKEEP_S = 5
 FULL_CLEANUP_S = 3600
@@ -125,7 +125,11 @@ class Supervisor:
         """Plans that land on the same branch share one merge train and one check runner."""
         key = (await run_sync(lambda: plan.repo.common_dir), plan.branch)
         if key not in self._branches:
-            self._branches[key] = SharedBranch(LocalCheckRunner(self.home, plan.repo, plan.branch))
+            is_first, hosts = not self._branches, OneHost(self.fleet.controller)
+            runner = KeeperCheckRunner(str(self.store.identity()), plan.repo, plan.branch, hosts)
+            self._branches[key] = SharedBranch(runner)
+            if is_first:
+                await run_sync(Cleanup(self.home, older_than_days=None, dry_run=False).landing_worktrees)
         return self._branches[key]
 
     def stop_dispatching(self) -> None:
@@ -257,18 +261,16 @@ class Supervisor:
                 except Exception as error:  # One plan's failure never stops another.
                     cleanup.skip("plan", folder.name, describe(error))
             async with anyio.create_task_group() as group:
-                for host in self.fleet.hosts.values():
+                for host in {*self.fleet.hosts.values(), self.fleet.controller}:
                     group.start_soon(clean_host, host)
-            async with self._opening:
-                await run_sync(cleanup.landing_worktrees, {repo.resolve() for repo, _ in self._branches})
+            await run_sync(cleanup.landing_worktrees)
             await run_sync(partial(cleanup.archived_logs, keep_days=self._keep_days))
             await run_sync(cleanup.errors_log)
         return cleanup.items
 
-    def close_check_runners(self) -> None:
-        for branch in self._branches.values():
-            with suppress(GitError, OSError):  # its repository may be gone
-                branch.check_runner.close()
+    async def close_check_runners(self) -> None:
+        for branch in list(self._branches.values()):
+            await branch.check_runner.close()
 
     def _on_fleet_change(self) -> None:
         for name, host in self.fleet.hosts.items():
@@ -291,12 +293,11 @@ def _identify_plans(store: Store) -> None:
 async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor]:
     """Own a state directory. Leaving the block leaves agents running, for the next supervisor to adopt."""
     settings, _ = load_settings(None)
-    with sole_owner(home), ExitStack() as afterwards:
+    with sole_owner(home):
         Store(home).create()
         await run_sync(_identify_plans, Store(home))
         async with anyio.create_task_group() as group:
             supervisor = Supervisor(home, settings, group, resident=resident)
-            afterwards.callback(supervisor.close_check_runners)
             group.start_soon(supervisor.fleet.serve)
             if resident:
                 await supervisor.recover()
@@ -308,5 +309,6 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
             yield supervisor
             if not resident:
                 await supervisor.tidy(completed_for_s=0)
+            await supervisor.close_check_runners()
             await supervisor.fleet.wind_down()
             group.cancel_scope.cancel()

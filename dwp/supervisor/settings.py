@@ -20,6 +20,7 @@ USER_ONLY = (
     ("hosts",),
     ("commands",),
     ("notify",),
+    ("gate_env",),
     ("metrics_port",),
     ("agent", "env"),
     ("agent", "pass_env"),
@@ -99,6 +100,7 @@ class Settings(_Section):
     parent: ParentSettings | None = None
     fan_out: int = Field(default=4, ge=1)
     gate_slots: int = Field(default=1, ge=1)
+    gate_env: list[Variable] | None = None
     check_reruns: int = Field(default=1, ge=0)
     gate_timeout_s: Seconds = 600
     git_timeout_s: Seconds = 600

@@ -1,7 +1,6 @@
 """Running a gate's command. Recording the run is the ledger's job."""
 
 import re
-import signal
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,16 +8,17 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from dwp.record.errors import RecordError
-from dwp.record.format.encoding import MIB, JsonObject
+from dwp.record.format.encoding import JsonObject
 from dwp.record.format.events import MAX_COMMAND_LENGTH
+from dwp_transports.runner.checks.shell import MAX_OUTPUT_BYTES as MAX_OUTPUT_BYTES
+from dwp_transports.runner.checks.shell import TIMED_OUT as TIMED_OUT
+from dwp_transports.runner.checks.shell import outcome_in_words
 from dwp_transports.runner.util.commands import run_bounded
 
 Command = str | list[str]
 """A string is run by `/bin/sh -c`; a list is run directly."""
 
 DEFAULT_TIMEOUT_S = 600
-TIMED_OUT = 124
-MAX_OUTPUT_BYTES = 4 * MIB
 
 
 class GateRun(BaseModel):
@@ -30,14 +30,18 @@ class GateRun(BaseModel):
     exit_code: int
     stdout: str
     stderr: str
+    host: str | None = None
+    tree: str | None = None
+    """Where and on what a keeper ran it. Both are None for a command that ran in the person's checkout."""
 
     @property
     def passed(self) -> bool:
         return self.exit_code == 0
 
     def log_text(self) -> str:
+        place = f"on host {self.host}, tree {self.tree or 'unknown'}\n" if self.host else ""
         return (
-            f"$ {self.command}\n\n--- stdout ---\n{self.stdout}\n--- stderr ---\n{self.stderr}\n"
+            f"$ {self.command}\n{place}\n--- stdout ---\n{self.stdout}\n--- stderr ---\n{self.stderr}\n"
             f"--- exit {self.exit_code} ---\n"
         )
 
@@ -83,21 +87,12 @@ def run_gate(
             f"cannot run the gate `{command_text(command)}`: {error}",
             remedy="check the command, and that its program is on PATH",
         ) from error
-    exit_code, stderr = done.exit_code, _text(done.stderr)
-    if done.timed_out:
-        exit_code = TIMED_OUT
-        stderr = "\n".join(filter(None, [stderr.rstrip("\n"), f"timeout after {timeout_s}s"]))
-    elif stop and stop.is_set() and exit_code == 0:
-        exit_code = -signal.SIGTERM  # It may have caught the signal and left with 0, its checks unfinished.
+    exit_code, stdout, stderr = outcome_in_words(done, timeout_s, was_stopped=bool(stop and stop.is_set()))
     return GateRun(
         command=command,
         cwd=str(cwd),
         timeout_seconds=timeout_s,
         exit_code=exit_code,
-        stdout=_text(done.stdout),
+        stdout=stdout,
         stderr=stderr,
     )
-
-
-def _text(output: bytes) -> str:
-    return output.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")

@@ -5,49 +5,37 @@ one segment `*`, `?` and `[..]` are wildcards; a segment `**` stands for any num
 also always matches its own spelling, since frameworks name files like `app/[id].tsx`.
 """
 
-import posixpath
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import takewhile
 
-Segments = tuple[str, ...]
+from dwp_transports.runner.util.path_patterns import WILDCARD, Segments, is_literal, matches, segments_of
+from dwp_transports.runner.util.path_patterns import covers as covers
 
 ANYTHING = "."
-_WILDCARD = re.compile(r"[*?\[\]]")
 # Entries that differ only beyond these are told apart by trying them.
 _MAX_CLUE_DEPTH = 16
 _MAX_CLUE_LENGTH = 60
 
 
-def covers(entries: Iterable[str], path: str) -> bool:
-    """Whether any entry covers `path`, which is relative to the repository root."""
-    names = _segments(path)
-    if names[:1] in [("",), ("..",)]:
-        return False
-    return any(_covers(_segments(entry), names) for entry in entries)
-
-
 def is_anything(entry: str) -> bool:
     """Whether the entry covers every file, and so says nothing of what a task will change."""
-    return all(not segment.strip("*") for segment in _segments(entry))
+    return all(not segment.strip("*") for segment in segments_of(entry))
 
 
 def overlap(entries_a: Iterable[str], entries_b: Sequence[str]) -> tuple[str, str] | None:
     """The first two entries that may cover a common path. None is certain; a pair may be a false alarm."""
     for a in entries_a:
         for b in entries_b:
-            if _may_meet(_segments(a), _segments(b)):
+            if _may_meet(segments_of(a), segments_of(b)):
                 return a, b
     return None
 
 
 def overlaps_all(entries: Iterable[str]) -> bool:
     """Whether these overlap every other entry, as `**/*.py` does, since any name may be a folder."""
-    return any(_segments(entry)[:1] in [(), ("**",)] for entry in entries)
+    return any(segments_of(entry)[:1] in [(), ("**",)] for entry in entries)
 
 
 class SurfaceIndex:
@@ -116,38 +104,10 @@ def _clues(entry: str) -> tuple[str, ...]:
     Two entries can meet only if each clue agrees with the other's clue in the same place.
     """
     clues: list[str] = []
-    for segment in takewhile("**".__ne__, _segments(entry)[:_MAX_CLUE_DEPTH]):
-        fixed = _WILDCARD.split(f"/{segment}/")
+    for segment in takewhile("**".__ne__, segments_of(entry)[:_MAX_CLUE_DEPTH]):
+        fixed = WILDCARD.split(f"/{segment}/")
         clues += fixed[0][1:][:_MAX_CLUE_LENGTH], fixed[-1][::-1][1:][:_MAX_CLUE_LENGTH]
     return tuple(clues)
-
-
-@lru_cache(maxsize=65536)
-def _segments(path: str) -> Segments:
-    # macOS may spell an accented name decomposed where a contract has it composed.
-    clean = posixpath.normpath(unicodedata.normalize("NFC", path))
-    return () if clean == "." else tuple(clean.split("/"))
-
-
-def _is_literal(segment: str) -> bool:
-    return not _WILDCARD.search(segment)
-
-
-def _matches(pattern: str, name: str) -> bool:
-    return pattern == name or (not _is_literal(pattern) and fnmatchcase(name, pattern))
-
-
-def _covers(patterns: Segments, names: Segments) -> bool:
-    # Every depth that the patterns so far can reach, so that repeated `**` never backtracks.
-    depths = [0]
-    for pattern in patterns:
-        if pattern == "**":
-            depths = list(range(depths[0], len(names) + 1))
-        else:
-            depths = [depth + 1 for depth in depths if depth < len(names) and _matches(pattern, names[depth])]
-        if not depths:
-            return False
-    return True
 
 
 def _may_meet(a: Segments, b: Segments) -> bool:
@@ -162,9 +122,9 @@ def _may_meet(a: Segments, b: Segments) -> bool:
 
 @lru_cache(maxsize=65536)
 def _may_share_a_name(one: str, other: str) -> bool:
-    if _is_literal(one) or _is_literal(other):
-        return _matches(one, other) or _matches(other, one)
+    if is_literal(one) or is_literal(other):
+        return matches(one, other) or matches(other, one)
     # Two wildcards: only their fixed beginnings and endings can rule a common name out.
-    (start_a, *_, end_a), (start_b, *_, end_b) = _WILDCARD.split(one), _WILDCARD.split(other)
+    (start_a, *_, end_a), (start_b, *_, end_b) = WILDCARD.split(one), WILDCARD.split(other)
     starts_agree = start_a.startswith(start_b) or start_b.startswith(start_a)
     return starts_agree and (end_a.endswith(end_b) or end_b.endswith(end_a))

@@ -15,9 +15,10 @@ from dwp.supervisor.capacity.check_slots import CheckSlots
 from dwp.supervisor.capacity.fair_share import FairShare
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.store import Store
-from dwp_transports.hosts import Changes, Host, Pool, entry_of, open_host, open_pool
+from dwp_transports.hosts import Changes, Host, HostSettings, Pool, entry_of, open_host, open_pool
 
 FIRST_TRIES = 3
+CONTROLLER = "controller"
 
 
 class Detected(NamedTuple):
@@ -39,6 +40,12 @@ class Fleet:
             for name, host in entries
             if host.is_pool
         }
+        # A host's `path` is for its agents, while the controller's checks get the daemon's own.
+        plain = (host for host in self._fixed.values() if host.settings.is_local and not host.settings.path)
+        self.controller = next(plain, None) or open_host(
+            CONTROLLER, HostSettings(dir=str(home.absolute() / CONTROLLER)), home=home, commands=commands
+        )
+        """Runs checks on this machine, whether or not the settings name a local host."""
         self._demands: dict[Hashable, Counter[str | None]] = {}
         self._occupants: dict[str, set[str]] = defaultdict(set)
         self._on_change = on_change
@@ -84,7 +91,7 @@ class Fleet:
 
     async def serve(self) -> None:
         async with anyio.create_task_group() as group:
-            for host in self._fixed.values():
+            for host in dict.fromkeys([*self._fixed.values(), self.controller]):
                 group.start_soon(host.serve)
             for pool in self.pools.values():
                 group.start_soon(pool.serve)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from dwp.record.evidence.gates import GateRun
+from dwp_transports.hosts import HostSettings
+from dwp_transports.runner.checks.commit_hooks import COMMIT_MSG as COMMIT_MSG
+from dwp_transports.runner.checks.commit_hooks import PRE_COMMIT as PRE_COMMIT
 from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runs import WorktreeInputs
-
-PRE_COMMIT = "pre-commit"
-COMMIT_MSG = "commit-msg"
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,11 @@ class CheckRequest:
     outputs: Sequence[str] = ()
     """Paths or patterns of the files that the commands are run to make."""
     afresh: bool = False
-    """Whether the commands must see nothing that earlier ones built."""
+    """Whether the commands must see nothing that earlier ones built. They are then always run anew."""
+    gate_env: Sequence[str] | None = None
+    """If set, the only variables that the commands get beyond a login shell's."""
+    inputs_for: Callable[[HostSettings], WorktreeInputs] | None = None
+    """What another machine gets in place of `worktree_inputs`. It may block."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +74,12 @@ class Failed:
 
 @dataclass(frozen=True)
 class CouldNotRun:
-    """The commit could not be checked out or set up, so no command was run."""
+    """The commit could not be checked out or set up, or its host was lost."""
 
     step: GateRun
     """The step that failed. Its `stdout` is the set-up's log, and its `stderr` is the reason."""
+    is_lost: bool = False
+    """Whether the host or the keeper was lost, which says nothing about the commit."""
 
 
 CheckResult = Passed | Failed | CouldNotRun
@@ -102,14 +108,20 @@ class CheckRunner(Protocol):
         how many seconds the commands have shown no sign of life. When the call returns or is cancelled,
         every process that it started has ended. The output is not redacted.
 
+        If an earlier runner left a check of the same tree and commands, running or ended, that check is taken
+        over. No result is given twice.
+
         Raises `DwpError` if the runner is set up in a way that would make any result meaningless.
         """
 
     async def free_disk(self) -> None:
-        """Remove what is kept to speed up later requests. It never disturbs a request that is running."""
+        """Remove what is kept to speed up later requests, and the checks that nobody has taken over.
 
-    def close(self) -> None:
-        """Remove all that this runner, or one that was killed before it, has left. Blocks.
+        It never disturbs a request that is running.
+        """
 
-        Call it only when no request is running. Calling it twice is harmless.
+    async def close(self) -> None:
+        """Remove the worktrees that are not in use. Calling it twice is harmless.
+
+        A request that is cancelled from now on leaves its check running, for the next runner to take over.
         """

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from anyio.to_thread import run_sync
 
@@ -38,7 +39,15 @@ class PlanChecks:
         await plan.presence.wait()  # A check of the parent's work is lent the plan's files.
         worktree_inputs = await run_sync(plan.worktree_inputs, role)
         request = CheckRequest(
-            commit, commands, worktree_inputs, plan.settings.gate_timeout_s, trial, outputs, afresh
+            commit,
+            commands,
+            worktree_inputs,
+            plan.settings.gate_timeout_s,
+            trial,
+            outputs,
+            afresh,
+            gate_env=plan.settings.gate_env,
+            inputs_for=partial(plan.worktree_inputs, role),
         )
         try:
             result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)
@@ -53,5 +62,5 @@ class PlanChecks:
             return run.model_copy(update={"stdout": hide(run.stdout), "stderr": hide(run.stderr)})
 
         if isinstance(result, CouldNotRun):
-            return CouldNotRun(redacted(result.step))
+            return replace(result, step=redacted(result.step))
         return replace(result, runs={command: redacted(run) for command, run in result.runs.items()})

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,6 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.runs import Run
 from dwp.record.tally import epoch
-from dwp.supervisor.gates.worktree import MARKER
 from dwp.supervisor.gc import branches
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.plan_context import PlanContext
@@ -29,6 +28,7 @@ from dwp_transports.runner.worktree import git_directory, git_worktree
 DAY_S = 24 * 3600
 HOST_TIMEOUT_S = 120
 ERRORS_CAP = 1 << 20
+_OLD_CHECK_MARKER = "DWP_GATEHOUSE"  # Earlier versions ran checks in `landing/`, with this variable.
 _BEING_MADE_S = 60
 _UNCLAIMED = "no readable plan of this state directory launched it"
 
@@ -97,15 +97,15 @@ class Cleanup:
     def _add(self, host: Host, swept: Iterable[sweeping.Swept]) -> None:
         self.items += [CleanupItem(each.kind, each.name, host.name, each.kept) for each in swept]
 
-    def landing_worktrees(self, in_use: Collection[Path]) -> None:
-        """Remove those that a killed daemon left, but none of the repositories `in_use`. Blocks."""
+    def landing_worktrees(self) -> None:
+        """Remove those that a killed daemon of an earlier version left, and end their checks. Blocks."""
         for path in git_directory.worktrees_in(self._home / "landing", "*"):
             try:
                 common_dir = _common_dir_of(path)
-                if common_dir in in_use or not (common_dir or _is_old(path)):
+                if not (common_dir or _is_old(path)):
                     continue
                 if not self._dry_run:
-                    end_marked(MARKER, str(path))
+                    end_marked(_OLD_CHECK_MARKER, str(path))
                     if common_dir:
                         git_worktree.remove(Git(common_dir, {"GIT_DIR": "."}), path)
                     else:

@@ -20,7 +20,7 @@ from dwp.record.vocabulary import RejectionKind, Role
 from dwp.supervisor.gates.check_runner import CheckResult, CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.blame import reruns
-from dwp.supervisor.landing.blame.without_work import Blame, Hold
+from dwp.supervisor.landing.blame.without_work import Blame, Hold, why_broken
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules.own_checks import TEST_FILE
@@ -29,6 +29,11 @@ from dwp.supervisor.state import attempts
 from dwp.wording import listed
 
 LOG_TAIL = 6000
+
+
+class _HostLost(Exception):
+    def __init__(self, result: CouldNotRun) -> None:
+        self.hold = Hold(why_broken(result), result.step)
 
 
 class CandidateChecks:
@@ -75,7 +80,10 @@ class CandidateChecks:
         pairs = {}
         for criterion, check in checks:
             if contract.criterion_by_id[criterion].controlled:
-                pair = await self._control(candidate, criterion, runs[check])
+                try:
+                    pair = await self._control(candidate, criterion, runs[check])
+                except _HostLost as lost:
+                    return lost.hold
                 if isinstance(pair, Rejection):
                     return pair
                 pairs[criterion] = pair
@@ -146,6 +154,8 @@ class CandidateChecks:
             return None
         commit = await run_sync(repo.overlay, base, candidate.commit, artifacts)
         result = await self._run_on(commit, [check])
+        if isinstance(result, CouldNotRun) and result.is_lost:
+            raise _HostLost(result)
         if isinstance(result, CouldNotRun) or not conclusive(result.runs[check]):
             return None
         return result.runs[check]

@@ -1,6 +1,7 @@
-"""What every check runner promises. To test a new one, add it to `RUNNERS`."""
+"""What every check runner promises, on a host that shares the repository, and on one that does not."""
 
 import shlex
+from functools import partial
 
 import anyio
 import psutil
@@ -8,26 +9,34 @@ import pytest
 from anyio.to_thread import run_sync
 
 from dwp.supervisor.gates.check_runner import CheckRequest, CouldNotRun, Failed, Hooks, Passed, TrialCommit
-from dwp.supervisor.gates.local import LocalCheckRunner
+from dwp.supervisor.gates.hosts import OneHost
+from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
 from dwp.supervisor.git import Repository
+from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.runner.util import activity
 from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runs import WorktreeInputs
+from tests.support.hosts import serving
 from tests.support.tools import git, make_repo, until
 
 pytestmark = pytest.mark.anyio
 
-RUNNERS = {"local": lambda state, repo: LocalCheckRunner(state, Repository(repo), "main")}
+HOSTS = {"local": {}, "apart": {"connect": ["env"]}}
 
 
 class Checks:
     """A repository, a runner for it, and a folder through which a test and its commands signal."""
 
-    def __init__(self, root, new_runner):
+    def __init__(self, root, name):
         self.repo = make_repo(root / "repo", {".gitignore": "built\n.env\n", "a.txt": "first"})
         self.state, self.signals = root / "state", root
-        self.runner = new_runner(self.state, self.repo)
+        settings = HostSettings(dir=str(self.state), **HOSTS[name])
+        self.host = open_host(name, settings, home=root, commands={})
+        self.runner = self.new_runner()
         self.quiet_s = []
+
+    def new_runner(self):
+        return KeeperCheckRunner("me", Repository(self.repo), "main", OneHost(self.host))
 
     def commit_on_no_branch(self, text):
         (self.repo / "a.txt").write_text(text)
@@ -57,11 +66,14 @@ class Checks:
             return False
 
 
-@pytest.fixture(params=RUNNERS)
-def checks(request, tmp_path):
-    checks = Checks(tmp_path, RUNNERS[request.param])
-    yield checks
-    checks.runner.close()
+@pytest.fixture(params=["local", pytest.param("apart", marks=pytest.mark.long)])
+async def checks(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOMAD_TOKEN", "dummy")
+    monkeypatch.setenv("COLOUR", "blue")
+    checks = Checks(tmp_path, request.param)
+    async with serving(checks.host):
+        yield checks
+        await checks.runner.close()
 
 
 async def test_commands_see_the_commit_and_leave_the_checkout_alone(checks):
@@ -196,17 +208,51 @@ async def test_the_disk_is_given_back_but_never_under_a_running_request(checks):
     assert isinstance(await checks.run("true"), Passed)
 
 
-@pytest.mark.parametrize("name", RUNNERS)
-async def test_closing_removes_what_an_earlier_runner_left(tmp_path, name):
-    checks = Checks(tmp_path, RUNNERS[name])
+async def test_closing_removes_what_an_earlier_runner_left(checks):
     await checks.run("true")
 
-    successor = RUNNERS[name](checks.state, checks.repo)
-    successor.close()
-    successor.close()
+    successor = checks.new_runner()
+    await successor.close()
+    await successor.close()
 
     assert not list(checks.state.rglob("a.txt"))
-    assert git(checks.repo, "worktree", "list", "--porcelain").count("worktree ") == 1
+    assert not git(checks.repo, "for-each-ref", "refs/dwp")
+
+
+async def test_the_next_runner_takes_over_the_same_check_once_and_stops_the_others(checks):
+    wanted = f"echo ran >> {checks.signal('count')}; {checks.pause('up')}"
+    unwanted = f"echo $$ > {checks.signal('pid')}; {checks.pause('too', until='never')}"
+    async with anyio.create_task_group() as group:
+        for command, signal in (wanted, "up"), (unwanted, "too"):
+            group.start_soon(partial(checks.run, command, slots=2))
+            await checks.wait_for(signal)
+        await checks.runner.close()
+        group.cancel_scope.cancel()
+    assert checks.is_alive("pid")
+
+    checks.runner = checks.new_runner()
+    (checks.signals / "go").touch()
+    git(checks.repo, "commit", "-q", "--amend", "-m", "The same tree")
+    run = (await checks.run(wanted)).runs[wanted]
+    assert (checks.signals / "count").read_text() == "ran\n"
+    assert (
+        f"on host {checks.host.name}, tree {git(checks.repo, 'rev-parse', 'main^{tree}')}" in run.log_text()
+    )
+
+    await checks.runner.free_disk()
+    assert not checks.is_alive("pid")
+    assert not list(checks.state.glob("check*/*"))
+    await checks.run(wanted)
+    assert (checks.signals / "count").read_text() == "ran\nran\n"
+
+
+async def test_commands_get_no_token_of_dwpd_and_only_what_gate_env_names(checks):
+    command = "echo $DWP_CHECK,$COLOUR,$NOMAD_TOKEN"
+    for gate_env, seen in (None, "1,blue,\n"), (["NOMAD_TOKEN"], "1,,dummy\n"):
+        commit = git(checks.repo, "rev-parse", "main")
+        request = CheckRequest(commit, [command], WorktreeInputs(), 60, gate_env=gate_env)
+        result = await checks.runner.run(request, slots=1, on_quiet=checks.quiet_s.append)
+        assert result.runs[command].stdout == seen
 
 
 async def test_hooks_see_the_commit_staged_after_the_set_up_and_hand_back_what_they_made(checks):

@@ -14,7 +14,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from .checks import store
 from .herdr.workspace import Workspace
+from .keeper import lifecycle
 from .keeper.run_worktree import worktree_of
 from .run.directory import RequestRefused, RunDir, make_root
 from .util.commands import ProbeFailed, probe
@@ -69,9 +71,19 @@ class _Sweeper:
                 self._remove_unless("staging", staged, None)
         if not self._dry_run:
             spares.discard(self._root, idle_s=min(older_than_s, spares.IDLE_S))
+            self._old_checks()
         self._panes()
         self._runners()
         self._repositories(max(older_than_s, _DAY_S))
+
+    def _old_checks(self) -> None:
+        """A check holds no work, so one whose result nobody has fetched for a day can go."""
+        old = [run for run in store.held(self._root, "") if _age_s(run.path) > _DAY_S]
+        for run in old:
+            with suppress(RequestRefused, OSError):
+                lifecycle.release(run)
+        if old:
+            store.discard_worktrees(self._root)
 
     def _panes(self) -> None:
         for folder in (self._root / "panes").iterdir():
@@ -113,7 +125,9 @@ class _Sweeper:
                 self._remove_unless("repository", path, str(error))
 
     def _has_runs(self, repository: Path) -> bool:
-        requests = (each for folder in ("staging", "runs") for each in _requests(self._root / folder))
+        requests = (
+            each for folder in ("staging", "runs", "checks") for each in _requests(self._root / folder)
+        )
         return any(request.get("repository") == repository.name for request in requests)
 
     def _remove_unless(self, kind: str, path: Path, reason: str | None) -> None:

@@ -50,7 +50,7 @@ def _leave(root: Path) -> None:
 
 def held_runs(root: Path) -> list[RunDir]:
     """The runs that have not ended, or whose worktree no controller has released."""
-    runs = map(RunDir, root.glob("runs/*"))
+    runs = map(RunDir, [*root.glob("runs/*"), *root.glob("checks/*")])
     return [
         run for run in runs if not run.written_at("outcome") or (root / "worktrees" / run.path.name).exists()
     ]

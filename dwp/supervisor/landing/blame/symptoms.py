@@ -56,6 +56,8 @@ def how_it_failed(run: GateRun) -> str:
 def why_unprepared(result: CouldNotRun) -> str:
     said = " ".join(result.step.stderr.split())
     said = said if len(said) <= 340 else f"{said[:140]} … {said[-200:]}"
+    if result.is_lost:
+        return f"the checks could not be run: {said}"
     return f"no worktree can be checked out and given its `setup`: {said}"
 
 

@@ -44,6 +44,8 @@ class Blame:
         self._on_tip = partial(checks.run, candidate.tip, task=run.task, role=run.role)
 
     async def for_set_up(self, result: CouldNotRun) -> Hold | None:
+        if result.is_lost:
+            return Hold(why_broken(result), result.step)
         # Git does not always say why it could not write, and the smaller tip may still fit.
         if symptoms.met_a_full_disk(result.step) or await run_sync(self._is_disk_full):
             return Hold(f"the disk is full: {symptoms.why_unprepared(result)}", result.step)

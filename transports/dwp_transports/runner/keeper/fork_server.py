@@ -16,6 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ..checks import store
 from ..run.directory import RunDir
 from ..util.processes import end_marked
 from ..worktree import spares
@@ -42,6 +43,7 @@ class ForkServer:
             # The runner is gone, however it went, and its probes and git commands have no deadline now.
             end_marked(_MARKER, token)
             spares.discard(root)  # Here, where nobody waits for it.
+            store.discard_worktrees(root)
 
         self._pid = _fork(serve)
         theirs.close()

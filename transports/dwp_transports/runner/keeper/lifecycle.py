@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..agents.sessions import MTIME_SLACK_S
+from ..checks import store
 from ..herdr.replies import Replies
 from ..herdr.workspace import Workspace
 from ..network.refusals import in_words, refusals_in
@@ -26,6 +27,7 @@ from ..util.git import GitError
 from ..util.json_lines import Json
 from ..util.processes import Tree, adopt_orphans, leave_session
 from ..worktree.setup import Unprepared
+from .check import run_check
 from .resuming import take_turn, why_afresh
 from .run_worktree import (
     TAKEN_OVER,
@@ -58,6 +60,9 @@ def keep(
         request = run.request()
         tree = Tree(MARKER, request["marker"], root=os.getpid())
         private_network.serve_from_here(request, run.path)
+        if run.is_check:
+            _end_check(run, request, _eviction(run) or run_check(run, request), tree)
+            return
         ending = _get_ready(run, request, tree)
         request = with_real_worktree(run, request)
         meter = _meter(run, request)
@@ -91,15 +96,33 @@ def outcome_of(run: RunDir, *, wait: bool) -> Json | None:
             stop = run.read("stop")
             unknown = {"ending": "stopped", "detail": stop["reason"]} if stop else {"ending": "lost"}
             ending = run.read("ending") or _reply_left(run, request) or unknown
-            _write_outcome(run, request, ending, tree, _meter(run, request))
+            if run.is_check:
+                _end_check(run, request, ending, tree)
+            else:
+                _write_outcome(run, request, ending, tree, _meter(run, request))
         return run.read("outcome")
 
 
 def release(run: RunDir) -> bool:
     """Release a run's worktree, unless it is in use or holds the only copy of something."""
     outcome = outcome_of(run, wait=False)
+    if run.is_check:
+        if outcome and outcome["ending"] != "never_started":
+            store.remove(run)
+        return outcome is not None
     Workspace(run).close_if_over()
     return outcome is not None and release_worktree(run, outcome)
+
+
+def _eviction(run: RunDir) -> Json | None:
+    return {"ending": "stopped", "detail": EVICTED} if is_leaving(run.path.parents[1]) else None
+
+
+def _end_check(run: RunDir, request: Json, ending: Json, tree: Tree) -> None:
+    """A check has no work to capture."""
+    run.bundle.unlink(missing_ok=True)
+    tree.end()
+    run.write("outcome", {**ending, "started_at": request["started_at"], "ended_at": time.time()})
 
 
 def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
@@ -107,8 +130,8 @@ def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
 
     Returns the run's ending if its agent is not to start.
     """
-    if is_leaving(run.path.parents[1]):
-        return {"ending": "stopped", "detail": EVICTED}
+    if eviction := _eviction(run):
+        return eviction
     try:
         request["env"].update(ports_and_temp.claim(run))
         sandbox.require(request)

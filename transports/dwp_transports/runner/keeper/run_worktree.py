@@ -40,13 +40,13 @@ def with_real_worktree(run: RunDir, request: Json) -> Json:
     return {**request, "worktree": str(worktree_of(run))}
 
 
-def _repo(request: Json) -> Git:
+def repo_of(request: Json) -> Git:
     # With the run's marker, so that a dead keeper's git commands are found like its agent.
     env = {MARKER: request["marker"]}
     return Git(Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S))
 
 
-class _StopOrder(threading.Event):
+class StopOrder(threading.Event):
     def __init__(self, run: RunDir) -> None:
         super().__init__()
         self._run = run
@@ -55,7 +55,7 @@ class _StopOrder(threading.Event):
         return self._run.read("stop") is not None
 
 
-def _take_inputs(run: RunDir, request: Json) -> WorktreeInputs:
+def take_inputs(run: RunDir, request: Json) -> WorktreeInputs:
     """The lent files may be secrets, so they leave the run's directory at once."""
     described = request["provisions"]
     files = file_bundle.unpack(described["files"], run.bundle.read_bytes() if run.bundle.exists() else b"")
@@ -65,8 +65,8 @@ def _take_inputs(run: RunDir, request: Json) -> WorktreeInputs:
 
 
 def prepare(run: RunDir, request: Json) -> None:
-    repo, link, ref = _repo(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
-    inputs = _take_inputs(run, request)
+    repo, link, ref = repo_of(request), Path(request["worktree"]), f"refs/heads/{request['branch']}"
+    inputs = take_inputs(run, request)
     if os.path.lexists(link):
         raise FileExistsError(f"{link} is in the way of the worktree")
     if repo("for-each-ref", "--count=1", ref):
@@ -92,7 +92,7 @@ def _make_ready(
     run: RunDir, request: Json, repo: Git, inputs: WorktreeInputs, spare: spares.Spare | None
 ) -> Path:
     """Returns the worktree's git directory. Whatever fails in a spare is tried again in a fresh one."""
-    path, base, stop = Path(request["worktree"]), request["base"], _StopOrder(run)
+    path, base, stop = Path(request["worktree"]), request["base"], StopOrder(run)
     env, log = agent_env(request, os.environ), Log(run.path, request["log_cap"]).add
 
     def provide() -> None:
@@ -140,7 +140,7 @@ def _may_pass(error: Exception, folders: tuple[Path, ...]) -> bool:
 
 
 def _commit_work_once(run: RunDir, request: Json) -> Json:
-    repo, path = _repo(request), Path(request["worktree"])
+    repo, path = repo_of(request), Path(request["worktree"])
     worktree = run.read("worktree")
     if worktree is None:
         return {}

@@ -8,6 +8,7 @@ import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from .. import cleanup, pool_worker
@@ -30,6 +31,7 @@ from ..util.git import Git, GitError
 from ..util.json_lines import Json
 from ..worktree import build_folders
 from ..worktree.live_diff import diff_so_far
+from . import check_handlers
 
 PROBE_CAP = 1 << 20
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -58,6 +60,9 @@ class Handlers:
             "diff": self._diff,
             "plan_changes": self._plan_changes,
             "release": self._release,
+            "list_checks": partial(check_handlers.list_checks, root),
+            "read_result": partial(check_handlers.read_result, root),
+            "discard_check_worktrees": partial(check_handlers.discard_worktrees, root),
             "list_bases": replicas.list_bases,
             "put_base": replicas.put_base,
             "lacking_lfs": replicas.lacking_lfs,
@@ -128,6 +133,8 @@ class Handlers:
                 launch["repo"] = str(self._replicas.path_of(key))
                 sources = {path: str(self._replicas.path_of(each[0])) for path, each in submodules.items()}
                 launch["provisions"]["submodules"] = sources
+            if run.is_check:
+                make_root(self._root)  # No survey comes before a check.
             worktree = str(self._root / "worktrees" / run.path.name)
             full_brief = launch.pop("full_brief", "")
             request = {**launch, "worktree": worktree, "launcher": self._launcher}

@@ -24,6 +24,7 @@ from ..util.json_lines import Json
 FORMAT = 1
 MARKER = "DWP_RUN"
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
+_CHECK_ID = re.compile(r"_[0-9a-f]{16}-[0-9a-f]{32}-[0-9a-f]{8}")
 _HEARD = "heard"
 _STALE_AFTER_S = 24 * 3600
 
@@ -42,9 +43,15 @@ class RunDir:
 
     @classmethod
     def of(cls, root: Path, run_id: str) -> RunDir:
+        if _CHECK_ID.fullmatch(run_id):
+            return cls(root / "checks" / run_id)
         if not _ID.fullmatch(run_id):
             raise RequestRefused(f"{run_id[:80]!r} is not a run id: use up to 200 letters, digits and ._-")
         return cls(root / "runs" / run_id)
+
+    @property
+    def is_check(self) -> bool:
+        return self.path.parent.name == "checks"
 
     def stage(self, request: Json, prompt: bytes = b"", bundle: bytes = b"") -> RunDir:
         """A directory that `publish` can make into this one."""
@@ -114,7 +121,8 @@ class RunDir:
             yield held
 
     def note_activity(self) -> None:
-        (self.path / "active").touch()
+        with suppress(OSError):  # A full disk costs the sign, not the run.
+            (self.path / "active").touch()
 
     def active_at(self) -> float:
         return _modified_at(self.path / "active")
@@ -160,7 +168,7 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
 
 def make_root(root: Path) -> None:
     """Lay out a host's directory, and drop what was staged long ago by a runner that died."""
-    for name in "herdr", "panes", "repositories", "runs", "staging", "worktrees":
+    for name in "checks", "check-worktrees", "herdr", "panes", "repositories", "runs", "staging", "worktrees":
         (root / name).mkdir(mode=0o700, parents=True, exist_ok=True)
     for staged in (root / "staging").iterdir():
         with suppress(OSError):

@@ -72,10 +72,12 @@ def run_bounded(
     cap: int,
     stop: threading.Event | None = None,
     on_output: Callable[[], object] | None = None,
+    on_tick: Callable[[int], object] | None = None,
 ) -> Finished:
     """Run `argv` with no shell and no input, until it exits, the time is up or `stop` is set.
 
     Its whole tree is then ended. `env` replaces the environment. Safe in any thread.
+    `on_tick` is given the command's pid many times a second.
     Raises `OSError` if the command cannot start.
     """
     # The name is the unique part, so that a bounded command inside another keeps both markers.
@@ -101,6 +103,8 @@ def run_bounded(
             while process.poll() is None and not (stop and stop.is_set()):
                 if timed_out := time.monotonic() >= deadline:
                     break
+                if on_tick:
+                    on_tick(process.pid)
                 if pipes.get_map():
                     if _read_ready(pipes, _TICK_S) and on_output:
                         on_output()

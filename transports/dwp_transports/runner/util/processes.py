@@ -143,6 +143,18 @@ def adopt_orphans() -> None:
         _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def reap_children(but: int = 0) -> bool:
+    """Collect children that have ended, which seem alive until then. True if any child is left."""
+    if sys.platform == "linux":
+        with suppress(ChildProcessError):
+            while (
+                child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            ) and child.si_pid != but:
+                os.waitpid(child.si_pid, 0)
+            return True
+    return False
+
+
 def leave_session() -> None:
     """Get out of reach of a terminal and of whoever closes it. A session's leader has nothing to leave."""
     with suppress(PermissionError):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..util import file_bundle
-from ..util.commands import run_bounded
+from ..util.commands import Finished, run_bounded
 from ..util.file_bundle import File
 from ..util.git import Git, GitError
 from . import build_folders, git_worktree, submodules
@@ -59,6 +59,7 @@ def prepare_checkout(
     env: Mapping[str, str],
     stop: threading.Event,
     log: Callable[[bytes], object],
+    spawn: Callable[..., Finished] = run_bounded,
 ) -> ExcludedFiles:
     """Make ready a worktree whose tracked files are those of `commit`. Raises `Unprepared`.
 
@@ -95,7 +96,7 @@ def prepare_checkout(
         git_state = _git_state(worktree, git_dir) if is_cached else None
         for command in inputs.setup:
             say(f"set-up: {command}")
-            _set_up(command, worktree.cwd, inputs.setup_timeout_s, env, stop, log)
+            _set_up(command, worktree.cwd, inputs.setup_timeout_s, env, stop, log, spawn)
         left = _leftovers(worktree, commit, ExcludedFiles(lent, {})) if inputs.setup else []
         # Leftovers, and whatever it made in a submodule or the git directory, will be gone by the next time.
         if is_cached and not (left or has_submodules) and git_state == _git_state(worktree, git_dir):
@@ -154,9 +155,10 @@ def _set_up(
     env: Mapping[str, str],
     stop: threading.Event,
     log: Callable[[bytes], object],
+    spawn: Callable[..., Finished],
 ) -> None:
     argv = ["/bin/sh", "-c", 'exec /bin/sh -c "$0" 2>&1', command]  # One stream keeps the lines in order.
-    done = run_bounded(argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=_OUTPUT_CAP, stop=stop)
+    done = spawn(argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=_OUTPUT_CAP, stop=stop)
     log(done.stdout)
     if done.timed_out:
         problem = f"timed out after {timeout_s:g} s"

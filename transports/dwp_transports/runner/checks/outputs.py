@@ -1,9 +1,11 @@
-"""Collects the files that a request's commands were run to make. It blocks."""
+"""Collects the files that a request's commands were run to make."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dwp.record.format.surfaces import covers
-from dwp_transports.runner.util.git import Git
+from ..util.git import Git
+from ..util.path_patterns import covers
 
 
 def patch_of(git: Git, commit: str, outputs: Sequence[str]) -> str:

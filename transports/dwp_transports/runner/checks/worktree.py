@@ -1,0 +1,142 @@
+"""Running one check in a worktree where no agent ever works.
+
+The result has `verdict`: `passed`, `failed`, `unprepared` or `refused`. Its `steps` are by command or hook.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from ..run.directory import MARKER, RunDir
+from ..util.commands import without_virtual_env
+from ..util.git import Git, GitError
+from ..util.json_lines import Json
+from ..worktree import git_worktree
+from ..worktree.excluded_files import ExcludedFiles
+from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
+from ..worktree.staging_fixes import is_only_converted
+from . import store
+from .commit_hooks import HOOK_FILES, HookRun
+from .environment import TestsTheCheckout, gate_environment
+from .outputs import patch_of
+from .shell import TIMED_OUT, Shell, step
+
+
+class CheckRun:
+    def __init__(self, run: RunDir, request: Json, repo: Git, inputs: WorktreeInputs, shell: Shell) -> None:
+        self._request, self._check, self._commit = request, request["check"], request["base"]
+        self._repo, self._shell = repo, shell
+        files = inputs.files.items()
+        self._hook_files = {n.removeprefix(HOOK_FILES): f for n, f in files if n.startswith(HOOK_FILES)}
+        self._inputs = replace(inputs, files={n: f for n, f in files if not n.startswith(HOOK_FILES)})
+        self._path, built = store.claim_worktree(run, self._check["owner"])
+        self._built = None if self._check["afresh"] else built
+        self._git = repo.within(self._path)
+
+    def run(self) -> Json:
+        """Run each distinct command on a clean checkout of the commit, and hand the worktree on."""
+        try:
+            result = self._try_until_set_up()
+        except TestsTheCheckout as error:
+            result = {"verdict": "refused", "problem": str(error), "remedy": error.remedy}
+        is_whole = result["verdict"] in ("passed", "failed") and not self._shell.stop.is_set()
+        is_whole = is_whole and all(each["exit_code"] != TIMED_OUT for each in result["steps"].values())
+        store.offer_worktree(self._path, self._commit if is_whole else None)
+        return result
+
+    def _try_until_set_up(self) -> Json:
+        was_used, stop = self._path.exists(), self._shell.stop
+        result = self._set_up_and_run(self._inputs)
+        if result["verdict"] == "unprepared" and was_used and not stop.is_set():
+            git_worktree.remove(
+                self._repo, self._path
+            )  # What an earlier set-up left is not this commit's fault.
+            result = self._set_up_and_run(self._inputs)
+        if result["verdict"] == "unprepared" and self._check["outputs"] and not stop.is_set():
+            git_worktree.remove(self._repo, self._path)
+            # A set-up that does nothing still keeps the person's virtual environment out.
+            result = self._set_up_and_run(replace(self._inputs, setup=["true"]))
+        return result
+
+    def _set_up_and_run(self, inputs: WorktreeInputs) -> Json:
+        log, is_remote = bytearray(), "repository" in self._request
+        env = gate_environment(
+            os.environ,
+            None if is_remote else self._repo,
+            self._path,
+            [*inputs.setup, *self._check["commands"]],
+            has_setup=bool(inputs.setup),
+            only=self._check["gate_env"],
+        )
+        env[MARKER] = self._request["marker"]
+        try:
+            self._check_out()
+            excluded = prepare_checkout(
+                self._git,
+                self._commit,
+                inputs,
+                env=without_virtual_env(env),
+                stop=self._shell.stop,
+                log=log.extend,
+                spawn=self._shell.spawn,
+            )
+        except Unprepared as error:
+            said = log.decode(errors="replace")
+            failure = step(
+                error.command, self._path, inputs.setup_timeout_s, error.exit_code, said, str(error)
+            )
+            return {"verdict": "unprepared", "steps": {error.command: failure}}
+        if trial := self._check["trial"]:
+            return HookRun(self._git, self._commit, trial, self._hook_files, env, self._shell).run()
+        return self._make_outputs(env) if self._check["outputs"] else self._run_commands(env, excluded)
+
+    def _run_commands(self, env: dict[str, str], excluded: ExcludedFiles) -> Json:
+        spared = [f"--exclude=/{_escaped(each)}" for each in (*excluded.lent, *excluded.leftovers)]
+        names = ("-z", "--name-only", "--no-renames", "--ignore-submodules=dirty")
+        steps: Json = {}
+        # A later command must not see, or undo, what an earlier one changed.
+        for command in dict.fromkeys(self._check["commands"]):
+            if steps:
+                self._git("clean", "-qffd", *spared)
+            steps[command] = self._shell.run(command, self._path, env)
+            changed = [
+                each
+                for each in self._git.records("diff", *names, self._commit, "--")
+                if not excluded.is_lent(each) and not is_only_converted(self._git, self._commit, each)
+            ]
+            if changed or self._shell.stop.is_set():
+                return {"verdict": "failed", "steps": steps, "changed_files": changed}
+        has_failed = any(each["exit_code"] for each in steps.values())
+        return {"verdict": "failed" if has_failed else "passed", "steps": steps}
+
+    def _make_outputs(self, env: dict[str, str]) -> Json:
+        steps: Json = {}
+        for command in dict.fromkeys(self._check["commands"]):
+            steps[command] = self._shell.run(command, self._path, env)
+            if steps[command]["exit_code"]:
+                return {"verdict": "failed", "steps": steps}
+        patch = patch_of(self._git, self._commit, self._check["outputs"])
+        return {"verdict": "passed", "steps": steps, "patch": patch}
+
+    def _check_out(self) -> None:
+        built, self._built = self._built, None
+        if self._path.exists():
+            with suppress(GitError):
+                git_worktree.reuse(self._repo, self._path, self._commit)
+                # What was built from work that this commit lacks must not decide its checks.
+                if not built or self._git.attempt("merge-base", "--is-ancestor", built, self._commit) is None:
+                    self._git("clean", "-qffdx")
+                return
+        try:
+            git_worktree.remove(self._repo, self._path)
+            git_worktree.add(self._repo, self._path, self._commit)
+        except GitError as error:  # A filter may have failed, for example.
+            raise Unprepared(str(error)) from error
+
+
+def _escaped(path: str) -> str:
+    """The ignore pattern that matches just this path."""
+    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)

@@ -1,0 +1,22 @@
+"""The middle of a keeper's life when its run is a check."""
+
+from __future__ import annotations
+
+from ..checks.shell import Shell
+from ..checks.worktree import CheckRun
+from ..run.directory import RunDir
+from ..util.git import GitError
+from ..util.json_lines import Json
+from .run_worktree import StopOrder, repo_of, take_inputs
+
+
+def run_check(run: RunDir, request: Json) -> Json:
+    """Returns the run's ending. If that is `exited`, the document `result` says what the check found."""
+    shell = Shell(run, request, StopOrder(run))
+    ending: Json = {"ending": "exited"}
+    try:
+        run.write("result", CheckRun(run, request, repo_of(request), take_inputs(run, request), shell).run())
+    except (GitError, OSError, ValueError) as error:
+        ending = {"ending": "unprepared", "detail": str(error)}
+    stop = run.read("stop")
+    return {"ending": "stopped", "detail": stop["reason"]} if stop else ending
