@@ -86,13 +86,22 @@ def test_a_crash_between_the_merge_and_its_record_lands_once_and_gates_no_more(p
 
 
 @pytest.mark.long
-def test_a_gate_that_a_killed_daemon_left_running_is_ended(project):
-    pid = shlex.quote(str(project.signals / "pid"))
-    project.plan(task("a", check=f"test -e {pid} || {{ echo $$ > {pid}; exec sleep 1000; }}"))
+def test_a_check_that_a_killed_daemon_left_running_is_taken_over(project):
+    count, go = (shlex.quote(str(project.signals / name)) for name in ("count", "go"))
+    stray = "(setsid env -i sleep 1000 &)"
+    project.plan(task("a", check=f"{stray}; echo ran >> {count}; until [ -e {go} ]; do sleep 0.05; done"))
+    project.configure(hosts={"far": {"connect": ["env"], "ak": "builtin"}})
     runner = project.spawn("run", "1", start_new_session=True)
-    project.wait_for("pid")
+    project.wait_for("count")
     kill(runner)
+    (project.signals / "go").touch()
+
     project.run()
+
+    assert project.landed() == ["a"]
+    assert (project.signals / "count").read_text() == "ran\n"
+    (log,) = (each for each in project.folder.rglob("*.log") if "echo ran" in each.read_text())
+    assert f"on host controller, tree {project.git('rev-parse', 'main^{tree}')}" in log.read_text()
     project.assert_sound()
 
 
