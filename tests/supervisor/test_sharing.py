@@ -13,6 +13,19 @@ from dwp_transports.runner.worktree import build_folders
 from tests.support.project import task
 from tests.support.tools import until
 
+SERVE = """\
+import os, pathlib, socket, sys
+address = "127.0.0.1", int(os.environ["DWP_PORT"])
+page = pathlib.Path(os.environ["CARGO_TARGET_DIR"], "page.txt").read_bytes()
+if sys.argv[1] == "fetch":
+    with socket.socket() as client:
+        sys.exit(b"right" not in (page if client.connect_ex(address) else client.recv(99)))
+with socket.create_server(address) as server:
+    pathlib.Path(sys.argv[1]).touch()
+    while True:
+        server.accept()[0].sendall(page)
+"""
+
 
 def test_a_range_is_given_only_while_no_run_and_no_program_has_it(tmp_path, monkeypatch):
     first, second, third = runs = [RunDir(tmp_path / name) for name in "abc"]
@@ -114,3 +127,47 @@ def test_doctor_names_what_is_shared(project, home, monkeypatch):
     assert any("fixed ports are shared" in each["detail"] for each in checks)
     folders = {each["detail"].split()[0]: each["state"] for each in checks if each["name"] == "build folder"}
     assert folders == {"UV_PROJECT_ENVIRONMENT": "warning", "build.target-dir": "ok"}
+
+
+@pytest.mark.long
+def test_f61_f71_a_check_meets_no_server_and_no_build_of_another_task(project, home, monkeypatch):
+    """`build` stands in for Cargo. Like many test runners, the check uses a server that is up already."""
+    monkeypatch.setenv("CARGO_TARGET_DIR", str(home / "target"))
+    project.commit("page.txt", "right\n")
+    project.commit(
+        "build",
+        'mkdir -p "$CARGO_TARGET_DIR"; cp page.txt "$CARGO_TARGET_DIR"\n'
+        'echo "$DWP_PORT $TMPDIR $CARGO_TARGET_DIR" > "$1"\n',
+    )
+    project.commit("serve.py", SERVE)
+    agent = {"kind": "script", "pass_env": ["CARGO_TARGET_DIR"]}
+    project.configure(agent=agent, check_reruns=0, setup=['echo "$DWP_PORT" > "$TMPDIR/set-up"'])
+    hook = project.repo / ".git/hooks/pre-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f'#!/bin/sh\necho "$DWP_PORT" > "{project.signals}/hook"; test -f "$TMPDIR/set-up"\n')
+    hook.chmod(0o755)
+    check = (
+        f'sh build "{project.signals}/check"; grep -x "$DWP_PORT" "$TMPDIR/set-up" && python3 serve.py fetch'
+    )
+    project.commit("check", check)
+    project.plan(task("style"), task("page", check="sh check"))
+    project.agent(
+        "style",
+        'sh build "$SIGNALS/agent"; python3 serve.py "$SIGNALS/up" & await go; echo right > style.txt',
+    )
+    project.agent(
+        "page",
+        "await up; echo broken > page.txt; [ $ATTEMPT = 1 ] || { tell go; echo right again > page.txt; }",
+    )
+
+    project.run()
+
+    assert len(project.starts("page")) == 2  # The broken page failed while the other server was up.
+    assert project.git("show", "main:page.txt") == "right again"
+    of_agent, of_check = ((project.signals / name).read_text().split(" ", 2) for name in ("agent", "check"))
+    assert not set(of_agent) & set(of_check)
+    assert not Path(of_check[1]).exists()
+    assert int((project.signals / "hook").read_text()) > 1024
+    assert not (home / "target").exists()
+    assert ".dwp-build" not in project.git("ls-tree", "-r", "main")
+    project.assert_sound()

@@ -75,7 +75,7 @@ async def _host(
             host, config, {each.transport for each in all_needs}, inputs.settings.agent.variables
         )
         yield of_disk(capabilities.conditions.free_bytes, inputs.settings.min_free_mib)
-        async for diagnosis in diagnose_sharing(host, inputs.repo.path):
+        async for diagnosis in diagnose_sharing(host, inputs):
             yield diagnosis
         async for diagnosis in _agents(host, inputs, capabilities, all_needs, has_slot=has_slot):
             yield diagnosis
@@ -92,6 +92,7 @@ async def _host_for_checks(fleet: Fleet, entry: str, inputs: TrialInputs) -> Asy
     with fleet.placing():
         found = await _link(host)
         found.append(of_disk((await host.conditions()).free_bytes, inputs.settings.min_free_mib))
+        found += [each async for each in diagnose_sharing(host, inputs)]
     for diagnosis in found:
         yield diagnosis
 

@@ -14,7 +14,7 @@ from ..run.directory import MARKER, RunDir
 from ..util.commands import without_virtual_env
 from ..util.git import Git, GitError
 from ..util.json_lines import Json
-from ..worktree import git_worktree
+from ..worktree import build_folders, git_worktree
 from ..worktree.excluded_files import ExcludedFiles
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 from ..worktree.staging_fixes import is_only_converted
@@ -71,9 +71,10 @@ class CheckRun:
             has_setup=bool(inputs.setup),
             only=self._check["gate_env"],
         )
-        env[MARKER] = self._request["marker"]
+        env.update({**self._request["env"], MARKER: self._request["marker"]})
         try:
             self._check_out()
+            env = build_folders.made_private(self._path, env)
             excluded = prepare_checkout(
                 self._git,
                 self._commit,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..checks.shell import Shell
 from ..checks.worktree import CheckRun
+from ..run import ports_and_temp
 from ..run.directory import RunDir
 from ..util.git import GitError
 from ..util.json_lines import Json
@@ -15,6 +16,7 @@ def run_check(run: RunDir, request: Json) -> Json:
     shell = Shell(run, request, StopOrder(run))
     ending: Json = {"ending": "exited"}
     try:
+        request["env"].update(ports_and_temp.claim(run))
         run.write("result", CheckRun(run, request, repo_of(request), take_inputs(run, request), shell).run())
     except (GitError, OSError, ValueError) as error:
         ending = {"ending": "unprepared", "detail": str(error)}

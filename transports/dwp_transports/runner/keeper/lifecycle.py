@@ -122,6 +122,7 @@ def _end_check(run: RunDir, request: Json, ending: Json, tree: Tree) -> None:
     """A check has no work to capture."""
     run.bundle.unlink(missing_ok=True)
     tree.end()
+    ports_and_temp.give_up(run)
     run.write("outcome", {**ending, "started_at": request["started_at"], "ended_at": time.time()})
 
 
