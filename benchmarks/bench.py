@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import crowd, growth, history, overhead, pool, remote, train
+from benchmarks import check_hosts, crowd, growth, history, overhead, pool, remote, train
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -31,6 +31,8 @@ TARGETS = {
     7: ("status and help", crowd.commands),
     8: ("a pool of 80 workers", pool.scale),
     9: ("24 commits of real history", history.real_history),
+    10: ("checks on four SSH hosts", check_hosts.over_ssh),
+    11: ("checks on a pool of four workers", check_hosts.on_a_pool),
 }
 
 

@@ -18,7 +18,7 @@ from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
-from dwp.supervisor.gates.hosts import OneHost
+from dwp.supervisor.gates.hosts import OfferedHosts, OneHost
 from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
@@ -125,7 +125,8 @@ class Supervisor:
         """Plans that land on the same branch share one merge train and one check runner."""
         key = (await run_sync(lambda: plan.repo.common_dir), plan.branch)
         if key not in self._branches:
-            is_first, hosts = not self._branches, OneHost(self.fleet.controller)
+            is_first, slots = not self._branches, self.fleet.checks
+            hosts = OfferedHosts(slots) if slots.entries else OneHost(self.fleet.controller)
             runner = KeeperCheckRunner(str(self.store.identity()), plan.repo, plan.branch, hosts)
             self._branches[key] = SharedBranch(runner)
             if is_first:

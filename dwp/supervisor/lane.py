@@ -56,7 +56,7 @@ class Lane:
         self._logged = len(plan.state.events)
         self._fleet = fleet
         self._train = branch.train
-        self._checks = PlanChecks(plan, branch.check_runner)
+        self._checks = PlanChecks(plan, branch.check_runner, fleet.checks)
         self._group = group
         self._jobs = Jobs(group, self._log, on_end=self.wake)
         self._woken = anyio.Event()

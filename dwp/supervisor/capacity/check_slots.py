@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -25,9 +25,8 @@ class Claim:
     task: str
     pin: str | None = None
     """The host or pool that it must run on."""
-    prefer: str | None = None
-    """The host that may have begun it. It is not waited for."""
     host: Host | None = None
+    """If it is given from the start, the check is there already, and counts even if that host is full."""
     granted: anyio.Event = field(default_factory=anyio.Event)
 
 
@@ -43,6 +42,8 @@ class CheckSlots:
         self._fleet = fleet
         self._waiting: list[Claim] = []
         self._held: list[Claim] = []
+        self._impatient: dict[tuple[Hashable, str], Callable[[], None]] = {}
+        self._has_heard = False
         offers = {name: host for name, host in fleet.settings.hosts.items() if host.gate_slots}
         self.entries = list(offers)
         """The hosts and pools that take checks. With none, checks run on the controller."""
@@ -57,17 +58,36 @@ class CheckSlots:
             raise DwpError(
                 f"{claim.task}: {why}", remedy=f"correct that, or dwpd.tasks.{claim.task}.gate_host"
             )
-        self._waiting.append(claim)
+        (self._held if claim.host else self._waiting).append(claim)
         try:
             self.hand_out()
-            await claim.granted.wait()
-            assert claim.host
+            while claim.host is None:
+                await claim.granted.wait()
             yield claim.host
         finally:
             (self._held if claim.host else self._waiting).remove(claim)
             self.hand_out()
 
+    @contextmanager
+    def when_cut_off(self, plan: Hashable, task: str, call: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile, `call` is called if a check of this task waits for one host or pool that is away."""
+        self._impatient[plan, task] = call
+        try:
+            yield
+        finally:
+            self._impatient.pop((plan, task), None)
+
     def hand_out(self) -> None:
+        self._fill_slots()
+        for claim in self._waiting:
+            if (
+                claim.pin
+                and (call := self._impatient.get((claim.plan, claim.task)))
+                and self.is_cut_off(claim.pin)
+            ):
+                call()
+
+    def _fill_slots(self) -> None:
         """Each free slot goes to the plan that holds the fewest, and then to the longest wait."""
         while self._waiting and (free := [host for host in self._hosts(None) if self._has_room(host)]):
             held = Counter(each.plan for each in self._held)
@@ -83,12 +103,24 @@ class CheckSlots:
     def _best_for(self, claim: Claim, free: list[Host]) -> Host:
         wanted = {each.pin for each in self._waiting}
 
-        def rank(host: Host) -> tuple[bool, bool, bool, float]:
+        def rank(host: Host) -> tuple[bool, bool, float]:
             load = self.running(host.name) / host.settings.gate_slots
-            # Fixed hosts fill first, so that a pool can shrink.
-            return host.name != claim.prefer, host.entry in wanted, host.settings.is_pool, load
+            # A host that a pinned check waits for is left to it. Pools fill last, so that they shrink.
+            return host.entry in wanted, host.settings.is_pool, load
 
         return min((host for host in free if claim.pin in (None, host.entry)), key=rank)
+
+    async def hosts(self) -> list[Host]:
+        """Those that take checks. At first it waits to hear of each, since any may hold a check already."""
+
+        def all_are_heard_of() -> bool:
+            is_known = all(pool.is_known or pool.fault for pool in self._pools(None))
+            return is_known and all(host.state != "connecting" for host in self._hosts(None))
+
+        if not self._has_heard:
+            await self._fleet.until(all_are_heard_of)
+            self._has_heard = True
+        return [host for host in self._hosts(None) if host.state != "connecting"]
 
     def running(self, host: str) -> int:
         return sum(each.host is not None and each.host.name == host for each in self._held)
@@ -115,6 +147,9 @@ class CheckSlots:
         ]
         reasons += [fleet.why_short(pool, capacity=pool.check_capacity()) for pool in self._pools(pin)]
         return "; ".join(reasons)
+
+    def why_away(self, host: Host) -> str | None:
+        return self._fleet.why_away(host.name)
 
     def is_cut_off(self, pin: str | None) -> bool:
         """Whether no slot can come until a host or a cluster is back."""

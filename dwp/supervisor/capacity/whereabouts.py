@@ -17,7 +17,11 @@ def whereabouts(slots: CheckSlots, plan: Path) -> dict[str, Whereabouts]:
     found, waits = {}, dict[str | None, Whereabouts]()
     for claim in slots.of_plan(plan):
         if claim.host:
-            found[claim.task] = Whereabouts(f"its checks run on {claim.host.name}")
+            away = slots.why_away(claim.host)
+            words = (
+                f"its checks wait for their host: {away}" if away else f"its checks run on {claim.host.name}"
+            )
+            found[claim.task] = Whereabouts(words, bool(away))
             continue
         if claim.pin not in waits:
             why = slots.why_waiting(claim.pin)

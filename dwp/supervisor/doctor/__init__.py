@@ -37,5 +37,5 @@ async def diagnose(
         case "plan":
             if plan is None:
                 raise DwpError("bad request: the part `plan` needs a plan")
-            checks = PlanChecks(plan, (await supervisor.shared_branch(plan)).check_runner)
-            return {plan.folder.name: await diagnose_plan(plan, checks)}
+            checks = PlanChecks(plan, (await supervisor.shared_branch(plan)).check_runner, fleet.checks)
+            return {plan.folder.name: await diagnose_plan(plan, checks, fleet)}

@@ -3,7 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from itertools import chain
 
+import anyio
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
@@ -13,6 +16,8 @@ from dwp.record.evidence.gates import GateRun
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
 from dwp.record.rules.contract_rules import command_class
+from dwp.supervisor.capacity.check_slots import why_not_offered
+from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
@@ -29,7 +34,7 @@ from dwp.wording import listed
 _PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
 
 
-async def diagnose_plan(plan: PlanContext, checks: PlanChecks) -> list[Diagnosis]:
+async def diagnose_plan(plan: PlanContext, checks: PlanChecks, fleet: Fleet) -> list[Diagnosis]:
     diagnoses = await run_sync(
         lambda: [
             *_records(plan),
@@ -42,12 +47,30 @@ async def diagnose_plan(plan: PlanContext, checks: PlanChecks) -> list[Diagnosis
     )
     if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
         return diagnoses
-    try:
-        async for diagnosis in _on_the_tip(plan, checks):
-            diagnoses.append(diagnosis)
-    except DwpError as error:
-        diagnoses.append(failed_with("gates", error, "remove the cause, and rehearse again"))
-    return diagnoses
+    found: dict[str | None, list[Diagnosis]] = {entry: [] for entry in fleet.checks.entries} or {None: []}
+
+    async def try_on(entry: str | None) -> None:
+        name = f"{DOCTOR_PREFIX}{entry or ''}"
+        with anyio.CancelScope() as scope, checks.when_cut_off(name, scope.cancel):
+            try:
+                async for each in _on_the_tip(plan, checks, name, entry):
+                    found[entry].append(replace(each, detail=f"on {entry}, {each.detail}") if entry else each)
+            except DwpError as error:
+                found[entry].append(failed_with("gates", error, "remove the cause, and rehearse again"))
+        if scope.cancelled_caught:
+            detail = f"no check was tried on {entry}: {fleet.checks.why_waiting(entry)}"
+            found[entry].append(failed("gates", detail, f"correct dwpd.hosts.{entry}, or remove it"))
+
+    async with anyio.create_task_group() as group:
+        for entry in found:
+            group.start_soon(try_on, entry)
+    return [*diagnoses, *_pins(plan, fleet), *chain.from_iterable(found.values())]
+
+
+def _pins(plan: PlanContext, fleet: Fleet) -> Iterator[Diagnosis]:
+    for task in _unfinished_tasks(plan):
+        if why := why_not_offered(plan.settings.of_task(task.id).gate_host, fleet.settings.hosts):
+            yield failed("gates", f"{task.id}: {why}", f"correct that, or dwpd.tasks.{task.id}.gate_host")
 
 
 def _records(plan: PlanContext) -> Iterator[Diagnosis]:
@@ -102,7 +125,10 @@ def _unfinished_tasks(plan: PlanContext) -> list[Task]:
     return [task for task in plan.state.contract.tasks if plan.state.status(task.id) != "completed"]
 
 
-async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Diagnosis]:
+async def _on_the_tip(
+    plan: PlanContext, checks: PlanChecks, trial: str, entry: str | None
+) -> AsyncIterator[Diagnosis]:
+    """`entry` is the host or pool to try, or None for the controller."""
     contract, tip = plan.state.contract, await run_sync(plan.tip)
     owners: dict[str, list[str]] = defaultdict(list)
     must_hold = invariants.commands(plan.state, plan.settings.invariants)
@@ -111,6 +137,8 @@ async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Di
     for name, command in must_hold.items():
         owners[command].append(name)
     for task in _unfinished_tasks(plan):
+        if plan.settings.of_task(task.id).gate_host not in (None, entry):
+            continue
         for intent in attempts.observable(contract, task):
             allowed = command_class(intent.check) in contract.scope.allowed_command_classes
             if intent.check in plan.state.options.check:
@@ -118,7 +146,7 @@ async def _on_the_tip(plan: PlanContext, checks: PlanChecks) -> AsyncIterator[Di
             if allowed and not (plan.state.options.is_final_review(task) and intent.check in owners):
                 owners[intent.check].append(task.id)
     while owners:  # The runner stops at the first command that changes a tracked file.
-        result = await checks.run(tip, list(owners), task=DOCTOR_PREFIX)
+        result = await checks.run(tip, list(owners), task=trial, host=entry)
         if isinstance(result, CouldNotRun):
             said = f"{result.step.stderr} ({last_line(result.step.stdout)})"
             yield failed("set-up", said, "see that dwpd.setup works in a fresh clone")

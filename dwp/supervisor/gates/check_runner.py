@@ -1,6 +1,6 @@
 """The check runner: the seam that hides where and how commands are run on a commit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -52,6 +52,11 @@ class CheckRequest:
     """If set, the only variables that the commands get beyond a login shell's."""
     inputs_for: Callable[[HostSettings], WorktreeInputs] | None = None
     """What another machine gets in place of `worktree_inputs`. It may block."""
+    plan: Hashable = None
+    task: str = ""
+    """Whose check it is, so that slots are shared fairly and status can say where it is."""
+    pin: str | None = None
+    """The host or pool that must run it, if hosts offer slots."""
 
 
 @dataclass(frozen=True)

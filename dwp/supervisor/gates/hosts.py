@@ -1,11 +1,12 @@
 """The seam that decides on which host a check runs."""
 
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Protocol
 
 import anyio
 
+from dwp.supervisor.capacity.check_slots import CheckSlots, Claim
 from dwp.supervisor.gates.check_runner import CheckRequest
 from dwp_transports.hosts import Host
 
@@ -13,14 +14,20 @@ from dwp_transports.hosts import Host
 class CheckHosts(Protocol):
     """`slots` is the plan's setting `gate_slots`."""
 
-    def hosts(self) -> Sequence[Host]:
+    async def hosts(self) -> Sequence[Host]:
         """Every host that may hold a check, be it one that an earlier daemon started."""
 
     def slot(self, request: CheckRequest, slots: int) -> AbstractAsyncContextManager[Host]:
         """Wait for a host that has a free slot for this check, and hold that slot."""
 
+    def taken_over(self, request: CheckRequest, host: Host) -> AbstractAsyncContextManager[object]:
+        """Count a check that is on this host already. It does not wait."""
+
     def capacity(self, host: Host, slots: int) -> int:
         """How many checks the host may run at once."""
+
+    def outlasts(self, host: Host) -> bool:
+        """Whether a check that was just lost on this host should wait for another slot."""
 
 
 class OneHost:
@@ -30,7 +37,7 @@ class OneHost:
         self._host = host
         self._slots = anyio.CapacityLimiter(1)
 
-    def hosts(self) -> Sequence[Host]:
+    async def hosts(self) -> Sequence[Host]:
         return [self._host]
 
     @asynccontextmanager
@@ -39,5 +46,33 @@ class OneHost:
         async with self._slots:
             yield self._host
 
+    def taken_over(self, request: CheckRequest, host: Host) -> AbstractAsyncContextManager[object]:
+        return nullcontext()
+
     def capacity(self, host: Host, slots: int) -> int:
         return slots
+
+    def outlasts(self, host: Host) -> bool:
+        return False
+
+
+class OfferedHosts:
+    """Runs checks on the hosts and pools that have `gate_slots`, which all branches share."""
+
+    def __init__(self, slots: CheckSlots) -> None:
+        self._slots = slots
+
+    async def hosts(self) -> Sequence[Host]:
+        return await self._slots.hosts()
+
+    def slot(self, request: CheckRequest, slots: int) -> AbstractAsyncContextManager[Host]:
+        return self._slots.hold(Claim(request.plan, request.task, request.pin))
+
+    def taken_over(self, request: CheckRequest, host: Host) -> AbstractAsyncContextManager[object]:
+        return self._slots.hold(Claim(request.plan, request.task, request.pin, host))
+
+    def capacity(self, host: Host, slots: int) -> int:
+        return host.settings.gate_slots
+
+    def outlasts(self, host: Host) -> bool:
+        return host.state != "up" or host.is_leaving

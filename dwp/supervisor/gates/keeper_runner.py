@@ -2,8 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
@@ -13,7 +13,7 @@ from anyio.to_thread import run_sync
 
 from dwp.record.format.encoding import sha256_hex
 from dwp.supervisor.gates import launches
-from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun
 from dwp.supervisor.gates.hosts import CheckHosts
 from dwp.supervisor.git import Repository
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
@@ -66,24 +66,47 @@ class KeeperCheckRunner:
         try:
             tree = await run_sync(self._tree_of, request.commit)
             prefix = f"_{self._owner}-{launches.digest_of(request, tree)}-"
-            await self._search()
-            left = next((each for each in self._unclaimed if each.startswith(prefix)), None)
-            if left and not request.afresh and self._unclaimed[left].host.state == "up":
-                self._taken_over.add(left)
-                host = self._unclaimed.pop(left).host
-                if result := await self._see_to_end(host, left, request, tree, on_quiet):
-                    return result
-            for _ in range(_KEEPERS_TRIED):
-                async with self._hosts.slot(request, slots) as host:
-                    check_id = prefix + os.urandom(4).hex()
-                    await self._make_room(host, request, slots)
-                    if result := await self._see_to_end(host, check_id, request, tree, on_quiet):
+            lost_keepers = 0
+            while lost_keepers < _KEEPERS_TRIED:
+                async with self._place(request, prefix, slots) as (host, check_id):
+                    result = await self._see_to_end(host, check_id, request, tree, on_quiet)
+                    if result and not (isinstance(result, CouldNotRun) and result.is_lost):
                         return result
+                    with suppress(TransportError):
+                        await host.conditions()  # A worker that is leaving must not get the check again.
+                if not self._hosts.outlasts(host):
+                    if result:
+                        return result
+                    lost_keepers += 1
             reason = f"the check's keeper on host {host.name} was lost {_KEEPERS_TRIED} times"
             return launches.not_run(request, host, tree, reason, is_lost=True)
         finally:
             self._requests -= 1
             self._may_have_worktrees = True
+
+    @asynccontextmanager
+    async def _place(self, request: CheckRequest, prefix: str, slots: int) -> AsyncIterator[tuple[Host, str]]:
+        """A host and the check's id there. A check that was begun before goes on, if its host is up."""
+        if not (left := await self._take_over(request, prefix)):
+            async with self._hosts.slot(request, slots) as host:
+                # The host may have come back during the wait, with this very check on it.
+                if not (left := await self._take_over(request, prefix, only_on=host)):
+                    await self._make_room(host, request, slots)
+                yield left or (host, prefix + os.urandom(4).hex())
+                return
+        async with self._hosts.taken_over(request, left[0]):
+            yield left
+
+    async def _take_over(
+        self, request: CheckRequest, prefix: str, *, only_on: Host | None = None
+    ) -> tuple[Host, str] | None:
+        await self._search()
+        for check_id, each in self._unclaimed.items():
+            is_wanted = check_id.startswith(prefix) and only_on in (None, each.host)
+            if is_wanted and each.host.state == "up" and not request.afresh:
+                self._taken_over.add(check_id)
+                return self._unclaimed.pop(check_id).host, check_id
+        return None
 
     async def free_disk(self) -> None:
         await self._search()
@@ -100,7 +123,7 @@ class KeeperCheckRunner:
         await self._discard_worktrees()
 
     async def _discard_worktrees(self) -> None:
-        for host in self._hosts.hosts():
+        for host in await self._hosts.hosts():
             with suppress(TransportError), anyio.move_on_after(_STOP_S):
                 await discard_worktrees(host, self._owner)
 
@@ -112,7 +135,7 @@ class KeeperCheckRunner:
     async def _search(self) -> None:
         """Find the checks that nobody waits for: an earlier daemon's, and those from before a link broke."""
         async with self._searching:
-            for host in self._hosts.hosts():
+            for host in await self._hosts.hosts():
                 while host.state == "connecting":
                     await host.changed()
                 if self._searched.get(host.name) == (links_lost := host.links_lost):

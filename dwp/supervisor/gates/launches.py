@@ -31,7 +31,7 @@ def digest_of(request: CheckRequest, tree: str) -> str:
     inputs, trial = request.worktree_inputs, request.trial
     files = {**inputs.files, **(trial.hooks.untracked if trial else {})}
     parts = [
-        [tree, request.commands, request.timeout_s, request.outputs, request.gate_env],
+        [tree, request.commands, request.timeout_s, request.outputs, request.gate_env, request.pin],
         [inputs.setup, sorted((path, file.digest, file.executable) for path, file in files.items())],
         trial and [trial.hooks.folder, trial.hooks.names, trial.parent, trial.messages],
     ]

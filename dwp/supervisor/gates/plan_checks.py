@@ -1,6 +1,7 @@
 """Runs one plan's checks with that plan's set-up and settings, and hides the secrets in their output."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 
@@ -8,16 +9,33 @@ from anyio.to_thread import run_sync
 
 from dwp.record.evidence.gates import GateRun
 from dwp.record.vocabulary import Role
+from dwp.supervisor.capacity.check_slots import CheckSlots, Claim
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, TrialCommit
 from dwp.supervisor.plan_context import PlanContext
+from dwp_transports.hosts import entry_of
 
 
 class PlanChecks:
-    def __init__(self, plan: PlanContext, runner: CheckRunner) -> None:
+    def __init__(self, plan: PlanContext, runner: CheckRunner, slots: CheckSlots) -> None:
         self.quiet_s: dict[str, float] = {}
         """For each task, how long its running checks have shown no sign of life."""
         self._plan = plan
         self._runner = runner
+        self._slots = slots
+
+    @property
+    def width(self) -> int:
+        """How many checks can run at once."""
+        return self._slots.total or self._plan.settings.gate_slots
+
+    async def wait_for_pinned_host(self, task: str) -> None:
+        """Return at once unless the task's checks are pinned to a host or pool that is away."""
+        if (pin := self._plan.settings.of_task(task).gate_host) and self._slots.is_cut_off(pin):
+            async with self._slots.hold(Claim(self._plan.folder.path, task, pin)):
+                pass
+
+    def when_cut_off(self, task: str, call: Callable[[], None]) -> AbstractContextManager[None]:
+        return self._slots.when_cut_off(self._plan.folder.path, task, call)
 
     async def run(
         self,
@@ -29,8 +47,12 @@ class PlanChecks:
         trial: TrialCommit | None = None,
         outputs: Sequence[str] = (),
         afresh: bool = False,
+        host: str | None = None,
     ) -> CheckResult:
-        """Run commands on a commit. `role` is that of the run whose work it is."""
+        """Run commands on a commit. `role` is that of the run whose work it is.
+
+        `host` overrides the task's pin. Any worker of a pool stands for the others.
+        """
         plan = self._plan
 
         def note_quiet(seconds: float) -> None:
@@ -48,6 +70,9 @@ class PlanChecks:
             afresh,
             gate_env=plan.settings.gate_env,
             inputs_for=partial(plan.worktree_inputs, role),
+            plan=plan.folder.path,
+            task=task,
+            pin=entry_of(host) if host else plan.settings.of_task(task).gate_host,
         )
         try:
             result = await self._runner.run(request, slots=plan.settings.gate_slots, on_quiet=note_quiet)

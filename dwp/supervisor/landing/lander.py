@@ -8,8 +8,8 @@ Locks are taken in this order: the run's own, `plan.moving_branch`, and the plan
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 
 import anyio
@@ -59,6 +59,14 @@ class Lander:
         if not LandingJournal(self.plan, run_id).is_undecided():
             await run_sync(candidate_refs.release, self.plan, run_id)
         return settled
+
+    @asynccontextmanager
+    async def join_train(self, task: str) -> AsyncIterator[Entry]:
+        """A task whose checks need a host that is away waits outside the train, so that others can land."""
+        await self.checks.wait_for_pinned_host(task)
+        async with self.train.join(gate_slots=self.checks.width) as entry:
+            with self.checks.when_cut_off(task, entry.scope.cancel):
+                yield entry
 
     async def cancel(self, run_ids: Sequence[str]) -> list[str]:
         """Bar these runs from landing, and return those for which it was not too late.
@@ -131,7 +139,7 @@ class _Landing:
                 await plan.journal.write(journal.record_superseded)
             else:
                 self._landed = None
-                async with self._lander.train.join(gate_slots=plan.settings.gate_slots) as entry:
+                async with self._lander.join_train(journal.task_id) as entry:
                     if not await self._check_and_land(entry, proof):
                         return False
         return True

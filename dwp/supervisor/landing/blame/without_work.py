@@ -35,7 +35,7 @@ class Hold:
 
 
 class Blame:
-    """Each method returns None if the failure is the work's."""
+    """Each method returns None if the failure is the work's. The branch is tried on the host that failed."""
 
     def __init__(self, plan: PlanContext, checks: PlanChecks, run: Run, candidate: Candidate) -> None:
         self._plan = plan
@@ -49,7 +49,7 @@ class Blame:
         # Git does not always say why it could not write, and the smaller tip may still fit.
         if symptoms.met_a_full_disk(result.step) or await run_sync(self._is_disk_full):
             return Hold(f"the disk is full: {symptoms.why_unprepared(result)}", result.step)
-        on_tip = await self._on_tip([])
+        on_tip = await self._on_tip([], host=result.step.host)
         return Hold(why_broken(on_tip), on_tip.step) if isinstance(on_tip, CouldNotRun) else None
 
     async def for_checks(
@@ -69,13 +69,13 @@ class Blame:
         }
         shared = [each for each in commands if each in plan_wide]
         if any(each in failed or each == altering for each in shared):
-            run_shared = partial(self._on_tip, shared)
+            run_shared = partial(self._on_tip, shared, host=first_failure(result).host)
             on_tip, _ = await reruns.until_passed(run_shared, self._plan.settings.check_reruns)
             if isinstance(on_tip, Failed | CouldNotRun):
                 reason = f"{self._plan.branch} fails without the work too: {why_broken(on_tip)}"
                 return Hold(reason, first_failure(on_tip))
         for command, run in own.items():
-            on_tip = await self._on_tip([command])
+            on_tip = await self._on_tip([command], host=run.host)
             if isinstance(on_tip, CouldNotRun):
                 return Hold(why_broken(on_tip), on_tip.step)
             if hold := await run_sync(self._of_own_check, command, run, on_tip.runs[command]):
@@ -88,7 +88,7 @@ class Blame:
         if hold := await run_sync(self._full_disk, [run]):
             return hold
         hold = Hold(f"the {name} hook cannot do its job: {symptoms.how_it_failed(run)}", run)
-        on_tip = await self._on_tip([], trial=trial)
+        on_tip = await self._on_tip([], trial=trial, host=run.host)
         if isinstance(on_tip, CouldNotRun):
             return Hold(why_broken(on_tip), on_tip.step)
         if name in on_tip.runs and _fail_alike(run, on_tip.runs[name]):

@@ -95,7 +95,7 @@ class _Undo:
         if proof and await lander.target.has_landed(proof.candidate.commit):
             await self._finish(proof)
             return
-        async with lander.train.join(gate_slots=plan.settings.gate_slots) as entry:
+        async with lander.train.join(gate_slots=lander.checks.width) as entry:
             if self._task in plan.state.contract.task_by_id:
                 await self._check_and_land(entry)
 
