@@ -158,7 +158,7 @@ def test_lfs_objects_go_once_to_a_far_host_and_only_sound_ones_come_home(project
     add_lfs_file(project)
     large = "a line\n" * 200_000  # Several chunks.
     project.commit("large.bin", large)
-    (host,) = far_hosts(project, mini={})
+    host, _ = far_hosts(project, mini={}, checker={"slots": 0, "gate_slots": 1})
     stored = f'"{host.folder}"/state/repositories/*/.git/lfs/objects'
     project.plan(
         task("a", surface="new.bin", check="grep -qx right new.bin"),
@@ -184,6 +184,8 @@ def test_lfs_objects_go_once_to_a_far_host_and_only_sound_ones_come_home(project
     first, second = (set((project.signals / f"{name}.inodes").read_text().splitlines()) for name in "ab")
     assert len(first) == 2
     assert first < second  # Nothing was written again.
+    new = hashlib.sha256((project.repo / "new.bin").read_bytes()).hexdigest()
+    assert list(project.signals.glob(f"host-checker/state/repositories/*/.git/lfs/objects/*/*/{new}"))
     assert f"the LFS object {oid} is damaged" in said
     assert not list((project.repo / ".git/lfs").rglob(oid))
 
