@@ -1,14 +1,11 @@
 """Signs of life: only work with no output, no CPU time and no changed file looks stalled."""
 
-import os
-import subprocess
 import time
 
 import anyio
 import pytest
 
 from dwp_transports.runner.util import activity
-from dwp_transports.runner.util.processes import end_marked
 from tests.support.hosts import launch, pid_in
 from tests.support.tools import until
 
@@ -41,29 +38,15 @@ async def test_any_one_sign_shows_life_and_a_sleeper_shows_none(host, repo, tmp_
     assert max(latest["sleeper"], latest["poller"]) < settled
 
 
-def test_a_watch_tells_a_busy_command_from_a_sleeping_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(activity, "SAMPLE_EVERY_S", 0.3)
-    script = f"read go; {BUSY}"
-    env = os.environ | {"TEST_GATE": str(tmp_path)}
-    with subprocess.Popen(["sh", "-c", script], env=env, stdin=subprocess.PIPE) as gate:
-        try:
-            watch = activity.Watch("TEST_GATE", str(tmp_path), tmp_path)
-            until(lambda: watch.quiet_for_s() > 0.7)
-            gate.stdin.close()
-            assert until(lambda: watch.quiet_for_s() < 0.3)
-        finally:
-            end_marked("TEST_GATE", str(tmp_path), grace_s=0)
-
-
-def test_a_change_beyond_one_walk_is_found_and_links_are_not_followed(tmp_path, monkeypatch):
-    monkeypatch.setattr(activity, "SAMPLE_EVERY_S", 0)
-    monkeypatch.setattr(activity, "FILES_PER_SAMPLE", 3)
+def test_a_change_beyond_one_walk_is_found_and_links_are_not_followed(tmp_path):
     deep = tmp_path / "tree/a/b/c/d/e/f"
     deep.mkdir(parents=True)
     (deep / "file").touch()
     (deep / "out").symlink_to(tmp_path)
-    watch = activity.Watch("TEST_GATE", "nobody", tmp_path / "tree")
+    sampler = activity.ActivitySampler(tmp_path / "tree")
+    made = (deep / "out").lstat().st_ctime
 
-    until(lambda: (tmp_path / "outside").touch() or watch.quiet_for_s() > 0.5)
+    until(lambda: (tmp_path / "outside").touch() or (tmp_path / "outside").stat().st_ctime > made)
+    assert max(sampler.latest(0, 3) for _ in range(20)) == made
 
-    assert until(lambda: (deep / "file").touch() or watch.quiet_for_s() < 0.5)
+    assert until(lambda: (deep / "file").touch() or sampler.latest(0, 3) > made)

@@ -5,7 +5,6 @@ Healthy work may lack any two of them, so only the lack of all three means a sta
 
 from __future__ import annotations
 
-import math
 import os
 import time
 from collections import deque
@@ -13,33 +12,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from .processes import cpu_seconds
-
 SAMPLE_EVERY_S = 2.0
 # Of one core. A shell that polls twenty times a second uses a few hundredths.
 BUSY_SHARE = 0.1
 FILES_PER_SAMPLE = 10_000
-
-
-class Watch:
-    """Watches the processes that have `marker_name=marker_value`, their descendants, and a folder."""
-
-    def __init__(self, marker_name: str, marker_value: str, folder: Path) -> None:
-        self._marker = f"{marker_name}={marker_value}"
-        self._active_at = time.time()
-        self._sampled_at = -math.inf
-        self._sampler = ActivitySampler(folder)
-
-    def note_output(self) -> None:
-        self._active_at = time.time()
-
-    def quiet_for_s(self) -> float:
-        """Seconds since the last sign of life, or since the watch was made. Blocks."""
-        if time.monotonic() - self._sampled_at >= SAMPLE_EVERY_S:
-            self._sampled_at = time.monotonic()
-            cpu_s = cpu_seconds([self._marker])[self._marker]
-            self._active_at = max(self._active_at, self._sampler.latest(cpu_s, FILES_PER_SAMPLE))
-        return max(time.time() - self._active_at, 0)
 
 
 class ActivitySampler:
