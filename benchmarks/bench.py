@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import check_hosts, crowd, growth, history, overhead, pool, remote, train
+from benchmarks import check_hosts, crowd, growth, history, overhead, pool, remote, sandbox, train
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -33,6 +33,7 @@ TARGETS = {
     9: ("24 commits of real history", history.real_history),
     10: ("checks on four SSH hosts", check_hosts.over_ssh),
     11: ("checks on a pool of four workers", check_hosts.on_a_pool),
+    12: ("a run in the sandbox", sandbox.added_time),
 }
 
 

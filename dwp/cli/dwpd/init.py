@@ -21,6 +21,7 @@ from dwp_addons.config_writer import editable_document, set_values
 from dwp_addons.errors import AddonError
 from dwp_transports.runner.agents.registry import CLIS
 from dwp_transports.runner.agents.variables import about_mistaken_keys, withheld
+from dwp_transports.runner.sandbox.bubblewrap import NoSandbox, try_out
 
 IGNORE_RULES = [".dwp/*", "!.dwp/config.json"]
 BUILTIN = "builtin"
@@ -37,6 +38,7 @@ class Choices:
     env: list[str] | None
     setup: list[str] | None
     parent: bool | None
+    sandbox: bool | None
 
 
 def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
@@ -49,6 +51,7 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
     if not as_json:
         say("\n".join([*(f"Found {name}: {path}" for name, path in found.items()), ""] if found else []))
     chosen = _ask(flags, config, settings, found, asking=can_ask() and not (yes or as_json))
+    is_sandboxed = settings.sandbox.enabled if chosen.sandbox is None else chosen.sandbox
     edits = _edits(chosen, config, settings)
     rules = [] if repo.ignores(".dwp/plans/") else IGNORE_RULES
 
@@ -58,7 +61,7 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
     }
     changes |= {str(repo.path / ".gitignore"): rules} if rules else {}
     if not as_json:
-        say(_account(changes))
+        say(_account(changes, is_sandboxed=is_sandboxed))
     agreed = not changes or is_agreed("Make these changes?", yes=yes, as_json=as_json)
     if agreed:
         _write(edits, repo.path / ".gitignore", rules)
@@ -94,7 +97,23 @@ def _ask(
     if parent is None and is_new and settings.parent is None:
         question = "Have an agent also do the final review, and what delegates cannot?"
         parent = not asking or typer.confirm(question, default=True)
-    return Choices(agent, launcher, env, setup, parent)
+    sandbox = flags.sandbox
+    if sandbox and (obstacle := _why_no_sandbox(settings)):
+        raise DwpError(f"the sandbox cannot start: {obstacle.cause}", remedy=obstacle.remedy)
+    is_open = asking and "enabled" not in settings.sandbox.model_fields_set
+    if sandbox is None and is_open and not _why_no_sandbox(settings):
+        sandbox = typer.confirm(
+            "Run agents and checks in a sandbox, away from your other files?", default=True
+        )
+    return Choices(agent, launcher, env, setup, parent, sandbox)
+
+
+def _why_no_sandbox(settings: Settings) -> NoSandbox | None:
+    try:
+        try_out(private_network=settings.sandbox.network == "private")
+    except NoSandbox as obstacle:
+        return obstacle
+    return None
 
 
 def _agent(settings: Settings, found: dict[str, str], *, asking: bool) -> str:
@@ -148,6 +167,9 @@ def _edits(chosen: Choices, config: Config, settings: Settings) -> dict[Path, Va
         shared["dwpd", "setup"] = chosen.setup
     if (names := list(dict.fromkeys([*settings.agent.env, *(chosen.env or ())]))) != settings.agent.env:
         own["dwpd", "agent", "env"] = names
+    is_decided = "enabled" in settings.sandbox.model_fields_set
+    if chosen.sandbox is not None and (chosen.sandbox != settings.sandbox.enabled or not is_decided):
+        own["dwpd", "sandbox", "enabled"] = chosen.sandbox
     if chosen.launcher:
         host = _local_host(settings)
         if host is None:
@@ -180,11 +202,12 @@ def _check(chosen: Choices) -> None:
             raise typer.BadParameter(remedy, param_hint=flag) from None
 
 
-def _account(changes: dict[str, list[str]]) -> str:
+def _account(changes: dict[str, list[str]], *, is_sandboxed: bool) -> str:
     if not changes:
         return "This repository is set up already."
     files = (f"{path}\n" + "".join(f"  + {line}\n" for line in lines) for path, lines in changes.items())
-    return "".join(files) + "\nAgents will run with your account's rights, and their permission prompts off."
+    how = "in the sandbox, with" if is_sandboxed else "with your account's rights, and"
+    return "".join(files) + f"\nAgents will run {how} their permission prompts off."
 
 
 def _write(edits: dict[Path, Values], gitignore: Path, rules: list[str]) -> None:
@@ -216,5 +239,14 @@ def _what_next(chosen: Choices, settings: Settings, repo: Repository) -> list[st
             for key in left_out
         ),
         *(f"{each}." for each in about_mistaken_keys(chosen.agent or settings.agent.kind, _set_variables())),
+        *_about_the_sandbox(chosen, settings),
         f"\nNext: {step}.",
     ]
+
+
+def _about_the_sandbox(chosen: Choices, settings: Settings) -> list[str]:
+    if chosen.sandbox is not None or "enabled" in settings.sandbox.model_fields_set:
+        return []
+    if obstacle := _why_no_sandbox(settings):
+        return [f"The sandbox is not available here: {obstacle.cause}."]
+    return ["The sandbox works on this machine. To turn it on: dwpd init --sandbox"]

@@ -24,6 +24,7 @@ from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.config import read_config
 from dwp_transports.errors import HostError
 from dwp_transports.hosts import Host
+from dwp_transports.hosts.sandbox_trial import why_no_sandbox
 from dwp_transports.runner.agents.variables import about_mistaken_keys, withheld
 
 LINK_TIMEOUT_S = 300  # A pool may have an image to pull.
@@ -77,6 +78,10 @@ async def _host(
         yield of_disk(capabilities.conditions.free_bytes, inputs.settings.min_free_mib)
         async for diagnosis in diagnose_sharing(host, inputs):
             yield diagnosis
+        for diagnosis in await _sandbox(host, inputs):
+            yield diagnosis
+            if diagnosis.state == "failed":
+                return
         async for diagnosis in _agents(host, inputs, capabilities, all_needs, has_slot=has_slot):
             yield diagnosis
     finally:
@@ -93,6 +98,7 @@ async def _host_for_checks(fleet: Fleet, entry: str, inputs: TrialInputs) -> Asy
         found = await _link(host)
         found.append(of_disk((await host.conditions()).free_bytes, inputs.settings.min_free_mib))
         found += [each async for each in diagnose_sharing(host, inputs)]
+        found += await _sandbox(host, inputs)
     for diagnosis in found:
         yield diagnosis
 
@@ -123,6 +129,16 @@ async def _link(host: Host) -> list[Diagnosis]:
         ok("python", await _version(host, sys.executable if host.settings.is_local else "python3")),
         ok("git", await _version(host, "git")),
     ]
+
+
+async def _sandbox(host: Host, inputs: TrialInputs) -> list[Diagnosis]:
+    sandbox = inputs.settings.sandbox.under(host.settings.sandbox)
+    if not sandbox.enabled:
+        return []
+    is_private = sandbox.network == "private"
+    if obstacle := await why_no_sandbox(host, private_network=is_private):
+        return [failed("sandbox", f"it cannot start: {obstacle.cause}", obstacle.remedy)]
+    return [ok("sandbox", "it starts, on " + ("a private network" if is_private else "the host's network"))]
 
 
 async def _version(host: Host, program: str) -> str:

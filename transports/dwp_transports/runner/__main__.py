@@ -14,6 +14,8 @@ PROGRAMS = {
     "launcher": "agents.launcher",
     "acp": "agents.acp.client",
     "worker": "pool_worker",
+    "confined": "sandbox.confined_call",
+    "sandboxed_peers": "herdr.sandboxed_peers",
     "inbox": "herdr.inbox",
     "relay": "network.relay",
     "pane_keeper": "keeper.in_pane",

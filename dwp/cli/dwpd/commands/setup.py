@@ -35,6 +35,9 @@ def init(
     parent: Annotated[
         bool | None, typer.Option(help="Have an agent do the final review, and what delegates cannot.")
     ] = None,
+    sandbox: Annotated[
+        bool | None, typer.Option(help="Run agents, set-up and checks in the sandbox.")
+    ] = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
@@ -44,7 +47,9 @@ def init(
     """
     from dwp.cli.dwpd.init import Choices, initialise
 
-    raise typer.Exit(initialise(Choices(agent, launcher, env, setup, parent), yes=yes, as_json=as_json))
+    raise typer.Exit(
+        initialise(Choices(agent, launcher, env, setup, parent, sandbox), yes=yes, as_json=as_json)
+    )
 
 
 @app.command()

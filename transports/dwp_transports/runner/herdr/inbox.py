@@ -17,7 +17,7 @@ from ..run.directory import RunDir
 READY = "dwpd inbox: the reply arrives here, unseen. Leave this pane open."
 MAX_WAITING = 256
 _MAX_BYTES = 1 << 16  # Over the protocol's limit, so a message that is cut here is still refused.
-_OPEN, _CLOSE = b"\x1b[200~", b"\x1b[201~"
+OPEN, CLOSE = b"\x1b[200~", b"\x1b[201~"
 
 
 class Spool:
@@ -47,11 +47,11 @@ class Pastes:
         self._pending = b""
 
     def add(self, chunk: bytes) -> list[bytes]:
-        *closed, rest = (self._pending + chunk).split(_CLOSE)
-        start = rest.rfind(_OPEN)
-        rest = rest[start:] if start >= 0 else rest[-len(_OPEN) :]
-        self._pending = rest[:_MAX_BYTES] + rest[_MAX_BYTES:][-len(_CLOSE) :]
-        return [part.rpartition(_OPEN)[2][:_MAX_BYTES] for part in closed if _OPEN in part]
+        *closed, rest = (self._pending + chunk).split(CLOSE)
+        start = rest.rfind(OPEN)
+        rest = rest[start:] if start >= 0 else rest[-len(OPEN) :]
+        self._pending = rest[:_MAX_BYTES] + rest[_MAX_BYTES:][-len(CLOSE) :]
+        return [part.rpartition(OPEN)[2][:_MAX_BYTES] for part in closed if OPEN in part]
 
 
 def main(folder: str, run_path: str) -> None:

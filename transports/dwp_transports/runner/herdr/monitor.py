@@ -10,16 +10,19 @@ import subprocess
 import termios
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from ..run.command_line import agent_env, launcher_argv, pane_arguments
 from ..run.directory import RunDir
 from ..run.launcher_process import LauncherMonitor
 from ..run.meter import Meter
+from ..sandbox import commands as sandbox
 from ..util.json_lines import Json
 from ..util.processes import leave_session
-from . import messages
+from . import messages, sandboxed_peers
 from .client import Herdr, HerdrError
+from .inbox import Pastes
 from .replies import Replies
 from .workspace import Workspace, address, find, prompt, screen_of
 
@@ -71,6 +74,10 @@ class PaneMonitor(LauncherMonitor):
             **terminal.env,
             "HERDR_PEERS_SCOPE": f"local:{self._record['peer']['workspace_id']}",
         }
+        self._peers_path: str = self._record["path"]
+        self._lent: list[Path] = []
+        if sandbox.is_on(request):
+            self._reply_without_herdr()
         self._replies = Replies(run, self._log, self._env)
         self._asked = False
         self._blocked: str | None = None
@@ -78,10 +85,29 @@ class PaneMonitor(LauncherMonitor):
         self._looked_at = 0.0
         self._began_at = self._changed_at = self._busy_at = time.monotonic()
 
+    def _reply_without_herdr(self) -> None:
+        folder, pastes = self._run.path / "peers", Pastes()
+
+        def take(chunk: bytes) -> None:
+            for message in pastes.add(chunk):
+                self._workspace.spool.put(message.decode(errors="replace"))
+
+        self._readers[sandboxed_peers.install(folder)] = take
+        self._peers_path = str(folder)
+        self._env["PATH"] = os.pathsep.join([self._peers_path, *os.get_exec_path(self._env)])
+        self._lent = [folder, self._brief_file()]
+
+    def _brief_file(self) -> Path:
+        file = self._run.path / "brief.md"
+        if not file.exists():
+            os.link(self._run.prompt, file)
+        return file
+
     def _spawn(self) -> subprocess.Popen[bytes]:
         try:
+            argv = [*launcher_argv(self._request["launcher"]), *pane_arguments(self._request)]
             return subprocess.Popen(
-                [*launcher_argv(self._request["launcher"]), *pane_arguments(self._request)],
+                sandbox.wrap(self._request, argv, self._env, is_agent=True, also_read=self._lent),
                 cwd=self._request["worktree"],
                 env=self._env,
                 stderr=1,
@@ -189,15 +215,13 @@ class PaneMonitor(LauncherMonitor):
     def _compose(self) -> str:
         asker = address(self._record["inbox"])
         # Agents run commands in a login shell, which may set PATH anew.
-        command = f'PATH={shlex.quote(self._record["path"])}:"$PATH" herdr-peers'
+        command = f'PATH={shlex.quote(self._peers_path)}:"$PATH" herdr-peers'
         how = _HOW_TO_REPLY.format(
             command=command, pane=self._record["peer"]["pane_id"], asker=asker, id=self._replies.ask_id
         )
         brief = self._run.prompt.read_bytes().decode().rstrip("\n")
         # An agent takes a line that begins with / or ! for a command, so the brief never comes first.
-        file = self._run.path / "brief.md"
-        if not file.exists():
-            os.link(self._run.prompt, file)
+        file = self._brief_file()
         inline, by_file = (
             messages.ask(f"A task from dwpd.\n\n{task}\n\n{how}", asker=asker, id=self._replies.ask_id)
             for task in (brief, f"Read your brief, whole, in this file:\n{file}")

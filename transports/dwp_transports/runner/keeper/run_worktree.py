@@ -14,13 +14,15 @@ from pathlib import Path
 from ..run.command_line import agent_env
 from ..run.directory import MARKER, RequestRefused, RunDir
 from ..run.log import Log
+from ..sandbox import confined_call
+from ..sandbox.worktree_guard import guard_of
 from ..sync import hand_in
 from ..util import file_bundle
 from ..util.git import SHORTAGES, TIMEOUT_S, Git, GitError, GitInterrupted
 from ..util.json_lines import Json
 from ..util.processes import Tree
 from ..worktree import git_directory, git_worktree, spares
-from ..worktree.capture import capture
+from ..worktree.capture import Captured, capture
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
 TAKEN_OVER = "taken_over"
@@ -43,7 +45,9 @@ def with_real_worktree(run: RunDir, request: Json) -> Json:
 def repo_of(request: Json) -> Git:
     # With the run's marker, so that a dead keeper's git commands are found like its agent.
     env = {MARKER: request["marker"]}
-    return Git(Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S))
+    return Git(
+        Path(request["repo"]), env, timeout_s=request.get("git_timeout_s", TIMEOUT_S), guard=guard_of(request)
+    )
 
 
 class StopOrder(threading.Event):
@@ -153,11 +157,14 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
     git_dir = Path(worktree["git_dir"])
     is_own = git_dir == git_directory.of(path)  # An earlier version's run has a linked worktree.
     try:
+        if repo.guard:
+            repo.guard.tidy(path)
         if is_own:
             git_directory.repair(
                 repo, git_dir, request["branch"], after_crash=(run.path / TAKEN_OVER).exists()
             )
-        captured = capture(
+        found = confined_call.call(
+            capture,
             repo.within(path),
             git_dir,
             base=request["base"],
@@ -166,6 +173,7 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
             read_only=request["read_only"],
             named_files=request.get("named_files", ()),
         )
+        captured = Captured.checked(found)
         if is_own and not (request["read_only"] and captured.commit == request["base"]):
             hand_in.hand_in(repo, git_dir, request["branch"], captured.commit, base=request["base"])
     except (GitError, OSError, ValueError) as error:
@@ -190,7 +198,7 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
         return False
     if not outcome.get("commit"):
         return True
-    repo, commit = Git(Path(request["repo"])), outcome["commit"]
+    repo, commit = Git(Path(request["repo"]), guard=guard_of(request)), outcome["commit"]
 
     def drop_claim() -> None:
         if (link := Path(request["worktree"])).is_symlink():

@@ -23,6 +23,8 @@ from ..run.command_line import probe_launcher
 from ..run.directory import RequestRefused, RunDir, make_root, note_controller, order_stop
 from ..run.last_activity import last_activity
 from ..run.log import Log
+from ..sandbox import bubblewrap, confined_call
+from ..sandbox.worktree_guard import guard_of
 from ..sync.replicas import Replicas
 from ..util import file_bundle
 from ..util.commands import ProbeFailed, probe
@@ -49,6 +51,7 @@ class Handlers:
             "holdings": lambda *_: Frame({"held": len(pool_worker.held_runs(root))}),
             "survey": self._conditions,
             "build_folders": self._build_folders,
+            "try_sandbox": _try_sandbox,
             "reserve_pane": self._reserve_pane,
             "focus_pane": self._focus_pane,
             "start": self._start,
@@ -220,8 +223,18 @@ class Handlers:
         patch = b""
         try:
             if not run.read("released"):
-                scratch, stat = self._root / "staging", header["stat"]
-                patch = diff_so_far(run.request(), Path(git_dir), scratch, stat=stat, limit=MAX_PAYLOAD)
+                request = run.request()
+                text = confined_call.call(
+                    diff_so_far,
+                    _git_in_worktree(request),
+                    Path(git_dir),
+                    self._root / "staging",
+                    base=request["base"],
+                    branch=request["branch"],
+                    stat=header["stat"],
+                    limit=MAX_PAYLOAD,
+                )
+                patch = str(text).encode("latin-1", "replace")
         except (GitError, OSError):
             if not run.read("outcome"):
                 raise
@@ -241,7 +254,7 @@ class Handlers:
                 folder = file_bundle.inside(Path(request["worktree"]), plan_path)
                 paths = (path for path in file_bundle.plan_files(folder) if path.isprintable())
                 files = file_bundle.read(folder, (path for path in paths if _differs(folder, path, lent)))
-                files.update(_other_records(Path(request["worktree"]), plan_path, run.path.name))
+                files.update(_other_records(_git_in_worktree(request), plan_path, run.path.name))
         listing, content = file_bundle.pack(files)
         return Frame({"files": listing, "lent": lent}, content)
 
@@ -250,18 +263,36 @@ class Handlers:
         return Frame({"released": not run.path.exists() or lifecycle.release(run)})
 
 
-def _other_records(worktree: Path, plan_path: str, run_id: str) -> dict[str, file_bundle.File]:
+def _try_sandbox(header: Json, _: bytes) -> Frame:
+    try:
+        bubblewrap.try_out(private_network=header["private_network"])
+    except bubblewrap.NoSandbox as error:
+        return Frame({"cause": error.cause, "remedy": error.remedy})
+    return Frame({})
+
+
+def _git_in_worktree(request: Json) -> Git:
+    return Git(Path(request["worktree"]), guard=guard_of(request, is_live=True))
+
+
+def _other_records(git: Git, plan_path: str, run_id: str) -> dict[str, file_bundle.File]:
     """What else was written under `.dwp`, where no commit may hold it, named as results of the plan."""
-    written = Git(worktree).records("ls-files", "-z", "--others", "--", ".dwp")
+    worktree, written = git.cwd, git.records("ls-files", "-z", "--others", "--", ".dwp")
     paths = (
         path
         for path in written
         if path.isprintable()
-        and not (worktree / path).is_symlink()
+        and _is_inside(worktree, path)
         and not (path.startswith(f"{plan_path}/") and file_bundle.is_plan_file(path[len(plan_path) + 1 :]))
     )
     files = file_bundle.read(worktree, paths).items()
     return {f"analysis_results/written/{run_id}/{path.removeprefix('.dwp/')}": file for path, file in files}
+
+
+def _is_inside(worktree: Path, path: str) -> bool:
+    with suppress(OSError):
+        return bool(file_bundle.inside(worktree, path))
+    return False
 
 
 def _differs(folder: Path, path: str, digests: Json) -> bool:

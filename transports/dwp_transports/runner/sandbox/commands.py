@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
+from ..util.git import Git
 from ..util.json_lines import Json
 from . import bubblewrap, layout, private_network
 from .mounts import READ, WRITE, Mounts
 
-_layouts: dict[str, Mounts] = {}
+_LAYOUT_VARIABLES = ("PATH", "HOME", "XDG_CONFIG_HOME", "RUSTUP_HOME")
 
 
 def is_on(request: Json) -> bool:
@@ -42,7 +45,8 @@ def wrap(
     """
     if not is_on(request):
         return list(argv)
-    mounts = mounts_of(request, env).copy()
+    mounts = mounts_of(request, env)
+    layout.add_certificates(mounts, env)
     if is_agent:
         layout.add_agent(mounts, request, env)
     for path in also_read:
@@ -57,10 +61,28 @@ def wrap(
 
 
 def mounts_of(request: Json, env: Mapping[str, str]) -> Mounts:
-    """A keeper works them out once for its run."""
-    key = f"{request['marker']} {request['worktree']} {env.get('PATH')}"
-    if (mounts := _layouts.get(key)) is None:
-        mounts = layout.of_run(request, env)
-        _layouts.clear()
-        _layouts[key] = mounts
+    """All but the worktree is worked out once for a run."""
+    kept = json.dumps({name: request.get(name) for name in ("marker", "worktree", "repo", "sandbox")})
+    sources = json.dumps(request.get("provisions", {}).get("submodules", {}))
+    mounts = _of_run(
+        kept, sources, tuple((name, env[name]) for name in _LAYOUT_VARIABLES if name in env)
+    ).copy()
+    layout.add_worktree(mounts, Path(request["worktree"]))
     return mounts
+
+
+def repository_of(request: Json) -> Git:
+    return _repository(request["repo"], request["marker"])
+
+
+@lru_cache(maxsize=64)
+def _of_run(kept: str, sources: str, env: tuple[tuple[str, str], ...]) -> Mounts:
+    request = json.loads(kept)
+    submodules = [Git(Path(each)) for each in json.loads(sources).values()]
+    return layout.of_run(request, repository_of(request), submodules, dict(env))
+
+
+@lru_cache(maxsize=64)
+def _repository(path: str, _marker: str) -> Git:
+    """It remembers where its git directory is, but only for one run."""
+    return Git(Path(path))

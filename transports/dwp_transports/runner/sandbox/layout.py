@@ -11,6 +11,7 @@ from pathlib import Path
 from ..agents.registry import BUILTIN, adapter_of
 from ..agents.sessions import profiles_of
 from ..agents.variables import CERTIFICATES
+from ..util.commands import locate
 from ..util.git import Git
 from ..util.json_lines import Json
 from ..worktree import git_directory
@@ -22,7 +23,7 @@ _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/sys"),
     *("/nix/store", "/gnu/store", "/var/lib/ca-certificates", "/etc/resolv.conf"),
 )
-_GIT_PATHS = ("core.excludesfile", "core.attributesfile", "core.hookspath")
+_GIT_PATHS = ("lfs.storage", "core.excludesfile", "core.attributesfile", "core.hookspath")
 _RUNNER = Path(__file__).parents[1]
 
 
@@ -33,33 +34,40 @@ def of_system() -> Mounts:
     return mounts
 
 
-def of_run(request: Json, env: Mapping[str, str]) -> Mounts:
-    """What every command of a run has. Its worktree must exist."""
-    settings, worktree, repo = request["sandbox"], Path(request["worktree"]), Git(Path(request["repo"]))
+def of_run(request: Json, repo: Git, submodules: list[Git], env: Mapping[str, str]) -> Mounts:
+    """What every command of a run has, besides its worktree."""
+    settings, worktree = request["sandbox"], Path(request["worktree"])
     home, mounts = _home(env), of_system()
     private = _private(request, env) | {repo.common_dir()}
     writable = [Path(each).expanduser() for each in settings["write"]]
-    tools = Toolchains(env, private=private, writable=[each.resolve() for each in writable])
+    for folder in sorted(writable):  # These come first, so that no link in them is followed.
+        if not os.path.lexists(folder):
+            folder.mkdir(parents=True, exist_ok=True)  # A cache may not have been used yet.
+        mounts.add(WRITE, folder)
+    tools = Toolchains(env, private=private, writable=[worktree, *(each.resolve() for each in writable)])
     tools.add_program(Path(sys.executable))
-    for path in *tools.paths, _RUNNER, *_git_settings(repo, env), *_named_files(env, CERTIFICATES):
+    for path in *tools.paths, _RUNNER, *_git_settings(repo, env):
         mounts.add(READ, path)
     for folder in private:  # One may lie in a folder that is given, as /usr/src/app does.
         mounts.add(EMPTY, folder)
     mounts.add(EMPTY, home)
-    sources = (Git(Path(each)) for each in request.get("provisions", {}).get("submodules", {}).values())
-    for lender in repo, *sources:
+    for lender in repo, *submodules:
         for folder in *_object_stores(lender.common_dir() / "objects"), lender.common_dir() / "lfs/objects":
             mounts.add(READ, folder)
     for each in settings["read"]:
         mounts.add(READ, Path(each).expanduser())
-    for folder in writable:
-        if not os.path.lexists(folder):
-            folder.mkdir(parents=True, exist_ok=True)  # A cache may not have been used yet.
-        mounts.add(WRITE, folder)
+    return mounts
+
+
+def add_worktree(mounts: Mounts, worktree: Path) -> None:
     mounts.add(WRITE, worktree)
     mounts.add(WRITE, git_directory.of(worktree))
     mounts.add(READ, worktree / ".git")  # By this, dwpd and a person's own git find the git directory.
-    return mounts
+
+
+def add_certificates(mounts: Mounts, env: Mapping[str, str]) -> None:
+    for path in _named_files(env, CERTIFICATES):
+        mounts.add(READ, path)
 
 
 def add_agent(mounts: Mounts, request: Json, env: Mapping[str, str]) -> None:
@@ -74,13 +82,27 @@ def add_agent(mounts: Mounts, request: Json, env: Mapping[str, str]) -> None:
     else:
         account = [profiles_of(name, env) / profile for name in (kind, adapter.name)]
     tools = Toolchains({**env, "PATH": ""}, private=_private(request, env), writable=account)
-    for word in launcher["commands"].get(kind, ()) if launcher["ak"] == BUILTIN else [launcher["ak"]]:
+    for word in launcher["commands"].get(kind, ()) if launcher["ak"] == BUILTIN else ():
         if word.startswith(("/", "~/")):
             tools.add_program(Path(word).expanduser())
-    for path in *tools.paths, *_named_files(env, adapter.plain_variables):
-        mounts.add(READ, path)
+    if launcher["ak"] != BUILTIN:
+        _add_kit(mounts, launcher["ak"], env, tools)
     for path in account:
         mounts.add(WRITE, path)
+    for path in *tools.paths, *_named_files(env, adapter.plain_variables):
+        mounts.add(READ, path)
+
+
+def _add_kit(mounts: Mounts, ak: str, env: Mapping[str, str], tools: Toolchains) -> None:
+    """`ak` needs its own code and its env file. Other profiles, which may lie beside its code, stay out."""
+    program = Path(locate(str(Path(ak).expanduser()), os.environ))
+    tools.add_program(program)
+    config = Path(env.get("XDG_CONFIG_HOME") or _home(env) / ".config")
+    mounts.add(READ, Path(env.get("AGENTKIT_ENV") or config / "agentkit/env"))
+    profiles = profiles_of("any", env).parent
+    if profiles.parent.resolve() in program.resolve().parents:
+        mounts.add(READ, profiles.parent)
+    mounts.add(EMPTY, profiles)
 
 
 def _home(env: Mapping[str, str]) -> Path:

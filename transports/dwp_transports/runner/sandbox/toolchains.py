@@ -41,17 +41,18 @@ class Toolchains:
     def add_folder(self, folder: Path) -> None:
         """A folder of programs."""
         real = _real(folder)
+        if any(each in (path, *path.parents) for path in (folder, real) for each in self._writable):
+            return
         if not self._give(folder) or real in self._seen or real in _SYSTEM_PROGRAMS:
             return
         self._seen.add(real)
-        if any(real.is_relative_to(each) for each in self._writable):
-            return
         with suppress(OSError):
             self._add_surroundings(real)
             with os.scandir(real) as entries:
                 links = [Path(each.path) for each in entries if each.is_symlink()]
             for link in links:
-                self.add_program(link)
+                if os.access(link, os.X_OK):  # A link to a key is no program.
+                    self.add_program(link)
 
     def add_program(self, program: Path) -> None:
         real = _real(program)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import shutil
+import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ..util.durable import sync_files, sync_folder
+from ..util.durable import sync_files
 from ..util.git import DURABLE, Git, GitError
 from ..util.pruning import write_despite_gc
-from . import packs
+from . import lfs, packs
 
 
 def hand_in(repo: Git, git_dir: Path, branch: str, commit: str, *, base: str) -> None:
@@ -31,8 +31,8 @@ def copy_objects(repo: Git, git_dir: Path, commit: str, *, base: str) -> None:
         packs.write(own, pack, commit, known=[base])
         packs.add_objects(_durable(repo), pack)
     for file in git_dir.glob("lfs/objects/??/??/*"):
-        if not (target := repo.common_dir() / file.relative_to(git_dir)).exists():
-            _copy_durably(file, target)
+        if not (repo.common_dir() / file.relative_to(git_dir)).exists():
+            _copy_lfs_object(repo, file)
 
 
 def put_on_branch(repo: Git, branch: str, commit: str) -> None:
@@ -55,14 +55,11 @@ def _durable(repo: Git) -> Git:
     return Git(repo.cwd, repo.env, (*repo.settings, *DURABLE), repo.timeout_s)
 
 
-def _copy_durably(file: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".tmp-{os.urandom(8).hex()}")
-    try:
-        shutil.copyfile(file, draft)
-        with draft.open("rb") as copy:
-            os.fsync(copy.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_folder(target.parent)
+def _copy_lfs_object(repo: Git, file: Path) -> None:
+    """A run may have put a link there, so only content that has the digest in its name is taken."""
+    store = lfs.Store(repo)
+    with suppress(ValueError):
+        if not store.path_of(file.name).exists():
+            with os.fdopen(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as content:
+                if stat.S_ISREG(os.fstat(content.fileno()).st_mode):
+                    store.add(file.name, content)

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import IO
 
 from ..run.directory import RequestRefused, RunDir, make_root
+from ..sandbox import confined_call
+from ..sandbox.worktree_guard import guard_of
 from ..util.frames import Frame
 from ..util.git import Git
 from ..util.json_lines import Json
 from ..util.locks import folder_lock
-from ..worktree.capture import snapshot
+from ..worktree.capture import checked_commit
+from ..worktree.live_diff import commit_so_far
 from . import hand_in, lfs, packs
 
 _KEY = re.compile(r"[0-9a-f]{16}")
@@ -85,18 +88,19 @@ class Replicas:
         request, git_dir = run.request(), (run.read("worktree") or {}).get("git_dir")
         if git_dir is None or run.read("outcome"):
             return Frame({"commit": None})
-        with tempfile.TemporaryDirectory(dir=self._root / "staging") as scratch:
-            commit = snapshot(
-                Git(Path(request["worktree"])),
-                Path(git_dir),
-                Path(scratch, "index"),
-                base=request["base"],
-                branch=request["branch"],
-                message=request["message"],
-                previous=next(iter(packs.present(Git(Path(request["repo"])), header["known"])), None),
-            )
+        repo = Git(Path(request["repo"]), guard=guard_of(request, is_live=True))
+        commit = confined_call.call(
+            commit_so_far,
+            repo.within(Path(request["worktree"])),
+            Path(git_dir),
+            self._root / "staging",
+            base=request["base"],
+            branch=request["branch"],
+            message=request["message"],
+            previous=next(iter(packs.present(repo, header["known"])), None),
+        )
         if commit:
-            hand_in.copy_objects(Git(Path(request["repo"])), Path(git_dir), commit, base=request["base"])
+            hand_in.copy_objects(repo, Path(git_dir), checked_commit(commit), base=request["base"])
         return Frame({"commit": commit})
 
     def pack_work(self, header: Json, _: bytes) -> Frame:

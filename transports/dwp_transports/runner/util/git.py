@@ -7,7 +7,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Protocol
 
 from .processes import Tree
 
@@ -43,6 +43,25 @@ class GitInterrupted(GitError):
     """A git command was killed, or the machine was short of something. Another try may well succeed."""
 
 
+class Guard(Protocol):
+    """Puts what runs in a worktree, or in its git directory, into that worktree's sandbox."""
+
+    def covers(self, cwd: Path) -> bool:
+        """Whether `cwd` is in such a place."""
+
+    def inherited(self) -> dict[str, str]:
+        """The variables that dwpd's own commands get there."""
+
+    def own_command(self, argv: Sequence[str], cwd: Path) -> list[str]:
+        """For git, or a program of the runner."""
+
+    def users_command(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> list[str]:
+        """For a set-up, a hook or a check."""
+
+    def tidy(self, cwd: Path) -> None:
+        """Make the git directory safe to read and write from outside. Due after each command."""
+
+
 class Git:
     """Runs git in `cwd`, with `env` added to a cleaned environment and `settings` laid over the user's."""
 
@@ -52,7 +71,9 @@ class Git:
         env: Mapping[str, str] | None = None,
         settings: Sequence[str] = HANDS_OFF,
         timeout_s: float = TIMEOUT_S,
+        guard: Guard | None = None,
     ) -> None:
+        self.guard = guard
         self.cwd = cwd
         self.env = dict(env or {})
         self.settings = settings
@@ -60,7 +81,7 @@ class Git:
         self._common_dir: Path | None = None
 
     def within(self, cwd: Path, **env: str) -> Git:
-        return Git(cwd, {**self.env, **env}, self.settings, self.timeout_s)
+        return Git(cwd, {**self.env, **env}, self.settings, self.timeout_s, self.guard)
 
     def __call__(
         self,
@@ -76,11 +97,30 @@ class Git:
         It inherits the locks in `hold`, which so last even if we die first.
         What it writes to standard error is added to `warnings`.
         """
+        argv = ["git", *(word for setting in self.settings for word in ("-c", setting)), *arguments]
+        name = f"git {arguments[0]}"
+        return self.run(name, argv, stdin=stdin, stdout=stdout, hold=hold, allow=allow, warnings=warnings)
+
+    def run(
+        self,
+        name: str,
+        argv: Sequence[str],
+        *,
+        stdin: str | IO[bytes] = "",
+        stdout: IO[bytes] | None = None,
+        hold: Sequence[int] = (),
+        allow: Sequence[int] = (),
+        warnings: list[bytes] | None = None,
+    ) -> str:
+        """The same for any program that works on the repository. Errors call it `name`."""
+        guard = self.guard if self.guard and self.guard.covers(self.cwd) else None
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _INHERITED}
+        if guard:
+            inherited = guard.inherited()
         marker = f"DWP_TREE_{os.urandom(8).hex()}"
         try:
             process = subprocess.Popen(
-                ["git", *(word for setting in self.settings for word in ("-c", setting)), *arguments],
+                guard.own_command(argv, self.cwd) if guard else argv,
                 cwd=self.cwd,
                 env={**inherited, "GIT_TERMINAL_PROMPT": "0", **self.env, marker: "1"},
                 stdin=subprocess.PIPE if isinstance(stdin, str) else stdin,
@@ -91,22 +131,24 @@ class Git:
             )
         except (OSError, ValueError) as error:
             kind = GitInterrupted if getattr(error, "errno", None) in SHORTAGES else GitError
-            raise kind(f"git {arguments[0]} could not start: {error}") from error
+            raise kind(f"{name} could not start: {error}") from error
         with process:
             try:
                 text = os.fsencode(stdin) if isinstance(stdin, str) else None
                 output, complaint = process.communicate(text, self.timeout_s)
             except subprocess.TimeoutExpired as error:
                 Tree(marker, "1", root=process.pid).end()
-                raise GitTimeout(f"git {arguments[0]} timed out after {self.timeout_s:g} s") from error
+                raise GitTimeout(f"{name} timed out after {self.timeout_s:g} s") from error
+        if guard:
+            guard.tidy(self.cwd)
         if warnings is not None and complaint:
             warnings.append(complaint)
         if process.returncode < 0:
-            raise GitInterrupted(f"git {arguments[0]} was killed by signal {-process.returncode}")
+            raise GitInterrupted(f"{name} was killed by signal {-process.returncode}")
         if process.returncode and process.returncode not in allow:
             reason = " ".join(complaint[-2000:].decode(errors="replace").split())
             kind = GitInterrupted if any(words in reason for words in _INTERRUPTIONS) else GitError
-            raise kind(f"git {arguments[0]} failed: {reason or f'exit {process.returncode}'}")
+            raise kind(f"{name} failed: {reason or f'exit {process.returncode}'}")
         return os.fsdecode(output or b"").removesuffix("\n")
 
     def attempt(self, *arguments: str) -> str | None:

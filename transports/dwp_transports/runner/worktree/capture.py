@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..util.git import GITLINK, Git, GitError, GitInterrupted, GitTimeout
 from .excluded_files import ExcludedFiles, restore
@@ -40,6 +40,20 @@ class Captured(NamedTuple):
     changed: bool
     unsaved_submodules: list[str]  # Submodules with work that no commit of this repository can hold.
     unreadable: list[str]
+
+    @classmethod
+    def checked(cls, fields: Any) -> Captured:
+        """From a sandbox, where the run's own filters could have forged it."""
+        with suppress(TypeError, ValueError):
+            commit, changed, *lists = fields
+            return cls(checked_commit(commit), bool(changed), *([*map(str, each)] for each in lists))
+        raise GitError("capture gave no valid answer")
+
+
+def checked_commit(value: object) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", value):
+        return value
+    raise GitError("capture named no commit")
 
 
 def capture(

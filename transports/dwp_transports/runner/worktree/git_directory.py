@@ -116,6 +116,13 @@ def repair(repo: Git, git_dir: Path, branch: str, *, after_crash: bool) -> None:
             (git_dir / "index").unlink(missing_ok=True)  # It would vouch for the object that is gone.
 
 
+def restore_lender(repo: Git, git_dir: Path) -> None:
+    """Cleaning up goes by `lender_of`, so a sandboxed run must not choose what that says."""
+    if lender_of(git_dir) not in (None, repo.common_dir()):
+        (git_dir / _ALTERNATES).unlink()
+        _borrow_objects(repo, git_dir)
+
+
 def _borrow_objects(repo: Git, git_dir: Path) -> None:
     _write(git_dir / _ALTERNATES, str(repo.common_dir() / "objects"))
 

@@ -77,6 +77,8 @@ def reuse(repo: Git, path: Path, commit: str, *, is_cleared: bool = False) -> No
 def clear(worktree: Git) -> None:
     """Remove what a worktree was lent, and all git state but the index. Raises if anything is unusual."""
     top, git_dir = worktree.cwd, git_directory.of(worktree.cwd)
+    if worktree.guard:
+        worktree.guard.tidy(top)
     if git_dir_of(top) != git_dir.resolve():
         raise GitError(f"{top} is not the worktree of {git_dir}")
     names = {entry.name for entry in git_dir.iterdir() if not _HANDED_ON.fullmatch(entry.name)}

@@ -96,7 +96,7 @@ def prepare_checkout(
         git_state = _git_state(worktree, git_dir) if is_cached else None
         for command in inputs.setup:
             say(f"set-up: {command}")
-            _set_up(command, worktree.cwd, inputs.setup_timeout_s, env, stop, log, spawn)
+            _set_up(command, worktree, inputs.setup_timeout_s, env, stop, log, spawn)
         left = _leftovers(worktree, commit, ExcludedFiles(lent, {})) if inputs.setup else []
         # Leftovers, and whatever it made in a submodule or the git directory, will be gone by the next time.
         if is_cached and not (left or has_submodules) and git_state == _git_state(worktree, git_dir):
@@ -150,7 +150,7 @@ def _lend(worktree: Git, git_dir: Path, inputs: WorktreeInputs) -> list[str]:
 
 def _set_up(
     command: str,
-    cwd: Path,
+    worktree: Git,
     timeout_s: float,
     env: Mapping[str, str],
     stop: threading.Event,
@@ -158,7 +158,11 @@ def _set_up(
     spawn: Callable[..., Finished],
 ) -> None:
     argv = ["/bin/sh", "-c", 'exec /bin/sh -c "$0" 2>&1', command]  # One stream keeps the lines in order.
-    done = spawn(argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=_OUTPUT_CAP, stop=stop)
+    if guard := worktree.guard:
+        argv = guard.users_command(argv, worktree.cwd, env)
+    done = spawn(argv, cwd=worktree.cwd, env=env, timeout_s=timeout_s, cap=_OUTPUT_CAP, stop=stop)
+    if guard:
+        guard.tidy(worktree.cwd)
     log(done.stdout)
     if done.timed_out:
         problem = f"timed out after {timeout_s:g} s"
