@@ -1,10 +1,11 @@
 """The check runner: the seam that hides where and how commands are run on a commit."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from dwp.record.evidence.gates import GateRun
+from dwp_transports.sandbox_settings import SandboxSettings
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runner.checks.commit_hooks import COMMIT_MSG as COMMIT_MSG
 from dwp_transports.runner.checks.commit_hooks import PRE_COMMIT as PRE_COMMIT
@@ -57,6 +58,9 @@ class CheckRequest:
     """Whose check it is, so that slots are shared fairly and status can say where it is."""
     pin: str | None = None
     """The host or pool that must run it, if hosts offer slots."""
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    agents_secrets: Sequence[str] = ()
+    """Variables that the commands do not inherit in a sandbox."""
 
 
 @dataclass(frozen=True)

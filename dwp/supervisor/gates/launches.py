@@ -32,6 +32,7 @@ def digest_of(request: CheckRequest, tree: str) -> str:
     files = {**inputs.files, **(trial.hooks.untracked if trial else {})}
     parts = [
         [tree, request.commands, request.timeout_s, request.outputs, request.gate_env, request.pin],
+        request.sandbox.model_dump(),
         [inputs.setup, sorted((path, file.digest, file.executable) for path, file in files.items())],
         trial and [trial.hooks.folder, trial.hooks.names, trial.parent, trial.messages],
     ]
@@ -46,7 +47,8 @@ def launch_of(request: CheckRequest, check_id: str, owner: str, repo: Repository
     if request.trial:
         hooks = request.trial.hooks
         folder, files = Path(hooks.folder), hooks.untracked
-        is_sent = folder.is_absolute() and not host.shares_repository
+        is_sandboxed = request.sandbox.under(host.settings.sandbox).enabled
+        is_sent = folder.is_absolute() and (is_sandboxed or not host.shares_repository)
         if is_sent:
             paths = (each.relative_to(folder) for each in folder.rglob("*") if each.suffix != ".sample")
             files = file_bundle.read(folder, map(os.fspath, paths))
@@ -68,6 +70,8 @@ def launch_of(request: CheckRequest, check_id: str, owner: str, repo: Repository
         timeout_s=request.timeout_s,
         worktree_inputs=inputs,
         git_timeout_s=repo.timeout_s,
+        sandbox=request.sandbox,
+        env_names=request.agents_secrets,
         check={
             "owner": owner,
             "commands": list(request.commands),

@@ -69,6 +69,8 @@ class PlanChecks:
             outputs,
             afresh,
             gate_env=plan.settings.gate_env,
+            sandbox=plan.settings.sandbox,
+            agents_secrets=plan.settings.agent.env,
             inputs_for=partial(plan.worktree_inputs, role),
             plan=plan.folder.path,
             task=task,

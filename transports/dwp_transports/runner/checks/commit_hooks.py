@@ -18,6 +18,7 @@ COMMIT_MSG = "commit-msg"
 HOOK_FILES = ".git/"
 # One formatter's result may give another something to fix.
 MAX_PRE_COMMIT_RUNS = 3
+_SENT = "hooks/sent"
 
 
 class HookRun:
@@ -33,8 +34,8 @@ class HookRun:
         self._git, self._candidate, self._trial = git, commit, trial
         self._files, self._shell, self._stop = files, shell, shell.stop
         self._git_dir = Path(git("rev-parse", "--absolute-git-dir"))
-        # With no folder, the hooks are outside the repository on another machine, and `files` has them all.
-        self._folder = trial["folder"] or str(self._git_dir / "hooks/sent")
+        # With no folder, the hooks are out of this host's or this sandbox's reach, and `files` has them all.
+        self._folder = trial["folder"] or str(self._git_dir / _SENT)
         # Git gives its hooks these.
         self._env = {
             **env,
@@ -109,7 +110,8 @@ class HookRun:
     def _copy_untracked_files(self) -> None:
         """They replace whatever the set-up made, since the work has a say in that."""
         for path, file in self._files.items():
-            target = inside(self._git.cwd if self._trial["folder"] else Path(self._folder), path)
+            is_sent = not self._trial["folder"]
+            target = inside(self._git_dir, f"{_SENT}/{path}") if is_sent else inside(self._git.cwd, path)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)
             target.touch(0o700 if file.executable else 0o600)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from ..agents.variables import known_secrets
 from ..run.command_line import login_env
 from ..util.git import Git
 
@@ -51,6 +52,17 @@ def gate_environment(
     if checkout:
         env = _away_from(checkout, env, worktree, commands, has_setup)
     return {**env, "PWD": str(worktree), "DWP_CHECK": "1"}
+
+
+def without_logins(env: Mapping[str, str], agents_secrets: Iterable[str]) -> dict[str, str]:
+    """Less what an agent could sign in with. A profile's own key has its name after an underscore."""
+    from ..agents.launcher import PROFILE_KEYS  # Most keepers never need the launcher's module.
+
+    logins = {*known_secrets(), *PROFILE_KEYS, *agents_secrets}
+    of_profiles = tuple(f"{key}_" for key in PROFILE_KEYS)
+    return {
+        name: value for name, value in env.items() if not (name in logins or name.startswith(of_profiles))
+    }
 
 
 def _away_from(

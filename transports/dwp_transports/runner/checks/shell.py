@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..run.directory import MARKER, RunDir
+from ..sandbox.worktree_guard import guard_of
 from ..util.commands import Finished, run_bounded
 from ..util.json_lines import Json
 from ..util.processes import Tree, reap_children
@@ -57,7 +58,11 @@ class Shell:
         """Run a command or a hook, and describe how it went. One that is cut short never passes."""
         timeout_s = self._request["timeout_s"]
         argv = ["/bin/sh", "-c", command]
+        if guard := guard_of(self._request):
+            argv = guard.users_command(argv, cwd, env)
         done = self.spawn(argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=MAX_OUTPUT_BYTES, stop=self.stop)
+        if guard:
+            guard.tidy(cwd)
         exit_code, stdout, stderr = outcome_in_words(done, timeout_s, was_stopped=self.stop.is_set())
         return step(command, cwd, timeout_s, exit_code, stdout, stderr)
 

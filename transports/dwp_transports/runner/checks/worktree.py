@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..run.directory import MARKER, RunDir
+from ..sandbox import commands as sandbox
 from ..util.commands import without_virtual_env
 from ..util.git import Git, GitError
 from ..util.json_lines import Json
@@ -20,7 +21,7 @@ from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 from ..worktree.staging_fixes import is_only_converted
 from . import store
 from .commit_hooks import HOOK_FILES, HookRun
-from .environment import TestsTheCheckout, gate_environment
+from .environment import TestsTheCheckout, gate_environment, without_logins
 from .outputs import patch_of
 from .shell import TIMED_OUT, Shell, step
 
@@ -71,6 +72,8 @@ class CheckRun:
             has_setup=bool(inputs.setup),
             only=self._check["gate_env"],
         )
+        if sandbox.is_on(self._request) and self._check["gate_env"] is None:
+            env = without_logins(env, self._request["env_names"])
         env.update({**self._request["env"], MARKER: self._request["marker"]})
         try:
             self._check_out()

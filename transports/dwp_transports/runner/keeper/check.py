@@ -6,6 +6,7 @@ from ..checks.shell import Shell
 from ..checks.worktree import CheckRun
 from ..run import ports_and_temp
 from ..run.directory import RunDir
+from ..sandbox import commands as sandbox
 from ..util.git import GitError
 from ..util.json_lines import Json
 from .run_worktree import StopOrder, repo_of, take_inputs
@@ -17,6 +18,7 @@ def run_check(run: RunDir, request: Json) -> Json:
     ending: Json = {"ending": "exited"}
     try:
         request["env"].update(ports_and_temp.claim(run))
+        sandbox.require(request)
         run.write("result", CheckRun(run, request, repo_of(request), take_inputs(run, request), shell).run())
     except (GitError, OSError, ValueError) as error:
         ending = {"ending": "unprepared", "detail": str(error)}
