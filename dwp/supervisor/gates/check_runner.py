@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from dwp.record.evidence.gates import GateRun
-from dwp_transports.sandbox_settings import SandboxSettings
 from dwp_transports.hosts import HostSettings
 from dwp_transports.runner.checks.commit_hooks import COMMIT_MSG as COMMIT_MSG
 from dwp_transports.runner.checks.commit_hooks import PRE_COMMIT as PRE_COMMIT
 from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runs import WorktreeInputs
+from dwp_transports.sandbox_settings import SandboxSettings
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ class TestAsAnOrdinaryUser:
             git config filter.spy.clean "$spy"; echo '*.txt filter=spy' > "$dir/info/attributes"
             echo work > new.txt
             ln -s ~/private "$dir/dwp-replaced-1.json"; ln -s ~/private "$dir/MERGE_MSG"
-            mkdir -p "$dir/lfs/objects/aa/aa"; ln -s ~/private "$dir/lfs/objects/aa/aa/$(printf a%.0s $(seq 64))"
+            lfs=$dir/lfs/objects/aa/aa; mkdir -p "$lfs"; ln -s ~/private "$lfs/$(printf a%.0s $(seq 64))"
             trap 'sleep 0.3; rm "$dir/MERGE_MSG"; echo gently > last; exit' TERM
             (setsid env -i sleep 600 &) ; echo ready; while :; do sleep 1 & wait; done
         """
