@@ -170,7 +170,8 @@ def test_a_generator_that_is_not_installed_holds_the_work(project):
 def test_the_generated_file_that_was_checked_lands_through_a_kill(project, moment):
     def pause(name):
         signal = project.signals / name
-        return f"if [ {name} = {moment} ] && [ ! -e {signal} ]; then touch {signal}; sleep 60; fi"
+        wait = f"until [ -e {project.signals}/go ]; do sleep 0.05; done"
+        return f"if [ {name} = {moment} ]; then touch {signal}; {wait}; fi"
 
     command = json.dumps(f"cat parts/* > all; echo $$ >> all; {pause('making')}")
     check = f"{pause('checking')}; cp all {project.signals}/checked"
@@ -179,6 +180,7 @@ def test_the_generated_file_that_was_checked_lands_through_a_kill(project, momen
     project.wait_for(moment)
     daemon.kill()
     daemon.wait()
+    (project.signals / "go").touch()
 
     project.run()
 
