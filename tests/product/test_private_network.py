@@ -48,7 +48,10 @@ def test_runs_share_no_port_and_reach_only_what_is_listed_even_with_no_daemon(pr
         project.configure(
             sandbox={"enabled": True, "network": "private", "allow_hosts": allowed, "write": [str(signals)]},
         )
-        project.plan(*(task(name, check=f"test -s {name}.txt") for name in "ab"))
+        # The set-up and the checks must get the same answers as the agents.
+        verify = f'[ "$({visit} %s | xargs)" = "{" ".join(expected.split())}" ]'
+        project.configure(setup=[verify % "set-up"])
+        project.plan(*(task(name, check=f"test -s {name}.txt && {verify % 'check'}") for name in "ab"))
         for name in "ab":
             project.agent(
                 name,
@@ -68,11 +71,22 @@ def test_runs_share_no_port_and_reach_only_what_is_listed_even_with_no_daemon(pr
 
     assert [project.git("show", f"main:{name}.txt") for name in "ab"] == [expected] * 2
     refused = {run["task"]: run["refused_hosts"] for run in project.status()["delegations"]}
-    assert refused == {f"T-{name}": [f"for-{name}.invalid"] for name in "ab"}
+    assert refused == {f"T-{name}": ["set-up.invalid", f"for-{name}.invalid"] for name in "ab"}
     for shown in project.dwpd("status"), project.dwpd("logs", "a"):
         lines = (shown.stdout + shown.stderr).splitlines()
         assert any('"for-a.invalid"' in line and "sandbox.allow_hosts" in line for line in lines)
     project.assert_sound()
+
+
+def test_a_check_that_fails_for_a_refused_host_names_it_in_status(project):
+    fetch = "import urllib.request; urllib.request.urlopen('https://packages.invalid')"
+    project.configure(sandbox={"enabled": True, "network": "private"}, check_reruns=0)
+    project.plan(task("a", check=f"test -e a.txt && {shlex.join([sys.executable, '-c', fetch])}"))
+    project.run(expect=None)
+    assert (
+        'refused "packages.invalid"; to allow it, add it to sandbox.allow_hosts'
+        in project.dwpd("status").stdout
+    )
 
 
 @both_clis
