@@ -10,14 +10,12 @@ from tests.product.test_real_agents import token_limit, tokens_counted
 from tests.support.agents.clis import CLAUDE
 from tests.support.agents.user import agent_user
 from tests.support.project import task
+from tests.support.sandbox import need_bubblewrap
 from tests.support.scripted_model import Answer, ScriptedModel, Shell, Usage
 from tests.support.tools import until
 from tests.transports.runner.network.test_proxy import site  # noqa: F401 - a fixture
 
-pytestmark = [
-    pytest.mark.long,
-    pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a sandbox"),
-]
+pytestmark = pytest.mark.long
 
 # It holds port 3000 throughout, and says how each URL answered. Its arguments are signals to send and await.
 VISITOR = """
@@ -35,6 +33,11 @@ for url in {urls!r} + ["http://" + sys.argv[1] + ".invalid/"]:
     except urllib.error.URLError as error:
         print(type(error.reason).__name__)
 """
+
+
+@pytest.fixture(autouse=True)
+def sandbox_works():
+    need_bubblewrap()
 
 
 def test_runs_share_no_port_and_reach_only_what_is_listed_even_with_no_daemon(project, site):  # noqa: F811
@@ -82,7 +85,7 @@ def test_a_check_that_fails_for_a_refused_host_names_it_in_status(project):
     fetch = "import urllib.request; urllib.request.urlopen('https://packages.invalid')"
     project.configure(sandbox={"enabled": True, "network": "private"}, check_reruns=0)
     project.plan(task("a", check=f"test -e a.txt && {shlex.join([sys.executable, '-c', fetch])}"))
-    project.run(expect=None)
+    assert project.run(expect=None).returncode
     assert (
         'refused "packages.invalid"; to allow it, add it to sandbox.allow_hosts'
         in project.dwpd("status").stdout
