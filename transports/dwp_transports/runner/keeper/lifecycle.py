@@ -135,14 +135,14 @@ def _get_ready(run: RunDir, request: Json, tree: Tree) -> Json | None:
         return eviction
     try:
         request["env"].update(ports_and_temp.claim(run))
-        sandbox.require(request)
         prepare(run, request)
     except (GitError, OSError, Unprepared) as error:
         stop = run.read("stop")
         tree.end()
         if stop:
             return {"ending": "stopped", "detail": stop["reason"]}
-        return {"ending": "unprepared", "detail": str(error)}
+        # The checkout is the first thing to run in a sandbox, so only a failure needs a trial to explain it.
+        return {"ending": "unprepared", "detail": sandbox.obstacle(request) or str(error)}
     return None
 
 

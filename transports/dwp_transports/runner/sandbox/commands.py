@@ -29,6 +29,15 @@ def require(request: Json) -> None:
         bubblewrap.try_out(private_network=is_private(request))
 
 
+def obstacle(request: Json) -> str | None:
+    """What `require` would raise, in words."""
+    try:
+        require(request)
+    except bubblewrap.NoSandbox as error:
+        return str(error)
+    return None
+
+
 def wrap(
     request: Json,
     argv: Sequence[str],

@@ -46,7 +46,7 @@ def of_run(request: Json, repo: Git, submodules: list[Git], env: Mapping[str, st
         mounts.add(WRITE, folder)
     tools = Toolchains(env, private=private, writable=[worktree, *(each.resolve() for each in writable)])
     tools.add_program(Path(sys.executable))
-    for path in *tools.paths, _RUNNER, *_git_settings(repo, env):
+    for path in dict.fromkeys([*tools.paths, _RUNNER, *_git_settings(repo, env)]):
         mounts.add(READ, path)
     for folder in private:  # One may lie in a folder that is given, as /usr/src/app does.
         mounts.add(EMPTY, folder)

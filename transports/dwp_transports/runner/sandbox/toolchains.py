@@ -51,7 +51,8 @@ class Toolchains:
             with os.scandir(real) as entries:
                 links = [Path(each.path) for each in entries if each.is_symlink()]
             for link in links:
-                if os.access(link, os.X_OK):  # A link to a key is no program.
+                # One that stays in the folder needs nothing more, and one to a key is no program.
+                if link.readlink().parent.parts and os.access(link, os.X_OK):
                     self.add_program(link)
 
     def add_program(self, program: Path) -> None:
