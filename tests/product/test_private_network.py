@@ -20,6 +20,7 @@ pytestmark = pytest.mark.long
 # It holds port 3000 throughout, and says how each URL answered. Its arguments are signals to send and await.
 VISITOR = """
 import os, socket, sys, time, urllib.error, urllib.request
+assert b"dummy-password" not in open("/proc/1/environ", "rb").read() + str(os.environ).encode()
 held = socket.create_server(("127.0.0.1", 3000))
 if sys.argv[2:]:
     open(sys.argv[2], "w").close()
@@ -40,7 +41,8 @@ def sandbox_works():
     need_bubblewrap()
 
 
-def test_runs_share_no_port_and_reach_only_what_is_listed_even_with_no_daemon(project, site):  # noqa: F811
+def test_runs_share_no_port_and_reach_only_what_is_listed_even_with_no_daemon(project, site, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:dummy-password@127.0.0.1:{site.server_port}")
     signals = project.signals
     with ScriptedModel(in_order()) as unlisted:
         urls = [f"http://127.0.0.1:{site.server_port}/", unlisted.url]

@@ -65,8 +65,9 @@ def wrap(
     options = [*mounts.arguments(), "--dir", env.get("TMPDIR") or "/tmp"]
     if is_private(request):
         way_out, argv = private_network.connect(request, argv, env, is_agent=is_agent)
-        options += way_out
-    return bubblewrap.command(options, argv, private_network=is_private(request))
+        command = bubblewrap.command([*options, *way_out], argv, private_network=True)
+        return private_network.with_proxy_variables(command)
+    return bubblewrap.command(options, argv, private_network=False)
 
 
 def mounts_of(request: Json, env: Mapping[str, str]) -> Mounts:

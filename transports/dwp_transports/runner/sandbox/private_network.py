@@ -48,10 +48,14 @@ def connect(
             allowed += adapter.hosts
             watched += _local_models(adapter.plain_variables, env)
         proxy = _proxies[path] = Proxy(path, allowed, os.environ, partial(note_refusal, folder), watched)
-    options = ["--ro-bind", str(path), _SOCKET_INSIDE]
-    for name, value in proxy.variables().items():
-        options += ["--setenv", name, value]
-    return options, [*_RELAY, _SOCKET_INSIDE, proxy.ports, *argv]
+    return ["--ro-bind", str(path), _SOCKET_INSIDE], [*_RELAY, _SOCKET_INSIDE, proxy.ports, *argv]
+
+
+def with_proxy_variables(command: Sequence[str]) -> list[str]:
+    """Set before bubblewrap starts. After `--setenv`, its process 1 would still show the host's own."""
+    from ..network.proxy import Proxy
+
+    return ["/usr/bin/env", *(f"{name}={value}" for name, value in Proxy.variables().items()), *command]
 
 
 def _local_models(variables: Sequence[str], env: Mapping[str, str]) -> Iterator[Destination]:
