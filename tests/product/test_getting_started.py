@@ -32,7 +32,7 @@ def test_the_getting_started_page_leads_to_a_landed_plan(home, monkeypatch):
     commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
 
     with (
-        codex.real_codex(model, monkeypatch),
+        codex.real_codex(model, monkeypatch, key="CODEX_API_KEY"),
         Terminal("sh", "-ec", commands, cwd=home, env={"GIT_PAGER": "cat"}) as terminal,
     ):
         status = terminal.converse(

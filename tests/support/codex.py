@@ -11,10 +11,10 @@ KEY = "OPENAI_API_KEY"
 
 
 @contextlib.contextmanager
-def real_codex(script, monkeypatch):
+def real_codex(script, monkeypatch, key=KEY):
     """Put Codex on PATH with a dummy key, and yield the model that it will talk to.
 
-    Enter this before starting a host or a daemon, and pass `KEY` through to the agent.
+    Enter this before starting a host or a daemon, and pass `key` through to the agent.
     """
     programs = Path.home() / ".codex-bin"
     programs.mkdir()
@@ -22,5 +22,7 @@ def real_codex(script, monkeypatch):
     monkeypatch.setenv("PATH", str(programs), prepend=os.pathsep)
     with ScriptedModel(script) as model:
         for name, value in CODEX.point_at(model.url, Path.home()).items():
-            monkeypatch.setenv(name, value)
+            monkeypatch.setenv(key if name == KEY else name, value)
+        config = Path.home() / ".codex/config.toml"
+        config.write_text(config.read_text().replace(KEY, key))
         yield model

@@ -46,8 +46,11 @@ def test_every_task_lands_once_through_a_partition_an_sshd_restart_and_a_killed_
         machines[0].partition()
         let_go(0)
         until(lambda: project.ask("status")["hosts"][0]["state"] == "unreachable")
-        until(lambda: len(project.marks("landed")) == 8)  # The other two hosts go on.
+        # The other two hosts go on.
+        until(lambda: len(project.marks("landed") + project.marks("unchanged")) == 8)
         machines[0].heal()
+        until(lambda: project.marks("unchanged"))
+        project.dwpd("approve", "n0", "--human-note", project.config)
         until(lambda: len(starts()) == 16)
 
         let_go(1)

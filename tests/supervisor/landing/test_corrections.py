@@ -50,7 +50,7 @@ def test_messages_reach_a_task_wherever_it_stands_and_spend_no_retry(project):
     project.dwpd("submit", project.folder)
     project.wait_for("working")
     assert "delegate" in (project.signals / "refusal").read_text()
-    assert "is stopped" in project.dwpd("say", "a", "Finish it").stdout
+    assert "is interrupted" in project.dwpd("say", "a", "Finish it").stdout
     project.reaches("completed")
     said = [part.split("\n")[0] for part in project.brief("a", 3).split("### Message\n\n")[2:]]
     assert said == ["Use green", "No, use blue", "Finish it"]
