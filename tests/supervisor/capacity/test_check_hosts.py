@@ -71,7 +71,7 @@ def test_a_plan_completes_where_only_the_hosts_have_the_program_through_a_partit
         until(lambda: project.landed() == ["moves"])
         machines[lost].heal()
 
-        # One that is pinned waits for its host, and is not started again. The check that was left has ended.
+        # One that is pinned waits for its host, and is not started again.
         until(lambda: calls(homes[1], "waits"))
         machines[1].partition()
         until(lambda: shown(project, "waits")["waits_for"] == "host")
@@ -101,6 +101,47 @@ def is_judging(folder):
     return any(
         str(folder / "judge") in (each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])
     )
+
+
+def test_a_task_whose_pinned_host_is_away_lets_later_work_land(project):
+    mac, other = (FarHost(project.signals / name) for name in ("mac", "other"))
+    hosts = {each.folder.name: each.settings | install(each.folder) for each in (mac, other)}
+    hosts["mac"]["silence_s"] = 2
+    project.configure(hosts=AGENTS | hosts, tasks={"T-pinned": {"gate_host": "mac"}})
+    project.plan(judged("pinned"), judged("later"))
+    project.agent("later", "await cut; echo right > later.txt")
+    (mac.folder / "hold-pinned").touch()
+    project.serve()
+    project.dwpd("submit", "1")
+    until(lambda: calls(mac.folder, "pinned"))
+
+    mac.cut()
+    project.tell("cut")
+    until(lambda: project.landed() == ["later"])
+    assert shown(project, "pinned")["waits_for"] == "host"
+    (mac.folder / "hold-pinned").unlink()
+    mac.restore()
+    project.reaches("completed")
+
+    assert project.landed() == ["later", "pinned"]
+    assert (calls(other.folder, "pinned"), len(project.starts("pinned"))) == (0, 1)
+    project.assert_sound()
+
+
+def test_run_ends_and_says_why_if_no_host_for_checks_ever_answers(project):
+    away = FarHost(project.signals / "away", slots=0, gate_slots=1)
+    away.keep_down()
+    project.configure(hosts=AGENTS | {"away": away.settings})
+    project.plan(task("a"))
+
+    ended = project.run(expect=None)
+    assert ended.returncode
+    assert "host away cannot be reached" in " ".join((ended.stdout + ended.stderr).split())
+    assert not project.landed()
+
+    away.restore()
+    project.run()
+    assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
 
 
 def test_doctor_tries_the_checks_on_each_host_that_offers_slots(project):
