@@ -135,7 +135,8 @@ def _check_filters(git: Git, wanted: Sequence[str]) -> None:
 def _lend(worktree: Git, git_dir: Path, inputs: WorktreeInputs) -> list[str]:
     """Copy the files in, but never over a tracked one outside the plan. Returns the paths to withhold."""
     plan = ExcludedFiles([inputs.plan_path] if inputs.plan_path else [], {})
-    tracked = set(worktree.records("ls-files", "-z")) if inputs.files else set()
+    has_others = not all(map(plan.is_lent, inputs.files))  # Asking git may cost the start of a sandbox.
+    tracked = set(worktree.records("ls-files", "-z")) if has_others else set()
     paths = [path for path in inputs.files if plan.is_lent(path) or path not in tracked]
     lent = [*plan.lent, *(path for path in paths if not plan.is_lent(path))]
     ExcludedFiles(lent, {}).save(git_dir)  # First, so that they are taken back even if a later step fails.
