@@ -75,3 +75,15 @@ def test_nothing_runs_where_it_cannot_start(project, tmp_path):
         assert "RTM_NEWADDR" in said and "apparmor_restrict_unprivileged_userns" in said, said
     assert not ran.exists() and not project.starts("a")
     assert not project.events("delegation", state="failed")
+
+
+def test_doctor_names_the_setting_for_a_file_that_the_sandbox_hides(project, home):
+    need_bubblewrap()
+    (home / "wheel").touch()
+    project.plan(task("a"))
+    project.configure(setup=["cat ~/wheel"], sandbox={"enabled": True})
+
+    said = project.dwpd("doctor", project.folder, expect=1).stdout
+
+    # The set-up is tried once for an agent and once for the checks.
+    assert said.count("No such file") == said.count("dwpd.sandbox.read") == 2, said

@@ -1,11 +1,12 @@
 """What `dwpd doctor` reports about each thing that it tries."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.record.format.encoding import MIB
 from dwp.supervisor.jobs import describe
+from dwp_transports.sandbox_settings import SandboxSettings
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,20 @@ def failed_with(name: str, error: Exception, remedy: str) -> Diagnosis:
 
 def last_line(output: str) -> str:
     return output.strip().rpartition("\n")[2].strip()[:200]
+
+
+def with_last_words(detail: str, words: str) -> str:
+    return detail if words in detail else f"{detail} ({words})"
+
+
+def with_sandbox_advice(diagnosis: Diagnosis, sandbox: SandboxSettings) -> Diagnosis:
+    """A command that fails only in the sandbox works when its owner tries it, which would puzzle them."""
+    if diagnosis.state != "failed" or not sandbox.enabled:
+        return diagnosis
+    advice = "if it fails only in the sandbox, add the folders that it needs to dwpd.sandbox.read or .write"
+    if sandbox.network == "private":
+        advice += ", and the hosts to dwpd.sandbox.allow_hosts"
+    return replace(diagnosis, remedy=f"{diagnosis.remedy}; {advice}")
 
 
 def of_disk(free_bytes: int, floor_mib: int) -> Diagnosis:

@@ -18,7 +18,16 @@ from dwp.record.format.surfaces import covers
 from dwp.record.rules.contract_rules import command_class
 from dwp.supervisor.capacity.check_slots import why_not_offered
 from dwp.supervisor.capacity.fleet import Fleet
-from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, ok, warning
+from dwp.supervisor.doctor.diagnosis import (
+    Diagnosis,
+    failed,
+    failed_with,
+    last_line,
+    ok,
+    warning,
+    with_last_words,
+    with_sandbox_advice,
+)
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE, missing_module
@@ -51,9 +60,13 @@ async def diagnose_plan(plan: PlanContext, checks: PlanChecks, fleet: Fleet) -> 
 
     async def try_on(entry: str | None) -> None:
         name = f"{DOCTOR_PREFIX}{entry or ''}"
+        sandbox = plan.settings.sandbox
+        if host := fleet.settings.hosts.get(entry or "local"):
+            sandbox = sandbox.under(host.sandbox)
         with anyio.CancelScope() as scope, checks.when_cut_off(name, scope.cancel):
             try:
-                async for each in _on_the_tip(plan, checks, name, entry):
+                async for tried in _on_the_tip(plan, checks, name, entry):
+                    each = with_sandbox_advice(tried, sandbox)
                     found[entry].append(replace(each, detail=f"on {entry}, {each.detail}") if entry else each)
             except DwpError as error:
                 found[entry].append(failed_with("gates", error, "remove the cause, and rehearse again"))
@@ -148,7 +161,7 @@ async def _on_the_tip(
     while owners:  # The runner stops at the first command that changes a tracked file.
         result = await checks.run(tip, list(owners), task=trial, host=entry)
         if isinstance(result, CouldNotRun):
-            said = f"{result.step.stderr} ({last_line(result.step.stdout)})"
+            said = with_last_words(result.step.stderr, last_line(result.step.stdout))
             yield failed("set-up", said, "see that dwpd.setup works in a fresh clone")
             return
         changed = result.changed_files if isinstance(result, Failed) else []
@@ -169,7 +182,7 @@ def _diagnose_run(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bo
             name, f"{subject} did not finish ({said})", "see that it ends, or raise dwpd.gate_timeout_s"
         )
     if is_invariant or run.command in plan.state.options.check:
-        remedy = f"put {plan.branch} right; nothing is launched until it holds"
+        remedy = f"make it pass on the branch {plan.branch}, as nothing is launched until then"
         return (
             ok(name, f"{subject} holds") if run.passed else failed(name, f"{subject} fails ({said})", remedy)
         )

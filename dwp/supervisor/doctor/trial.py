@@ -9,7 +9,15 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.supervisor import worktree_inputs
-from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, last_line, ok, warning
+from dwp.supervisor.doctor.diagnosis import (
+    Diagnosis,
+    failed,
+    last_line,
+    ok,
+    warning,
+    with_last_words,
+    with_sandbox_advice,
+)
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.settings import Settings
@@ -102,9 +110,11 @@ class TrialRun:
 
     def _diagnose(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Diagnosis]:
         verdict, setup = classify(outcome, read_only=False), self._inputs.settings.setup
-        said = f"{verdict.detail} ({last_words})" if last_words and last_words[0] != "{" else verdict.detail
+        said = verdict.detail if last_words.startswith("{") else with_last_words(verdict.detail, last_words)
         if verdict.cause == "unprepared":
-            return [failed("set-up", said, "see that dwpd.setup works in a fresh clone on this host")]
+            failure = failed("set-up", said, "see that dwpd.setup works in a fresh clone on this host")
+            sandbox = self._inputs.settings.sandbox.under(self._host.settings.sandbox)
+            return [with_sandbox_advice(failure, sandbox)]
         diagnoses = [ok("set-up", "; ".join(setup))] if setup else []
         if verdict.cause == "capture":
             return [

@@ -67,7 +67,7 @@ def test_work_cannot_switch_off_the_hook_that_judges_it(project):
     project.git("config", "core.hooksPath", "hooks")
     project.agent("a", f"rm -f hooks/pre-commit; {KEY_THEN_NONE}")
     plan_from(project, entry("a", files=["a.txt", "hooks"]))
-    assert "it changes the commit hooks, in hooks/pre-commit" in project.run().stdout
+    assert "it changes what the commit hooks run or read, in hooks/pre-commit" in project.run().stdout
     assert project.git("show", "main:a.txt") == "right"
     assert project.git("ls-tree", "main", "hooks") == ""
 

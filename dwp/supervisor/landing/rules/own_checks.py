@@ -37,7 +37,7 @@ def warning(repo: Repository, checks: Sequence[str], hooks: Hooks | None, *, bas
     of_hooks = commit_hooks.deciding(repo, hooks, repo.changed(base, work)) if hooks else []
     found = {
         "it edits or deletes lines that its own check runs, in": tests,
-        "it changes the commit hooks, in": of_hooks,
+        "it changes what the commit hooks run or read, in": of_hooks,
     }
     return "; ".join(f"{words} {listed(paths)}" for words, paths in found.items() if paths)
 
