@@ -1,5 +1,6 @@
 """The check runner: the seam that hides where and how commands are run on a commit."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -61,6 +62,8 @@ class CheckRequest:
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     agents_secrets: Sequence[str] = ()
     """Variables that the commands do not inherit in a sandbox."""
+    stall_s: float = math.inf
+    """A check that has been quiet for this long is taken over only if it has passed."""
 
 
 @dataclass(frozen=True)

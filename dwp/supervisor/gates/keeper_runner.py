@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import anyio
@@ -13,12 +13,12 @@ from anyio.to_thread import run_sync
 
 from dwp.record.format.encoding import sha256_hex
 from dwp.supervisor.gates import launches
-from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun, Passed
 from dwp.supervisor.gates.hosts import CheckHosts
 from dwp.supervisor.git import Repository
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts import Host
-from dwp_transports.hosts.checks import discard_worktrees, held_checks, read_report
+from dwp_transports.hosts.checks import discard_worktrees, fetch_lfs_objects, held_checks, read_report
 from dwp_transports.runner.util import activity
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runs import Outcome
@@ -65,7 +65,7 @@ class KeeperCheckRunner:
         self._requests += 1
         try:
             tree = await run_sync(self._tree_of, request.commit)
-            prefix = f"_{self._owner}-{launches.digest_of(request, tree)}-"
+            prefix = cache(partial(self._prefix_on, request, tree))
             lost_keepers = 0
             while lost_keepers < _KEEPERS_TRIED:
                 async with self._place(request, prefix, slots) as (host, check_id):
@@ -84,25 +84,30 @@ class KeeperCheckRunner:
             self._requests -= 1
             self._may_have_worktrees = True
 
+    def _prefix_on(self, request: CheckRequest, tree: str, host: Host) -> str:
+        return f"_{self._owner}-{launches.digest_of(request, tree, host.settings)}-"
+
     @asynccontextmanager
-    async def _place(self, request: CheckRequest, prefix: str, slots: int) -> AsyncIterator[tuple[Host, str]]:
+    async def _place(
+        self, request: CheckRequest, prefix: Callable[[Host], str], slots: int
+    ) -> AsyncIterator[tuple[Host, str]]:
         """A host and the check's id there. A check that was begun before goes on, if its host is up."""
         if not (left := await self._take_over(request, prefix)):
             async with self._hosts.slot(request, slots) as host:
                 # The host may have come back during the wait, with this very check on it.
                 if not (left := await self._take_over(request, prefix, only_on=host)):
                     await self._make_room(host, request, slots)
-                yield left or (host, prefix + os.urandom(4).hex())
+                yield left or (host, prefix(host) + os.urandom(4).hex())
                 return
         async with self._hosts.taken_over(request, left[0]):
             yield left
 
     async def _take_over(
-        self, request: CheckRequest, prefix: str, *, only_on: Host | None = None
+        self, request: CheckRequest, prefix: Callable[[Host], str], *, only_on: Host | None = None
     ) -> tuple[Host, str] | None:
         await self._search()
         for check_id, each in self._unclaimed.items():
-            is_wanted = check_id.startswith(prefix) and only_on in (None, each.host)
+            is_wanted = check_id.startswith(prefix(each.host)) and only_on in (None, each.host)
             if is_wanted and each.host.state == "up" and not request.afresh:
                 self._taken_over.add(check_id)
                 return self._unclaimed.pop(check_id).host, check_id
@@ -178,9 +183,15 @@ class KeeperCheckRunner:
     ) -> CheckResult | None:
         """None if the check was cut short by something that says nothing about the work."""
         self._awaited[check_id] = host
-        has_ended = False
+        has_ended = is_stale = False
         try:
-            if check_id not in self._taken_over:
+            if check_id in self._taken_over:
+                # The person may have put right, meanwhile, whatever made it stall or fail.
+                held = (await _patiently(host, partial(held_checks, host, self._owner))).get(check_id)
+                is_stale = held is None or held.quiet_s >= request.stall_s
+                if held is None or (is_stale and held.is_running):
+                    return None
+            else:
                 launch = await run_sync(launches.launch_of, request, check_id, self._owner, self._repo, host)
                 await _patiently(host, partial(host.start, launch))
             outcome = await _patiently(host, partial(self._wait, host, check_id, on_quiet))
@@ -190,7 +201,9 @@ class KeeperCheckRunner:
             if outcome.ending != "exited":
                 return None
             report = await _patiently(host, partial(read_report, host, check_id))
-            return launches.result_of(report, request, host, tree)
+            await _patiently(host, partial(fetch_lfs_objects, host, check_id, self._repo.path, report))
+            result = launches.result_of(report, request, host, tree)
+            return None if is_stale and not isinstance(result, Passed) else result
         except (TransportError, OSError) as error:
             return launches.not_run(request, host, tree, str(error), is_lost=True)
         finally:

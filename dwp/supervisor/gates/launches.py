@@ -18,21 +18,21 @@ from dwp.supervisor.gates.check_runner import (
 )
 from dwp.supervisor.git import Repository
 from dwp_transports.errors import HostError
-from dwp_transports.hosts import Host
+from dwp_transports.hosts import Host, HostSettings
 from dwp_transports.hosts.checks import CheckReport
 from dwp_transports.runner.checks.commit_hooks import HOOK_FILES
 from dwp_transports.runner.util import file_bundle
 from dwp_transports.runs import Launch
 
 
-def digest_of(request: CheckRequest, tree: str) -> str:
-    """The same for two requests if one's result serves the other. A candidate that is built again has the
-    same tree, but may be another commit."""
+def digest_of(request: CheckRequest, tree: str, host: HostSettings) -> str:
+    """The same for two requests if one's result on that host serves the other. A candidate that is built
+    again has the same tree, but may be another commit."""
     inputs, trial = request.worktree_inputs, request.trial
     files = {**inputs.files, **(trial.hooks.untracked if trial else {})}
     parts = [
         [tree, request.commands, request.timeout_s, request.outputs, request.gate_env, request.pin],
-        request.sandbox.model_dump(),
+        [request.sandbox.under(host.sandbox).model_dump(), request.agents_secrets, host.include_files],
         [inputs.setup, sorted((path, file.digest, file.executable) for path, file in files.items())],
         trial and [trial.hooks.folder, trial.hooks.names, trial.parent, trial.messages],
     ]

@@ -71,6 +71,7 @@ class PlanChecks:
             gate_env=plan.settings.gate_env,
             sandbox=plan.settings.sandbox,
             agents_secrets=plan.settings.agent.env,
+            stall_s=plan.settings.stall_s,
             inputs_for=partial(plan.worktree_inputs, role),
             plan=plan.folder.path,
             task=task,

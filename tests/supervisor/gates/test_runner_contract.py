@@ -1,6 +1,8 @@
 """What every check runner promises, on a host that shares the repository, and on one that does not."""
 
 import shlex
+import shutil
+from dataclasses import replace
 from functools import partial
 
 import anyio
@@ -17,7 +19,7 @@ from dwp_transports.runner.util import activity
 from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runs import WorktreeInputs
 from tests.support.hosts import serving
-from tests.support.tools import git, make_repo, until
+from tests.support.tools import git, make_repo, missing_peer, until
 
 pytestmark = pytest.mark.anyio
 
@@ -244,6 +246,54 @@ async def test_the_next_runner_takes_over_the_same_check_once_and_stops_the_othe
     assert not list(checks.state.glob("check*/*"))
     await checks.run(wanted)
     assert (checks.signals / "count").read_text() == "ran\nran\n"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("change", [{"stall_s": 0.01}, {"agents_secrets": ["COLOUR"]}])
+async def test_a_check_that_stalled_or_had_other_terms_is_run_anew(checks, change):
+    command = f"test -e {checks.signal('mended')} || {{ {checks.pause('up', until='never')}; }}"
+    request = CheckRequest(git(checks.repo, "rev-parse", "main"), [command], WorktreeInputs(), 20)
+    async with anyio.create_task_group() as group:
+        group.start_soon(partial(checks.runner.run, request, slots=2, on_quiet=checks.quiet_s.append))
+        await checks.wait_for("up")
+        await checks.runner.close()
+        group.cancel_scope.cancel()
+
+    (checks.signals / "mended").touch()
+    checks.runner = checks.new_runner()
+    result = await checks.runner.run(replace(request, **change), slots=2, on_quiet=checks.quiet_s.append)
+    await checks.runner.free_disk()
+
+    assert isinstance(result, Passed)
+    assert not list(checks.state.glob("checks/*"))
+
+
+@pytest.mark.long
+async def test_lfs_files_that_commands_and_hooks_rewrite_come_with_their_objects(checks):
+    if not shutil.which("git-lfs"):
+        missing_peer("no git-lfs is on PATH")
+    git(checks.repo, "lfs", "install")
+    (checks.repo / ".gitattributes").write_text("*.bin filter=lfs -text\n")
+    (checks.repo / "a.bin").write_text("old")
+    git(checks.repo, "add", ".")
+    git(checks.repo, "commit", "-qm", "Use LFS")
+    commit, parent = git(checks.repo, "rev-parse", "main", "main~").split()
+    repo, run = Repository(checks.repo), partial(checks.runner.run, slots=1, on_quiet=checks.quiet_s.append)
+    hooks = Hooks(
+        "hooks", ["pre-commit"], {"hooks/pre-commit": File(b"printf fixed > a.bin", executable=True)}
+    )
+    request = CheckRequest(commit, [], WorktreeInputs(), 60)
+
+    made = await run(replace(request, commands=["printf made > a.bin"], outputs=["a.bin"]))
+    fixed = await run(replace(request, trial=TrialCommit(hooks, parent, ["Fix"])))
+
+    for patch, content in (made.made, "made"), (fixed.committed.patch, "fixed"):
+        assert "oid sha256:" in patch
+        assert repo.git("cat-file", "--filters", f"{repo.patched(commit, patch)}:a.bin") == content
+
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'1' * 64}\nsize 5\n"
+    bare = await run(replace(request, commands=[f"printf '{pointer}' > a.bin"], outputs=["a.bin"]))
+    assert "missing or damaged" in bare.step.stderr
 
 
 async def test_commands_get_no_token_of_dwpd_and_only_what_gate_env_names(checks):

@@ -1,6 +1,7 @@
 """Asking a host about its checks. A check is started, awaited, stopped and released like any other run."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Literal
 
 from anyio.to_thread import run_sync
@@ -8,11 +9,14 @@ from pydantic import BaseModel, Field
 
 from dwp_transports.errors import HostError
 from dwp_transports.hosts.host import Host
+from dwp_transports.hosts.quarantine import open_repository
+from dwp_transports.hosts.transfer import explained
 from dwp_transports.runner.util.frames import MAX_PAYLOAD
 
 MAX_RESULT_BYTES = 512 << 20
 
 _CheckId = Annotated[str, Field(pattern=r"^_[0-9a-f]{16}-[0-9a-f]{32}-[0-9a-f]{8}$")]
+_LfsOid = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 
 class Step(BaseModel):
@@ -29,6 +33,7 @@ class CheckReport(BaseModel):
     steps: dict[str, Step] = {}
     changed_files: list[str] = []
     patch: str = ""
+    lfs_sizes: dict[_LfsOid, Annotated[int, Field(ge=0)]] = {}  # The objects that the patch points at.
     message: str | None = None
     problem: str = ""
     remedy: str | None = None
@@ -51,6 +56,14 @@ async def held_checks(host: Host, owner: str) -> dict[str, HeldCheck]:
 async def discard_worktrees(host: Host, owner: str) -> None:
     """Remove the owner's worktrees that no check is using."""
     await host.ask("discard_check_worktrees", owner=owner).get()
+
+
+async def fetch_lfs_objects(host: Host, check_id: str, repo: Path, report: CheckReport) -> None:
+    """See that `repo` has every LFS object that the report's patch points at."""
+    if report.lfs_sizes and not host.shares_repository:
+        with explained(f"cannot store the LFS objects that were made on host {host.name}"):
+            if lacking := await host.transfers().fetch_lfs(check_id, open_repository(repo), report.lfs_sizes):
+                raise HostError(f"host {host.name} lacks the LFS object {min(lacking)} that was made there")
 
 
 async def read_report(host: Host, check_id: str) -> CheckReport:

@@ -223,7 +223,7 @@ class Host:
         for force_resend in False, True:
             if not self.shares_repository:
                 self._bases.setdefault(launch.id, launch.base)
-                described["repository"] = await self._transfers().send(
+                described["repository"] = await self.transfers().send(
                     launch.repo, launch.base, force_resend=force_resend
                 )
                 described["replicas"] = await self._send_submodules(launch, force_resend=force_resend)
@@ -306,7 +306,7 @@ class Host:
         with explained(f"cannot put a checkpoint of {run_id} on {branch}"):
             async with self._fetch_locks.setdefault(run_id, anyio.Lock()):
                 tip = await run_sync(quarantine.tip_of, git, branch)
-                if commit := await self._transfers().snapshot(run_id, tip):
+                if commit := await self.transfers().snapshot(run_id, tip):
                     await self._fetch_to_branch(run_id, git, branch, tip, Tip(commit, is_checkpoint=True))
         return commit
 
@@ -353,7 +353,7 @@ class Host:
             for path, commit, source in found:
                 if source:
                     sent[path] = (
-                        await self._transfers().send(source.cwd, commit, force_resend=force_resend),
+                        await self.transfers().send(source.cwd, commit, force_resend=force_resend),
                         commit,
                     )
         return sent
@@ -367,7 +367,7 @@ class Host:
                 return True
             raise GitError(f"the branch has been moved away from {new.commit}")
         try:
-            wanted = await self._transfers().fetch(run_id, repo, new.commit, base=base, tip=old)
+            wanted = await self.transfers().fetch(run_id, repo, new.commit, base=base, tip=old)
         except WorkRefused as error:
             raise WorkRefused(
                 f"the work of {run_id} on host {self.name} is refused: {error.message}",
@@ -378,7 +378,7 @@ class Host:
         await run_sync(quarantine.move, repo, branch, old, new)
         return True
 
-    def _transfers(self) -> Transfer:
+    def transfers(self) -> Transfer:
         if self._transfer is None:
             raise self._unreachable()
         return self._transfer

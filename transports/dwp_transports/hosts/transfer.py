@@ -4,7 +4,7 @@ import hashlib
 import os
 import tempfile
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -119,7 +119,8 @@ class Transfer:
             base = base or offer.base
             await run_sync(partial(quarantine.admit, repo, pack, commit, base=base, known=known))
         if offer.has_lfs:
-            await self._fetch_lfs(run_id, repo, commit, base)
+            # An agent may write only a pointer, and then there is nothing to lose.
+            await self.fetch_lfs(run_id, repo, await run_sync(lfs.added, repo, commit, base))
         return not (offer.read_only and commit == base)
 
     def _describe(self, repo: Path) -> _Source:
@@ -176,10 +177,10 @@ class Transfer:
         lacking = store.lacking(sizes)
         return store, {oid: size for oid, size in sizes.items() if oid not in lacking}
 
-    async def _fetch_lfs(self, run_id: str, repo: Git, commit: str, base: str) -> None:
-        """Only what the admitted commits point at is asked for."""
+    async def fetch_lfs(self, run_id: str, repo: Git, wanted: Mapping[str, int]) -> dict[str, int]:
+        """Bring the objects of these sizes into `repo`. Returns those that the host lacks too."""
         store = await run_sync(lfs.Store, repo)
-        sizes = await run_sync(lambda: store.lacking(lfs.added(repo, commit, base)))
+        sizes = await run_sync(store.lacking, wanted)
         if len(sizes) > MAX_LFS_OBJECTS or sum(sizes.values()) > MAX_LFS_BYTES:
             raise WorkRefused(
                 f"it has {len(sizes)} new LFS objects of {sum(sizes.values())} bytes, "
@@ -189,7 +190,7 @@ class Transfer:
             with self._pack_on_host() as name:
                 reply = await self._ask("open_lfs", run=run_id, oid=oid, pack=name)
                 offered = parse_report(self._host, _LfsOffer, reply.header).size
-                if offered is None:  # The agent wrote only a pointer, so there is nothing to lose.
+                if offered is None:
                     continue
                 if offered != size:
                     raise WorkRefused(
@@ -201,6 +202,7 @@ class Transfer:
                         await run_sync(store.add, oid, content)
                     except lfs.Damaged as error:
                         raise WorkRefused(str(error)) from error
+        return await run_sync(store.lacking, sizes)
 
     async def _put(self, operation: str, file: IO[bytes], size: int, **arguments: object) -> None:
         with self._pack_on_host() as name:

@@ -67,8 +67,7 @@ class HookRun:
             runs[COMMIT_MSG], message = self._commit_msg()
             if runs[COMMIT_MSG]["exit_code"]:
                 return {"verdict": "failed", "steps": runs}
-        patch = self._git("diff-tree", "-p", "--binary", "--full-index", self._candidate, tree)
-        return {"verdict": "passed", "steps": runs, "patch": patch and f"{patch}\n", "message": message}
+        return {"verdict": "passed", "steps": runs, "tree": tree, "message": message}
 
     def _pre_commit(self) -> Json:
         """A hook that fixes files and then refuses is run again on its result, as a person would do."""

@@ -22,7 +22,7 @@ from ..worktree.staging_fixes import is_only_converted
 from . import store
 from .commit_hooks import HOOK_FILES, HookRun
 from .environment import TestsTheCheckout, gate_environment, without_logins
-from .outputs import patch_of
+from .outputs import changes, tree_with
 from .shell import TIMED_OUT, Shell, step
 
 
@@ -43,6 +43,8 @@ class CheckRun:
             result = self._try_until_set_up()
         except TestsTheCheckout as error:
             result = {"verdict": "refused", "problem": str(error), "remedy": error.remedy}
+        if tree := result.pop("tree", None):
+            result.update(changes(self._git, self._repo, self._commit, tree))
         is_whole = result["verdict"] in ("passed", "failed") and not self._shell.stop.is_set()
         is_whole = is_whole and all(each["exit_code"] != TIMED_OUT for each in result["steps"].values())
         store.offer_worktree(self._path, self._commit if is_whole else None)
@@ -122,8 +124,8 @@ class CheckRun:
             steps[command] = self._shell.run(command, self._path, env)
             if steps[command]["exit_code"]:
                 return {"verdict": "failed", "steps": steps}
-        patch = patch_of(self._git, self._commit, self._check["outputs"])
-        return {"verdict": "passed", "steps": steps, "patch": patch}
+        tree = tree_with(self._git, self._commit, self._check["outputs"])
+        return {"verdict": "passed", "steps": steps, "tree": tree}
 
     def _check_out(self) -> None:
         built, self._built = self._built, None

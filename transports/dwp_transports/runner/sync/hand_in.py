@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import tempfile
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,6 +34,16 @@ def copy_objects(repo: Git, git_dir: Path, commit: str, *, base: str) -> None:
     for file in git_dir.glob("lfs/objects/??/??/*"):
         if not (repo.common_dir() / file.relative_to(git_dir)).exists():
             _copy_lfs_object(repo, file)
+
+
+def copy_lfs_objects(repo: Git, git_dir: Path, sizes: Mapping[str, int]) -> None:
+    """Give `repo` these objects, or raise `ValueError`."""
+    store = lfs.Store(repo)
+    for oid in store.lacking(sizes):
+        with suppress(FileNotFoundError):
+            _copy_lfs_object(repo, git_dir / "lfs/objects" / oid[:2] / oid[2:4] / oid)
+    if lacking := store.lacking(sizes):
+        raise ValueError(f"a file points at the LFS object {min(lacking)}, which is missing or damaged")
 
 
 def put_on_branch(repo: Git, branch: str, commit: str) -> None:
