@@ -293,7 +293,7 @@ async def test_lfs_files_that_commands_and_hooks_rewrite_come_with_their_objects
 
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'1' * 64}\nsize 5\n"
     bare = await run(replace(request, commands=[f"printf '{pointer}' > a.bin"], outputs=["a.bin"]))
-    assert "missing or damaged" in bare.step.stderr
+    assert "which is missing" in bare.step.stderr
 
 
 async def test_commands_get_no_token_of_dwpd_and_only_what_gate_env_names(checks):

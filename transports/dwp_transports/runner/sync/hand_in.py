@@ -33,7 +33,11 @@ def copy_objects(repo: Git, git_dir: Path, commit: str, *, base: str) -> None:
         packs.add_objects(_durable(repo), pack)
     for file in git_dir.glob("lfs/objects/??/??/*"):
         if not (repo.common_dir() / file.relative_to(git_dir)).exists():
-            _copy_lfs_object(repo, file)
+            try:
+                _copy_lfs_object(repo, file)
+            except ValueError:
+                if file.name in lfs.added(repo, commit, base):  # A stray file loses nothing.
+                    raise
 
 
 def copy_lfs_objects(repo: Git, git_dir: Path, sizes: Mapping[str, int]) -> None:
@@ -43,7 +47,7 @@ def copy_lfs_objects(repo: Git, git_dir: Path, sizes: Mapping[str, int]) -> None
         with suppress(FileNotFoundError):
             _copy_lfs_object(repo, git_dir / "lfs/objects" / oid[:2] / oid[2:4] / oid)
     if lacking := store.lacking(sizes):
-        raise ValueError(f"a file points at the LFS object {min(lacking)}, which is missing or damaged")
+        raise ValueError(f"a file points at the LFS object {min(lacking)}, which is missing")
 
 
 def put_on_branch(repo: Git, branch: str, commit: str) -> None:
@@ -69,8 +73,7 @@ def _durable(repo: Git) -> Git:
 def _copy_lfs_object(repo: Git, file: Path) -> None:
     """A run may have put a link there, so only content that has the digest in its name is taken."""
     store = lfs.Store(repo)
-    with suppress(ValueError):
-        if not store.path_of(file.name).exists():
-            with os.fdopen(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as content:
-                if stat.S_ISREG(os.fstat(content.fileno()).st_mode):
-                    store.add(file.name, content)
+    if not store.path_of(file.name).exists():
+        with os.fdopen(os.open(file, os.O_RDONLY | os.O_NONBLOCK), "rb") as content:
+            if stat.S_ISREG(os.fstat(content.fileno()).st_mode):
+                store.add(file.name, content)
