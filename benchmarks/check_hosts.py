@@ -12,7 +12,7 @@ from tests.support.nomad import cluster
 from tests.support.sshd import Sshd, has_openssh
 from tests.support.tools import PROJECT
 
-TASKS, AGENTS, HOSTS, CHECK_S, SPEED_UP = 48, 4, 4, 2, 3.2
+TASKS, AGENTS, HOSTS, CHECK_S, SPEED_UP = 48, 4, 4, 5, 3.2
 FOR_CHECKS = {"slots": 0, "gate_slots": 1}
 
 
