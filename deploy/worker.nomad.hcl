@@ -1,1 +1,1 @@
-../transports/dwp_transports/hosts/worker.nomad.hcl
+../transports/dwp_transports/hosts/pools/worker.nomad.hcl

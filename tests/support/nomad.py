@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from anyio.from_thread import start_blocking_portal
 
-from dwp_transports.hosts.nomad import Nomad
+from dwp_transports.hosts.pools.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
 from tests.support.network import network
 from tests.support.tools import PROJECT, missing_peer, run, until

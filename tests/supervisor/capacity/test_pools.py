@@ -11,7 +11,7 @@ from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import paths
 from dwp.supervisor.store import Store
 from dwp_transports.errors import HostError
-from dwp_transports.hosts.nomad import Nomad
+from dwp_transports.hosts.pools.nomad import Nomad
 from dwp_transports.hosts.settings import HostSettings, PoolSettings
 from dwp_transports.runner.run.command_line import program_argv
 from tests.support.nomad import TOKEN

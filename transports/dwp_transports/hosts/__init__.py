@@ -5,12 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from dwp_transports.hosts.changes import Changes
-from dwp_transports.hosts.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.command import command_link
 from dwp_transports.hosts.host import Host, Link, entry_of
 from dwp_transports.hosts.local import local_link
-from dwp_transports.hosts.nomad import LOCATING_VARIABLES, Nomad
-from dwp_transports.hosts.pool import Demand, Pool
+from dwp_transports.hosts.pools.cluster_identity import ClusterIdentity
+from dwp_transports.hosts.pools.nomad import LOCATING_VARIABLES, Nomad
+from dwp_transports.hosts.pools.pool import Demand, Pool
 from dwp_transports.hosts.settings import HostSettings
 
 __all__ = [

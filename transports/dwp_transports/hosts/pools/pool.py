@@ -15,9 +15,9 @@ from anyio.abc import TaskGroup
 from pydantic import BaseModel
 
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
-from dwp_transports.hosts.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.host import Host
-from dwp_transports.hosts.nomad import Allocation, Nomad
+from dwp_transports.hosts.pools.cluster_identity import ClusterIdentity
+from dwp_transports.hosts.pools.nomad import Allocation, Nomad
 from dwp_transports.hosts.settings import HostSettings
 
 TICK_S = 0.1

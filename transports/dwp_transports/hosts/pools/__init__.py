@@ -1,0 +1,1 @@
+"""Hosts that a cluster provides while there is work for them."""
