@@ -76,15 +76,6 @@ def test_bad_settings_are_refused(settings, why):
         HostSettings(**settings)
 
 
-def test_asyncssh_is_imported_only_for_an_ssh_host():
-    script = """if True:
-        import pathlib, sys
-        from dwp_transports.hosts import HostSettings, open_host
-        open_host("a", HostSettings(connect=["env"]), home=pathlib.Path(), commands={})
-        print("asyncssh" in sys.modules)"""
-    assert run(sys.executable, "-c", script, expect=0).stdout == "False\n"
-
-
 @pytest.mark.parametrize(
     ("program", "says", "found"),
     [
@@ -224,33 +215,31 @@ async def test_a_run_outlives_an_sshd_restart(sshd, repo):
     assert git(repo, "show", f"{commit}:a") == str(sshd.account.pw_uid)
 
 
-async def test_two_long_aliases_of_one_machine_stay_apart(sshd, repo, home):
+async def test_two_long_aliases_of_one_machine_stay_apart(sshd, repo):
     aliases = [f"{'long-' * 11}{end}" for end in "ab"]
-    (home / ".ssh").mkdir()
-    (home / ".ssh/config").write_text(sshd.stanza().replace("Host far", f"Host {' '.join(aliases)}"))
+    sshd.config.write_text(sshd.stanza().replace("Host far", f"Host {' '.join(aliases)}"))
     deep = sshd.home / ("deep" * 50)
     deep.mkdir()
     sshd.hand_over(deep)
     sshd.on_login(HOME=deep)
     async with (
-        serving(far(aliases[0], ssh=aliases[0])) as one,
-        serving(far(aliases[1], ssh=aliases[1])) as other,
+        serving(far(aliases[0], **sshd.entry(ssh=aliases[0]))) as one,
+        serving(far(aliases[1], **sshd.entry(ssh=aliases[1]))) as other,
     ):
         assert (await finish(one, repo, "true")).exit_code == 0
         assert await other.status("d1") is None
         assert other.worktree_of("d1") == f"{deep}/.local/state/dwpd/hosts/{aliases[1]}/worktrees/d1"
 
 
-async def test_an_ipv6_address_needs_no_configuration(home):
+async def test_an_ipv6_address_needs_no_alias():
     try:
         sshd = Sshd(address="::1")
     except OSError:
         pytest.skip("this machine has no IPv6 loopback")
     with sshd:
-        (home / ".ssh").mkdir()
-        shutil.copy(sshd.identity, home / ".ssh/id_ed25519")
-        (home / ".ssh/known_hosts").write_text("\ufeffdamaged\r\n" + sshd.known_hosts.read_text())
-        assert await problem_of(far(ssh=f"{sshd.account.pw_name}@[::1]:{sshd.port}")) is None
+        sshd.config.write_text(sshd.stanza(Hostname=None, Port=None, User=None).replace("Host far", "Host *"))
+        address = f"{sshd.account.pw_name}@[::1]:{sshd.port}"
+        assert await problem_of(far(**sshd.entry(ssh=address))) is None
 
 
 @pytest.mark.parametrize("through_jump", [False, True])
@@ -262,7 +251,7 @@ async def test_host_keys_are_always_checked(sshd, through_jump):
         return await problem_of(far(**sshd.entry(ssh="behind" if through_jump else "far")))
 
     assert await problem(UserKnownHostsFile=f"{sshd.folder}/absent {sshd.known_hosts}") is None
-    unknown = await problem(UserKnownHostsFile=None, StrictHostKeyChecking="no")
+    unknown = await problem(UserKnownHostsFile=sshd.folder / "absent", StrictHostKeyChecking="no")
     assert "host key of far is unknown" in unknown and f"`ssh -F {sshd.config} far`" in unknown
     assert "a real UserKnownHostsFile" in await problem(UserKnownHostsFile="none")
     for algorithm in "ssh-ed25519", "ecdsa-sha2-nistp256":
@@ -277,6 +266,7 @@ async def test_the_agent_signs_but_is_not_forwarded_and_no_terminal_is_made(sshd
     if not shutil.which("ssh-agent"):
         missing_peer("needs ssh-agent")
     options = {"IdentityFile": sshd.folder / "absent", "ForwardAgent": "yes", "RequestTTY": "force"}
+    options |= {"RemoteForward": f"{sshd.home}/forwarded 127.0.0.1:{sshd.port}", "SessionType": "none"}
     sshd.config.write_text(sshd.stanza(**options, RemoteCommand="false"))
     assert "accepted none of your SSH keys" in await problem_of(far(**sshd.entry()))
 
@@ -290,16 +280,17 @@ async def test_the_agent_signs_but_is_not_forwarded_and_no_terminal_is_made(sshd
         finally:
             agent.terminate()
     assert (sshd.home / "seen").read_text() == "no agent, no terminal\n"
+    assert not (sshd.home / "forwarded").exists()
 
 
 async def test_a_configuration_that_cannot_work_is_explained(sshd):
     new_key(sshd.folder / "other")
     with socket.create_server(("127.0.0.1", 0)) as mute:
         for config, why in [
-            (sshd.stanza(ProxyJump="far"), "goes in a circle"),
-            ("Match sessiontype shell\n", "cannot use the SSH configuration"),
+            (sshd.stanza(ProxyJump="far"), "cannot use the SSH configuration"),
+            ("Nonsense yes\n", "Bad configuration option: nonsense"),
             (sshd.stanza(IdentityFile=sshd.folder / "other"), "ssh-add"),
-            (sshd.stanza(Port=mute.getsockname()[1], ConnectTimeout=1), "no answer in time"),
+            (sshd.stanza(Port=mute.getsockname()[1], ConnectTimeout=1), "timed out"),
         ]:
             sshd.config.write_text(config)
             assert why in await problem_of(far(**sshd.entry()))
@@ -317,3 +308,44 @@ async def test_openssh_itself_serves_as_a_carrier_and_as_a_proxy(sshd):
     )
     assert await problem_of(far(**sshd.entry(ssh_config=str(proxied)))) is None
     assert sshd.log.read_text().count("Accepted publickey") == 3
+
+
+async def test_whatever_ssh_reaches_is_reached(sshd, home, monkeypatch):
+    need_openssh()
+    folder, port = sshd.folder, sshd.port
+    shutil.copy(sshd.config, direct := folder / "direct")
+    (home / "proxy").write_text(f'#!/bin/sh\nexec ssh -F {direct} -W "$1:$2" far\n')
+    (home / "proxy").chmod(0o755)
+    shutil.copy(sshd.known_hosts, folder / f"known-127.0.0.1-{port}")
+    (folder / "only.pub").write_text((folder / "authorized_keys").read_text())
+    shutil.copy(sshd.identity, locked := folder / "locked")
+    run("ssh-keygen", "-p", "-a", "1", "-P", "", "-N", "a passphrase", "-f", locked, expect=0)
+    others = [folder / f"other{number}" for number in range(8)]
+    for other in others:
+        new_key(other)
+    for variable in "SSH_AUTH_SOCK", "MY_AGENT":
+        monkeypatch.setenv(variable, str(folder / "agent"))
+    portless, by_agent = sshd.stanza(Port=None), {"IdentityFile": folder / "only.pub"}
+    jumps = "".join(sshd.stanza().replace("Host far", f"Host {name}") for name in ("one", "two"))
+    configurations = [
+        sshd.stanza(ProxyCommand="~/proxy %h %p"),
+        sshd.stanza(ProxyCommand="$HOME/proxy $(echo %h) %p"),
+        sshd.stanza(ProxyJump="one,two") + jumps,
+        f'Match exec "test %h = far"\n  Port {port}\n{portless}',
+        f"Match host=far\n  Port {port}\n{portless}",
+        sshd.stanza(ConnectTimeout="1m", ServerAliveInterval="1m30s"),
+        sshd.stanza(IdentityAgent="SSH_AUTH_SOCK", **by_agent),
+        sshd.stanza(IdentityAgent="$MY_AGENT", IdentitiesOnly="yes", **by_agent),
+        sshd.stanza(UserKnownHostsFile=f"{folder}/known-%h-%p"),
+        sshd.stanza(IdentityFile=locked),
+        sshd.stanza(CertificateFile=folder / "absent-cert.pub"),
+    ]
+    with subprocess.Popen(["ssh-agent", "-D", "-a", folder / "agent"]) as agent:
+        try:
+            until((folder / "agent").exists)
+            run("ssh-add", *others, sshd.identity, expect=0)
+            for configuration in configurations:
+                sshd.config.write_text(configuration)
+                assert await problem_of(far(**sshd.entry())) is None, configuration
+        finally:
+            agent.terminate()

@@ -12,6 +12,7 @@ from dwp_transports.hosts.pools.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.pools.nomad import LOCATING_VARIABLES, Nomad
 from dwp_transports.hosts.pools.pool import Demand, Pool
 from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.hosts.ssh import ssh_link
 
 __all__ = [
     "Changes",
@@ -69,8 +70,6 @@ def open_pool(
 
 def _link_to(name: str, settings: HostSettings, directory: str) -> Link:
     if settings.ssh:
-        from dwp_transports.hosts.ssh import ssh_link  # asyncssh takes a fifth of a second to import.
-
         return partial(ssh_link, name, settings, directory)
     if settings.connect:
         return partial(command_link, name, settings, directory)

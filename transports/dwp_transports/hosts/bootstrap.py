@@ -52,14 +52,15 @@ def patience_s(settings: HostSettings) -> float:
     return max(settings.silence_s, _SHORTEST_PATIENCE_S)
 
 
-async def start_runner(shell: Pipes, name: str, settings: HostSettings, directory: str) -> None:
+async def start_runner(shell: Pipes, name: str, settings: HostSettings, directory: str, *, connecting_s: float = 0) -> None:
     """Check the host's programs, send it this runner if it lacks it, and have the shell become the runner."""
     ours = package(Path(runner.__file__).parent)
     preamble = [f"folder={_far_path(directory)}/runner/{ours.digest}"]
     preamble += _path_setting(settings)
     facts = [f'"$({program} --version 2>/dev/null </dev/null)"' for program in OLDEST]
     facts += ['"$PATH"', '"$(test -f "$folder/__main__.py" && echo yes)"']
-    *versions, path, installed = await _ask(shell, settings, "; ".join(preamble), facts)
+    *versions, path, installed = await _ask(shell, settings, "; ".join(preamble), facts, extra_s=connecting_s)
+    shell.has_answered = True
     for program, version in zip(OLDEST, versions, strict=True):
         _check_version(name, program, version, path)
 
@@ -105,18 +106,19 @@ def _path_setting(settings: HostSettings) -> list[str]:
 
 
 async def _ask(
-    shell: Pipes, settings: HostSettings, command: str, words: list[str], *, then: str = ":"
+    shell: Pipes, settings: HostSettings, command: str, words: list[str], *, then: str = ":", extra_s: float = 0
 ) -> list[str]:
     """Run `command` and return what `words` expand to. Whatever else is printed before them is skipped."""
     token = secrets.token_hex(16)
     script = f"{{ {command}; printf '%s\\000' {token} {' '.join(words)}; {then}; }}\n"
+    limit_s = patience_s(settings) + extra_s
     try:
-        with anyio.fail_after(patience_s(settings)):
+        with anyio.fail_after(limit_s):
             await shell.send(script.encode())
             await shell.stdout.receive_until(f"{token}\0".encode(), MAX_NOISE)
             answers = [await shell.stdout.receive_until(b"\0", MAX_NOISE) for _ in words]
     except TimeoutError as error:
-        raise HostUnreachable(f"the host's shell did not answer within {patience_s(settings):g} s") from error
+        raise HostUnreachable(f"the host's shell did not answer within {limit_s:g} s") from error
     except anyio.DelimiterNotFound as error:
         raise HostUnreachable(
             f"the host printed over {MAX_NOISE >> 20} MiB in place of an answer",

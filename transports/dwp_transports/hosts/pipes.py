@@ -13,7 +13,8 @@ from dwp_transports.hosts.channel import BROKEN, LinkAttribute
 
 _LAST_ERROR_WAIT_S = 1
 _PARTING_S = 2
-_KEPT_BYTES = 1000
+_KEPT_BYTES = 4000
+_LONGEST_LINE = 1000
 
 
 class Pipes(ByteStream):
@@ -22,6 +23,8 @@ class Pipes(ByteStream):
     def __init__(self, stdin: ByteSendStream, stdout: ByteReceiveStream, *, silence_s: float) -> None:
         self._stdin = stdin
         self.stdout = BufferedByteReceiveStream(stdout)
+        self.has_answered = False
+        """Whether the shell at the far end has, which shows that the carrier works."""
         self._silence_s = silence_s
         self._errors = b""
         self._errors_ended = anyio.Event()
@@ -56,7 +59,8 @@ class Pipes(ByteStream):
                 yield
             except HostUnreachable as error:  # Raised in here, it would come out in a group.
                 failure = error
-                if not error.remedy and (words := await self._last_error_line()):
+                if not error.remedy and (errors := await self.last_errors()):
+                    words = errors.rpartition("\n")[2][-_LONGEST_LINE:]
                     failure = HostUnreachable(f"{error.message}: {words}")
             tasks.cancel_scope.cancel()
         if failure:
@@ -68,10 +72,10 @@ class Pipes(ByteStream):
                 self._errors = (self._errors + chunk)[-_KEPT_BYTES:]
         self._errors_ended.set()
 
-    async def _last_error_line(self) -> str:
+    async def last_errors(self) -> str:
         with anyio.move_on_after(_LAST_ERROR_WAIT_S):
             await self._errors_ended.wait()
-        return self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+        return self._errors.decode(errors="replace").strip()
 
 
 @asynccontextmanager

@@ -1,201 +1,168 @@
-"""The link over SSH: one connection and one session, however many agents run."""
+"""The link over SSH: the program `ssh`, with one session however many agents run.
 
-import getpass
+OpenSSH reads its own configuration. dwpd overrides only what would prompt, forward, or skip a host's key.
+"""
+
+import re
 import shlex
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import shutil
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
-from typing import Any, cast
+from subprocess import DEVNULL
 
 import anyio
-import asyncssh
-from anyio.abc import ByteReceiveStream, ByteSendStream, ByteStream
-from asyncssh.config import SSHClientConfig, SSHConfig
+from anyio.abc import ByteStream
 
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.hosts.address import Address
 from dwp_transports.hosts.bootstrap import SHELL, patience_s, start_runner
-from dwp_transports.hosts.pipes import Pipes
+from dwp_transports.hosts.pipes import process_pipes
 from dwp_transports.hosts.settings import HostSettings
 
 _MAX_JUMPS = 8
-_PARTING_S = 2
+# Without this, an ssh that a ProxyCommand starts could ask its question in a window.
+_NEVER_ASK = ("env", "SSH_ASKPASS_REQUIRE=never")
+_ALWAYS = (
+    "BatchMode=yes",
+    "StrictHostKeyChecking=yes",
+    "NoHostAuthenticationForLocalhost=no",
+    "UpdateHostKeys=no",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "GSSAPIDelegateCredentials=no",
+    "ClearAllForwardings=yes",
+    "Tunnel=no",
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "PermitLocalCommand=no",
+    # A shared connection was made without these rules, and a dead one would hang every new link.
+    "ControlPath=none",
+    "LogLevel=ERROR",
+)
+# An older ssh refuses these names, so each is given only if `ssh -G` lists it.
+_IF_KNOWN = {"forkafterauthentication": "no", "stdinnull": "no", "sessiontype": "default"}
+
+
+@dataclass(frozen=True)
+class _Hop:
+    """A host or a jump host, with the options that `ssh -G` prints for it."""
+
+    address: Address
+    login: list[str]
+    """The command with which a person logs in to it."""
+    options: dict[str, str]
+    timeout_s: int
+
+    @property
+    def known_as(self) -> str:
+        """Its name in a file of known hosts."""
+        host, port = self.options["hostname"], self.options["port"]
+        return self.options.get("hostkeyalias") or (host if port == "22" else f"[{host}]:{port}")
 
 
 @asynccontextmanager
 async def ssh_link(name: str, settings: HostSettings, directory: str) -> AsyncIterator[ByteStream]:
     assert settings.ssh
-    async with AsyncExitStack() as connections:
+    route = await _route(_ssh(name, settings), Address.parse(settings.ssh), ceil(patience_s(settings)))
+    async with process_pipes([*_NEVER_ASK, *_command(route), SHELL], silence_s=settings.silence_s) as pipes:
         try:
-            connection = await _Route(name, settings, connections).reach(Address.parse(settings.ssh))
+            connecting_s = sum(hop.timeout_s for hop in route)
+            await start_runner(pipes, name, settings, directory, connecting_s=connecting_s)
+        except HostUnreachable as error:
+            if pipes.has_answered or error.remedy:
+                raise
+            raise _explain(name, route, await pipes.last_errors() or error.message) from error
+        yield pipes
+
+
+def _ssh(name: str, settings: HostSettings) -> list[str]:
+    if not shutil.which("ssh"):
+        raise HostUnreachable("this machine has no program 'ssh'", remedy="install OpenSSH's client")
+    if settings.ssh_config is None:
+        return ["ssh"]
+    if not (file := Path(settings.ssh_config).expanduser()).is_file():
+        raise HostUnreachable(f"there is no file {file}", remedy=f"correct hosts.{name}.ssh_config")
+    return ["ssh", "-F", str(file)]
+
+
+async def _route(ssh: list[str], address: Address, timeout_s: int) -> list[_Hop]:
+    """The jump hosts in order, and then the host. Left to ssh, a jump host would get none of our rules."""
+    route = [await _resolve(ssh, address, timeout_s)]
+    jumps: list[str] = []
+    # Only the first host of a list of jumps is reached by a ProxyJump of its own.
+    while jumps := jumps or [each for each in route[0].options.get("proxyjump", "").split(",") if each]:
+        try:
+            if len(route) > _MAX_JUMPS:
+                raise ValueError(f"ProxyJump goes in a circle, or through over {_MAX_JUMPS} hosts")
+            route.insert(0, await _resolve(ssh, Address.parse(jumps.pop()), timeout_s))
         except ValueError as error:
-            raise HostUnreachable(
-                f"cannot use the SSH configuration: {error}",
-                remedy=f'correct it, or let ssh read it with hosts.{name}.connect: ["ssh", ...]',
-            ) from error
-        try:
-            with anyio.fail_after(patience_s(settings)):
-                process: asyncssh.SSHClientProcess[bytes] = await connection.create_process(
-                    SHELL, encoding=None, request_pty=False, x11_forwarding=False
-                )
-        except (asyncssh.Error, TimeoutError) as error:
-            raise HostUnreachable(f"{settings.ssh} opened no session: {_reason(error)}") from error
-        pipes = Pipes(_Input(process.stdin), _Output(process.stdout), silence_s=settings.silence_s)
-        async with pipes.explaining_failure(_Output(process.stderr)):
-            await start_runner(pipes, name, settings, directory)
-            yield pipes
+            raise _unusable(str(error), route[-1].login) from error
+    return route
 
 
-class _Route:
-    """Connects hop by hop. Left to asyncssh, a jump host would get none of our checks."""
+async def _resolve(ssh: list[str], address: Address, timeout_s: int) -> _Hop:
+    login = [*ssh, *(["-p", str(address.port)] if address.port else [])]
+    login.append(f"{address.user}@{address.host}" if address.user else address.host)
+    with anyio.move_on_after(timeout_s):
+        argv = [*_NEVER_ASK, "ssh", "-G", *login[1:]]
+        done = await anyio.run_process(argv, stdin=DEVNULL, check=False, start_new_session=True)
+        lines = (line.partition(" ") for line in done.stdout.decode(errors="replace").splitlines())
+        options = {option: value for option, _, value in lines}
+        if done.returncode or not {"hostname", "port"} <= options.keys():
+            raise _unusable(_one_line(done.stderr.decode(errors="replace")), login)
+        own = options.get("connecttimeout", "")
+        return _Hop(address, login, options, (own.isdecimal() and int(own)) or timeout_s)
+    raise _unusable(f"ssh did not read it within {timeout_s} s", login)
 
-    def __init__(self, name: str, settings: HostSettings, connections: AsyncExitStack) -> None:
-        self._name = name
-        self._settings = settings
-        self._connections = connections
-        self._jumps = 0
-        file = Path(settings.ssh_config or "~/.ssh/config").expanduser()
-        if settings.ssh_config and not file.is_file():
-            raise HostUnreachable(f"there is no file {file}", remedy=f"correct hosts.{name}.ssh_config")
-        self._files = [file] if file.is_file() else []
 
-    async def reach(
-        self, address: Address, via: asyncssh.SSHClientConnection | None = None
-    ) -> asyncssh.SSHClientConnection:
-        config = await anyio.to_thread.run_sync(self._config_of, address, abandon_on_cancel=True)
-        if via is None and (jumps := config.get("ProxyJump")):
-            for jump in str(jumps).split(","):
-                self._jumps += 1
-                if self._jumps > _MAX_JUMPS:
-                    raise ValueError(f"ProxyJump goes in a circle, or through over {_MAX_JUMPS} hosts")
-                via = await self.reach(Address.parse(jump), via)
-        known = await anyio.to_thread.run_sync(_KnownKeys, config)
-        proxy = _listed(config, "ProxyCommand", [])
-        try:
-            connection = await asyncssh.connect(
-                address.host,
-                address.port or (),
-                username=address.user or (),
-                config=self._files,
-                tunnel=via,
-                proxy_command=(proxy[1:] if proxy[:1] == ["exec"] else proxy) or None,  # It gets no shell.
-                known_hosts=known.match,
-                client_keys=_existing(_listed(config, "IdentityFile", [])),
-                ignore_encrypted=True,
-                agent_forwarding=False,
-                connect_timeout=config.get("ConnectTimeout") or patience_s(self._settings),
-            )
-        except (asyncssh.Error, OSError) as error:
-            raise self._explain(error, address, known) from error
-        self._connections.push_async_callback(_close, connection)
-        return connection
+def _command(route: list[_Hop], *flags: str) -> list[str]:
+    *jumps, hop = route
+    options = [*_ALWAYS, *(f"{name}={value}" for name, value in _IF_KNOWN.items() if name in hop.options)]
+    options.append(f"ConnectTimeout={sum(each.timeout_s for each in route)}")
+    if jumps:
+        proxy = _command(jumps, "-W", f"[{hop.options['hostname']}]:{hop.options['port']}")
+        options.append(f"ProxyCommand={shlex.join(proxy).replace('%', '%%')}")
+    return ["ssh", *(f"-o{each}" for each in options), *flags, *hop.login[1:]]
 
-    def _config_of(self, address: Address) -> SSHConfig:
-        who = getpass.getuser(), address.user or (), address.host, address.port or ()
-        config = SSHClientConfig.load(None, self._files, False, False, False, *who)
-        if config.has_match_final():
-            return SSHClientConfig.load(None, self._files, False, False, True, *who)
-        return config
 
-    def _explain(self, error: Exception, address: Address, known: "_KnownKeys") -> HostUnreachable:
-        words = ["ssh", "-F", str(self._files[0])] if self._settings.ssh_config else ["ssh"]
-        words += ["-p", str(address.port)] if address.port else []
-        login = shlex.join([*words, f"{address.user}@{address.host}" if address.user else address.host])
-        # A key of another type than the known one fails earlier, when the two sides compare algorithms.
-        other_type = isinstance(error, asyncssh.KeyExchangeFailed) and "host key" in error.reason
-        if isinstance(error, asyncssh.HostKeyNotVerifiable) or (other_type and known.has_entry):
-            return known.refusal(address.host, login)
-        if isinstance(error, asyncssh.PermissionDenied):
+def _explain(name: str, route: list[_Hop], errors: str) -> HostUnreachable:
+    for hop in route:
+        host, entry, login = hop.address.host, re.escape(hop.known_as), shlex.join(hop.login)
+        if re.search(rf"host key is known for {entry} ", errors, re.IGNORECASE):
+            return HostUnreachable(f"the host key of {host} is unknown", remedy=_how_to_accept(hop))
+        if re.search(rf"host key for {entry} (has changed|was revoked)", errors, re.IGNORECASE):
+            file = re.search(r"Offending .*key in (.+):\d+", errors)
+            forget = shlex.join(["ssh-keygen", "-R", hop.known_as, *(["-f", file[1]] if file else [])])
             return HostUnreachable(
-                f"{address.host} accepted none of your SSH keys",
+                f"the host key of {host} has changed or was revoked, so another machine may be posing as it",
+                remedy=f"if you know why it changed, run `{forget}`, then {_how_to_accept(hop)}",
+            )
+        if f"@{hop.options['hostname']}: Permission denied" in errors:
+            return HostUnreachable(
+                f"{host} accepted none of your SSH keys",
                 remedy=f"see that `{login}` asks for no password; a key with a passphrase needs `ssh-add`",
             )
-        return HostUnreachable(
-            f"cannot reach {address.host}: {_reason(error)}",
-            remedy=f"try `{login}`, and check hosts.{self._name}.ssh",
-        )
+    return HostUnreachable(
+        f"cannot reach {route[-1].address.host}: {_one_line(errors)}",
+        remedy=f"try `{shlex.join(route[-1].login)}`, and check hosts.{name}.ssh",
+    )
 
 
-class _KnownKeys:
-    """The host keys that a configuration trusts. With no file it trusts none, where asyncssh trusts all."""
-
-    def __init__(self, config: SSHConfig) -> None:
-        self.has_entry = False
-        self._entry = ""
-        self._users_files = _listed(config, "UserKnownHostsFile", ["~/.ssh/known_hosts"])
-        systems_files = _listed(config, "GlobalKnownHostsFile", ["/etc/ssh/ssh_known_hosts"])
-        self._keys = asyncssh.SSHKnownHosts()
-        for file in _existing([*self._users_files, *systems_files]):
-            for line in Path(file).read_text(encoding="utf-8-sig", errors="replace").splitlines():
-                with suppress(ValueError):  # Like ssh, skip a damaged line.
-                    self._keys.load(line)
-
-    def match(self, host: str, ip: str, port: int | None) -> Any:
-        found = self._keys.match(host, ip, port)
-        trusted, authorities, revoked, *_ = found
-        self.has_entry = bool(trusted or authorities or revoked)
-        self._entry = f"[{host}]:{port}" if port else host
-        return found
-
-    def refusal(self, host: str, login: str) -> HostUnreachable:
-        accept = f"run `{login}` once and compare the fingerprint before you accept it"
-        if not self._users_files or self._users_files == ["/dev/null"]:
-            accept = f"give it a real UserKnownHostsFile, as dwpd always checks host keys, then {accept}"
-        if not self.has_entry:
-            return HostUnreachable(f"the host key of {host} is unknown", remedy=accept)
-        files = _existing(self._users_files)
-        forget = shlex.join(["ssh-keygen", "-R", self._entry, *(["-f", files[0]] if files else [])])
-        return HostUnreachable(
-            f"the host key of {host} has changed or was revoked, so another machine may be posing as it",
-            remedy=f"if you know why it changed, run `{forget}`, then {accept}",
-        )
+def _how_to_accept(hop: _Hop) -> str:
+    accept = f"run `{shlex.join(hop.login)}` once and compare the fingerprint before you accept it"
+    if hop.options.get("userknownhostsfile", "none") in ("none", "/dev/null"):
+        return f"give it a real UserKnownHostsFile, as dwpd always checks host keys, then {accept}"
+    return accept
 
 
-class _Input(ByteSendStream):
-    def __init__(self, writer: asyncssh.SSHWriter[bytes]) -> None:
-        self._writer = writer
-
-    async def send(self, item: bytes) -> None:
-        try:
-            self._writer.write(item)
-            await self._writer.drain()
-        except asyncssh.Error as error:
-            raise anyio.BrokenResourceError from error
-
-    async def aclose(self) -> None:
-        self._writer.write_eof()
+def _unusable(why: str, login: list[str]) -> HostUnreachable:
+    return HostUnreachable(
+        f"cannot use the SSH configuration: {why}", remedy=f"correct it, so that `{shlex.join(login)}` works"
+    )
 
 
-class _Output(ByteReceiveStream):
-    def __init__(self, reader: asyncssh.SSHReader[bytes]) -> None:
-        self._reader = reader
-
-    async def receive(self, max_bytes: int = 65536) -> bytes:
-        try:
-            if chunk := await self._reader.read(max_bytes):
-                return chunk
-        except asyncssh.Error as error:
-            raise anyio.BrokenResourceError from error
-        raise anyio.EndOfStream
-
-    async def aclose(self) -> None:
-        self._reader.channel.close()
-
-
-async def _close(connection: asyncssh.SSHClientConnection) -> None:
-    connection.close()
-    with anyio.move_on_after(_PARTING_S, shield=True):
-        await connection.wait_closed()
-
-
-def _listed(config: SSHConfig, option: str, default: list[str]) -> list[str]:
-    return list(cast(Sequence[str] | None, config.get(option, default)) or [])
-
-
-def _existing(files: Sequence[str]) -> list[str]:
-    """ssh passes over a listed file that is missing, but asyncssh fails on it."""
-    return [str(path) for file in files if (path := Path(file).expanduser()).is_file()]
-
-
-def _reason(error: Exception) -> str:
-    return "no answer in time" if isinstance(error, TimeoutError) else str(error)[:500]
+def _one_line(errors: str) -> str:
+    return " ".join(errors.split())[-500:]
