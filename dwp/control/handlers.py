@@ -46,6 +46,11 @@ class Handlers:
                 return await self._stop(cancel=request.cancel)
             case messages.Logs() | messages.Diff():
                 return await self._read_run(request)
+            case messages.Reload():
+                return await supervisor.reload()
+            case messages.Drain():
+                supervisor.fleet.drain(request.host, undo=request.undo)
+                return {"host": request.host, "drained": not request.undo}
             case messages.Gc():
                 return await self._gc(request)
             case messages.Doctor():

@@ -71,6 +71,16 @@ class Stop(_Request):
     cancel: bool = False
 
 
+class Reload(_Request):
+    op: Literal["reload"]
+
+
+class Drain(_Request):
+    op: Literal["drain"]
+    host: str
+    undo: bool = False
+
+
 class Delegate(_Request):
     op: Literal["delegate"]
     plan: Folder
@@ -185,6 +195,8 @@ Request = (
     | SetMode
     | SetBranch
     | Stop
+    | Reload
+    | Drain
     | Delegate
     | Cancel
     | Retry

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
-from dwp.supervisor.gates.hosts import OfferedHosts, OneHost
+from dwp.supervisor.gates.hosts import ConfiguredHosts
 from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
 from dwp.supervisor.jobs import describe
@@ -49,6 +49,8 @@ class Supervisor:
         self.lanes: dict[Path, Lane] = {}
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""
+        self.on_reload: list[Callable[[], Awaitable[list[str]]]] = []
+        """Each takes on the new settings, and returns its warnings."""
         self._branches: dict[tuple[Path, str], SharedBranch] = {}
         self._opening = anyio.Lock()
         self._cleaning = anyio.Lock()
@@ -121,12 +123,28 @@ class Supervisor:
         log.info("steered", plan=folder.name, mode=mode)
         return lane
 
+    async def reload(self) -> dict[str, list[str]]:
+        """Read the hosts and notifiers again. Launches that the old hosts refused are tried again."""
+        async with self._opening:
+            settings, warnings = await run_sync(load_settings, None)
+            changes = self.fleet.reload(settings)
+            for take_on in self.on_reload:
+                warnings += await take_on()
+            for lane in list(self.lanes.values()) if any(changes.values()) else ():
+                try:
+                    await lane.plan.reload_and_clear_refusals()
+                except (DwpError, OSError) as error:  # One plan's failure never stops another.
+                    warnings.append(f"{lane.plan.folder.name} keeps its settings: {error}")
+                lane.wake()
+        log.info("reloaded", **changes)
+        return changes | {"warnings": warnings}
+
     async def shared_branch(self, plan: PlanContext) -> SharedBranch:
         """Plans that land on the same branch share one merge train and one check runner."""
         key = (await run_sync(lambda: plan.repo.common_dir), plan.branch)
         if key not in self._branches:
-            is_first, slots = not self._branches, self.fleet.checks
-            hosts = OfferedHosts(slots) if slots.entries else OneHost(self.fleet.controller)
+            is_first = not self._branches
+            hosts = ConfiguredHosts(self.fleet.checks, self.fleet.controller)
             runner = KeeperCheckRunner(str(self.store.identity()), plan.repo, plan.branch, hosts)
             self._branches[key] = SharedBranch(runner)
             if is_first:
@@ -275,9 +293,13 @@ class Supervisor:
 
     def _on_fleet_change(self) -> None:
         for name, host in self.fleet.hosts.items():
-            self.feed.publish(Subject("host", name=name), (host.state, host.problem))
+            self.feed.publish(
+                Subject("host", name=name), (host.state, host.problem, self.fleet.why_drained(host.entry))
+            )
         for name, pool in self.fleet.pools.items():
-            self.feed.publish(Subject("host", name=name), (pool.state, pool.problem, list(pool.hosts)))
+            self.feed.publish(
+                Subject("host", name=name), (pool.state, pool.problem, list(pool.hosts), pool.is_drained)
+            )
         for lane in self.lanes.values():
             lane.wake()
 

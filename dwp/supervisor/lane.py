@@ -95,7 +95,8 @@ class Lane:
         if cut_off := next((each for each in self.whereabouts().values() if each.is_cut_off), None):
             return cut_off.words
         if (needs := self.monitor.needs()) or self.monitor.ours():
-            return next((f"{need.reason}: {need.next}" for need in needs.values()), self._dropped_landing())
+            told = (": ".join(filter(None, [need.reason, need.next])) for need in needs.values())
+            return next(told, self._dropped_landing())
         if self._fleet.is_connecting(None):
             return None
         timed = (each.reason for each in self.statuses.pending() if each.until and each.moves_by_itself)
@@ -207,6 +208,7 @@ class Lane:
             raise DwpError("a new plan has taken this one's folder", remedy="run or submit the new plan")
         self._log_news()
         self.monitor.adopt()
+        plan.quiet_hosts = self._fleet.absences.quiet_hosts()
         read_seq = plan.state.last_seq
         self.inputs = await plan.inputs()
         self.statuses.update(plan.state, self.inputs)

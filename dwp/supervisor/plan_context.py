@@ -40,6 +40,8 @@ class PlanContext:
         self.settings, self.warnings = load_settings(self.folder.dwp_root)
         self.repo = Repository(self.folder.repo_root, self.settings.git_timeout_s)
         self.store = store
+        self.quiet_hosts: frozenset[str] = frozenset()
+        """Those that are away, as its lane last saw it."""
         self.actor = Actor("helper", f"dwpd:{store.identity()}")
         self._identity = _identity_of(self.state)
         self.known = known = self._recall()
@@ -150,6 +152,7 @@ class PlanContext:
             meters=self.budget.meters(),
             now=time.time(),
             cooldowns=self.store.cooldowns(),
+            quiet_hosts=self.quiet_hosts,
             refusals_cleared_seq=self.refusals_cleared_seq,
             resumed_seq=self.resumed_seq,
             missing=self.branch_watch.read(self.state),

@@ -409,7 +409,7 @@ def test_a_stalled_check_of_the_branch(project, person):
 
 @pastes(Next.ABANDON)
 def test_a_host_that_is_away(project, person):
-    lost, spare = far_hosts(project, lost={}, spare={})
+    lost, spare = far_hosts(project, lost={"silence_s": 1}, spare={})
     spare.keep_down()
     project.plan(task("a"))
     first_attempt(project, "tell up; await never")

@@ -110,6 +110,15 @@ class Cluster:
         self._start(name, client=CLIENT)
         until(lambda: any((node["Name"], node["Status"]) == (name, "ready") for node in self.get("nodes")))
 
+    @contextmanager
+    def node_cut_off(self, name):
+        """Its agent falls silent, while its tasks go on."""
+        self._agents[name].suspend()
+        try:
+            yield
+        finally:
+            self._agents[name].resume()
+
     def kill_node(self, name):
         """As a power cut would: its agent and everything under it."""
         if agent := self._agents.pop(name, None):

@@ -246,7 +246,7 @@ def _host(status: Json, host: Json) -> list[Text]:
     def use(used: int | None, most: int, what: str) -> str:
         return f"{most} {what}" if used is None else f"{used} of {most} {what}"
 
-    facts = []
+    facts = ["drained"] if host.get("drained") else []
     if host["workers"] is not None:
         facts.append(use(host["workers"], host["max_workers"], "workers"))
     elif host["slots"]:

@@ -4,7 +4,8 @@ import json
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal
@@ -22,8 +23,8 @@ from dwp.supervisor.alerts.rules import Alert, AlertMemory, SentAlert
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.settings import load_settings
 from dwp.supervisor.views import status
+from dwp_transports.hosts import Changes
 
 FILE_NAME = "alerts.json"
 CHECK_GAP_S = 1
@@ -42,17 +43,18 @@ class _File(BaseModel):
 @asynccontextmanager
 async def alerting(supervisor: Supervisor, *, warn: Callable[[str], None]) -> AsyncIterator[None]:
     """Send alerts meanwhile. Leaving the block checks once more, and waits a bounded time for deliveries."""
-    notifiers = await run_sync(_usable_notifiers, warn)
-    if not notifiers:
-        yield
-        return
     sent = await run_sync(_load, supervisor.home / FILE_NAME, warn)
     async with anyio.create_task_group() as sending:
-        watch = _Watch(supervisor, notifiers, sent, sending, warn)
+        watch = _Watch(supervisor, sent, sending, warn)
+        for problem in await watch.take_notifiers():
+            warn(problem)
+        supervisor.on_reload.append(watch.take_notifiers)
         async with anyio.create_task_group() as checking:
             checking.start_soon(watch.keep_checking)
             yield
             checking.cancel_scope.cancel()
+        if not watch.notifiers:
+            return
         await supervisor.feed.until(lambda: not any(map(_is_settling, supervisor.lanes.values())), SETTLE_S)
         await watch.check()
         sending.cancel_scope.deadline = anyio.current_time() + delivery.TIMEOUT_S + 1
@@ -68,14 +70,14 @@ class _Watch:
     def __init__(
         self,
         supervisor: Supervisor,
-        notifiers: dict[str, Notifier],
         sent: dict[str, SentAlert],
         sending: TaskGroup,
         warn: Callable[[str], None],
     ) -> None:
         self._supervisor = supervisor
-        self._notifiers = notifiers
-        self._send_limits = {name: anyio.Semaphore(SENDING_AT_ONCE) for name in notifiers}
+        self.notifiers: dict[str, Notifier] = {}
+        self._reloads = Changes()
+        self._send_limits: dict[str, anyio.Semaphore] = defaultdict(lambda: anyio.Semaphore(SENDING_AT_ONCE))
         self._sending = sending
         self._warn = warn
         self._path = supervisor.home / FILE_NAME
@@ -85,9 +87,18 @@ class _Watch:
         self._not_before: dict[str, float] = {}
         self._problem: str | None = None
 
+    async def take_notifiers(self) -> list[str]:
+        """Use those of the daemon's present settings, and return what is wrong with any of them."""
+        self.notifiers, problems = await run_sync(_usable_notifiers, self._supervisor.fleet.settings.notify)
+        self._not_before.clear()  # An alert that the old ones could not deliver need not wait.
+        self._reloads.notify()
+        return problems
+
     async def keep_checking(self) -> None:
         cursor = None
         while True:
+            while not self.notifiers:
+                await self._reloads.wait()
             clock_matters = self._not_before or self._problem or self._memory.is_timing()
             news = await self._supervisor.feed.read(cursor, wait_s=0 if clock_matters else math.inf)
             cursor = news.cursor
@@ -102,8 +113,8 @@ class _Watch:
             for alert in self._memory.due(self._status()):
                 if alert.key not in self._not_before:
                     self._not_before[alert.key] = now + RETRY_S
-                    for name in self._notifiers:
-                        self._sending.start_soon(self._send, name, alert)
+                    for name, notifier in self.notifiers.items():
+                        self._sending.start_soon(self._send, name, notifier, alert)
             await self._save()
             self._problem = None
         except Exception as error:  # A failure of the alerts must not end the daemon.
@@ -136,10 +147,10 @@ class _Watch:
             "hosts": status.of_hosts(supervisor.fleet),
         }
 
-    async def _send(self, name: str, alert: Alert) -> None:
+    async def _send(self, name: str, notifier: Notifier, alert: Alert) -> None:
         try:
             async with self._send_limits[name]:
-                await delivery.deliver(self._notifiers[name], delivery.message(alert))
+                await delivery.deliver(notifier, delivery.message(alert))
             self._memory.mark_sent(alert)
             self._not_before.pop(alert.key, None)
             await self._save()
@@ -165,11 +176,11 @@ def _load(path: Path, warn: Callable[[str], None]) -> dict[str, SentAlert]:
     return {key: each for key, each in sent.items() if not each.folder or os.access(each.folder, os.F_OK)}
 
 
-def _usable_notifiers(warn: Callable[[str], None]) -> dict[str, Notifier]:
-    notifiers = {}
-    for index, notifier in enumerate(load_settings(None)[0].notify):
+def _usable_notifiers(listed: Sequence[Notifier]) -> tuple[dict[str, Notifier], list[str]]:
+    notifiers, problems = {}, []
+    for index, notifier in enumerate(listed):
         if problem := delivery.why_unusable(notifier):
-            warn(f"dwpd.notify.{index} {problem}")
+            problems.append(f"dwpd.notify.{index} {problem}")
         else:
             notifiers[f"dwpd.notify.{index}"] = notifier
-    return notifiers
+    return notifiers, problems

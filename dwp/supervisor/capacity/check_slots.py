@@ -44,12 +44,26 @@ class CheckSlots:
         self._held: list[Claim] = []
         self._impatient: dict[tuple[Hashable, str], Callable[[], None]] = {}
         self._has_heard = False
-        offers = {name: host for name, host in fleet.settings.hosts.items() if host.gate_slots}
-        self.entries = list(offers)
+
+    @property
+    def entries(self) -> list[str]:
         """The hosts and pools that take checks. With none, checks run on the controller."""
-        self.total = sum(
-            host.gate_slots * (host.nomad.max_workers if host.nomad else 1) for host in offers.values()
-        )
+        return [name for name, host in self._fleet.settings.hosts.items() if host.gate_slots]
+
+    @property
+    def total(self) -> int:
+        hosts = self._fleet.settings.hosts.values()
+        return sum(host.gate_slots * (host.nomad.max_workers if host.nomad else 1) for host in hosts)
+
+    def is_using(self, entry: str) -> bool:
+        return any(each.host and each.host.entry == entry for each in self._held)
+
+    def why_needed(self, hosts: Mapping[str, HostSettings]) -> str | None:
+        """Why a check that is under way could not go on if these were the hosts."""
+        for claim in (*self._held, *self._waiting):
+            if why_not_offered(claim.pin, hosts) or not any(host.gate_slots for host in hosts.values()):
+                return f"a check is under way that needs gate_slots on {claim.pin or 'some host'}"
+        return None
 
     @asynccontextmanager
     async def hold(self, claim: Claim) -> AsyncIterator[Host]:
@@ -141,7 +155,8 @@ class CheckSlots:
     def why_waiting(self, pin: str | None) -> str:
         fleet, fixed = self._fleet, [host for host in self._hosts(pin) if not host.settings.is_pool]
         reasons = [
-            fleet.why_away(host.name)
+            fleet.why_drained(host.entry)
+            or fleet.why_away(host.name)
             or f"{host.name} has {'no free check slot' if host.state == 'up' else 'yet to answer'}"
             for host in fixed
         ]
@@ -152,9 +167,13 @@ class CheckSlots:
         return self._fleet.why_away(host.name)
 
     def is_cut_off(self, pin: str | None) -> bool:
-        """Whether no slot can come until a host or a cluster is back."""
-        return all(host.state == "unreachable" for host in self._hosts(pin)) and all(
-            pool.problem or (pool.hosts and all(map(self._fleet.is_given_up, pool.hosts.values())))
+        """Whether no slot can come until a host or a cluster is back, or is no longer drained."""
+        return all(
+            host.state == "unreachable" or self._fleet.why_drained(host.entry) for host in self._hosts(pin)
+        ) and all(
+            pool.problem
+            or pool.is_drained
+            or (pool.hosts and all(map(self._fleet.is_given_up, pool.hosts.values())))
             for pool in self._pools(pin)
         )
 
@@ -172,5 +191,4 @@ class CheckSlots:
         return [pool for pool in pools if pool.settings.gate_slots and pin in (None, pool.name)]
 
     def _has_room(self, host: Host) -> bool:
-        is_open = host.state == "up" and host.takes_runs and not host.is_leaving
-        return is_open and self.running(host.name) < host.settings.gate_slots
+        return self._fleet.is_open(host) and self.running(host.name) < host.settings.gate_slots

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import anyio
 
 from dwp.errors import DwpError
+from dwp.supervisor.capacity import drained
+from dwp.supervisor.capacity.absences import Absences
 from dwp.supervisor.capacity.check_slots import CheckSlots
 from dwp.supervisor.capacity.fair_share import FairShare
 from dwp.supervisor.settings import Settings
@@ -29,17 +31,15 @@ class Detected(NamedTuple):
 class Fleet:
     def __init__(self, store: Store, settings: Settings, home: Path, on_change: Callable[[], None]) -> None:
         """`on_change` is called whenever there may be room that there was not before."""
-        entries, commands, owner = settings.hosts.items(), settings.commands, str(store.identity())
-        self._fixed = {
-            name: open_host(name, host, home=home, commands=commands)
-            for name, host in entries
-            if not host.is_pool
-        }
-        self.pools = {
-            name: open_pool(name, host, home=home, commands=commands, owner=owner, demand=self)
-            for name, host in entries
-            if host.is_pool
-        }
+        commands = settings.commands
+        self.store = store
+        self.settings: Settings = settings
+        """As they were when the daemon started, but for the hosts and notifiers of the last reload."""
+        self._home = home
+        self._drained = drained.load(home)
+        self._fixed: dict[str, Host] = {}
+        self.pools: dict[str, Pool] = {}
+        self._open_entries()
         # A host's `path` is for its agents, while the controller's checks get the daemon's own.
         plain = (host for host in self._fixed.values() if host.settings.is_local and not host.settings.path)
         self.controller = next(plain, None) or open_host(
@@ -52,17 +52,72 @@ class Fleet:
         self._changes = Changes()
         self._closed = False
         self._rounds = 0
-        self.store = store
-        self.settings: Settings = settings
-        """As they were when the daemon started."""
+        self.absences = Absences(lambda: self.hosts, self.note_change)
         self.fair_share = FairShare()
         self.checks = CheckSlots(self)
         self.parents: dict[Path, str] = {}
         """The run of the one parent agent that each repository may have."""
         self.last_detected: dict[str, Detected] = {}
         """For status alone: no launch ever relies on it."""
-        for host in self._fixed.values():
-            host.on_change = self.note_change
+
+    def _open_entries(self) -> None:
+        """Have a host or a pool for each entry of the settings. Those that exist are kept."""
+        home, commands, owner = self._home, self.settings.commands, str(self.store.identity())
+        fixed, pools = {}, {}
+        for name, entry in self.settings.hosts.items():
+            if entry.is_pool:
+                pools[name] = self.pools.get(name) or open_pool(
+                    name, entry, home=home, commands=commands, owner=owner, demand=self
+                )
+                pools[name].resize(entry)
+                pools[name].is_drained = name in self._drained
+            else:
+                fixed[name] = self._fixed.get(name) or open_host(name, entry, home=home, commands=commands)
+                fixed[name].settings, fixed[name].on_change = entry, self.note_change
+        self._fixed, self.pools = fixed, pools
+
+    def reload(self, settings: Settings) -> dict[str, list[str]]:
+        """Take on these hosts and notifiers, wholly or not at all. Returns the names of what changed."""
+        old, new = self.settings.hosts, settings.hosts
+        closing = [name for name in old if name not in new or not new[name].is_reached_like(old[name])]
+        for name in closing:
+            if self.checks.is_using(name) or any(
+                runs for host, runs in self._occupants.items() if entry_of(host) == name
+            ):
+                raise DwpError(
+                    f"nothing is reloaded: {name} has work, so it cannot be removed or reached differently",
+                    remedy=f"run `dwpd drain {name}` and let it finish, or restart the daemon",
+                )
+        if why := self.checks.why_needed(new):
+            raise DwpError(f"nothing is reloaded: {why}", remedy="let it finish, or restart the daemon")
+        for name in closing:
+            self._fixed.pop(name, None)
+            self.pools.pop(name, None)
+        self.settings = self.settings.model_copy(update={"hosts": new, "notify": settings.notify})
+        self._open_entries()
+        self.note_change()
+        return {
+            "added": [name for name in new if name not in old],
+            "changed": [name for name in new if name in old and new[name] != old[name]],
+            "removed": [name for name in old if name not in new],
+        }
+
+    def drain(self, entry: str, *, undo: bool) -> None:
+        if entry not in self.settings.hosts and not (undo and entry in self._drained):
+            known = ", ".join(self.settings.hosts)
+            raise DwpError(f"there is no host {entry[:80]} in the settings", remedy=f"name one of {known}")
+        entries = self._drained - {entry} if undo else self._drained | {entry}
+        drained.save(self._home, entries)
+        self._drained = entries
+        self._open_entries()
+        self.note_change()
+
+    def why_drained(self, entry: str) -> str | None:
+        return f"{entry} is drained, until `dwpd drain {entry} --undo`" if entry in self._drained else None
+
+    def is_open(self, host: Host) -> bool:
+        """Whether it may be given an agent or a check, if it has a slot for one."""
+        return host.state == "up" and host.takes_runs and not (host.is_leaving or host.entry in self._drained)
 
     def note_change(self) -> None:
         self.checks.hand_out()
@@ -90,11 +145,30 @@ class Fleet:
         ]
 
     async def serve(self) -> None:
+        """Keep a link to each host and pool, for as long as the settings name it."""
+        links: dict[Host | Pool, anyio.CancelScope] = {}
+
+        async def keep_link(each: Host | Pool, link: anyio.CancelScope) -> None:
+            with link:
+                await each.serve()
+
+        def wanted() -> set[Host | Pool]:
+            return {*self._fixed.values(), self.controller, *self.pools.values()}
+
         async with anyio.create_task_group() as group:
-            for host in dict.fromkeys([*self._fixed.values(), self.controller]):
-                group.start_soon(host.serve)
-            for pool in self.pools.values():
-                group.start_soon(pool.serve)
+            group.start_soon(self._count_absences)
+            while True:
+                for each in links.keys() - wanted():
+                    links.pop(each).cancel()
+                for each in wanted() - links.keys():
+                    links[each] = anyio.CancelScope()
+                    group.start_soon(keep_link, each, links[each])
+                await self.until(lambda: wanted() != links.keys())
+
+    async def _count_absences(self) -> None:
+        while True:
+            await self.until(lambda: bool(self.absences.away()))
+            await self.absences.count()
 
     async def wind_down(self) -> None:
         async with anyio.create_task_group() as group:
@@ -163,7 +237,7 @@ class Fleet:
         return len(self._occupants[host])
 
     def free_slots(self, host: Host) -> int:
-        is_open = host.state == "up" and host.takes_runs and not (host.is_leaving or self._closed)
+        is_open = self.is_open(host) and not self._closed
         return host.settings.slots - self.running(host.name) if is_open else 0
 
     @contextmanager
@@ -221,7 +295,7 @@ class Fleet:
         return (host := self.hosts.get(name)) is not None and host.state == "up"
 
     def why_gone(self, name: str) -> str | None:
-        """Only a cluster can say that a host will never return."""
+        """Only a cluster can say that a host has ended."""
         return pool.why_gone(name) if (pool := self._pool_of(name)) else None
 
     def why_away(self, name: str) -> str | None:
@@ -242,12 +316,16 @@ class Fleet:
             self.note_change()
 
     def why_busy(self, host: Host) -> str:
+        if why := self.why_drained(host.entry):
+            return why
         is_full = self.running(host.name) >= host.settings.slots or not host.takes_runs or host.is_leaving
         return self.why_away(host.name) or f"{host.name} has {'no free slot' if is_full else 'yet to answer'}"
 
     def why_short(self, pool: Pool, *, capacity: int | None = None) -> str:
         """`capacity` is for the kind of slot that is wanted, by default an agent's."""
         capacity = pool.capacity() if capacity is None else capacity
+        if why := self.why_drained(pool.name):
+            return why
         if pool.problem:
             return f"{pool.name} cannot grow: {pool.problem}"
         if away := next(filter(None, map(self.why_away, pool.hosts)), None):

@@ -76,3 +76,30 @@ class OfferedHosts:
 
     def outlasts(self, host: Host) -> bool:
         return host.state != "up" or host.is_leaving
+
+
+class ConfiguredHosts:
+    """The hosts that have `gate_slots`, or else the controller. A reload may change which it is."""
+
+    def __init__(self, slots: CheckSlots, controller: Host) -> None:
+        self._slots = slots
+        self._offered, self._controller = OfferedHosts(slots), OneHost(controller)
+
+    @property
+    def _current(self) -> CheckHosts:
+        return self._offered if self._slots.entries else self._controller
+
+    async def hosts(self) -> Sequence[Host]:
+        return await self._current.hosts()
+
+    def slot(self, request: CheckRequest, slots: int) -> AbstractAsyncContextManager[Host]:
+        return self._current.slot(request, slots)
+
+    def taken_over(self, request: CheckRequest, host: Host) -> AbstractAsyncContextManager[object]:
+        return self._current.taken_over(request, host)
+
+    def capacity(self, host: Host, slots: int) -> int:
+        return self._current.capacity(host, slots)
+
+    def outlasts(self, host: Host) -> bool:
+        return self._current.outlasts(host)

@@ -28,7 +28,7 @@ from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.monitor import RunMonitor
 from dwp.supervisor.state import attempts, paths
-from dwp.supervisor.state.admission import why_full
+from dwp.supervisor.state.admission import counted_runs, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.run_spec import RunSpec, spec_of
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
@@ -75,7 +75,7 @@ class Dispatcher:
         """Why the plan itself wants no more agents at present."""
         state, settings = self._plan.state, self._plan.settings
         most = (self._fleet.checks.total or settings.gate_slots) + LANDING_BACKLOG
-        if full := why_full(len(state.open_runs), settings):
+        if full := why_full(self._counted_runs(), settings):
             return full
         held = self._plan.branch_watch.latest.held
         if (
@@ -85,13 +85,16 @@ class Dispatcher:
             return f"{most} or more finished tasks have yet to land; a higher gate_slots lands them sooner"
         return None
 
+    def _counted_runs(self) -> int:
+        return counted_runs(self._plan.state, self._plan.quiet_hosts)
+
     def has_room(self) -> bool:
         return not self.why_full() and self._fleet.has_room(leaving=self._fleet.fair_share.ahead_of(self))
 
     def queue(self, *, wants_a_slot: bool) -> None:
         """A lane that has just found no use for a free slot keeps none from the others."""
         if wants_a_slot and not self.why_full() and time.monotonic() >= self._passing_until:
-            self._fleet.fair_share.claim(self, running=len(self._plan.state.open_runs))
+            self._fleet.fair_share.claim(self, running=self._counted_runs())
         else:
             self._fleet.give_way(self)
 
@@ -99,7 +102,7 @@ class Dispatcher:
         """Tell the pools of the ready tasks that the present hosts do not take."""
         fleet, settings = self._fleet, self._plan.settings
         if fleet.pools:
-            room = 0 if self.why_full() else settings.fan_out - len(self._plan.state.open_runs)
+            room = 0 if self.why_full() else settings.fan_out - self._counted_runs()
             has_room = self.has_room()
             unmet = (task for task in islice(ready, room) if not has_room or task in self._waits)
             fleet.demand(self, Counter(settings.of_task(task).host for task in unmet))

@@ -12,6 +12,7 @@ import anyio
 from dwp.record import notes
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
+from dwp.supervisor.capacity.absences import Absence
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
@@ -51,7 +52,7 @@ class Heartbeat(NamedTuple):
 
 class Need(NamedTuple):
     reason: str
-    next: str
+    next: str | None
     waits_for: WaitsFor | None = None
 
 
@@ -96,6 +97,7 @@ class RunMonitor:
             if run.id not in self._ended and self._write_off_if_gone(run):
                 continue
             self.watch(run, None)
+            self._abandon_if_overdue(run)
             if Mark.CANCELLED in run.marks:
                 to_stop[OPERATOR_STOP].append(run)
             elif run.task and run.task not in self._plan.state.contract.task_by_id:
@@ -110,10 +112,24 @@ class RunMonitor:
             self.stop(runs, reason)
         for run in self.unconfirmed_ends():
             if self._fleet.is_up(run.host):
-                self.watch(run, None)
-                self.stop([run], notes.ending(Cause.CLOSED, "the journal says that it has ended"))
+                self._end_and_fetch(run)
             elif not self._write_off_if_gone(run):
                 self._let_go(run)
+        for run in attempts.written_off(self._plan.state, self._plan.actor.identity):
+            if self._fleet.is_up(run.host) or run.id in self._ended:  # Its node has returned after all.
+                self._end_and_fetch(run)
+            else:
+                self._let_go(run)
+
+    def _end_and_fetch(self, run: Run) -> None:
+        self.watch(run, None)
+        self.stop([run], notes.ending(Cause.CLOSED, "the journal says that it has ended"))
+
+    def _abandon_if_overdue(self, run: Run) -> None:
+        host = self._fleet.hosts.get(run.host)
+        if host and run.id not in self._ended and self._fleet.absences.of(host) is Absence.OVERDUE:
+            why = f"its abandon_after_s has passed, and {self._fleet.why_away(run.host)}"
+            self._jobs.ensure(JobKind.WRITE_OFF.of(run.id), partial(self.abandon, run, why))
 
     @contextmanager
     def launching(self, run_id: str) -> Iterator[None]:
@@ -163,12 +179,7 @@ class RunMonitor:
         for each in self.ours():
             heartbeat = self.heartbeats.get(each.id)
             if why := self.why_unheard(each):
-                host = self._fleet.hosts.get(each.host)
-                found[each.task] = Need(
-                    f"{why}; wait, or give {each.id} up",
-                    Next.ABANDON.spelt(run=each.id),
-                    "host" if host and host.state == "unreachable" else None,
-                )
+                found[each.task] = self._need_of_unheard(each, why)
             elif heartbeat and heartbeat.question:
                 found[each.task] = Need(
                     f"{each.id} waits in its pane: {heartbeat.question}",
@@ -178,6 +189,17 @@ class RunMonitor:
             elif heartbeat and heartbeat.at - heartbeat.quiet_since >= stall_s:
                 found[each.task] = Need(f"{each.id} seems stalled: {signs}", Next.CANCEL.spelt(run=each.id))
         return found
+
+    def _need_of_unheard(self, run: Run, why: str) -> Need:
+        host = self._fleet.hosts.get(run.host)
+        give_up = Need(f"{why}; wait, or give {run.id} up", Next.ABANDON.spelt(run=run.id))
+        if host is None or host.state != "unreachable":
+            return give_up
+        if self._fleet.absences.of(host) is Absence.NEEDS_A_PERSON:
+            return give_up._replace(waits_for="host")
+        limit_s = host.settings.abandon_after_s
+        then = f", and gives {run.id} up once it has been away for {limit_s:g} s" if limit_s else ""
+        return Need(f"{why}; dwpd waits for it{then}", None, "host")
 
     def expects_a_host(self) -> bool:
         """Whether the host of a run with an unconfirmed end has yet to show if it is back."""

@@ -4,7 +4,7 @@ It decides from the records and the settings. Which host has room is for `capaci
 pauses after a fault are for the retry policy, because a person's `delegate` may cut those short.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Self
@@ -76,8 +76,12 @@ class UnderWay:
     race: Race = field(default_factory=Race)
 
     @classmethod
-    def of(cls, state: PlanState, identity: str, held: Mapping[str, str]) -> Self:
-        under_way = cls(len(state.open_runs), sum(run.is_in_a_pane for run in state.open_runs.values()))
+    def of(
+        cls, state: PlanState, identity: str, held: Mapping[str, str], quiet_hosts: Collection[str]
+    ) -> Self:
+        under_way = cls(
+            counted_runs(state, quiet_hosts), sum(run.is_in_a_pane for run in state.open_runs.values())
+        )
         for task in attempts.in_flight(state, identity):
             last = attempts.latest(state, task.id)
             # Finished work that waits for a prerequisite must not keep that one from being done again.
@@ -116,7 +120,7 @@ class Admission:
     @classmethod
     def now(cls, state: PlanState, inputs: StatusInputs) -> Self:
         held = inputs.missing.held
-        under_way = UnderWay.of(state, inputs.identity, held)
+        under_way = UnderWay.of(state, inputs.identity, held, inputs.quiet_hosts)
         # Work that lacks a prerequisite is not checked again, so its hold could keep that one out for ever.
         held_runs = [run for run in holds.held_runs(state, inputs.identity) if run.task not in held]
         return cls(state, inputs.settings, under_way, launch_blocker(state, inputs), held, held_runs)
@@ -168,6 +172,13 @@ class Admission:
         if task and self.settings.is_in_a_pane(task.id, role) and self.under_way.open_asks >= MAX_OPEN_ASKS:
             return f"the plan has {MAX_OPEN_ASKS} open asks, which is all that herdr-peers allows"
         return None
+
+
+def counted_runs(state: PlanState, quiet_hosts: Collection[str]) -> int:
+    """The open runs that count against `fan_out`. A host that is away must not keep the others idle."""
+    if not quiet_hosts:
+        return len(state.open_runs)
+    return sum(run.host not in quiet_hosts for run in state.open_runs.values())
 
 
 def why_full(open_runs: int, settings: Settings) -> str | None:

@@ -59,6 +59,20 @@ def _has_an_unconfirmed_end(state: PlanState, task: str, identity: str) -> bool:
     return any(has_unconfirmed_end(run, identity) for run in state.runs_of(task))
 
 
+def written_off(state: PlanState, identity: str) -> list[Run]:
+    """Our runs whose worker the cluster gave up before their work was fetched."""
+    tasks = state.tasks_where(_has_a_written_off_run, identity)
+    return [run for task in tasks for run in state.runs_of(task) if _is_written_off(run, identity)]
+
+
+def _has_a_written_off_run(state: PlanState, task: str, identity: str) -> bool:
+    return any(_is_written_off(run, identity) for run in state.runs_of(task))
+
+
+def _is_written_off(run: Run, identity: str) -> bool:
+    return run.launched_by == identity and Mark.GONE in run.marks and Mark.FETCHED not in run.marks
+
+
 def in_flight(state: PlanState, identity: str) -> list[Task]:
     """The tasks with a writing agent that is running, or whose work dwpd may yet land."""
     return [state.contract.task_by_id[task] for task in state.tasks_where(_is_in_flight, identity)]

@@ -42,6 +42,7 @@ class StatusInputs:
     is_checked_out: bool = True  # whether the person's checkout is on `branch`
     without_work: Collection[str] = ()  # runs that ended with nothing on their branch
     kept_files: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each failed run changed
+    quiet_hosts: Collection[str] = ()  # whose runs do not count against fan_out
 
     def command(self, kind: Next, **words: Word) -> str:
         repo = PlanFolder(self.folder).repo_root

@@ -18,6 +18,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.tally import epoch
 from dwp.record.vocabulary import NO_TASK, THE_BRANCH, Mark
+from dwp.supervisor.capacity import drained
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
@@ -58,7 +59,8 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
             entry["next"] = inputs.command(Next.RUN)
         plans.append(entry)
         delegations += [_delegation(plan, each, None) for each in plan.state.runs.values()]
-    hosts = [_host(name, host) for name, host in load_settings(None)[0].hosts.items()]
+    settings, drained_hosts = load_settings(None)[0], drained.load(store.home)
+    hosts = [_host(name, host) | {"drained": name in drained_hosts} for name, host in settings.hosts.items()]
     return _document(None, plans, delegations, hosts)
 
 
@@ -71,7 +73,7 @@ def from_memory(supervisor: Supervisor) -> JsonObject:
 
 def of_hosts(fleet: Fleet) -> list[JsonObject]:
     """A pool has an entry, and so has each of its workers."""
-    entries = []
+    entries: list[JsonObject] = []
     for name, pool in fleet.pools.items():
         facts = {"state": pool.state, "since": pool.since, "reason": pool.problem}
         running = sum(map(fleet.running, pool.hosts))
@@ -90,6 +92,8 @@ def of_hosts(fleet: Fleet) -> list[JsonObject]:
         if detection := fleet.last_detected.get(name):
             link |= {"abilities": detection.abilities, "detected_at": detection.at}
         entries.append(_host(name, host.settings) | link)
+    for entry in entries:
+        entry["drained"] = bool(fleet.why_drained(entry_of(str(entry["name"]))))
     return sorted(entries, key=lambda entry: entry["name"] if entry_of(entry["name"]) in fleet.pools else "")
 
 

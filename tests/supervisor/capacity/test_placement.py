@@ -71,7 +71,7 @@ def test_silence_is_no_exit_and_a_cancel_waits_for_the_host(project):
     assert "pending until mini confirms" in project.dwpd("cancel", "b-1").stdout
     screen = project.dwpd("status").stdout
     assert "mini has been unreachable since" in screen
-    assert f"dwpd cancel --abandon {project.starts('a')[0]}" in screen
+    assert "dwpd waits for it" in screen and "--abandon" not in screen
     assert {each["state"] for each in project.events("delegation")} == {"launched"}
 
     mini.restore()

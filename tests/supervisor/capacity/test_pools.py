@@ -197,6 +197,24 @@ def test_the_task_of_a_lost_node_goes_on_elsewhere_from_its_checkpoint(project, 
     project.assert_sound()
 
 
+def test_the_work_of_a_lost_node_is_fetched_if_it_returns(project, nomad, pool):
+    nomad.add_node("away")
+    pool(job={"group": 'affinity {\n attribute = "${node.unique.name}"\n value = "away"\n weight = 100\n}'})
+    project.plan(task("a"))
+    project.agent("a", "echo right $ATTEMPT > a.txt; [ $ATTEMPT != 1 ] || { tell up; await never; }")
+    project.serve()
+    project.dwpd("submit", "1")
+    project.wait_for("up")
+    with nomad.node_cut_off("away"):
+        project.reaches("completed")
+
+    until(lambda: project.marks("fetched"))
+    assert project.work(project.starts("a")[0], "a.txt") == "right 1"
+    assert (project.repo / "a.txt").read_text() == "right 2\n"
+    until(lambda: not nomad.workers())
+    project.assert_sound()
+
+
 def test_a_worker_without_a_daemon_ends_by_itself_unless_it_holds_work(project, nomad, pool):
     pool(orphan_s=3, idle_s=600, job={"group": OTHER_TASK})
     project.plan(task("a"), task("b"))

@@ -52,7 +52,9 @@ def patience_s(settings: HostSettings) -> float:
     return max(settings.silence_s, _SHORTEST_PATIENCE_S)
 
 
-async def start_runner(shell: Pipes, name: str, settings: HostSettings, directory: str, *, connecting_s: float = 0) -> None:
+async def start_runner(
+    shell: Pipes, name: str, settings: HostSettings, directory: str, *, connecting_s: float = 0
+) -> None:
     """Check the host's programs, send it this runner if it lacks it, and have the shell become the runner."""
     ours = package(Path(runner.__file__).parent)
     preamble = [f"folder={_far_path(directory)}/runner/{ours.digest}"]
@@ -106,7 +108,13 @@ def _path_setting(settings: HostSettings) -> list[str]:
 
 
 async def _ask(
-    shell: Pipes, settings: HostSettings, command: str, words: list[str], *, then: str = ":", extra_s: float = 0
+    shell: Pipes,
+    settings: HostSettings,
+    command: str,
+    words: list[str],
+    *,
+    then: str = ":",
+    extra_s: float = 0,
 ) -> list[str]:
     """Run `command` and return what `words` expand to. Whatever else is printed before them is skipped."""
     token = secrets.token_hex(16)

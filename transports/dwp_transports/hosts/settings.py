@@ -1,6 +1,6 @@
 """One entry of the setting `hosts`."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -38,6 +38,12 @@ class HostSettings(_Section):
     silence_s: float = Field(
         default=30, ge=0.1, le=86400, description="How long the link may be silent before it counts as lost."
     )
+    abandon_after_s: float | None = Field(
+        default=None,
+        ge=1,
+        le=365 * 86400,
+        description="How long it may be away before its runs are given up.",
+    )
     include_files: bool = Field(
         default=False, description="Whether another machine is sent the files that .worktreeinclude names."
     )
@@ -50,6 +56,12 @@ class HostSettings(_Section):
     @property
     def is_pool(self) -> bool:
         return self.nomad is not None
+
+    def is_reached_like(self, other: Self) -> bool:
+        """Whether the links that were made for `other` serve for these settings too."""
+        same_links = {"slots", "gate_slots", "abandon_after_s", "include_files", "sandbox"}
+        ignored: dict[str, Any] = dict.fromkeys(same_links, True) | {"nomad": {"max_workers", "idle_s"}}
+        return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 
     @model_validator(mode="after")
     def _check_use(self) -> Self:

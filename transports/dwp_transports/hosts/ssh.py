@@ -57,6 +57,10 @@ class _Hop:
     timeout_s: int
 
     @property
+    def keeps_no_keys(self) -> bool:
+        return self.options.get("userknownhostsfile", "none") in ("none", "/dev/null")
+
+    @property
     def known_as(self) -> str:
         """Its name in a file of known hosts."""
         host, port = self.options["hostname"], self.options["port"]
@@ -131,7 +135,8 @@ def _command(route: list[_Hop], *flags: str) -> list[str]:
 def _explain(name: str, route: list[_Hop], errors: str) -> HostUnreachable:
     for hop in route:
         host, entry, login = hop.address.host, re.escape(hop.known_as), shlex.join(hop.login)
-        if re.search(rf"host key is known for {entry} ", errors, re.IGNORECASE):
+        has_no_file = hop.keeps_no_keys and "Host key verification failed" in errors
+        if has_no_file or re.search(rf"host key is known for {entry} ", errors, re.IGNORECASE):
             return HostUnreachable(f"the host key of {host} is unknown", remedy=_how_to_accept(hop))
         if re.search(rf"host key for {entry} (has changed|was revoked)", errors, re.IGNORECASE):
             file = re.search(r"Offending .*key in (.+):\d+", errors)
@@ -153,7 +158,7 @@ def _explain(name: str, route: list[_Hop], errors: str) -> HostUnreachable:
 
 def _how_to_accept(hop: _Hop) -> str:
     accept = f"run `{shlex.join(hop.login)}` once and compare the fingerprint before you accept it"
-    if hop.options.get("userknownhostsfile", "none") in ("none", "/dev/null"):
+    if hop.keeps_no_keys:
         return f"give it a real UserKnownHostsFile, as dwpd always checks host keys, then {accept}"
     return accept
 

@@ -40,6 +40,8 @@ class Allocation(NamedTuple):
     state: Literal["unplaced", "starting", "running", "leaving", "ended"]
     worker: str | None = None
     reason: str = ""
+    is_lost: bool = False
+    """It was ended because its node fell silent, so its worker may yet return."""
 
 
 class _Document(BaseModel):
@@ -75,7 +77,7 @@ class _AllocationReport(_Document):
     def summary(self, *, is_stopped: bool) -> Allocation:
         worker = self.id[:_SHORT_ID]
         if self.client_status not in _LIVE:
-            return Allocation(self.job_id, "ended", worker, self._why_ended())
+            return Allocation(self.job_id, "ended", worker, self._why_ended(), self.client_status == "lost")
         # An allocation learns of its job's stop only once a scheduler has got round to it.
         if is_stopped or self.desired_status != "run":
             return Allocation(self.job_id, "leaving", worker)
@@ -125,7 +127,7 @@ class Nomad:
         """`owner` tells this controller's jobs from those of another."""
         assert settings.nomad
         self._name = name
-        self._settings = settings
+        self.settings = settings
         self._pool = settings.nomad
         self._prefix = f"dwpd-{owner}-{name}+"  # No host's name has a plus.
         self._allocation_ids: dict[str, str] = {}
@@ -134,11 +136,11 @@ class Nomad:
         """A worker is a host behind a command."""
         allocation = self._allocation_ids.get(worker, worker)
         connect = ["nomad", "alloc", "exec", "-i", "-t=false", f"-task={TASK}", allocation]
-        return self._settings.model_copy(update={"connect": connect, "dir": f"{self._folder}/{worker}"})
+        return self.settings.model_copy(update={"connect": connect, "dir": f"{self._folder}/{worker}"})
 
     @property
     def _folder(self) -> str:
-        return self._settings.dir or "local/dwpd"
+        return self.settings.dir or "local/dwpd"
 
     async def allocations(self) -> list[Allocation]:
         """A worker that is not among them is gone for good."""
@@ -184,7 +186,7 @@ class Nomad:
                 raise HostError(
                     f"{template} ({setting}) names a {field.lower()}", remedy=f"give that in {variable}"
                 )
-        script = worker_script(self._settings, self._folder, "$NOMAD_SHORT_ALLOC_ID", self._pool.orphan_s)
+        script = worker_script(self.settings, self._folder, "$NOMAD_SHORT_ALLOC_ID", self._pool.orphan_s)
         task["Config"] = (task["Config"] or {}) | {"command": "sh", "args": ["-c", script]}
         task["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
         for each in groups[0]["Tasks"]:  # Or another task would keep the allocation after the worker's end.

@@ -23,6 +23,7 @@ from dwp_transports.hosts.settings import HostSettings
 TICK_S = 0.1
 SHORTEST_PAUSE_S = 0.5
 LONGEST_PAUSE_S = 15
+LOST_NODE_PAUSE_S = 5  # A node that returns keeps its worker only for the job's kill_timeout.
 LONGEST_BACKOFF_S = 600
 WIND_DOWN_S = 20
 POLL_TIMEOUT_S = 3
@@ -82,6 +83,7 @@ class Pool:
         self.failures = 0
         """In a row: refusals and silences of the cluster, or workers that ended unused."""
         self.has_been_up = False
+        self.is_drained = False
         self._demand = demand
         self._is_winding_down = False
         self._idle_s = settings.nomad.idle_s
@@ -96,6 +98,14 @@ class Pool:
         self._wanted_at = time.monotonic()
         self._may_grow_at = 0.0
         self._adjusting = anyio.Lock()
+
+    def resize(self, settings: HostSettings) -> None:
+        """Take on settings under which its workers are reached as before."""
+        assert settings.nomad
+        self.settings = self._cluster.settings = settings
+        self.max_workers, self._idle_s = settings.nomad.max_workers, settings.nomad.idle_s
+        for name, worker in self._workers.items():
+            worker.host.settings = self._cluster.settings_of(name)
 
     @property
     def hosts(self) -> dict[str, Host]:
@@ -155,7 +165,9 @@ class Pool:
 
     def waiting(self) -> int:
         """How many runs and checks wait for a slot here."""
-        return 0 if self._is_winding_down else sum(load.waiting_for(self) for load, _ in self._loads())
+        if self._is_winding_down or self.is_drained:
+            return 0
+        return sum(load.waiting_for(self) for load, _ in self._loads())
 
     def capacity(self) -> int:
         """How many more runs it could soon take."""
@@ -174,11 +186,12 @@ class Pool:
                 if (situation := self._situation()) != seen:
                     pause_s, seen = SHORTEST_PAUSE_S, situation
                 is_dormant = self.is_known and not (
-                    self._workers or self.size or self.waiting() or self._refusal
+                    self._workers or self.size or self.waiting() or self._refusal or self._has_lost_a_node()
                 )
                 if not is_dormant and time.monotonic() - looked_at >= pause_s:
                     await self._adjust(idle_s=self._idle_s)
-                    pause_s, looked_at = min(pause_s * 1.5, LONGEST_PAUSE_S), time.monotonic()
+                    longest_s = LOST_NODE_PAUSE_S if self._has_lost_a_node() else LONGEST_PAUSE_S
+                    pause_s, looked_at = min(pause_s * 1.5, longest_s), time.monotonic()
                 await anyio.sleep(TICK_S)
         raise AssertionError("unreachable")
 
@@ -203,6 +216,9 @@ class Pool:
                     with suppress(OSError):
                         self._cluster_identity.note_none()
 
+    def _has_lost_a_node(self) -> bool:
+        return any(allocation.is_lost for allocation in self._allocations or ())
+
     def _staying(self) -> list[Allocation]:
         leaving = {name for name, each in self._workers.items() if each.host.is_leaving}
         staying = (
@@ -221,7 +237,9 @@ class Pool:
         return bool(self._demand.running(host) or self._demand.checks.running(host))
 
     def _capacity(self, load: Load, slots: int) -> int:
-        return 0 if self.problem else self._spare(load, slots) + (self.max_workers - self.size) * slots
+        if self.problem or self.is_drained:
+            return 0
+        return self._spare(load, slots) + (self.max_workers - self.size) * slots
 
     def _spare(self, load: Load, slots: int) -> int:
         """Free slots, with those on their way, but not those of a worker that has fallen silent."""
@@ -233,7 +251,7 @@ class Pool:
         return spare
 
     def _shortfall(self) -> int:
-        if self._is_winding_down:
+        if self._is_winding_down or self.is_drained:
             return 0
         wanted = max(
             math.ceil((load.waiting_for(self) - self._spare(load, slots)) / slots)
