@@ -303,9 +303,7 @@ async def test_openssh_itself_serves_as_a_carrier_and_as_a_proxy(sshd):
     async with serving(far(connect=[*ssh, "far"])) as host:
         assert await output_of(host, "echo $HOME") == str(sshd.home)
 
-    (proxied := sshd.folder / "proxied").write_text(
-        sshd.stanza(ProxyCommand=f"exec {' '.join(ssh)} -W %h:%p far")
-    )
+    (proxied := sshd.folder / "proxied").write_text(sshd.stanza(ProxyCommand=f"{' '.join(ssh)} -W %h:%p far"))
     assert await problem_of(far(**sshd.entry(ssh_config=str(proxied)))) is None
     assert sshd.log.read_text().count("Accepted publickey") == 3
 
