@@ -55,6 +55,8 @@ class Handlers:
                 return await self._gc(request)
             case messages.Doctor():
                 return await self._doctor(request)
+            case messages.Handover() | messages.Adopt() | messages.TakeOver():
+                return await self._change_lead(request)
             case messages.SetBranch():
                 return status.of_lane(await supervisor.set_branch(Path(request.plan), request.branch))
             case messages.SetMode():
@@ -96,6 +98,29 @@ class Handlers:
             case messages.Retry():
                 await operations.retry(lane, request.task)
                 return {"driven": lane.plan.mode == "driven"}
+
+    async def _change_lead(self, request: messages.Handover | messages.Adopt | messages.TakeOver) -> Json:
+        from dwp.supervisor.handover import give, take  # Imported late, so that `dwpd run` starts sooner.
+
+        supervisor = self._supervisor
+        match request:
+            case messages.Handover():
+                lane = await give.hand_over(supervisor, Path(request.plan), Path(request.out))
+            case messages.Adopt(abandon=abandon):
+                lane = await take.adopt_file(
+                    supervisor, Path(request.file), Path(request.repo), abandon=abandon
+                )
+            case messages.TakeOver(abandon=abandon):
+                lane = await take.adopt(
+                    supervisor, Path(request.plan), request.branch, force=True, abandon=abandon
+                )
+        plan = lane.plan
+        return {
+            "plan": str(plan.folder.path),
+            "epoch": plan.state.epoch,
+            "runs": list(plan.state.open_runs),
+            "driven": plan.mode == "driven",
+        }
 
     async def _events(self, request: messages.Events) -> Json:
         plan = request.plan and str(Path(request.plan))

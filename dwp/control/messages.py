@@ -147,6 +147,26 @@ class Done(_Request):
     since: str = ""
 
 
+class Handover(_Request):
+    op: Literal["handover"]
+    plan: Folder
+    out: Folder
+
+
+class Adopt(_Request):
+    op: Literal["adopt"]
+    file: Folder
+    repo: Folder
+    abandon: bool = False
+
+
+class TakeOver(_Request):
+    op: Literal["take_over"]
+    plan: Folder
+    branch: str | None = None
+    abandon: bool = False
+
+
 class Diff(_Request):
     op: Literal["diff"]
     plan: Folder
@@ -203,6 +223,9 @@ Request = (
     | Recheck
     | Say
     | Undo
+    | Handover
+    | Adopt
+    | TakeOver
 )
 _REQUESTS: TypeAdapter[Request] = TypeAdapter(Annotated[Request, Field(discriminator="op")])
 

@@ -122,10 +122,35 @@ class Settlement:
         return _joined(f"RESERVATION: {self.reservation}: {self.word}", self.detail)
 
 
-Statement = InvariantResult | Marking | ParentLaunch | ParentEnd | Consent | Review | LimitChange | Settlement
+@dataclass(frozen=True)
+class Lead:
+    """Which controller runs the plan. From a handover until its adoption, none does."""
+
+    epoch: int
+    controller: str = ""
+    machine: str = ""
+
+    @property
+    def is_vacant(self) -> bool:
+        return not self.controller
+
+    def in_words(self) -> str:
+        if self.is_vacant:
+            return "the plan has been handed over, and waits for `dwpd adopt FILE`"
+        return f"the plan is led by {self.controller} on {self.machine}, since epoch {self.epoch}"
+
+    def __str__(self) -> str:
+        holder = "handed over" if self.is_vacant else f"{self.controller} on {self.machine}"
+        return f"LEAD: epoch {self.epoch}: {holder}"
+
+
+Statement = (
+    Lead | InvariantResult | Marking | ParentLaunch | ParentEnd | Consent | Review | LimitChange | Settlement
+)
 
 _INVARIANT = re.compile(r"(INV-[a-z0-9-]+): (?:(pass)|fail(?::(.*))?)", re.DOTALL)
 _MARKING = re.compile(r"(DELEGATION|PARENT|TASK|PLAN): ([A-Za-z0-9._-]+): ([a-z]+)(?:: (.*))?", re.DOTALL)
+_LEAD = re.compile(r"LEAD: epoch ([0-9]{1,9}): (?:handed over|(dwpd:\w+) on ([A-Za-z0-9._-]+))")
 _CONSENT = re.compile(r"CONSENT: (.*)", re.DOTALL)
 _REVIEW = re.compile(f"REVIEW: ({'|'.join(REVIEW_STATES)})(?::(.*))?", re.DOTALL)
 _LIMIT = re.compile(r"LIMIT: (exhausted|recovered) ([a-z][a-z0-9_]*)(?:: (.*))?", re.DOTALL)
@@ -142,6 +167,8 @@ def read_statement(event: JsonObject) -> Statement | None:
         return InvariantResult(found[1], bool(found[2]), (found[3] or "").strip())
     if found := _CONSENT.fullmatch(text):
         return Consent(found[1]) if event["actor"]["kind"] == "human" else None
+    if found := _LEAD.fullmatch(text):
+        return Lead(int(found[1]), found[2] or "", found[3] or "") if is_dwpd(event["actor"]) else None
     if found := _REVIEW.fullmatch(text):
         return Review(found[1], (found[2] or "").strip())
     if found := _LIMIT.fullmatch(text):

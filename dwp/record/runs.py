@@ -34,6 +34,8 @@ class Run:
     launch: JsonObject
     end: JsonObject | None = None
     marks: dict[str, Marked] = field(default_factory=dict)
+    adopters: list[str] = field(default_factory=list)
+    """The controllers that have led the plan since its launch."""
 
     @property
     def latest(self) -> JsonObject:
@@ -109,7 +111,13 @@ class Run:
 
     @property
     def launched_by(self) -> str:
-        return str(self.launch["actor"]["identity"])
+        """A controller that adopts the plan counts as having launched its runs."""
+        return self.adopters[-1] if self.adopters else str(self.launch["actor"]["identity"])
+
+    @property
+    def was_ended_by_its_owner(self) -> bool:
+        owners = self.launch["actor"]["identity"], *self.adopters
+        return self.end is not None and self.end["actor"]["identity"] in owners
 
 
 def is_read_only(launch: JsonObject) -> bool:

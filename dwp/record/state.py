@@ -50,6 +50,7 @@ class PlanState:
         self.open_runs: dict[str, Run] = {}
         self.ended_runs: list[Run] = []
         self.consents: set[str] = set()
+        self.lead: notes.Lead | None = None
         self.tally = Tally()
         self.touched: list[str] = []
         """A task is added whenever its status, start, evidence, runs or marks may have changed."""
@@ -135,10 +136,27 @@ class PlanState:
             case notes.ParentEnd(name, state, note):
                 if (run := self.open_runs.get(name)) and not run.role.is_delegate:
                     self._apply_run(event | {"delegation_id": name, "state": state, "note": note}, run.role)
+            case notes.Lead():
+                self._apply_lead(statement)
             case notes.Consent(checkpoint):
                 self.consents.add(checkpoint)
             case notes.Review():
                 self.review = Reviewed(seq, statement)
+
+    def _apply_lead(self, lead: notes.Lead) -> None:
+        self.lead = lead
+        for run in self.runs.values():
+            if notes.is_dwpd(run.launch["actor"]):
+                run.adopters.append(lead.controller)
+        self.touched += self.contract.task_by_id
+
+    @property
+    def epoch(self) -> int:
+        """0 until the lead first changes."""
+        return self.lead.epoch if self.lead else 0
+
+    def why_not_led_by(self, controller: str) -> str | None:
+        return self.lead.in_words() if self.lead and self.lead.controller != controller else None
 
     def _apply_run(self, event: JsonObject, role: Role) -> None:
         run = self.runs.get(event["delegation_id"])

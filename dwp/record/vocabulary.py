@@ -60,6 +60,7 @@ class Cause(StrEnum):
     CLOSED = "closed"  # Another writer recorded its end.
     OPERATOR = "operator"
     MESSAGE = "message"  # It was stopped to be given a person's message.
+    HANDOVER = "handover"  # It was stopped because its plan moved to another controller.
     PANE = "pane"  # A person closed its pane.
 
 

@@ -25,6 +25,7 @@ class JobKind(StrEnum):
     STOP = auto()
     WRITE_OFF = auto()
     POLL = auto()
+    LEAD = auto()
     CHECKPOINT = auto()
     BUDGET = auto()
     LAND = auto()

@@ -14,12 +14,14 @@ from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.vocabulary import NO_TASK, Cause
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.capacity.lead_check import insist_on_lead, learn_lead
 from dwp.supervisor.capacity.whereabouts import Whereabouts, whereabouts
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.jobs import REST_S, JobKind, Jobs, describe
 from dwp.supervisor.landing import branch_checks
 from dwp.supervisor.landing.lander import Lander
+from dwp.supervisor.landing.led_target import LedTarget
 from dwp.supervisor.landing.local_branch import LocalBranch
 from dwp.supervisor.landing.recheck import after_an_amendment
 from dwp.supervisor.landing.shared_branch import SharedBranch
@@ -64,7 +66,8 @@ class Lane:
         self._unreadable: str | None = None
         self._feed = feed
         self._outcome: object = None
-        self.lander = Lander(plan, self._checks, branch.train, LocalBranch(plan.repo, plan.branch))
+        target = LedTarget(LocalBranch(plan.repo, plan.branch), partial(insist_on_lead, plan, fleet))
+        self.lander = Lander(plan, self._checks, branch.train, target)
         self.monitor = RunMonitor(plan, fleet, self._checks, self._jobs, self.wake, feed)
         self.dispatcher = Dispatcher(plan, fleet, self.monitor)
 
@@ -118,6 +121,12 @@ class Lane:
 
     def is_landing(self, run_id: str) -> bool:
         return JobKind.LAND.of(run_id) in self._jobs.running
+
+    def is_launching(self) -> bool:
+        return JobKind.DISPATCH.of() in self._jobs.running
+
+    def is_working(self) -> bool:
+        return any(key.kind is not JobKind.LEAD for key in self._jobs.running)
 
     def wake(self) -> None:
         self.idle = False
@@ -215,6 +224,14 @@ class Lane:
         self.reconciled_at, pending = time.time(), self.statuses.pending()
         current = plan.state.last_seq == read_seq
 
+        if plan.state.why_not_led_by(plan.actor.identity):
+            self._stand_by()
+            self.idle = current and not self._woken.is_set() and not jobs.running
+            return
+        if any(
+            key.kind in (JobKind.WATCH, JobKind.STOP) for key in jobs.problems
+        ):  # A host may have refused us.
+            jobs.ensure(JobKind.LEAD.of(), partial(learn_lead, plan, self._fleet))
         self._stop_landing_removed_tasks()
         for status in pending:
             task = status.task
@@ -246,6 +263,19 @@ class Lane:
         stranded = bool(self._fleet.problem or self._why_stranded())
         busy = (jobs.running and not stranded) or self.monitor.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
+
+    def _stand_by(self) -> None:
+        """Let go of all work, which is another controller's now."""
+        plan, jobs = self.plan, self._jobs
+        self.dispatcher.withdraw()
+        for key in jobs.running:
+            if key.kind is not JobKind.LEAD:
+                jobs.cancel(key)
+        for run in plan.state.open_runs.values():
+            self._fleet.free_slot(run.host, run.id)
+        if plan.state.lead and plan.state.lead.is_vacant:
+            jobs.ensure(JobKind.LEAD.of(), partial(learn_lead, plan, self._fleet))
+        jobs.forget_unwanted()
 
     def _stop_landing_removed_tasks(self) -> None:
         """Their gates would hold up the train for nothing."""

@@ -1,6 +1,8 @@
 """A plan as the supervisor holds it: its records, its repository and its settings."""
 
 import os
+import re
+import socket
 import time
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
@@ -27,6 +29,7 @@ from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.hosts import HostSettings
+from dwp_transports.hosts.leads import Lead
 from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import WorktreeInputs
 
@@ -68,6 +71,15 @@ class PlanContext:
     @property
     def state(self) -> PlanState:
         return self.ledger.state
+
+    @property
+    def key(self) -> str:
+        """Names the plan to a host, wherever its folder is and whoever leads it."""
+        return self._identity or _identity_of(self.state) or sha256_hex(b"")
+
+    def claim(self, epoch: int) -> Lead:
+        machine = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())[:64] or "unknown"
+        return Lead(epoch=epoch, controller=self.actor.identity, machine=machine)
 
     def _recall(self) -> KnownPlan | None:
         """What the store has of this very plan, and not of an earlier one in the same folder."""

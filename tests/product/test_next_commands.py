@@ -12,6 +12,9 @@ from contextlib import closing
 import pytest
 
 from dwp.cli.authority import CONSENT
+from dwp.record.files.folder import PlanFolder
+from dwp.record.format.events import Actor
+from dwp.record.ledger import Ledger
 from dwp.record.format.generations import GENERATIONS
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import KnownPlan, Store
@@ -344,15 +347,30 @@ def test_a_sign_off_on_ones_own_work_and_a_criterion_that_no_task_proves(project
     project.run()
 
 
-@pastes(Next.CANCEL_ANOTHERS)
+@pastes(Next.ADOPT)
 def test_a_run_that_another_state_directory_launched(project, person):
+    far_hosts(project, far={})
     project.plan(task("a"))
-    first_attempt(project, "tell up; await never")
+    first_attempt(project, "tell up; await go; echo right > a.txt")
     other = ["env", f"XDG_STATE_HOME={project.signals}"]
     runner = project.spawn("run", prefix=other, stdin=subprocess.DEVNULL)
     project.wait_for("up")
     runner.terminate()
     runner.wait()
+    person.paste(Next.ADOPT)
+    project.tell("go")
+    person.finishes("a")
+    assert len(project.starts("a")) == 1
+
+
+@pastes(Next.CANCEL_ANOTHERS)
+def test_a_run_that_another_tool_launched(project, person):
+    project.plan(task("a"))
+    ledger, actor = Ledger(PlanFolder(project.folder)), Actor("agent", "another tool")
+    ledger.start("T-a", actor=actor, fingerprint={"revision": project.git("rev-parse", "HEAD"), "dirty": ""})
+    launch = {"delegation_id": "theirs", "transport": "headless", "via": "agentkit", "worktree": "elsewhere"}
+    launch["prompt_digest"] = "sha256:" + "0" * 64
+    ledger.launch("T-a", launch, actor=actor, transports={"agentkit": "headless"})
     person.paste(Next.CANCEL_ANOTHERS)
     assert len(project.events("delegation", state="cancelled")) == 1
     person.sees(Next.DONE)

@@ -124,6 +124,8 @@ class Launch:
     """For each git command of the keeper."""
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     """The host lays its own settings over these."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """Its plan and that plan's lead, as `leads.Origin`. A host refuses a former lead's launch."""
     check: Mapping[str, Any] | None = None
     """What the keeper does with `base` in place of an agent. The id of such a run starts with `_`."""
 

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from dwp.cli.dwpd.arguments import WITHOUT_PYDANTIC
-from dwp.cli.dwpd.commands import daemon, delegations, hosts, plans, setup, tasks
+from dwp.cli.dwpd.commands import daemon, delegations, hosts, lead, plans, setup, tasks
 from dwp.cli.memory import collect_seldom
 from dwp.cli.terminal import complain, spell_what_cannot_be_encoded
 from dwp.control.client import RequestRefused
@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 
 
-for group in setup, plans, tasks, daemon, hosts, delegations:
+for group in setup, plans, tasks, daemon, hosts, delegations, lead:
     app.add_typer(group.app)
 
 

@@ -74,6 +74,7 @@ class Fleet:
             else:
                 fixed[name] = self._fixed.get(name) or open_host(name, entry, home=home, commands=commands)
                 fixed[name].settings, fixed[name].on_change = entry, self.note_change
+                fixed[name].controller = f"dwpd:{owner}"
         self._fixed, self.pools = fixed, pools
 
     def reload(self, settings: Settings) -> dict[str, list[str]]:

@@ -14,6 +14,7 @@ from dwp.record.errors import DelegationRefused
 from dwp.record.vocabulary import NO_TASK, Mark, Role
 from dwp.supervisor.capacity.check_slots import why_not_offered
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.capacity.lead_check import learn_lead
 from dwp.supervisor.capacity.placement import (
     Detection,
     NoPlacement,
@@ -175,6 +176,7 @@ class Dispatcher:
         plan = self._plan
         with self._fleet.placing():
             hosts = await detect_hosts(self._fleet, plan.settings, plan.folder.dwp_root, needs)
+            await learn_lead(plan, self._fleet)
             return _Round(hosts, await plan.inputs())
 
     async def _launch_or_refuse(self, request: RunRequest, this_round: _Round) -> Launch:

@@ -30,6 +30,7 @@ from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.review import reviews
 from dwp.supervisor.state.review.agent_reviews import Stage
+from dwp_transports.hosts.leads import Origin
 from dwp_transports.runs import Launch, WorktreeInputs
 
 MAX_RECORDED_PATH = 300
@@ -91,7 +92,15 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
         if start:
             transaction.mark(launch.id, *start)
         share = plan.budget.shares([slot.run_id], among=plan.settings.fan_out)[0]
-        return replace(launch, allowance=plan.budget.allowance(), share=share)
+        origin = Origin(
+            plan=plan.key,
+            lead=plan.claim(plan.state.epoch),
+            task=request.task_id,
+            role=request.role.name,
+            tip=tip,
+            prompt_digest=plan.state.runs[launch.id].launch["prompt_digest"],
+        )
+        return replace(launch, allowance=plan.budget.allowance(), share=share, origin=origin.model_dump())
 
     return await plan.journal.write(record)
 

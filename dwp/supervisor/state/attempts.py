@@ -47,7 +47,7 @@ def has_unconfirmed_end(run: Run, identity: str) -> bool:
     is_over = Mark.FETCHED in run.marks or Mark.GONE in run.marks
     if run.end is None or run.launched_by != identity or is_over:
         return False
-    return bool(run.end["actor"]["identity"] != identity or run.cause is Cause.ABANDONED)
+    return not run.was_ended_by_its_owner or run.cause is Cause.ABANDONED
 
 
 def unconfirmed_ends(state: PlanState, identity: str) -> list[Run]:

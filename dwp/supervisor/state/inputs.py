@@ -84,7 +84,7 @@ class PlanBlocker:
     """Something about the whole plan that stops every launch."""
 
     reason: str
-    next: str
+    next: str | None
     step: Step | None = None
     until: float | None = None
     waits_for: WaitsFor | None = None

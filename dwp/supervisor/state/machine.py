@@ -122,6 +122,7 @@ RULES: dict[Outcome, Rule] = {
     Cause.USAGE_LIMIT: Rule(Fault.ACCOUNT, Follow.GO_ON),  # The account cools down, not the task.
     Cause.LOGIN: Rule(Fault.ACCOUNT, Follow.GO_ON),
     Cause.LIMIT: Rule(Fault.NOBODY, Follow.GO_ON),
+    Cause.HANDOVER: Rule(Fault.NOBODY, Follow.GO_ON),
     Cause.MESSAGE: Rule(Fault.NOBODY, Follow.GO_ON),
     Cause.AMENDED: Rule(Fault.NOBODY, Follow.GO_ON, Pause.ALWAYS),
     Cause.CLOSED: Rule(Fault.NOBODY, Follow.GO_ON, Pause.ALWAYS),

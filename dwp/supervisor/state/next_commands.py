@@ -32,6 +32,7 @@ class Next(Enum):
     ABANDON = "dwpd cancel --abandon {run}"
     ATTACH = "dwpd attach {run}"
     STOP = "dwpd stop"
+    ADOPT = "dwpd adopt {plan} --force"
 
     MATERIALIZE = "dwp ledger --plan {folder} materialize --contract {contract}"
     AMEND_CONTRACT = "dwp ledger --plan {folder} amend --contract {draft} --note {why}"

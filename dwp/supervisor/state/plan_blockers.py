@@ -32,6 +32,8 @@ def launch_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None
 
 def contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
     """What the contract demands before any work: approval, consent, and invariants that hold."""
+    if elsewhere := state.why_not_led_by(inputs.identity):
+        return PlanBlocker(elsewhere, None)
     if not state.approved:
         return PlanBlocker(
             "no approval cites the live contract",

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
 
+from dwp.record import notes
 from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
@@ -190,10 +191,22 @@ def _blocked(task: Task, blocker: PlanBlocker) -> TaskStatus:
     )
 
 
+def _was_started_here(task: Task, state: PlanState, inputs: StatusInputs) -> bool:
+    """What a former lead started counts too."""
+    actor = (state.start(task.id) or {})["actor"]
+    return notes.is_dwpd(actor) if state.lead else bool(actor["identity"] == inputs.identity)
+
+
 def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:
     last = attempts.latest(state, task.id)
     if last is None or (last.end and not (last.launched_by == inputs.identity and may_yet_land(last))):
         return None
+    if elsewhere := state.why_not_led_by(inputs.identity):
+        return TaskStatus(task, "waiting", f"{last.id} was on {last.host}; {elsewhere}")
+    if last.launched_by != inputs.identity and notes.is_dwpd(last.launch["actor"]):
+        reason = f"{last.id} is open, and was launched by {last.launched_by}"
+        advice = "use `dwpd handover` there, or take over if that controller is dead"
+        return needs_person(task, f"{reason}; {advice}", inputs.command(Next.ADOPT))
     if last.launched_by != inputs.identity:
         payload = json.dumps({"delegation_id": last.id})
         reason = f"{last.id} is open, and was launched by {last.launched_by}"
@@ -255,7 +268,7 @@ def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus 
         made_no_commit = last and state_of(last) is AttemptState.LANDED and not last.landed_commit
         return TaskStatus(task, "completed", "it changed nothing on the branch" if made_no_commit else "")
     # The ledger counts a task with no gate as complete once it has started, but our own start proves nothing.
-    if not task.gate_intent and (state.start(task.id) or {})["actor"]["identity"] == inputs.identity:
+    if not task.gate_intent and _was_started_here(task, state, inputs):
         return None
     if loose := [path for path in inputs.outside_branch if covers(task.touched_surface, path)]:
         reason = f"its gates passed, but {inputs.branch} lacks its changes to {listed(loose)}"

@@ -107,6 +107,7 @@ class Host:
         self.name = name
         self.entry = entry_of(name)
         self.settings = settings
+        self.controller = ""  # Who asks, so that the host can refuse a plan's former lead.
         self.takes_runs = True
         """False for a pool's worker that is about to go."""
         self.is_leaving = False
@@ -340,7 +341,7 @@ class Host:
     def ask(self, operation: str, payload: bytes = b"", **arguments: object) -> Reply:
         if self._channel is None:
             raise self._unreachable()
-        return self._channel.ask({"op": operation, **arguments}, payload)
+        return self._channel.ask({"op": operation, "controller": self.controller, **arguments}, payload)
 
     async def _send_submodules(self, launch: Launch, *, force_resend: bool) -> dict[str, tuple[str, str]]:
         """Each travels like any repository. Returns its key and its commit, by path."""

@@ -34,6 +34,7 @@ from ..util.json_lines import Json
 from ..worktree import build_folders
 from ..worktree.live_diff import diff_so_far
 from . import check_handlers
+from .leads import Leads
 
 PROBE_CAP = 1 << 20
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -45,8 +46,11 @@ class Handlers:
         self._launcher = launcher
         self._fork_server = fork_server
         self._replicas = replicas = Replicas(root)
+        self._leads = Leads(root)
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
+            "read_lead": self._leads.read,
+            "claim_lead": self._leads.claim,
             "sweep": lambda header, _: Frame(cleanup.sweep(root, header)),
             "holdings": lambda *_: Frame({"held": len(pool_worker.held_runs(root))}),
             "survey": self._conditions,
@@ -82,7 +86,8 @@ class Handlers:
         operation = request.header["op"]
         if operation not in self._handlers:
             raise RequestRefused(f"this runner has no operation {operation!r}")
-        return self._handlers[operation](request.header, request.payload)
+        with self._leads.guarding(request.header):
+            return self._handlers[operation](request.header, request.payload)
 
     def _run(self, header: Json) -> RunDir:
         return RunDir.of(self._root, header["run"])

@@ -10,11 +10,11 @@ from pathlib import Path
 
 
 @contextmanager
-def folder_lock(path: Path) -> Iterator[int]:
+def folder_lock(path: Path, *, shared: bool = False) -> Iterator[int]:
     """Locking the folder itself leaves no file in it."""
     folder = os.open(path, os.O_RDONLY)
     try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+        fcntl.flock(folder, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield folder
     finally:
         os.close(folder)

@@ -1,0 +1,1 @@
+"""Moving a running plan from one controller to another."""
