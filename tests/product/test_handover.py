@@ -126,7 +126,7 @@ def test_a_handover_and_an_adoption_that_were_killed_are_repeated(project, tmp_p
     (far,) = far_hosts(project, far={})
     project.configure(checkpoint_s=1)
     project.plan(task("a"), task("b"))
-    project.agent("a", 'echo early > a.txt; await go; echo right > a.txt')
+    project.agent("a", "echo early > a.txt; await go; echo right > a.txt")
     (project.repo / "b.txt").write_text("in the way\n")
     server, file = Controller(project, tmp_path / "server"), tmp_path / "plan.dwpd"
     kill_when(

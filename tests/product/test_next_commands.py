@@ -14,8 +14,8 @@ import pytest
 from dwp.cli.authority import CONSENT
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.events import Actor
-from dwp.record.ledger import Ledger
 from dwp.record.format.generations import GENERATIONS
+from dwp.record.ledger import Ledger
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import KnownPlan, Store
 from tests.support import contracts

@@ -151,7 +151,6 @@ def opened(path: Path) -> Iterator[Archive]:
     except (
         zipfile.BadZipFile,
         zlib.error,
-        
         KeyError,
         ValueError,
         EOFError,

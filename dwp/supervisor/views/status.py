@@ -156,7 +156,9 @@ def _plan(
 ) -> JsonObject:
     tasks = list(statuses.values())
     reason = command = None
-    if all(each.state == "completed" for each in tasks):
+    if elsewhere := plan.state.why_not_led_by(inputs.identity):
+        state, reason = "needs_parent", elsewhere
+    elif all(each.state == "completed" for each in tasks):
         held = unfinished(plan.state, inputs)
         state = "needs_parent" if held else "completed"
         reason, command = (held.reason, held.next) if held else (None, None)
