@@ -13,7 +13,21 @@ from pathlib import Path
 from typing import Any
 
 VERSION = 1
-ADDED_OPS = ("events", "steps", "diff", "branch", "recheck", "done", "say", "undo", "reload", "drain", "handover", "adopt", "take_over")
+ADDED_OPS = (
+    "events",
+    "steps",
+    "diff",
+    "branch",
+    "recheck",
+    "done",
+    "say",
+    "undo",
+    "reload",
+    "drain",
+    "handover",
+    "adopt",
+    "take_over",
+)
 """The requests that the first daemons of this version did not know. A daemon's greeting lists its own."""
 MAX_REQUEST_BYTES = 2 << 20
 _SOCKET = "dwpd.sock"

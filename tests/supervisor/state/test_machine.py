@@ -65,7 +65,7 @@ CASES = [
         (f"cancelled/{cause}: x", [], "INTERRUPTED", follows)
         for follows, causes in {
             PAUSES: "launcher unprepared amended closed",
-            GO_ON: "keeper never_started abandoned herdr worker usage_limit login limit message",
+            GO_ON: "keeper never_started abandoned herdr worker usage_limit login limit message handover",
             ASKS: "operator pane",
         }.items()
         for cause in causes.split()
