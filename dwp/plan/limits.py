@@ -181,14 +181,18 @@ def admission(
     impact: JsonObject | None = None,
     launch: bool = False,
     retry: bool = False,
+    is_counted: bool = False,
 ) -> Refusal | None:
-    """Whether the envelope has room for a proposal, which may declare an impact, launch, or retry."""
+    """Whether the envelope has room for a proposal, which may declare an impact, launch, or retry.
+
+    A launch `is_counted` among the dispatches already if its task has just been selected.
+    """
     if held := holds(state):
         limit_id, reason, seq = held[0]
         return Refusal("limit-held", f"{limit_id} is exhausted since seq {seq}" + (reason and f": {reason}"))
     for row in report(state, meters):
         proposed = impact["declared"] if impact and impact["unit"] == row.limit.unit else 0
-        if launch and row.family == "dispatches":
+        if launch and not is_counted and row.family == "dispatches":
             proposed += 1
         if retry and row.family == "retries":
             proposed += 1 + len(state.tally.unrun_retries)

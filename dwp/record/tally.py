@@ -68,6 +68,10 @@ class Tally:
             case "observation":
                 self._apply_statement(event, statement)
 
+    def is_selected(self, task: str) -> bool:
+        """Whether a selection has counted the task's next launch already."""
+        return self._selections[task] > self._launches[task]
+
     def _apply_dispatch(self, task: str, counted: Counter[str], other: Counter[str]) -> None:
         """A selection and the launch that follows it are one dispatch: a task has the greater count."""
         counted[task] += 1

@@ -34,6 +34,7 @@ class JobKind(StrEnum):
     AMENDED = auto()
     INVARIANTS = auto()
     PLAN_CHECK = auto()
+    PROGRESS = auto()
 
     def of(self, subject: str = "") -> "JobKey":
         return JobKey(self, subject)

@@ -160,11 +160,13 @@ class Lane:
 
     async def check_invariants(self) -> None:
         state = self.plan.state
-        if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited(state):
+        if invariants.commands(state, self.plan.settings.invariants) and not consent.awaited_by_the_plan(
+            state
+        ):
             await branch_checks.check_invariants(self.plan, self._checks, self._train)
 
     async def check_branch(self) -> None:
-        if self.plan.state.options.check and not consent.awaited(self.plan.state):
+        if self.plan.state.options.check and not consent.awaited_by_the_plan(self.plan.state):
             await branch_checks.run_plan_check(self.plan, self._checks, self._train)
 
     async def complete_by_hand(self, task: Task, word: by_hand.Word) -> by_hand.Outcome:
@@ -263,6 +265,9 @@ class Lane:
         stranded = bool(self._fleet.problem or self._why_stranded())
         busy = (jobs.running and not stranded) or self.monitor.expects_a_host()
         self.idle = current and not self._woken.is_set() and not busy and stuck
+        if plan.progress_files.is_due(at_once=self.idle) and not plan.journal.why_held_up():
+            jobs.ensure(JobKind.PROGRESS.of(), plan.progress_files.write)
+            self.idle = False
 
     def _stand_by(self) -> None:
         """Let go of all work, which is another controller's now."""
@@ -286,7 +291,7 @@ class Lane:
 
     def _drive(self, *, ready: bool, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs
-        if consent.awaited(plan.state):
+        if consent.awaited_by_the_plan(plan.state):
             return
         for task in (each.task for each in self.statuses.pending() if each.step == "recheck"):
             jobs.ensure(JobKind.AMENDED.of(task.id), partial(after_an_amendment, plan, self._checks, task))

@@ -24,6 +24,7 @@ from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.journal_writer import JournalWriter
+from dwp.supervisor.progress_files import ProgressFiles
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs
@@ -60,6 +61,7 @@ class PlanContext:
         self.branch_watch = BranchWatch(self.repo, branch)
         self.warnings += self._branch_warnings()
         self.journal = JournalWriter(self.ledger, self.actor, self.one_line)
+        self.progress_files = ProgressFiles(self.ledger, self.journal)
         self.presence = self.journal.presence
         self.mode: Mode = known.mode if known else "attended"
         self.budget = Budget(self.ledger, self.actor, self.settings)
@@ -190,6 +192,12 @@ class PlanContext:
         """The parent agent also gets a copy of the plan's own files. Blocks."""
         folder = self.folder.path if role.is_parent_agent else None
         return worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
+
+    def with_task_files(self, inputs: WorktreeInputs, task: str, role: Role) -> WorktreeInputs:
+        """Any other agent gets those of the plan's results that belong to its task. Blocks."""
+        if role.is_parent_agent or task not in self.state.contract.task_by_id:
+            return inputs
+        return worktree_inputs.with_task_files(inputs, self.folder, self.state, task)
 
     def results(self, run_id: str) -> Path:
         return self.folder.path / paths.results_of(run_id)

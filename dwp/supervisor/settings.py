@@ -5,7 +5,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
 
 from dwp.errors import DwpError
 from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN
@@ -121,6 +129,7 @@ class Settings(_Section):
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
     sandbox: SandboxSettings = SandboxSettings()
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
+    _usual: TaskSettings = PrivateAttr(default=TaskSettings())
 
     @field_validator("hosts")
     @classmethod
@@ -141,7 +150,8 @@ class Settings(_Section):
         return self.agent.model_copy(update=own | self.parent.model_dump(exclude_none=True))
 
     def of_task(self, task: str) -> TaskSettings:
-        return self.tasks.get(task) or TaskSettings()
+        own = self.tasks.get(task)
+        return self._usual.model_copy(update=own.model_dump(exclude_unset=True)) if own else self._usual
 
     def is_in_a_pane(self, task: str, role: Role) -> bool:
         may_be = not role.is_parent_agent and role is not Role.REVIEWER
@@ -171,7 +181,10 @@ def load_settings(dwp_root: Path | None) -> tuple[Settings, list[str]]:
     repository = (
         {} if same else _checked(config.repository, warnings, forbidden=_user_only(config.repository))
     )
-    return Settings.model_validate(_overlay(user, repository)), warnings
+    settings = Settings.model_validate(_overlay(user, repository))
+    if "herdr" in config.enabled_addons and "agentkit" not in config.enabled_addons:
+        settings._usual = TaskSettings(transport="interactive")
+    return settings, warnings
 
 
 def _user_only(file: ConfigFile) -> list[tuple[str, ...]]:

@@ -7,12 +7,14 @@ import sys
 
 import pytest
 
+from dwp.plan import limit_records, schedule
 from dwp.record.files.snapshot import snapshot
 from dwp.record.format.contract import parse_contract
 from dwp.record.format.encoding import compact, pretty
 from dwp.record.format.events import Actor, journal_problems
 from dwp.record.format.generations import GENERATIONS
 from dwp.record.state import PlanState
+from tests.plan.states import limit
 from tests.support.events import PAYLOADS
 from tests.support.ledgers import AGENT, HEADLESS, LAUNCH, NAME, Plan, draft
 from tests.support.tools import PROJECT, run, sample
@@ -146,6 +148,27 @@ def test_a_gate_leaves_the_lock_free_and_proves_nothing_of_a_later_start(plan):
     ]
     assert "restarted" in plan.dwp(GATE, data=["sh", "-c", shlex.join(restart)], expect=1).err
     assert [event["type"] for event in plan.events()] == ["approval", "task_start", "task_start"]
+
+
+def test_a_launch_is_refused_during_a_hold_and_past_the_reserve(tmp_path, agentkit):
+    cap = limit(3, "dispatches", id="cap", reserve=1)
+    (tmp_path / "other").mkdir()
+    plan = Plan(tmp_path / "other").materialized(draft(resource_envelope={"limits": [cap]}))
+    (plan.repo / ".dwp/config.json").write_text('{"addons": {"agentkit": {"enabled": true}}}')
+    launch = "delegate launch --task T-a"
+    plan.dwp("start --task T-a")
+    limit_records.exhaust(plan.ledger(), "cap", "by hand")
+    assert "cap is exhausted" in plan.dwp(launch, data=LAUNCH, expect=5).out
+    limit_records.recover(plan.ledger(), "cap", "by hand")
+    plan.dwp(launch, data=LAUNCH)
+    # A selection and its launch are one dispatch, so the last one that fits is not counted twice.
+    ledger = plan.ledger()
+    selection = schedule.waiting(ledger.state, ledger.state.contract.tasks[0]).selection(ledger.state)
+    for _ in range(2):
+        ledger.append("selection", selection, actor=AGENT)
+    plan.dwp(launch, data=LAUNCH)
+    assert "less a reserve of 1" in plan.dwp(launch, data=LAUNCH, expect=5).out
+    assert plan.events()[-1]["type"] == "refusal"
 
 
 def test_a_delegation_is_launched_once_and_ends_once(plan, agentkit):

@@ -5,6 +5,7 @@ As there, all verbs share one set of flags, in any position, and ignore those th
 
 import functools
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from dwp.cli.dwp.group import new_group
 from dwp.cli.dwp.ledger_call import Call, gate_command, json_object, text_field
 from dwp.cli.dwp.output import say_json
 from dwp.cli.terminal import complain, say
+from dwp.plan import limits
 from dwp.record.errors import (
     BlockerRefused,
     Collision,
@@ -30,6 +32,7 @@ from dwp.record.format.contract import read_document
 from dwp.record.format.encoding import JsonObject
 from dwp.record.materialize import materialize
 from dwp.record.rules.task_rules import criteria_of
+from dwp.record.state import PlanState
 
 app = new_group()
 
@@ -219,7 +222,14 @@ def _launch(call: Call) -> None:
     abilities = local_abilities(ledger.folder.dwp_root, caps=caps)
     for warning in abilities.warnings:
         complain(f"WARNING: {warning}")
-    _report(ledger.launch(task, payload, actor=call.actor, transports=abilities.transports))
+
+    def why_no_room(state: PlanState) -> str | None:
+        meters = limits.Meters([name for name, has in abilities.abilities.items() if has], now=time.time())
+        refusal = limits.admission(state, meters, launch=True, is_counted=state.tally.is_selected(task))
+        return refusal.reason if refusal else None
+
+    transports = abilities.transports
+    _report(ledger.launch(task, payload, actor=call.actor, transports=transports, why_no_room=why_no_room))
 
 
 def _collect(call: Call) -> None:

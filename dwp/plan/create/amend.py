@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from dwp.errors import DwpError
+from dwp.plan import progress
 from dwp.plan.create.draft import Draft, sign_off_of, with_routing
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
+from dwp.plan.markdown import added_sections
 from dwp.plan.origin import is_from_a_task_file
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, write_atomic
@@ -40,7 +42,7 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
         # Once the markdown is replaced, a second try after a crash could not tell what had changed.
         for task in _reworded(ledger, draft):
             ledger.mark(task, Mark.AMENDED, _REASON, actor=person(authority), note=marked(None, marker))
-        for name, text in draft.markdown().items():  # First, since the approval cites its digest.
+        for name, text in _pages(ledger, draft).items():  # First, since the approval cites its digest.
             write_atomic(ledger.folder.path / name, text.encode())
         ledger.folder.write_options(draft.options)
         ledger.amend(revision, authority=authority, reason=_REASON, marker=marker)
@@ -48,6 +50,17 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
         for hold in holds(ledger.state):
             if hold.limit_id in raised:
                 recover(ledger, hold.limit_id, _REASON)
+        progress.write(ledger)
+
+
+def _pages(ledger: Ledger, draft: Draft) -> dict[str, str]:
+    """The draft's markdown, with the sections that a person has added to the README."""
+    pages, readme = draft.markdown(), ledger.folder.path / "README.md"
+    if readme.is_file():
+        ours = ["## Checks that every task must pass", "## Shared files", pages[readme.name]]
+        known = "\n".join([*ours, ledger.state.contract.outcome.statement])
+        pages[readme.name] += added_sections(readme.read_text("utf-8-sig", errors="replace"), known)
+    return pages
 
 
 def _reworded(ledger: Ledger, draft: Draft) -> list[str]:

@@ -170,7 +170,7 @@ class Draft:
             "By": self.done_by(task, parent="the parent"),
         }
         lines = (f"\n  - {name}: {fact}" for name, fact in facts.items() if fact)
-        return f"- [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
+        return f"- [ ] [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
 
 
 def with_routing(permissions: JsonObject, *, granted: bool) -> JsonObject:

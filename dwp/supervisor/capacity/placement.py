@@ -11,6 +11,7 @@ import anyio
 
 from dwp.abilities import host_probe
 from dwp.record.format.encoding import MIB
+from dwp.record.vocabulary import NO_TASK
 from dwp.supervisor.capacity.fleet import Detected, Fleet
 from dwp.supervisor.settings import Account, Settings
 from dwp.supervisor.state.retry.cooldowns import Cooldown, cooldown_of
@@ -26,7 +27,6 @@ from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.runs import Conditions
 
 ADDON_OF = {"headless": "agentkit", "interactive": "herdr"}
-LAUNCHER_ADDON = "agentkit"  # It starts the agent in a pane too.
 SLOW_HOST_GRACE_S = 1
 DETECTION_TIMEOUT_S = 60  # `ak doctor` starts every agent's CLI that it finds.
 _CHOOSE_AGAIN = "change that, or the choice of agent and model in the task file or dwpd.agent"
@@ -70,6 +70,7 @@ class HostCapabilities:
     abilities: Abilities
     inventory: Inventory
     conditions: Conditions
+    launcher_problem: str | None
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,8 @@ async def detect_hosts(
 ) -> Detection:
     """Detect afresh on every host that has room for one of `wants`. A slow one waits for a later round."""
     config = read_config(dwp_root)
-    transports = {needs.transport for needs in all_needs}
+    # One task may speak for others of another role, so the usual transport is always looked for.
+    transports = {settings.of_task(NO_TASK).transport, *(needs.transport for needs in all_needs)}
     detected: dict[str, HostCapabilities] = {}
     faults: dict[str, str] = {}
 
@@ -209,12 +211,13 @@ async def examine(
         return answer
 
     abilities = await effective_abilities(
-        config, probe, only={LAUNCHER_ADDON, *(ADDON_OF[each] for each in transports)}
+        config, probe, only={ADDON_OF["headless"], *(ADDON_OF[each] for each in transports)}
     )
-    doctor = answers.get(DOCTOR)
-    return HostCapabilities(
-        abilities, read_inventory(doctor.stdout if doctor else None), await host.conditions()
-    )
+    # The host's launcher starts every agent, also where it is not enabled as an addon.
+    doctor = answers.get(DOCTOR) or await probe(DOCTOR, DETECTION_TIMEOUT_S)
+    verdict = abilities.addons.get(ADDON_OF["headless"])
+    problem = verdict.reason if verdict and not verdict.compatible else doctor.problem
+    return HostCapabilities(abilities, read_inventory(doctor.stdout), await host.conditions(), problem)
 
 
 def runnable_accounts(capabilities: HostCapabilities, needs: RunSpec) -> list[Account]:
@@ -235,9 +238,8 @@ def why_nowhere(needs: RunSpec, hosts: Mapping[str, HostSettings]) -> str | None
 
 def why_never(needs: RunSpec, enabled_addons: Collection[str]) -> Unmet | None:
     """What no host could make up for."""
-    for addon in LAUNCHER_ADDON, ADDON_OF[needs.transport]:
-        if addon not in enabled_addons:
-            return _not_enabled(addon)
+    if unmet := unmet_addon(needs, enabled_addons):
+        return unmet
     if needs.refusal:
         return Unmet(needs.refusal, _CHOOSE_AGAIN)
     if not needs.accounts:
@@ -247,11 +249,8 @@ def why_never(needs: RunSpec, enabled_addons: Collection[str]) -> Unmet | None:
 
 
 def unmet_launcher(host: str, capabilities: HostCapabilities) -> Unmet | None:
-    abilities = capabilities.abilities
-    if LAUNCHER_ADDON not in abilities.addons:
-        return _not_enabled(LAUNCHER_ADDON)
-    if LAUNCHER_ADDON not in abilities.transports:
-        problem = f"on {host}, ak cannot be used ({abilities.addons[LAUNCHER_ADDON].reason})"
+    if capabilities.launcher_problem:
+        problem = f"on {host}, ak cannot be used ({capabilities.launcher_problem})"
         return _not_found(
             host,
             capabilities,
@@ -267,7 +266,7 @@ def unmet_by(host: str, capabilities: HostCapabilities, needs: RunSpec) -> Unmet
         return unmet
     if why := dict(needs.unable).get(host):
         return Unmet(f"on {host}, {why}", _CHOOSE_AGAIN)
-    if addon not in abilities.transports:
+    if needs.needs_an_addon and addon not in abilities.transports:
         problem = f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason})"
         return _not_found(host, capabilities, problem)
     if not runnable_accounts(capabilities, needs):
@@ -277,8 +276,11 @@ def unmet_by(host: str, capabilities: HostCapabilities, needs: RunSpec) -> Unmet
     return None
 
 
-def _not_enabled(addon: str) -> Unmet:
-    commands = "`dwpd init`, or " * (addon == LAUNCHER_ADDON) + f"`dwp config enable {addon} --repo .`"
+def unmet_addon(needs: RunSpec, enabled_addons: Collection[str]) -> Unmet | None:
+    addon = ADDON_OF[needs.transport]
+    if not needs.needs_an_addon or addon in enabled_addons:
+        return None
+    commands = "`dwpd init`, or " * (needs.transport == "headless") + f"`dwp config enable {addon} --repo .`"
     return Unmet(f"the {addon} addon is not enabled", f"run {commands}")
 
 

@@ -13,6 +13,7 @@ from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.capacity.placement import (
     HostCapabilities,
     examine,
+    unmet_addon,
     unmet_by,
     unmet_launcher,
 )
@@ -154,13 +155,23 @@ async def _agents(
     *,
     has_slot: bool,
 ) -> AsyncIterator[Diagnosis]:
+    headless = (each for each in all_needs if each.transport == "headless")
+    if unmet := next(
+        filter(None, (unmet_addon(each, capabilities.abilities.addons) for each in headless)), None
+    ):
+        if not inputs.settings.parent:
+            yield failed("launcher", *unmet)
+            return
+        yield warning("addon", f"{unmet.problem}, so the parent agent does one task at a time", unmet.remedy)
     if unmet := unmet_launcher(host.entry, capabilities):
         yield failed("launcher", *unmet)
         return
     yield ok("launcher", "built in" if host.settings.ak == "builtin" else host.settings.ak)
     reported: set[Diagnosis] = set()
     placed = (needs.on(account) for needs in all_needs for account in needs.accounts)
-    for spec in dict.fromkeys(replace(each, host=None, transport="headless") for each in placed):
+    for spec in dict.fromkeys(
+        replace(each, host=None, transport="headless", needs_an_addon=False) for each in placed
+    ):
         account = spec.accounts[0]
         if unmet := unmet_by(host.entry, capabilities, spec):
             diagnoses = [failed("agent", *unmet)]

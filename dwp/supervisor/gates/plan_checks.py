@@ -1,18 +1,19 @@
 """Runs one plan's checks with that plan's set-up and settings, and hides the secrets in their output."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from functools import partial
 
 from anyio.to_thread import run_sync
 
+from dwp.errors import DwpError
 from dwp.record.evidence.gates import GateRun
 from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.check_slots import CheckSlots, Claim
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, TrialCommit
 from dwp.supervisor.plan_context import PlanContext
-from dwp_transports.hosts import entry_of
+from dwp_transports.hosts import HostSettings, entry_of
+from dwp_transports.runs import WorktreeInputs
 
 
 class PlanChecks:
@@ -58,8 +59,15 @@ class PlanChecks:
         def note_quiet(seconds: float) -> None:
             self.quiet_s[task] = seconds
 
-        await plan.presence.wait()  # A check of the parent's work is lent the plan's files.
-        worktree_inputs = await run_sync(plan.worktree_inputs, role)
+        def inputs_for(host: HostSettings | None = None) -> WorktreeInputs:
+            inputs = plan.worktree_inputs(role, host)
+            with suppress(DwpError):  # Notes that cannot be read stop the task's agent, and not its checks.
+                lent = plan.with_task_files(inputs, task, role)
+                return inputs if lent.files == inputs.files else lent
+            return inputs
+
+        await plan.presence.wait()  # A check is lent the plan's files as its agent was.
+        worktree_inputs = await run_sync(inputs_for)
         request = CheckRequest(
             commit,
             commands,
@@ -72,7 +80,7 @@ class PlanChecks:
             sandbox=plan.settings.sandbox,
             agents_secrets=plan.settings.agent.env,
             stall_s=plan.settings.stall_s,
-            inputs_for=partial(plan.worktree_inputs, role),
+            inputs_for=inputs_for,
             plan=plan.folder.path,
             task=task,
             pin=entry_of(host) if host else plan.settings.of_task(task).gate_host,

@@ -6,7 +6,7 @@ from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import overlap
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
-from dwp.record.vocabulary import Mark
+from dwp.record.vocabulary import Mark, Role
 
 MAX_QUOTED_CHARACTERS = 300
 
@@ -22,7 +22,7 @@ def is_allowed(state: PlanState, task: Task, run: Run) -> bool:
     return (
         state.options.of_task(task.id).may_change_nothing
         or Mark.APPROVED in run.marks
-        or Mark.BROUGHT in run.marks
+        or (Mark.BROUGHT in run.marks and run.role is Role.PARENT)
         or not _may_change_a_file(state, task)
     )
 

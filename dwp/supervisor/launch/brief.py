@@ -7,7 +7,7 @@ from dwp.errors import DwpError
 from dwp.plan.context import manifest
 from dwp.plan.context.dead_ends import describe, task_dead_ends
 from dwp.plan.context.markdown import acceptance_text, authorization_text, bullets, document, rules_text
-from dwp.plan.markdown import task_markdown
+from dwp.plan.markdown import plan_rules, task_markdown
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import ANYTHING
 from dwp.record.vocabulary import Role
@@ -16,6 +16,7 @@ from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.review import brief as reviewing
 from dwp.supervisor.state import attempts, invariants
+from dwp.supervisor.worktree_inputs import MAX_RULES_CHARACTERS
 from dwp_transports.runner.util.redaction import find_secret
 
 # Agents take their prompt as one argument, and Linux allows no longer one.
@@ -87,6 +88,7 @@ def _sections(
     state, contract = plan.state, plan.state.contract
     try:
         markdown = task_markdown(plan.folder.path, contract, task)
+        rules = _plan_rules(plan)
         said = messages.for_a_new_conversation(plan, task.id) if request.role.writes else ""
     except DwpError as error:
         raise BriefRefused(str(error)) from error
@@ -94,6 +96,8 @@ def _sections(
         "Objective": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
         "Your instructions": request.prompt,
         "The plan's notes on this task": markdown,
+        "The plan's rules for every task": rules,
+        "The plan's results": "" if request.role is Role.PARENT else _results(plan, request.role),
         "As the parent agent": _as_parent(plan, task) if request.role is Role.PARENT else "",
         "Acceptance criteria": _acceptance(plan, task),
         "Dead ends": _dead_ends(plan, task),
@@ -120,6 +124,7 @@ def _for_a_reviewer(plan: PlanContext, task: Task, worktree: str) -> str:
     try:
         markdown = task_markdown(plan.folder.path, contract, task)
         said = messages.for_a_new_conversation(plan, task.id)
+        rules = _plan_rules(plan)
         change = reviewing.the_change(plan, author) if author else ""
     except (DwpError, OSError) as error:
         raise BriefRefused(str(error)) from error
@@ -127,6 +132,7 @@ def _for_a_reviewer(plan: PlanContext, task: Task, worktree: str) -> str:
         "Objective": reviewing.INSTRUCTIONS,
         "The task": f"{task.title}\n\nIt is part of a plan with this goal: {contract.outcome.statement}",
         "The plan's notes on this task": markdown,
+        "The plan's rules for every task": rules,
         "Messages that its author was given": said,
         "Acceptance criteria": _acceptance(plan, task),
         "The change": change,
@@ -136,6 +142,23 @@ def _for_a_reviewer(plan: PlanContext, task: Task, worktree: str) -> str:
         "When you finish": f"{reviewing.ENDING} Do not delegate, push, or write the plan's records.",
     }
     return document(f"A review of {task.id} of {contract.plan}", sections)
+
+
+def _plan_rules(plan: PlanContext) -> str:
+    rules = plan_rules(plan.folder.path)
+    if len(rules) > MAX_RULES_CHARACTERS:
+        rules = f"They are too long to repeat here. Read them in {_place(plan)}/README.md before you begin."
+    ours = "dwpd keeps the task list and the records, and lands your work, whatever these say of that."
+    return rules and f"{rules}\n\n{ours}"
+
+
+def _results(plan: PlanContext, role: Role) -> str:
+    where = f"Any files of analysis_results/ that your task names are in {_place(plan)}/analysis_results/."
+    return f"{where} You may write there too, and that is kept outside git." if role.writes else where
+
+
+def _place(plan: PlanContext) -> str:
+    return plan.folder.path.relative_to(plan.repo.path).as_posix()
 
 
 def _acceptance(plan: PlanContext, task: Task) -> str:
@@ -159,7 +182,7 @@ def _abridged(items: Sequence[str]) -> Sequence[str]:
 
 
 def _as_parent(plan: PlanContext, task: Task) -> str:
-    place = plan.folder.path.relative_to(plan.repo.path).as_posix()
+    place = _place(plan)
     files = (
         f"The plan's markdown and its analysis_results/ are in {place}/ of your worktree. You may change"
         " those too; they are kept, outside git. dwpd keeps the plan's journal, so run no ledger command."

@@ -209,6 +209,8 @@ class Dispatcher:
     async def _worktree_inputs(self, host: Host, role: Role, this_round: _Round) -> WorktreeInputs:
         key, gathered = (host.name, role.is_parent_agent), this_round.worktree_inputs
         if key not in gathered:
+            if role is Role.PARENT:  # A box that was ticked later would clash with its edits of the README.
+                await self._plan.progress_files.write()
             gathered[key] = await run_sync(self._plan.worktree_inputs, role, host.settings)
         return gathered[key]
 

@@ -115,6 +115,10 @@ def _prepare(
     if request.role is Role.REVIEWER:
         base = _commit_to_review(plan, request.task_id)
     worktree = slot.placement.host.worktree_of(slot.run_id)
+    try:
+        worktree_inputs = plan.with_task_files(slot.worktree_inputs, request.task_id, request.role)
+    except DwpError as error:
+        raise CannotRun(str(error)) from error
     launch = new_launch(
         slot.run_id,
         plan.settings,
@@ -124,7 +128,7 @@ def _prepare(
         branch=paths.branch_of(plan.state, slot.run_id),
         task=request.task_id,
         prompt=write_brief(plan, request, worktree=worktree, tree=tree, handoff=handoff),
-        worktree_inputs=slot.worktree_inputs,
+        worktree_inputs=worktree_inputs,
         role=request.role,
     )
     task = plan.state.contract.task_by_id.get(request.task_id)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import anyio
 from anyio.to_thread import run_sync
 
+from dwp.errors import DwpError
 from dwp.record import notes
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
@@ -74,18 +75,32 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
         await _note_kept_worktree(plan, host, run_id)
         return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
     run = plan.state.open_runs.get(run_id)
-    if run and run.role is Role.PARENT:
-        await plan.presence.wait()
-        files = await worktree_inputs.copy_back(host, run_id, plan.repo.path, plan.folder.path)
-        if files and Mark.BROUGHT not in run.marks:
-            await plan.journal.mark(run_id, Mark.BROUGHT, listed(files))
+    has_the_only_copy = bool(run and run.role.writes and not await _bring_plan_files(plan, host, run))
     # The log comes after the work, since a worker that is being stopped has little time.
     if host.settings.is_pool:
         await log_archive.keep(plan.store.home, host, run_id, cap_mib=plan.settings.log_cap_mib)
     # Release it before the terminal event, after which nobody would come back for the worktree.
-    if not await host.release(run_id):
+    if has_the_only_copy or not await host.release(run_id):
         await _note_kept_worktree(plan, host, run_id)
     return outcome
+
+
+async def _bring_plan_files(plan: PlanContext, host: Host, run: Run) -> bool:
+    """False if a delegate's cannot come home. That must not hold up its work, so its worktree stays."""
+    await plan.presence.wait()
+    task = plan.state.contract.task_by_id.get(run.task)
+    may_review = bool(task and plan.state.options.is_final_review(task))
+    try:
+        files = await worktree_inputs.copy_back(host, run, plan.folder, may_review=may_review)
+    except DwpError as error:
+        if run.role is Role.PARENT or isinstance(error, HostUnreachable):
+            raise
+        said = plan.one_line(f"The results of {run.id} stay in {host.worktree_of(run.id)}: {error}")
+        await plan.journal.write(lambda each: each.ledger.observe(said, actor=each.actor))
+        return False
+    if files and Mark.BROUGHT not in run.marks:
+        await plan.journal.mark(run.id, Mark.BROUGHT, listed(files))
+    return True
 
 
 async def _retrieve(plan: PlanContext, host: Host, run_id: str) -> None:

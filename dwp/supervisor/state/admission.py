@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Self
 
-from dwp.plan import schedule
+from dwp.plan import consent, schedule
 from dwp.record.evidence.control_pairs import start_fingerprint_of, why_no_old_side
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import SurfaceIndex, positions
@@ -129,6 +129,8 @@ class Admission:
         """`task` is None for a judge."""
         if self.blocker and not (role is Role.JUDGE and self.blocker.step == "judge"):
             return Obstacle(self.blocker.reason, Until.PLAN_UNBLOCKED)
+        if task and (reason := consent.why_held(self.state, task.id)):
+            return Obstacle(reason, Until.PLAN_UNBLOCKED)
         if task and role.writes and (reason := self._other_work(task, role)):
             return Obstacle(reason, Until.OTHER_WORK_ENDS)
         if task and (reason := self._never(task, role)):

@@ -43,7 +43,7 @@ class LaunchOrder:
             status.role is Role.PARENT,
             not Contender.of(state, task).has_precedence,
             schedule.waiting(state, task).since_seq,
-            -self._chain[task.id],
+            0 if status.role is Role.PARENT else -self._chain[task.id],  # Alone, no order is quicker.
             state.contract.position_of[task.id],
             task.id,
         )

@@ -40,6 +40,11 @@ def brief_file(run_id: str) -> str:
     return f"{results_of(run_id)}/brief.md"
 
 
+def brought_file(run_id: str) -> str:
+    """It lists where the plan's files that the run wrote were put, one on each line."""
+    return f"{results_of(run_id)}/brought.txt"
+
+
 def full_brief_file(run_id: str) -> str:
     """Only a run that continues a conversation has one, since its brief holds only what is new."""
     return f"{results_of(run_id)}/full_brief.md"

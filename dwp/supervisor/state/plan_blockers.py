@@ -39,7 +39,7 @@ def contract_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | No
             "no approval cites the live contract",
             inputs.command(Next.MATERIALIZE, contract=inputs.folder / "contract.json"),
         )
-    if checkpoints := consent.awaited(state):
+    if checkpoints := consent.awaited_by_the_plan(state):
         return PlanBlocker(
             f"the contract needs your go-ahead: {'; '.join(checkpoints)}", inputs.command(Next.CONSENT)
         )

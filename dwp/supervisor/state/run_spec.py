@@ -26,12 +26,16 @@ class RunSpec:
     """Why no host can start it as it is specified."""
     unable: tuple[tuple[str, str], ...] = ()
     """Each host whose launcher could not pass on the model or the effort, with the reason."""
+    needs_an_addon: bool = True
+    """The parent agent needs none, since its work is no delegation."""
 
     def on(self, account: Account) -> "RunSpec":
         """As it runs on one of its accounts. One kind's model means nothing to another kind."""
         if account.kind == self.kind:
             return replace(self, accounts=(account,))
-        return RunSpec(self.host, self.transport, (account,), account.kind)
+        return RunSpec(
+            self.host, self.transport, (account,), account.kind, needs_an_addon=self.needs_an_addon
+        )
 
     def __str__(self) -> str:
         return describe(self.kind, self.model, self.effort)
@@ -126,4 +130,14 @@ def resolve(
     if is_chosen and not may_route:
         refusal = "the task file chooses its agent or model, and the contract does not grant model_routing"
     model = retry_model if has_failed_a_check and retry_model else model
-    return RunSpec(placed.host, transport, tuple(accounts), kind, model, effort, refusal, (*unable.items(),))
+    return RunSpec(
+        placed.host,
+        transport,
+        tuple(accounts),
+        kind,
+        model,
+        effort,
+        refusal,
+        (*unable.items(),),
+        needs_an_addon=not role.is_parent_agent,
+    )

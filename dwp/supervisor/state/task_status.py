@@ -162,6 +162,7 @@ def _basis(state: PlanState, inputs: StatusInputs) -> object:
     """What a kept status rests on, beside the records of its task and of its prerequisites."""
     return (
         state.approval_seq,
+        len(state.consents),
         inputs.settings,
         inputs.identity,
         inputs.folder,

@@ -8,6 +8,7 @@ from functools import partial
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.plan import consent, progress
 from dwp.plan.verify import SECURITY_REVIEW, open_critical_findings
 from dwp.record import notes
 from dwp.record.format.contract import Task
@@ -130,6 +131,8 @@ def _in_the_way(plan: PlanContext, task: Task, inputs: StatusInputs) -> Iterator
     statuses, last = TaskStatuses(state, inputs), attempts.latest(state, task.id)
     if blocker := contract_blocker(state, inputs):
         yield f"{blocker.reason}: {blocker.next}"
+    if reason := consent.why_held(state, task.id):
+        yield f"{reason}: {inputs.command(Next.CONSENT)}"
     if task.id in inputs.missing.dropped or task.id in inputs.missing.held:
         yield ": ".join(filter(None, [statuses[task.id].reason, statuses[task.id].next]))
     elif unmet := [each for each in task.prerequisites if statuses[each].state != "completed"]:
@@ -204,4 +207,4 @@ def _record(
     if state.options.check and result.runs.keys() >= set(state.options.check):
         transaction.mark(THE_BRANCH, Mark.PASSED, note=holds.branch_stamp(state, tree))
     transaction.mark(task.id, Mark.COMMITTED, tip, note=notes.DONE_BY_HAND)
-    ledger.project()
+    progress.write(ledger)

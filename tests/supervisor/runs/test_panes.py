@@ -33,6 +33,15 @@ def pane_of(project, attempt=0):
     return project.events("delegation", state="launched")[attempt]["target"].partition(":")[2]
 
 
+def test_herdr_alone_is_enough_to_delegate(peers):
+    peers.addons = {"herdr": {"enabled": True}}
+    peers.configure()
+    peers.plan(task("a"))
+    peers.agent("a", f'{WORK}; reply "All done"')
+    peers.run()
+    assert (peers.landed(), peers.events("delegation")[0]["via"]) == (["a"], "herdr")
+
+
 def test_a_question_waits_for_a_person_and_the_reply_outlives_the_daemon(peers, herdr):
     in_panes(peers, ["a"])
     peers.plan(task("a"))

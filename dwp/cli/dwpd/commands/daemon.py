@@ -109,19 +109,23 @@ def consent(
     plan: Plan = "latest",
     authority: Annotated[str, typer.Option(metavar="WHO", help="Who gives it.")] = "operator",
     human_note: HumanNote = None,
+    task: Annotated[str | None, typer.Option(help="Only the checkpoints that name this task.")] = None,
 ) -> None:
     """Record your go-ahead for a contract's checkpoints."""
     from dwp.cli.authority import human_marker
     from dwp.cli.dwpd.selection import find_plan
-    from dwp.plan.consent import awaited, give
+    from dwp.plan.consent import awaited, awaited_by, give
     from dwp.record.files.folder import PlanFolder
     from dwp.record.ledger import Ledger
+    from dwp.record.rules.task_rules import declared_task
 
     ledger = Ledger(PlanFolder(find_plan(plan)))
-    if checkpoints := awaited(ledger.state):
+    if task is not None:
+        task = declared_task(ledger.state.contract, f"T-{task.removeprefix('T-')}").id
+    if checkpoints := awaited_by(ledger.state, task) if task else awaited(ledger.state):
         say("\n".join(["The contract asks for your go-ahead:", *(f"  - {each}" for each in checkpoints)]))
         give(ledger, checkpoints, authority=authority, marker=human_marker(human_note))
-    say(f"{ledger.folder.name} has every go-ahead that it asks for")
+    say(f"{task or ledger.folder.name} has every go-ahead that it asks for")
 
 
 def _hand_over(op: str, plan: str, done: str, *, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import takewhile
 
+from dwp.plan import consent
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
@@ -22,6 +23,8 @@ _IN_VAIN = "a retry made no difference"
 
 def next_attempt(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus:
     """For a task that is not complete, has nothing under way, and waits for no prerequisite."""
+    if reason := consent.why_held(state, task.id):
+        return needs_person(task, reason, inputs.command(Next.CONSENT))
     last = attempts.latest(state, task.id)
     own = why_not_delegable(task, state, inputs.settings)
     is_ours = last is not None and last.launched_by == inputs.identity

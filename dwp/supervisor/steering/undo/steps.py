@@ -43,7 +43,7 @@ def check_undoable(state: PlanState, task: str) -> None:
         raise DwpError(f"{last.id} is still under way", remedy=f"wait for it, or first run `{cancel}`")
     if withheld := [grant for grant in GRANTS if not state.contract.grants(grant)]:
         raise DwpError(f"{task} cannot be undone: the contract does not grant {', '.join(withheld)}")
-    if consent.awaited(state):
+    if consent.awaited_by_the_plan(state) or consent.awaited_by(state, task):
         raise DwpError("the contract needs your go-ahead first", remedy="see `dwpd status`")
 
 

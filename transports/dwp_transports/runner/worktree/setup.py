@@ -111,7 +111,9 @@ def prepare_checkout(
 
 
 def _recipe(inputs: WorktreeInputs) -> str:
-    files = {path: (file.digest, file.executable) for path, file in inputs.files.items()}
+    # The plan's files differ from task to task, and no set-up is made from them.
+    lent = (each for each in inputs.files.items() if not each[0].startswith(f"{inputs.plan_path}/"))
+    files = {path: (file.digest, file.executable) for path, file in lent}
     parts = [list(inputs.setup), list(inputs.setup_inputs), files]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
