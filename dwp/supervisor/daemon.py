@@ -330,6 +330,10 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
                 with suppress(OSError):  # A full disk must not keep `dwpd gc` from starting.
                     Cleanup(home, older_than_days=None, dry_run=False).errors_log()
             yield supervisor
+            for plan in [lane.plan for lane in supervisor.lanes.values()]:
+                # Leaving must not hang on another writer's lock, or fail on a plan that cannot be read.
+                with anyio.move_on_after(1), suppress(DwpError, OSError):
+                    await plan.progress_files.write()
             if not resident:
                 await supervisor.tidy(completed_for_s=0)
             await supervisor.close_check_runners()

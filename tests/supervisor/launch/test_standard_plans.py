@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import contracts
 from tests.support.project import task
+from tests.support.sandbox import need_bubblewrap
+from tests.support.sshd import Sshd
 from tests.support.tools import run, until
 
 pytestmark = pytest.mark.long
@@ -43,6 +45,21 @@ def test_with_no_addon_the_parent_agent_does_the_tasks_in_order(project):
     project.run()
     assert project.landed() == ["a", "b", "c"]
     assert not project.events("delegation")
+
+
+def test_results_reach_a_sandbox_on_another_host_and_come_back(project):
+    need_bubblewrap()
+    project.plan(task("a"))
+    (project.folder / "T-a.md").write_text("Begin with analysis_results/given/.")
+    (given := project.repo / RESULTS / "given").mkdir(parents=True)
+    (given / "word").write_text("right\n")
+    script = f"cp {RESULTS}/given/word a.txt; echo far > {RESULTS}/found.md"
+    with Sshd("mini") as sshd:
+        project.configure(
+            hosts={"mini": sshd.entry()}, commands={"script": ["sh", "-c", script]}, sandbox={"enabled": True}
+        )
+        project.run()
+    assert (project.repo / RESULTS / "found.md").read_text() == "far\n"
 
 
 def test_a_delegate_gets_the_rules_and_named_results_and_its_own_come_home(project):
