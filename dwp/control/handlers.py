@@ -15,6 +15,7 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor import operations
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.lane import Lane
+from dwp.supervisor.runs.collect import OPERATOR_STOP
 from dwp.supervisor.runs.reading import RunReader
 from dwp.supervisor.steering import by_hand
 from dwp.supervisor.store import Mode
@@ -59,10 +60,18 @@ class Handlers:
                 return await self._change_lead(request)
             case messages.SetBranch():
                 return status.of_lane(await supervisor.set_branch(Path(request.plan), request.branch))
+            case messages.SubmitAfter():
+                await supervisor.family.put_after(Path(request.plan), list(map(Path, request.after)))
+                return status.of_lane(await supervisor.set_mode(Path(request.plan), "driven"))
             case messages.SetMode():
+                if request.op == "submit":
+                    await supervisor.family.put_after(Path(request.plan), [])
                 mode: Mode = "paused" if request.op == "pause" else "driven"
                 remember = request.op != "run" or supervisor.resident
-                return status.of_lane(await supervisor.set_mode(Path(request.plan), mode, remember=remember))
+                lane = await supervisor.set_mode(Path(request.plan), mode, remember=remember)
+                if mode == "paused":
+                    await supervisor.family.withdraw(lane)
+                return status.of_lane(lane)
         lane = await supervisor.lane(Path(request.plan))
         match request:
             case messages.Progress():
@@ -83,6 +92,7 @@ class Handlers:
             case messages.Cancel():
                 if request.id is None:
                     await supervisor.set_mode(lane.plan.folder.path, "paused")
+                    return {"delegations": await self._cancel_with_children(lane)}
                 return {"delegations": await self._cancel(lane, request.id)}
             case messages.Attach():
                 return {"argv": await operations.attach(lane, supervisor.fleet, request.id)}
@@ -169,6 +179,12 @@ class Handlers:
                     group.start_soon(cancel_all, lane)
         self._stopping.set()
         return {"delegations": cancelled, "warnings": problems}
+
+    async def _cancel_with_children(self, hub: Lane) -> list[Json]:
+        below = await self._supervisor.family.withdraw(hub)
+        for lane in below:  # All stop at once, however long one takes to record it.
+            lane.monitor.stop_all(OPERATOR_STOP)
+        return [each for lane in (hub, *below) for each in await self._cancel(lane, None)]
 
     async def _cancel(self, lane: Lane, delegation_id: str | None) -> list[Json]:
         """Answers once the ends are recorded. On a host that is away, a cancellation stays pending."""

@@ -66,6 +66,14 @@ class SetBranch(_Request):
     branch: str = Field(min_length=1)
 
 
+class SubmitAfter(_Request):
+    """It is no field of `submit`, which an older daemon would ignore, and so start the plan at once."""
+
+    op: Literal["submit_after"]
+    plan: Folder
+    after: list[Folder] = Field(min_length=1, max_length=100)
+
+
 class Stop(_Request):
     op: Literal["stop"]
     cancel: bool = False
@@ -214,6 +222,7 @@ Request = (
     | Gc
     | SetMode
     | SetBranch
+    | SubmitAfter
     | Stop
     | Reload
     | Drain

@@ -16,7 +16,7 @@ from dwp.errors import DwpError
 from dwp.supervisor.state.inputs import State
 
 ADDRESS = "127.0.0.1"
-PLAN_STATES = ("running", "needs_parent", "paused", "stopped", "completed", "error")
+PLAN_STATES = ("running", "waiting", "needs_parent", "paused", "stopped", "completed", "error")
 RUN_STATES = ("launched", "completed", "failed", "cancelled")
 HELP = {
     "dwpd_up": "Whether the daemon answers.",

@@ -27,6 +27,7 @@ ADDED_OPS = (
     "handover",
     "adopt",
     "take_over",
+    "submit_after",
 )
 """The requests that the first daemons of this version did not know. A daemon's greeting lists its own."""
 MAX_REQUEST_BYTES = 2 << 20

@@ -17,6 +17,7 @@ from dwp.errors import DwpError
 from dwp.home import sole_owner
 from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.family import Family
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.hosts import ConfiguredHosts
 from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
@@ -47,6 +48,7 @@ class Supervisor:
         self.feed = MemoryFeed()
         self.fleet = Fleet(self.store, settings, home, on_change=self._on_fleet_change)
         self.lanes: dict[Path, Lane] = {}
+        self.family = Family(self)
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""
         self.on_reload: list[Callable[[], Awaitable[list[str]]]] = []
@@ -167,7 +169,9 @@ class Supervisor:
         plan.refusals_cleared_seq = plan.state.last_seq if plan.mode == "driven" else 0
         inputs = await plan.inputs()
         branch = await self.shared_branch(plan)
-        lane = self.lanes[folder] = Lane(plan, inputs, self.fleet, branch, self._group, self.feed)
+        lane = self.lanes[folder] = Lane(
+            plan, inputs, self.fleet, branch, self._group, self.feed, self.family
+        )
         self.unopened.pop(folder, None)
         lane.monitor.adopt()
         self._group.start_soon(lane.serve)

@@ -35,6 +35,7 @@ class JobKind(StrEnum):
     INVARIANTS = auto()
     PLAN_CHECK = auto()
     PROGRESS = auto()
+    CHILD = auto()
 
     def of(self, subject: str = "") -> "JobKey":
         return JobKey(self, subject)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Protocol
 
 import anyio
 import structlog
@@ -31,11 +32,21 @@ from dwp.supervisor.runs.monitor import RunMonitor
 from dwp.supervisor.state import attempts, holds, invariants
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
-from dwp.supervisor.steering import by_hand
+from dwp.supervisor.steering import by_child, by_hand
 from dwp.supervisor.steering.undo import steps as undo
 
 JOURNAL_POLL_S = 0.2
 LOGGED_FIELDS = ("task", "delegation_id", "state", "exit_code")
+
+
+class OtherLanes(Protocol):
+    """What a lane needs of the plans that it waits for."""
+
+    def tend(self, hub: "Lane", jobs: Jobs) -> None: ...
+
+    def at_work_for(self, hub: "Lane") -> Iterator[tuple[str, "Lane"]]: ...
+
+    def is_moving(self, lane: "Lane") -> bool: ...
 
 
 class Lane:
@@ -47,9 +58,11 @@ class Lane:
         branch: SharedBranch,
         group: TaskGroup,
         feed: MemoryFeed,
+        family: OtherLanes,
     ) -> None:
         self.plan = plan
         self.inputs = inputs
+        self.family = family
         self.statuses = TaskStatuses(plan.state, self.inputs)
         self.reconciled_at = time.time()
         self.idle = False
@@ -100,6 +113,10 @@ class Lane:
         if (needs := self.monitor.needs()) or self.monitor.ours():
             told = (": ".join(filter(None, [need.reason, need.next])) for need in needs.values())
             return next(told, self._dropped_landing())
+        if earlier := self.inputs.order_blocker:
+            return earlier.reason
+        if stalled := next(filter(None, (each.stall for _, each in self.family.at_work_for(self))), None):
+            return stalled
         if self._fleet.is_connecting(None):
             return None
         timed = (each.reason for each in self.statuses.pending() if each.until and each.moves_by_itself)
@@ -150,6 +167,9 @@ class Lane:
         plan, inputs = self.plan, self.inputs
         given = plan.state.last_seq, plan.mode, inputs.settings, inputs.tree, inputs.outside_branch
         return (
+            inputs.children,
+            inputs.tree_of_plans,
+            inputs.order_blocker,
             given,
             self.statuses.pending(),
             self.monitor.needs(),
@@ -172,6 +192,10 @@ class Lane:
     async def complete_by_hand(self, task: Task, word: by_hand.Word) -> by_hand.Outcome:
         await self.check_invariants()
         return await by_hand.complete(self.plan, self._checks, task, word)
+
+    async def close_child(self, task: Task) -> bool:
+        await self.check_invariants()
+        return await by_child.complete(self.plan, self._checks, task)
 
     async def serve(self) -> None:
         with self._closing:
@@ -221,6 +245,8 @@ class Lane:
         self.monitor.adopt()
         plan.quiet_hosts = self._fleet.absences.quiet_hosts()
         read_seq = plan.state.last_seq
+        # Asked first too, since another plan may come to its end just after we have read its records.
+        follows_another = self.family.is_moving(self)
         self.inputs = await plan.inputs()
         self.statuses.update(plan.state, self.inputs)
         self.reconciled_at, pending = time.time(), self.statuses.pending()
@@ -254,6 +280,7 @@ class Lane:
             jobs.ensure(JobKind.BUDGET.of(), partial(plan.journal.write, lambda _: plan.budget.record()))
         elif plan.mode == "driven":
             self._drive(ready=ready, wants_a_judge=wants_a_judge and current)
+        self.family.tend(self, jobs)
         jobs.forget_unwanted()
 
         resumes_later = plan.mode == "driven" and any(each.until and each.moves_by_itself for each in pending)
@@ -264,6 +291,7 @@ class Lane:
         )
         stranded = bool(self._fleet.problem or self._why_stranded())
         busy = (jobs.running and not stranded) or self.monitor.expects_a_host()
+        busy = busy or (plan.mode == "driven" and (follows_another or self.family.is_moving(self)))
         self.idle = current and not self._woken.is_set() and not busy and stuck
         if plan.progress_files.is_due(at_once=self.idle) and not plan.journal.why_held_up():
             jobs.ensure(JobKind.PROGRESS.of(), plan.progress_files.write)
@@ -291,6 +319,8 @@ class Lane:
 
     def _drive(self, *, ready: bool, wants_a_judge: bool) -> None:
         plan, jobs = self.plan, self._jobs
+        if self.inputs.order_blocker:
+            return
         if consent.awaited_by_the_plan(plan.state):
             return
         for task in (each.task for each in self.statuses.pending() if each.step == "recheck"):

@@ -23,6 +23,8 @@ from dwp.supervisor import accounts, worktree_inputs
 from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
+from dwp.supervisor.hub import child_files
+from dwp.supervisor.hub.relations import Relations
 from dwp.supervisor.journal_writer import JournalWriter
 from dwp.supervisor.progress_files import ProgressFiles
 from dwp.supervisor.settings import load_settings
@@ -58,6 +60,7 @@ class PlanContext:
                 remedy="check out the branch to land on, or pass --branch",
             )
         self.branch = branch
+        self.relations = Relations(self.folder, store, self.actor.identity)
         self.branch_watch = BranchWatch(self.repo, branch)
         self.warnings += self._branch_warnings()
         self.journal = JournalWriter(self.ledger, self.actor, self.one_line)
@@ -82,6 +85,11 @@ class PlanContext:
     def claim(self, epoch: int) -> Lead:
         machine = re.sub(r"[^A-Za-z0-9._-]", "-", socket.gethostname())[:64] or "unknown"
         return Lead(epoch=epoch, controller=self.actor.identity, machine=machine)
+
+    @property
+    def identity(self) -> str | None:
+        """Tells the plan from a later one in the same folder."""
+        return self._identity
 
     def _recall(self) -> KnownPlan | None:
         """What the store has of this very plan, and not of an earlier one in the same folder."""
@@ -136,6 +144,7 @@ class PlanContext:
         await run_sync(accounts.clear_failed_logins, self.store)
         self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
         self.refusals_cleared_seq = self.resumed_seq = self.state.last_seq
+        self.relations.failed_checks.clear()
 
     def between_landings(self) -> AbstractAsyncContextManager[object]:
         """Enter this to read the invariants' verdicts, which a landing records after the branch moves."""
@@ -175,6 +184,10 @@ class PlanContext:
             is_checked_out=not done_by_hand or self.repo.current_branch() == self.branch,
             without_work={run for run, files in kept.items() if not files},
             kept_files=kept,
+            children=self.relations.children(self.state),
+            tree_of_plans=list(self.relations.tree(self.state)),
+            after=self.relations.awaited(self._identity),
+            order_blocker=self.relations.blocker(self._identity),
         )
 
     def _files_of(self, run: Run) -> list[str]:
@@ -191,7 +204,10 @@ class PlanContext:
     def worktree_inputs(self, role: Role, host: HostSettings | None = None) -> WorktreeInputs:
         """The parent agent also gets a copy of the plan's own files. Blocks."""
         folder = self.folder.path if role.is_parent_agent else None
-        return worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
+        inputs = worktree_inputs.gather(self.repo.path, self.settings, plan_folder=folder, host=host)
+        if not role.is_parent_agent:
+            return inputs
+        return child_files.with_children(inputs, self.relations.hub(self.state), self.settings.git_timeout_s)
 
     def with_task_files(self, inputs: WorktreeInputs, task: str, role: Role) -> WorktreeInputs:
         """Any other agent gets those of the plan's results that belong to its task. Blocks."""

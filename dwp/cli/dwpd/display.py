@@ -120,6 +120,17 @@ def tasks(plan: Json) -> RenderableType:
     )
 
 
+def _children(plan: Json) -> RenderableType:
+    """An older daemon reports none."""
+
+    def row(child: Json) -> list[Text]:
+        facts = [f"{child['done']} of {child['tasks']} tasks"] if child["tasks"] else []
+        facts += (f"after {each}" for each in child["after"])
+        return [*map(text, (f"child {child['plan']}", child["repository"], child["stage"], ", ".join(facts)))]
+
+    return _Rows(map(row, plan.get("children", ())))
+
+
 def _waits(task: Json) -> bool:
     return bool(task["state"] == "needs_parent" or task["next"])
 
@@ -282,7 +293,7 @@ def overview(status: Json) -> Iterator[RenderableType]:
         yield headline(plan) + text(
             f", as of {age(status, plan['as_of'])} ago" if status["daemon"] else "", "dim"
         )
-        yield from [tasks(plan), _limits(plan), Text()]
+        yield from [tasks(plan), _children(plan), _limits(plan), Text()]
     yield from _delegates(status)
     yield text("Hosts", "bold") + text(f"  {source(status)}", "dim")
     yield _Rows(_host(status, host) for host in status["hosts"])

@@ -11,6 +11,7 @@ from dwp.plan.markdown import plan_rules, task_markdown
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import ANYTHING
 from dwp.record.vocabulary import Role
+from dwp.supervisor.hub import child_files
 from dwp.supervisor.launch import messages, parent_prompts
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
@@ -99,6 +100,9 @@ def _sections(
         "The plan's rules for every task": rules,
         "The plan's results": "" if request.role is Role.PARENT else _results(plan, request.role),
         "As the parent agent": _as_parent(plan, task) if request.role is Role.PARENT else "",
+        "Child plans": child_files.briefing(plan.relations.hub(state), task.id)
+        if request.role is Role.PARENT
+        else "",
         "Acceptance criteria": _acceptance(plan, task),
         "Dead ends": _dead_ends(plan, task),
         "The previous attempt": handoff,

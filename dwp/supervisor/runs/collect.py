@@ -12,6 +12,7 @@ from dwp.record import notes
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor import accounts, results, worktree_inputs
+from dwp.supervisor.hub import child_files
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.review import verdict as review_verdict
@@ -98,9 +99,18 @@ async def _bring_plan_files(plan: PlanContext, host: Host, run: Run) -> bool:
         said = plan.one_line(f"The results of {run.id} stay in {host.worktree_of(run.id)}: {error}")
         await plan.journal.write(lambda each: each.ledger.observe(said, actor=each.actor))
         return False
+    files += await _bring_child_plan(plan, host, run)
     if files and Mark.BROUGHT not in run.marks:
         await plan.journal.mark(run.id, Mark.BROUGHT, listed(files))
     return True
+
+
+async def _bring_child_plan(plan: PlanContext, host: Host, run: Run) -> list[str]:
+    child = (await run_sync(plan.relations.hub, plan.state)).creates.get(run.task)
+    if child is None or run.role is not Role.PARENT:
+        return []
+    files, _ = await host.plan_changes(run.id, folder=child.plan_place)
+    return await run_sync(child_files.deliver, child, files)
 
 
 async def _retrieve(plan: PlanContext, host: Host, run_id: str) -> None:

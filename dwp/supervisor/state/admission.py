@@ -116,6 +116,7 @@ class Admission:
     blocker: PlanBlocker | None = None
     held: Mapping[str, str] = field(default_factory=dict)
     held_runs: list[Run] = field(default_factory=list)
+    executes_a_child: Collection[str] = ()
 
     @classmethod
     def now(cls, state: PlanState, inputs: StatusInputs) -> Self:
@@ -123,7 +124,9 @@ class Admission:
         under_way = UnderWay.of(state, inputs.identity, held, inputs.quiet_hosts)
         # Work that lacks a prerequisite is not checked again, so its hold could keep that one out for ever.
         held_runs = [run for run in holds.held_runs(state, inputs.identity) if run.task not in held]
-        return cls(state, inputs.settings, under_way, launch_blocker(state, inputs), held, held_runs)
+        return cls(
+            state, inputs.settings, under_way, launch_blocker(state, inputs), held, held_runs, inputs.children
+        )
 
     def obstacle(self, task: Task | None, role: Role) -> Obstacle | None:
         """`task` is None for a judge."""
@@ -131,6 +134,9 @@ class Admission:
             return Obstacle(self.blocker.reason, Until.PLAN_UNBLOCKED)
         if task and (reason := consent.why_held(self.state, task.id)):
             return Obstacle(reason, Until.PLAN_UNBLOCKED)
+        if task and role.writes and task.id in self.executes_a_child:
+            why = f"{task.id} takes no agent: its child runs as a plan of its own, once you have approved it"
+            return Obstacle(why, Until.AMENDMENT)
         if task and role.writes and (reason := self._other_work(task, role)):
             return Obstacle(reason, Until.OTHER_WORK_ENDS)
         if task and (reason := self._never(task, role)):
@@ -219,6 +225,8 @@ def why_not_delegable(task: Task, state: PlanState, settings: Settings) -> NotDe
         return NotDelegable(reason, parent_agent_may=True)
     if cannot_land:
         return NotDelegable(cannot_land, parent_agent_may=False)
+    if "create-child-dwp-" in task.id:
+        return NotDelegable("it creates a child plan, so it is the parent's to do", parent_agent_may=True)
     if state.options.is_final_review(task) and settings.parent:
         return NotDelegable("it is the final review", parent_agent_may=True)
     return None

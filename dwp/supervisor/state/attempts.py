@@ -141,6 +141,12 @@ def observable(contract: Contract, task: Task) -> list[GateIntent]:
     return [each for each in task.gate_intent if "observed" in criteria[each.criterion].accepted_evidence]
 
 
+def needs_a_persons_word(state: PlanState, task: Task) -> bool:
+    """Whether running its checks on the branch is not enough to complete the task."""
+    has_prose = len(observable(state.contract, task)) < len(task.gate_intent)
+    return has_prose or needs_its_beginning(state, task)
+
+
 def unsigned(state: PlanState, run: Run) -> list[str]:
     """The criteria that dwpd cannot check, and for which no sign-off cites this run's present change."""
     task = state.contract.task_by_id[run.task]

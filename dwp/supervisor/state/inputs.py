@@ -15,8 +15,21 @@ from dwp.supervisor.state.next_commands import Next, Word
 from dwp.supervisor.state.retry.cooldowns import Cooldown
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
-Step = Literal["launch", "retry", "judge", "land", "recheck", "undo", "confirm", "refuse"]
-WaitsFor = Literal["limit", "pane", "host", "review"]
+Step = Literal[
+    "launch", "retry", "judge", "land", "recheck", "undo", "confirm", "refuse", "run_child", "close_child"
+]
+WaitsFor = Literal["limit", "pane", "host", "review", "plan"]
+
+
+@dataclass(frozen=True)
+class ChildStatus:
+    """What a child plan makes of the hub's task that executes it."""
+
+    folder: Path | None
+    state: State
+    reason: str
+    next: str | None = None
+    step: Step | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +56,10 @@ class StatusInputs:
     without_work: Collection[str] = ()  # runs that ended with nothing on their branch
     kept_files: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each failed run changed
     quiet_hosts: Collection[str] = ()  # whose runs do not count against fan_out
+    children: Mapping[str, ChildStatus] = field(default_factory=dict)  # by the task that executes each
+    tree_of_plans: Sequence[Mapping[str, object]] = ()  # a hub's children, as status shows them
+    after: Sequence[Path] = ()  # the plans that it was submitted after
+    order_blocker: "PlanBlocker | None" = None  # the first of those that is not complete
 
     def command(self, kind: Next, **words: Word) -> str:
         repo = PlanFolder(self.folder).repo_root

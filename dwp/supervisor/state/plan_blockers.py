@@ -24,6 +24,8 @@ _DRAFT = "draft.json"
 
 
 def launch_blocker(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
+    if inputs.order_blocker:
+        return inputs.order_blocker
     blocker = contract_blocker(state, inputs)
     if blocker and blocker.step != "judge":
         return blocker

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from heapq import heappop, heappush
 
+from dwp.plan import consent
 from dwp.record import notes
 from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
@@ -83,6 +84,11 @@ class TaskStatuses(Mapping[str, TaskStatus]):
 
     def __getitem__(self, task: str) -> TaskStatus:
         own = self._own[task]
+        # A limit stops new work. It does not keep a child that has finished from counting.
+        if self.blocker and (
+            own.step == "run_child" or (own.step == "close_child" and self.blocker.waits_for != "limit")
+        ):
+            return _blocked(own.task, self.blocker)
         if own.state != "ready":
             return own
         if self.blocker:
@@ -140,6 +146,7 @@ class TaskStatuses(Mapping[str, TaskStatus]):
             or _held(task, inputs)
             or (TaskStatus(task, "waiting", f"after {', '.join(unmet)}") if unmet else None)
             or _undone(task, state, inputs)
+            or _of_its_child(task, state, inputs)
             or next_attempt(task, state, inputs)
         )
         untried = not (state.start(task.id) or state.runs_of(task.id) or state.marks_of(task.id))
@@ -169,6 +176,7 @@ def _basis(state: PlanState, inputs: StatusInputs) -> object:
         inputs.branch,
         inputs.missing,
         inputs.selector,
+        inputs.children,
     )
 
 
@@ -178,6 +186,8 @@ def _include(tasks: set[str], task: str, wanted: bool) -> None:
 
 def _blocked(task: Task, blocker: PlanBlocker) -> TaskStatus:
     reason, until = blocker.reason, blocker.until
+    if blocker.waits_for == "plan":
+        return TaskStatus(task, "waiting", reason, waits_for="plan")
     if blocker.step == "judge":
         return TaskStatus(task, "waiting", reason, step="judge", until=until)
     return TaskStatus(
@@ -227,6 +237,19 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
             reason = f"{last.id} passed its gates but cannot land: {last.marks[Mark.BLOCKED].detail}"
             return TaskStatus(task, "needs_parent", reason, inputs.command(Next.RUN), "land")
     return TaskStatus(task, "landing", f"gating {last.id}", step="land")
+
+
+def _of_its_child(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:
+    if (child := inputs.children.get(task.id)) is None:
+        return None
+    if reason := consent.why_held(state, task.id):
+        return needs_person(task, reason, inputs.command(Next.CONSENT))
+    if child.step == "close_child" and attempts.needs_a_persons_word(state, task):
+        reason = (
+            f"{child.reason}, but dwpd cannot check all of this task's criteria; first see that they hold"
+        )
+        return needs_person(task, reason, inputs.command(Next.DONE, task=task.id))
+    return TaskStatus(task, child.state, child.reason, child.next, child.step)
 
 
 def _being_undone(task: Task, state: PlanState) -> TaskStatus | None:

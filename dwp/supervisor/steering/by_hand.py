@@ -140,6 +140,8 @@ def _in_the_way(plan: PlanContext, task: Task, inputs: StatusInputs) -> Iterator
     if last and (last.end is None or (last.launched_by == inputs.identity and may_yet_land(last))):
         cancel = inputs.command(Next.CANCEL, run=last.id)
         yield f"{last.id} is under way; wait for it, or end it with `{cancel}`"
+    if (child := inputs.children.get(task.id)) and child.step != "close_child":
+        yield f"its child plan must be complete, and verify: {child.reason}"
     if corrections.open_undo(state, task.id):
         yield "it is being undone; wait until that is over"
     if state.blocker and state.blocker["task"] == task.id:

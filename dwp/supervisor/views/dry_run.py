@@ -142,7 +142,9 @@ def _who_does(
 def _refusal(
     task: Task, state: PlanState, inputs: StatusInputs, addons: Sequence[str], role: Role
 ) -> str | None:
-    if obstacle := Admission(state, inputs.settings, UnderWay()).obstacle(task, role):
+    if obstacle := Admission(state, inputs.settings, UnderWay(), executes_a_child=inputs.children).obstacle(
+        task, role
+    ):
         return obstacle.reason
     needs = spec_of(inputs.settings, state, task.id, role)
     never = why_never(needs, addons)

@@ -125,7 +125,9 @@ def of_lane(lane: Lane) -> JsonObject:
         if not reason and (where := checks.get(NO_TASK)):
             reason, waits_for = where.words, "host" if where.is_cut_off else None
         busy = {"state": "running", "reason": reason, "next": command, "waits_for": waits_for}
-        return entry if entry["state"] == "paused" else entry | busy
+        return entry if entry["state"] in ("paused", "waiting") else entry | busy
+    if entry["state"] == "running" and lane.plan.mode == "driven" and (stuck := _stuck_child(lane)):
+        return entry | stuck
     if entry["state"] == "running" and lane.plan.mode == "driven":
         return entry | {
             "state": "needs_parent",
@@ -138,6 +140,17 @@ def of_lane(lane: Lane) -> JsonObject:
             "next": lane.inputs.command(Next.SUBMIT),
         }
     return entry
+
+
+def _stuck_child(hub: Lane) -> JsonObject | None:
+    """An idle hub has the next command of a child that cannot go on."""
+    for _, lane in hub.family.at_work_for(hub):
+        child = of_lane(lane)
+        first = next((each for each in (child, *child["tasks"]) if each["next"]), child)
+        if first["reason"]:
+            reason = f"its child {child['plan']} cannot go on: {first['reason']}"
+            return {"state": "needs_parent", "reason": reason, "next": first["next"]}
+    return None
 
 
 def of_delegation(lane: Lane, run_id: str) -> JsonObject:
@@ -164,6 +177,8 @@ def _plan(
         reason, command = (held.reason, held.next) if held else (None, None)
     elif plan.mode == "paused":
         state, reason, command = "paused", "it is paused", inputs.command(Next.RESUME)
+    elif inputs.order_blocker and inputs.order_blocker.waits_for == "plan" and plan.mode == "driven":
+        state = "waiting"
     else:
         moving = any(each.moves_by_itself or each.step == "judge" for each in tasks)
         state = "running" if moving else "needs_parent"
@@ -181,7 +196,9 @@ def _plan(
         "state": state,
         "reason": reason,
         "next": command,
-        "waits_for": "limit" if at_a_limit else None,
+        "waits_for": "limit" if at_a_limit else "plan" if state == "waiting" else None,
+        "after": list(map(str, inputs.after)),
+        "children": list(inputs.tree_of_plans),
         "as_of": as_of,
         "has_parent": bool(inputs.settings.parent),
         "used": _used(plan),
@@ -283,6 +300,8 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
     }
     return known | {
         "branch": None,
+        "after": [],
+        "children": [],
         "next": None,
         "warnings": [],
         "meters": [],

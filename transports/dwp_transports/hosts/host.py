@@ -320,12 +320,15 @@ class Host:
         header, patch = await self.ask("diff", run=run_id, stat=stat).get()
         return None if header.get("released") else patch
 
-    async def plan_changes(self, run_id: str) -> tuple[dict[str, file_bundle.File], dict[str, str]]:
+    async def plan_changes(
+        self, run_id: str, *, folder: str | None = None
+    ) -> tuple[dict[str, file_bundle.File], dict[str, str]]:
         """The plan's files that an ended run changed or added, and the digests that they were lent with.
 
+        With `folder`, which must be one of its `withheld`, they are all the files there instead.
         The paths are untrusted. There are none once the run is released.
         """
-        header, content = await self.ask("plan_changes", run=run_id).get()
+        header, content = await self.ask("plan_changes", run=run_id, folder=folder).get()
         changes = self.parse(_PlanChanges, header)
         if not sum(size for _, size, _ in changes.files) == len(content) <= file_bundle.MAX_BYTES:
             raise HostError(f"host {self.name} sent plan files of another size than it may, or announced")

@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -79,13 +80,26 @@ def herdr(
 
 
 @app.command()
-def submit(plan: Plan = "latest", branch: Branch = None, as_json: AsJson = False) -> None:
+def submit(
+    plan: Plan = "latest",
+    branch: Branch = None,
+    after: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PLAN", help="Start once this plan, of any repository, is complete."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Give the daemon a plan, which it runs until it is complete."""
     from dwp.cli.dwpd.selection import find_plan
 
+    earlier = [str(find_plan(each)) for each in after or ()]
     if branch is not None:
         client.ask(state_directory(), "branch", plan=str(find_plan(plan)), branch=branch)
-    _hand_over("submit", plan, "submitted", as_json=as_json)
+    if earlier:
+        done = f"submitted to start after {', '.join(Path(each).name for each in earlier)}"
+        _hand_over("submit_after", plan, done, as_json=as_json, after=earlier)
+    else:
+        _hand_over("submit", plan, "submitted", as_json=as_json)
 
 
 @app.command()
@@ -128,10 +142,10 @@ def consent(
     say(f"{task or ledger.folder.name} has every go-ahead that it asks for")
 
 
-def _hand_over(op: str, plan: str, done: str, *, as_json: bool) -> None:
+def _hand_over(op: str, plan: str, done: str, *, as_json: bool, **more: object) -> None:
     from dwp.cli.dwpd.selection import find_plan
 
-    daemon, lane = client.ask(state_directory(), op, plan=str(find_plan(plan)))
+    daemon, lane = client.ask(state_directory(), op, plan=str(find_plan(plan)), **more)
     if not daemon["resident"]:
         complain("warning: this daemon ends with the command that started it; `dwpd serve` would go on")
     for warning in lane["warnings"]:

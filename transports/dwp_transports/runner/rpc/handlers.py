@@ -255,7 +255,9 @@ class Handlers:
             if lifecycle.outcome_of(run, wait=False) is None:
                 raise RequestRefused(f"the run {run.path.name} has not ended")
             request, lent = run.request(), (run.read("worktree") or {}).get("plan_digests", {})
-            if (plan_path := request.get("provisions", {}).get("plan_path")) and not run.read("released"):
+            if place := header.get("folder"):
+                files = {} if run.read("released") else _withheld_files(request, place)
+            elif (plan_path := request.get("provisions", {}).get("plan_path")) and not run.read("released"):
                 folder = file_bundle.inside(Path(request["worktree"]), plan_path)
                 paths = (path for path in file_bundle.plan_files(folder) if path.isprintable())
                 files = file_bundle.read(folder, (path for path in paths if _differs(folder, path, lent)))
@@ -292,6 +294,17 @@ def _other_records(git: Git, plan_path: str, run_id: str) -> dict[str, file_bund
     )
     files = file_bundle.read(worktree, paths).items()
     return {f"analysis_results/written/{run_id}/{path.removeprefix('.dwp/')}": file for path, file in files}
+
+
+def _withheld_files(request: Json, place: str) -> dict[str, file_bundle.File]:
+    worktree = Path(request["worktree"])
+    if place not in request.get("provisions", {}).get("withheld", ()) or not _is_inside(worktree, place):
+        return {}
+    folder = worktree / place
+    paths = (str(Path(top, name).relative_to(folder)) for top, _, names in os.walk(folder) for name in names)
+    return file_bundle.read(
+        folder, (each for each in paths if each.isprintable() and _is_inside(folder, each))
+    )
 
 
 def _is_inside(worktree: Path, path: str) -> bool:

@@ -34,6 +34,8 @@ class WorktreeInputs:
     """Copied in, and never committed."""
     plan_path: str | None = None
     """The plan's folder, if it is among `files`. Nothing in it is committed."""
+    withheld: Sequence[str] = ()
+    """Other folders in which nothing is committed, and which no later user of the worktree finds."""
     submodules: Mapping[str, Path] = field(default_factory=dict)
     """The repository that has the commits of each."""
     filters: Sequence[str] = ()
@@ -140,7 +142,7 @@ def _lend(worktree: Git, git_dir: Path, inputs: WorktreeInputs) -> list[str]:
     has_others = not all(map(plan.is_lent, inputs.files))  # Asking git may cost the start of a sandbox.
     tracked = set(worktree.records("ls-files", "-z")) if has_others else set()
     paths = [path for path in inputs.files if plan.is_lent(path) or path not in tracked]
-    lent = [*plan.lent, *(path for path in paths if not plan.is_lent(path))]
+    lent = [*plan.lent, *inputs.withheld, *(path for path in paths if not plan.is_lent(path))]
     ExcludedFiles(lent, {}).save(git_dir)  # First, so that they are taken back even if a later step fails.
     for path in paths:
         file, target = inputs.files[path], file_bundle.inside(worktree.cwd, path)
