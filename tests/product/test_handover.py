@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shlex
 import shutil
 import signal
 import zipfile
@@ -149,3 +150,23 @@ def test_a_handover_and_an_adoption_that_were_killed_are_repeated(project, tmp_p
     assert sorted(project.landed()) == ["a", "b"]
     assert [len(project.starts(name)) for name in "ab"] == [1, 1]
     project.assert_sound()
+
+
+def test_a_controller_that_was_frozen_with_work_in_hand_does_not_land_it(project, tmp_path):
+    far_hosts(project, far={})
+    signals = shlex.quote(str(project.signals))
+    project.commit("check.sh", f"touch {signals}/checking; until [ -e {signals}/go ]; do sleep 0.05; done\n")
+    project.plan(task("a", check="sh check.sh"))
+    server = Controller(project, tmp_path / "server")
+    shutil.copytree(project.folder, server.view.folder)
+    old = project.serve()
+    project.dwpd("submit")
+    project.wait_for("checking")
+    os.kill(old.pid, signal.SIGSTOP)
+
+    server.dwpd("adopt", server.view.folder, "--force")
+    project.tell("go")
+    os.kill(old.pid, signal.SIGCONT)
+    assert "is led by" in project.reaches("needs_parent")["reason"]
+    assert server.finish() == ["a"]
+    assert (len(project.starts("a")), project.landed()) == (1, [])
