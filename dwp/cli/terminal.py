@@ -24,6 +24,12 @@ def say(text: str) -> None:
     print(inert(text), flush=True)
 
 
+def say_version(program: str) -> None:
+    from importlib.metadata import version
+
+    say(f"{program} {version('dwpd')}")
+
+
 def complain(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
 

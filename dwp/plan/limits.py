@@ -204,6 +204,16 @@ def admission(
     return None
 
 
+def in_the_way(state: PlanState, meters: Meters) -> str:
+    """The id of the limit for which `admission` has refused a launch."""
+    if held := holds(state):
+        return held[0].limit_id
+    launched = (
+        replace(row, pending=row.pending + (row.family == "dispatches")) for row in report(state, meters)
+    )
+    return next(row.limit.id for row in launched if row.over_ceiling or row.run_out)
+
+
 def _row(state: PlanState, meters: Meters, limit: Limit) -> Row:
     kind = family(limit)
     spent: float | None

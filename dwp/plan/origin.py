@@ -23,9 +23,9 @@ def remember_task_file(folder: PlanFolder, file: Path) -> None:
         write_atomic(folder.path / _NOTE, json.dumps({"version": 1, "path": str(path)}).encode())
 
 
-def task_file_of(folder: PlanFolder) -> Path:
-    """Where it last was. For a plan that does not say, this is where `dwpd create` looks by default."""
+def task_file_of(folder: PlanFolder, default: Path | None = None) -> Path:
+    """Where it last was. For a plan that does not say, this is `default`, or else the usual place."""
     try:
         return folder.repo_root / str(json.loads((folder.path / _NOTE).read_bytes())["path"])
     except (OSError, ValueError, LookupError, TypeError):
-        return folder.repo_root / "tasks.toml"
+        return default or folder.repo_root / "tasks.toml"

@@ -1,12 +1,12 @@
 """Checking that a plan's records hold together. It takes no lock and writes nothing."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.plan import verify_evidence
+from dwp.plan.security_review import SECURITY_REVIEW, open_critical_findings, reworded
 from dwp.record.errors import JournalDamaged
 from dwp.record.export import Sources
 from dwp.record.files.folder import MAX_MANIFEST_BYTES, PlanFolder, UnusablePlan
@@ -14,19 +14,13 @@ from dwp.record.format.contract import Contract, load_contract
 from dwp.record.format.encoding import MIB, pretty, read_json
 from dwp.record.format.events import numbered_problems
 from dwp.record.ledger import Ledger
+from dwp.record.rules.amendment_rules import gates_outside
 from dwp.record.rules.contract_rules import chain_problems, draft_problems
 from dwp.record.state import PlanState
+from dwp.wording import listed
 
-SECURITY_REVIEW = "analysis_results/SECURITY_REVIEW.md"
+MISREAD = f"the reference pack may misread the wording of {SECURITY_REVIEW}; `dwp resume` rewords it"
 MAX_SNAPSHOT_BYTES = 64 * MIB
-
-_CRITICAL = re.compile(r"\bcritical\b", re.IGNORECASE)
-_OPEN = re.compile(r"\b(open|unresolved|unfixed|outstanding|not (fixed|resolved))\b|\[ \]", re.IGNORECASE)
-_NONE = re.compile(
-    r"\b(no|zero|0|without)( (open|unresolved|unfixed|outstanding))? critical\b"
-    r"|\bcritical( findings?| issues?)?( open)?[\s*:|=]+(0|none|zero)\b",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -74,6 +68,7 @@ def findings(ledger: Ledger) -> list[Finding]:
         ("remark", "evidence", verify_evidence.missing_files(state, sources, vouched=False)),
         ("remark", "snapshot", _snapshot_age(ledger)),
         ("remark", "contract", _advice(state, revisions)),
+        ("remark", "pack", _what_the_pack_rejects(folder, state)),
     ]
     found: list[Finding] = []
     for level, check, messages in checks:
@@ -157,12 +152,14 @@ def _security_review(folder: PlanFolder, state: PlanState) -> Iterator[str]:
     yield from open_critical_findings(folder)
 
 
-def open_critical_findings(folder: PlanFolder) -> Iterator[str]:
-    with (folder.path / SECURITY_REVIEW).open(encoding="utf-8-sig", errors="replace") as review:
-        for number, line in enumerate(review, start=1):
-            claim = _NONE.sub("", line)
-            if _CRITICAL.search(claim) and _OPEN.search(claim):
-                yield f"{SECURITY_REVIEW}, line {number}, reports an open critical finding; resolve it"
+def _what_the_pack_rejects(folder: PlanFolder, state: PlanState) -> Iterator[str]:
+    if lost := gates_outside(state, state.contract):
+        yield (
+            f"the reference pack rejects this plan, as gates were recorded for {listed(lost)}, which the"
+            " contract no longer has; `dwpd create --amend` puts back the criteria of a task that has a check"
+        )
+    if reworded(folder, state):
+        yield MISREAD
 
 
 def _advice(state: PlanState, revisions: Mapping[str, Contract]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.plan.markdown import plan_rules, task_markdown
-from dwp.plan.verify import SECURITY_REVIEW
+from dwp.plan.security_review import SECURITY_REVIEW
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import write_atomic
 from dwp.record.runs import Run

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from dwp.plan.security_review import open_critical_findings
 from dwp.record.errors import RecordError
 from dwp.record.export import export
 from dwp.record.files.folder import PlanFolder
@@ -110,6 +111,29 @@ def test_a_finished_plan_needs_a_security_review_with_no_open_critical_finding(p
     assert failures(plan.path) == {"review"}
     (plan.path / REVIEW).write_text("No open critical findings.\nOpen critical findings: 0\n")
     assert failures(plan.path) == set()
+    assert "`dwp resume` rewords it" in run("dwp", "verify", plan.path).stdout
+    run("dwp", "resume", plan.path, expect=0)
+    assert (plan.path / REVIEW).read_text() == "No unresolved critical findings.\nCritical findings open: 0\n"
+    assert failures(plan.path) == set()
+
+
+def test_a_critical_finding_is_open_or_not_by_its_own_status_on_any_line(plan):
+    (plan.path / REVIEW).parent.mkdir()
+    for text, lines in {
+        "Severity: critical\nStatus: open": [1],
+        "### A leak\n- **Severity:** Critical\n- File: a.py\n\n- **Status:** not fixed": [2],
+        "Status: open\nSeverity: critical": [2],
+        "1. A leak (critical)\n   Open.": [1],
+        "## Critical\n### A leak\nStatus: unresolved\n## Low\nStatus: open": [1],
+        "Severity: critical\nStatus: fixed\nSeverity: low\nStatus: open": [],
+        "Severity: critical\nStatus: fixed\nIt left a file open.": [],
+        "- Critical: a leak, fixed\n- Low: a typo\n  Status: open": [],
+        "## Critical\nNone.\n## Low\nStatus: open": [],
+        "No critical findings.\nStatus: open": [],
+    }.items():
+        (plan.path / REVIEW).write_text(text)
+        found = open_critical_findings(PlanFolder(plan.path))
+        assert [int(each.split(", ")[1].removeprefix("line ")) for each in found] == lines, text
 
 
 @pytest.mark.parametrize("verb", ["status", "verify", "resume"])

@@ -30,7 +30,7 @@ def test_a_file_as_windows_saves_it_becomes_a_plan_that_runs_within_its_budget(p
         "budget.launches is less than the plan's 3 tasks",
     ]
     assert project.landed() == ["a", "b"] and "launches" in (held := project.tasks()["c"])["reason"]
-    assert held["next"].endswith(f"/tasks.toml' --amend {made['plan']}") and held["waits_for"] == "limit"
+    assert held["next"] == f"dwpd raise launches --plan {made['plan']}" and held["waits_for"] == "limit"
     assert [each["command"] for each in project.events("gate_run", task="T-a")] == [
         "test -s a.txt",
         "grep right a.txt",
@@ -169,7 +169,8 @@ def test_an_edited_file_gets_a_plan_past_its_budget_and_a_wrong_check_and_keeps_
 
     assert project.landed() == ["a", "b"] and len(project.starts("a")) == len(project.starts("b")) == 1
     assert "«gap»" in (project.folder / "T-b.md").read_text()
-    again, dropped = amend(project, entry("a", check="true"))["warnings"]
+    again, dropped, rejected = amend(project, entry("a", check="true"))["warnings"]
+    assert "the reference pack will reject the plan, as AC-b ran" in rejected
     assert again.endswith("done again: T-a") and dropped.endswith("no longer have T-b")
 
 

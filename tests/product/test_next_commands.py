@@ -247,35 +247,21 @@ def test_an_edit_in_the_way_of_a_landing(project, person):
 
 
 @pastes(Next.AMEND_TASK_FILE)
-def test_the_budget_of_a_task_file(project, person):
-    plan_from(project, "[budget]\nlaunches = 1", entry("a"), entry("b", after="a"))
+def test_a_wrong_check_in_a_task_file(project, person):
+    plan_from(project, entry("a", check="grep rihgt a.txt"))
     project.run(expect=3)
     file = project.signals / "tasks.toml"
-    raised = file.read_text().replace("launches = 1", "launches = 2")
-    person.paste(
-        Next.AMEND_TASK_FILE, f"first raise [budget] in {file}", first=lambda: file.write_text(raised)
-    )
-    person.finishes("a", "b")
+    person.paste(Next.AMEND_TASK_FILE, first=lambda: file.write_text(entry("a")))
+    person.finishes("a")
 
 
-@pastes(Next.AMEND_CONTRACT)
+@pastes(Next.RAISE)
 def test_the_limit_of_a_contract(project, person):
     project.plan(task("a"), task("b", after=["a"]), **capped(1))
-    project.run(expect=3)
-    advice = "first copy contract.json to draft.json"
-    person.paste(Next.AMEND_CONTRACT, advice, first=lambda: draft(project, **capped(2)))
+    submitted(project)
+    assert "cap will go from 1 to 2 dispatches" in person.paste(Next.RAISE)
     assert project.events("amendment")[0]["authority"] == "Test"
-    person.finishes("a", "b")
-
-
-@pastes(Next.AMEND_AND_RECOVER)
-def test_a_limit_that_ran_out_under_an_agent(project, person):
-    project.plan(task("a"), **capped(1, "seconds"))
-    project.agent("a", "await go; echo right > a.txt")
-    project.run(expect=3)
-    project.tell("go")
-    person.paste(Next.AMEND_AND_RECOVER, "first copy", first=lambda: draft(project, **capped(1, "hours")))
-    person.finishes("a")
+    until(lambda: project.landed() == ["a", "b"])
 
 
 @pastes(Next.RECOVER)

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 from dwp.cli.memory import collect_seldom
-from dwp.cli.terminal import complain, say
+from dwp.cli.terminal import complain, say, say_version
 from dwp.errors import DwpError
 
 # Each group is the module of that name, with a typer `app`. Only the one that is called is imported.
@@ -27,7 +27,7 @@ GROUPS = {
 
 def _usage() -> str:
     groups = "\n".join(f"  {name:<10} {summary}" for name, summary in GROUPS.items())
-    return f"Usage: dwp GROUP ...\n\nRead and write the records of a Deep Work Plan.\n\n{groups}"
+    return f"Usage: dwp GROUP ... | --version\n\nRead and write the records of a Deep Work Plan.\n\n{groups}"
 
 
 def main() -> None:
@@ -35,6 +35,9 @@ def main() -> None:
     group, *arguments = sys.argv[1:] or [""]
     if group in ("-h", "--help"):
         say(_usage())
+        return
+    if group == "--version":
+        say_version("dwp")
         return
     if group not in GROUPS:
         complain(_usage())

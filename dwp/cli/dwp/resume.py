@@ -13,7 +13,8 @@ from dwp.cli.selection import select_plan
 from dwp.cli.terminal import say
 from dwp.errors import DwpError
 from dwp.plan.resume import next_steps, progress_report
-from dwp.plan.verify import findings
+from dwp.plan.security_review import reword
+from dwp.plan.verify import MISREAD, findings
 from dwp.plan.views import Rendered, render
 from dwp.record.export import Sources
 from dwp.record.format.encoding import JsonObject
@@ -39,9 +40,11 @@ def resume_command(
     steps: list[JsonObject] = []
     views = Rendered()
     if resumed:
+        reword(folder, ledger.state)
         views = render(ledger)  # It projects first.
         # Those writes have mended the tail and the snapshot.
         found = [each for each in found if each.check not in ("tail", "snapshot")]
+        found = [each for each in found if each.message != MISREAD]
         steps = next_steps(ledger)
     report = progress_report(ledger)
     if as_json:

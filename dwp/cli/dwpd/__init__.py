@@ -4,13 +4,14 @@ Each command imports what it needs when it is called, so that `--help` and `stat
 """
 
 import sys
+from typing import Annotated
 
 import typer
 
 from dwp.cli.dwpd.arguments import WITHOUT_PYDANTIC
 from dwp.cli.dwpd.commands import daemon, delegations, hosts, lead, plans, setup, tasks
 from dwp.cli.memory import collect_seldom
-from dwp.cli.terminal import complain, spell_what_cannot_be_encoded
+from dwp.cli.terminal import complain, say_version, spell_what_cannot_be_encoded
 from dwp.control.client import RequestRefused
 from dwp.errors import DwpError
 
@@ -23,6 +24,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], **WITHOUT_PYDANTIC},
 )
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        say_version("dwpd")
+        raise typer.Exit
 
 
 for group in setup, plans, tasks, daemon, hosts, delegations, lead:

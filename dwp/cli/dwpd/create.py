@@ -12,11 +12,12 @@ from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
 from dwp.cli.dwpd.selection import find_plan, run_command
 from dwp.cli.terminal import complain, say
 from dwp.control.session import refuse_delegates
+from dwp.errors import DwpError
 from dwp.plan.create import create_plan
-from dwp.plan.create.amend import amend_plan, done_again
+from dwp.plan.create.amend import amend_plan, done_again, lost_criteria
 from dwp.plan.create.draft import Draft, draft_of, files_of
 from dwp.plan.create.task_file import read_task_file
-from dwp.plan.origin import remember_task_file
+from dwp.plan.origin import remember_task_file, task_file_of
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Task
 from dwp.record.ledger import Ledger
@@ -52,10 +53,10 @@ def create_from(path: Path, *, review: bool, yes: bool, as_json: bool) -> int:
     return 0 if folder else NEEDS_A_PERSON
 
 
-def amend_from(path: Path, plan: str, *, review: bool, human_note: str | None, as_json: bool) -> int:
+def amend_from(named: Path | None, plan: str, *, review: bool, human_note: str | None, as_json: bool) -> int:
     refuse_delegates()
     ledger = Ledger(folder := PlanFolder(find_plan(plan)))
-    repo = Repository(folder.repo_root)
+    repo, path = Repository(folder.repo_root), _task_file(folder, named)
     review = review and any(map(ledger.state.options.is_final_review, ledger.state.contract.tasks))
     draft, warnings = _propose(path, repo, review=review, as_json=as_json, live=ledger.state)
     # --yes will not do: an agent could raise its own budget, or weaken its checks.
@@ -69,6 +70,25 @@ def amend_from(path: Path, plan: str, *, review: bool, human_note: str | None, a
     elif marker:
         say(f"Amended {folder.name}\n\nNext: `{run_command(folder.path)}`.")
     return 0 if marker else NEEDS_A_PERSON
+
+
+def _task_file(folder: PlanFolder, named: Path | None) -> Path:
+    """Outside the plan's repository, a file of the folder that we are in is likely another plan's."""
+    home = folder.repo_root.resolve()
+    is_at_home = _repository_of(Path.cwd()) == home
+    usual = Path("tasks.toml")
+    own = task_file_of(folder, usual if is_at_home and usual.exists() else None)
+    other = _repository_of(named.resolve()) if named and named.resolve() != own.resolve() else None
+    if other not in (None, home) and not is_at_home:
+        raise DwpError(
+            f"{named} belongs to {other}, and {folder.name} to {home}",
+            remedy=f"leave the file out, to use {own}; or give this command in the plan's repository",
+        )
+    return named or own
+
+
+def _repository_of(path: Path) -> Path | None:
+    return next((each for each in (path, *path.parents) if (each / ".git").exists()), None)
 
 
 def _propose(
@@ -86,6 +106,16 @@ def _propose(
             )
         if dropped := live.contract.task_by_id.keys() - {task.id for task in draft.tasks}:
             warnings.append(f"{live.contract.plan} will no longer have {listed(sorted(dropped))}")
+        if lost := lost_criteria(live, draft):
+            warnings.append(
+                f"the reference pack will reject the plan, as {listed(lost)} ran and will be gone"
+            )
+        before = {each.id: each.limit for each in live.contract.resource_envelope.limits}
+        warnings += (
+            f"this lowers {each['id']} from {before[each['id']]:,.15g} to {each['limit']:,.15g}"
+            for each in draft.limits
+            if each["limit"] < before.get(each["id"], 0)
+        )
     if not as_json:
         say("\n".join(_preview(draft, settings)))
     for warning in warnings:

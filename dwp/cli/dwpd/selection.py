@@ -1,10 +1,12 @@
 """Which plan a command line means."""
 
 import difflib
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from dwp.cli.plan_labels import fits, label_of
 from dwp.cli.selection import plans_here, select_plan
 from dwp.control import client
 from dwp.errors import DwpError
@@ -19,13 +21,20 @@ from dwp.supervisor.store import Store
 
 
 def find_plan(selector: str) -> Path:
-    """Try it as a folder, then as a plan of this repository, then as the full name of a known plan."""
+    """Try it as a folder, then as a plan of this repository, then as the name or label of a known plan."""
     try:
         return _canonical(select_plan(selector).path)
     except PlanNotFound:
-        known = Store(state_directory()).plans_named(selector)
-        if len(known) != 1:
+        plans = all_plans()
+        known = [folder for folder in plans if fits(selector, folder)]
+        known = known or Store(state_directory()).plans_named(selector)  # Its folder may have gone.
+        if not known:
             raise
+        if len(known) > 1:
+            labels = ", ".join(shlex.quote(label_of(folder, [*plans, *known])) for folder in known)
+            raise DwpError(
+                f"{len(known)} plans are named {selector}", remedy=f"name one of {labels}"
+            ) from None
         return known[0]
 
 

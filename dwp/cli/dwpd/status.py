@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from dwp.cli.plan_labels import label_of
 from dwp.cli.terminal import complain
 from dwp.control import client
 from dwp.control.wire import Json
@@ -18,13 +19,20 @@ def show_status(selector: str | None, *, live: bool, as_json: bool) -> None:
     if live:
         from dwp.cli.dwpd.watch import watch
 
-        watch(lambda: gather(selector), as_json=as_json)
+        watch(lambda: gather(selector) if as_json else _labelled(gather(selector)), as_json=as_json)
     elif as_json:
         print(json.dumps(status, indent=2))
     else:
         from dwp.cli.dwpd import display
 
-        display.show(display.new_console(), display.overview(status))
+        display.show(display.new_console(), display.overview(_labelled(status)))
+
+
+def _labelled(status: Json) -> Json:
+    """For a person to read: where plans share a name, each also shows its repository."""
+    folders = [Path(plan["folder"]) for plan in status["plans"]]
+    plans = [plan | {"plan": label_of(Path(plan["folder"]), folders)} for plan in status["plans"]]
+    return status | {"plans": plans}
 
 
 def gather(selector: str | None) -> Json:

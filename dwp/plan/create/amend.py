@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from dwp.errors import DwpError
 from dwp.plan import progress
-from dwp.plan.create.draft import Draft, sign_off_of, with_routing
+from dwp.plan.create.criteria import sign_off_of, with_lasting_ids
+from dwp.plan.create.draft import Draft, with_routing
 from dwp.plan.limit_records import recover
 from dwp.plan.limits import holds
 from dwp.plan.markdown import added_sections
 from dwp.plan.origin import is_from_a_task_file
-from dwp.record.format.contract import Task
+from dwp.record.format.contract import Contract
 from dwp.record.format.encoding import JsonObject, write_atomic
 from dwp.record.format.options import is_citation
 from dwp.record.ledger import Ledger
-from dwp.record.rules.amendment_rules import amendment_fields, next_revision
+from dwp.record.rules.amendment_rules import amendment_fields, gates_outside, next_revision
 from dwp.record.rules.append_rules import marked, person
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
@@ -31,6 +32,12 @@ def done_again(state: PlanState, draft: Draft) -> list[str]:
     kept = (task for task in revised.tasks if task.id in state.contract.task_by_id)
     affected = (task.id for task in kept if any(each.criterion in voided for each in task.gate_intent))
     return sorted(task for task in affected if state.status(task) == "completed")
+
+
+def lost_criteria(state: PlanState, draft: Draft) -> list[str]:
+    """Those that have been run and cannot be kept, since their task is gone or has no check left."""
+    revised = next_revision(state, _revision(state, draft), "the task file")
+    return gates_outside(state, revised) if revised else []
 
 
 def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> None:
@@ -78,8 +85,9 @@ def _reworded(ledger: Ledger, draft: Draft) -> list[str]:
     return [task.id for task in draft.tasks if task.id in begun and changes(task.id)]
 
 
-def _has_a_sign_off(task: Task) -> bool:
-    return any(each.criterion == sign_off_of(task.id) for each in task.gate_intent)
+def _has_a_sign_off(contract: Contract, task: str) -> bool:
+    criterion = contract.criterion_by_id.get(sign_off_of(task))
+    return criterion is not None and "observed" not in criterion.accepted_evidence
 
 
 def _revision(state: PlanState, draft: Draft) -> JsonObject:
@@ -89,8 +97,11 @@ def _revision(state: PlanState, draft: Draft) -> JsonObject:
         raise DwpError(f"{live.plan} was not made from a task file", remedy="use `dwp ledger amend`")
     # Turning reviews on or off must not have finished work done again.
     done = {task.id for task in live.tasks if state.status(task.id) == "completed"}
-    signed = {task for task in done if _has_a_sign_off(live.task_by_id[task])} | (set(draft.signed) - done)
-    fresh = replace(draft, signed=signed).contract(live.plan, authority=live.authorization.authority)
+    signed = {task for task in done if _has_a_sign_off(live, task)} | (set(draft.signed) - done)
+    tasks = with_lasting_ids(state, draft.tasks, signed)
+    fresh = replace(draft, tasks=tasks, signed=signed).contract(
+        live.plan, authority=live.authorization.authority
+    )
     fresh["outcome"] = live.document["outcome"] | {"statement": draft.goal}
     fresh["scope"]["forbidden_operations"] = live.document["scope"]["forbidden_operations"]
     fresh["dependencies"] += [each.model_dump() for each in live.dependencies if not is_citation(each)]

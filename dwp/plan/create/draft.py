@@ -8,9 +8,10 @@ from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.plan.context.markdown import bullets, document
+from dwp.plan.create.criteria import sign_off_of
 from dwp.plan.create.task_file import Budget, Entry, TaskFile, task_id
 from dwp.plan.origin import TASK_FILE_BOUNDARIES
-from dwp.plan.verify import SECURITY_REVIEW
+from dwp.plan.security_review import SECURITY_REVIEW
 from dwp.record.format.contract import GateIntent, Task
 from dwp.record.format.encoding import JsonObject, timestamp
 from dwp.record.format.fields import repeated
@@ -31,7 +32,7 @@ GRANTED = (
 )
 
 # A key of the budget, with the id and the unit of its limit.
-_LIMITS = {
+LIMITS = {
     "tokens": ("tokens", "tokens"),
     "usd": ("spend_usd", "USD"),
     "hours": ("wall_clock_h", "hours"),
@@ -65,8 +66,7 @@ class Draft:
 
     @property
     def budget(self) -> str:
-        amounts = (f"{limit['limit']:,.15g} {limit['unit']}" for limit in self.limits)
-        return " or ".join(amounts).replace("dispatches", "launches")
+        return budget_of(self.limits)
 
     def worker(self, task: Task) -> Literal["delegate", "drafter", "parent"]:
         if task.parallel_safe:
@@ -173,6 +173,11 @@ class Draft:
         return f"- [ ] [{task.id}]({task.id}.md): {task.title}{''.join(lines)}"
 
 
+def budget_of(limits: Iterable[JsonObject]) -> str:
+    amounts = (f"{limit['limit']:,.15g} {limit['unit']}" for limit in limits)
+    return " or ".join(amounts).replace("dispatches", "launches")
+
+
 def with_routing(permissions: JsonObject, *, granted: bool) -> JsonObject:
     """A contract's permissions, with `model_routing` granted or withheld."""
     sides = {
@@ -223,11 +228,6 @@ def draft_of(
         added_review=None if tasks[-1].id in entries else tasks[-1].id,
         signed=signed,
     )
-
-
-def sign_off_of(task: str) -> str:
-    """The criterion that a person's approval of the task's work closes."""
-    return f"AC-{task.removeprefix('T-')}-approval"
 
 
 def _sign_off_criterion(task: Task) -> JsonObject:
@@ -351,7 +351,7 @@ def _limits(budget: Budget, *, tasks: int) -> list[JsonObject]:
             "enforcement": "enforced",
             "metering_source": "dwpd",
         }
-        for key, (name, unit) in _LIMITS.items()
+        for key, (name, unit) in LIMITS.items()
         if amounts[key]
     ]
 

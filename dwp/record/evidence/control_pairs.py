@@ -29,6 +29,12 @@ def scripts_of(command: str) -> list[str]:
     return [posixpath.normpath(run or direct) for run, direct in _SCRIPT.findall(command)]
 
 
+def paths_in(command: str) -> list[str]:
+    """The words of a command that could be paths below the top of the repository."""
+    paths = map(posixpath.normpath, re.findall(r"[\w./-]+", command))
+    return [path for path in paths if path.partition("/")[0] not in ("", ".", "..")]
+
+
 def conclusive(run: GateRun) -> bool:
     """A check that timed out or was killed has not failed."""
     return run.exit_code >= 0 and run.exit_code != TIMED_OUT

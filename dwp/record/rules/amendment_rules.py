@@ -71,6 +71,13 @@ def is_recorded(state: PlanState, revised: Contract) -> bool:
     )
 
 
+def gates_outside(state: PlanState, contract: Contract) -> list[str]:
+    """The criteria of recorded gates that `contract` does not give to the same task."""
+    declared = {(task.id, each.criterion) for task in contract.tasks for each in task.gate_intent}
+    recorded = {(run["task"], run["criterion"]) for run in state.of_type("gate_run")}
+    return sorted({criterion for _, criterion in recorded - declared})
+
+
 def _orphans(state: PlanState, revised: Contract) -> list[str]:
     """What could not be ended once its task had left the contract."""
     remedies = {each.task: f"collect or cancel {each.id}" for each in state.open_delegations.values()}

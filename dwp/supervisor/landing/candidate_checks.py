@@ -4,10 +4,11 @@ from functools import partial
 
 from anyio.to_thread import run_sync
 
-from dwp.plan.verify import SECURITY_REVIEW
+from dwp.plan.security_review import SECURITY_REVIEW, reword
 from dwp.record.evidence.control_pairs import (
     PairRun,
     conclusive,
+    paths_in,
     scripts_of,
     start_fingerprint_of,
     why_no_old_side,
@@ -29,6 +30,7 @@ from dwp.supervisor.state import attempts
 from dwp.wording import listed
 
 LOG_TAIL = 6000
+MAX_NAMED = 100  # A check may name a whole folder of tests, and the journal lists each.
 
 
 class _HostLost(Exception):
@@ -51,6 +53,8 @@ class CandidateChecks:
         await self._plan.presence.wait()
         if shortfall := await run_sync(self._review_shortfall):
             return Rejection(RejectionKind.INCOMPLETE, shortfall)
+        if self._plan.state.options.is_final_review(self._task):
+            await run_sync(reword, self._plan.folder, self._plan.state)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *basis.invariants.items()]
         commands = [command for _, command in named]
@@ -104,13 +108,14 @@ class CandidateChecks:
         """The check must fail without the work: where the task began, and on the tip that it lands on."""
         plan, check = self._plan, str(new.command)
         artifacts = plan.settings.of_task(self._task.id).artifacts or await run_sync(
-            self._changed_tests, candidate, check
+            self._files_of, candidate, check
         )
         if not artifacts:
             return Rejection(
                 RejectionKind.CHECK,
-                f"{criterion} needs a test that fails without the work, and it adds or changes none",
-                f"Add one, unless the operator names the check's files in tasks.{self._task.id}.artifacts.",
+                f"{criterion} needs a test that fails without the work, and it adds or changes none;"
+                f" if that test is committed already, name it in the setting tasks.{self._task.id}.artifacts",
+                "Add one, unless there is one already. Only the operator can change that setting.",
             )
         if missing := sorted(
             set(artifacts) - set(await run_sync(plan.repo.files, candidate.commit, artifacts))
@@ -159,6 +164,14 @@ class CandidateChecks:
         if isinstance(result, CouldNotRun) or not conclusive(result.runs[check]):
             return None
         return result.runs[check]
+
+    def _files_of(self, candidate: Candidate, check: str) -> list[str]:
+        """The tests that the work brings, or else the committed ones that the check names."""
+        if changed := self._changed_tests(candidate, check):
+            return changed
+        words = paths_in(check)
+        named = self._plan.repo.files(candidate.commit, words) if words else {}
+        return [path for path in named if TEST_FILE.search(path) or path in scripts_of(check)][:MAX_NAMED]
 
     def _changed_tests(self, candidate: Candidate, check: str) -> list[str]:
         repo = self._plan.repo

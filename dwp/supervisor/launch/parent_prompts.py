@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dwp.plan.context.markdown import bullets, document
-from dwp.plan.verify import SECURITY_REVIEW
+from dwp.plan.security_review import SECURITY_REVIEW
 from dwp.record.evidence.control_pairs import start_fingerprint_of
 from dwp.record.format.contract import Invariant
 from dwp.record.state import PlanState
@@ -38,6 +38,7 @@ def reviewing_instructions(state: PlanState, plan_path: str, *, has_skill: bool)
     return (
         f"Review the whole of the plan's work. {_changes(state)} {how} Put right what you may, and write your"
         f" findings, each with its severity and whether it is open, to {plan_path}/{SECURITY_REVIEW}."
+        ' If none is both critical and open, write there "No unresolved critical findings."'
         " End your answer with a line that begins `REVIEW: ` and goes on with `clean`, or with"
         " `critical: ` and the worst open finding."
     )

@@ -27,6 +27,7 @@ class Next(Enum):
     READ_CHANGE = "dwpd review {task} --plan {plan}"
     APPROVE_CHANGE = "dwpd approve {task} --plan {plan} --change {change}"
     DONE = "dwpd done {task} --plan {plan}"
+    RAISE = "dwpd raise {limit} --plan {plan}"
     AMEND_TASK_FILE = "dwpd create {file} --amend {plan}"
     CANCEL = "dwpd cancel {run}"
     ABANDON = "dwpd cancel --abandon {run}"
@@ -43,7 +44,6 @@ class Next(Enum):
     )
     CANCEL_ANOTHERS = "dwp ledger --plan {folder} delegate cancel --task {task} --json {delegation}"
     RECOVER = "dwp resources --plan {folder} recover --limit {limit}"
-    AMEND_AND_RECOVER = f"{AMEND_CONTRACT} && {RECOVER}"
     CONTROL = (
         "dwp outcomes --plan {folder} control --task {task} --criterion {criterion}"
         " --command {check} {artifacts}"

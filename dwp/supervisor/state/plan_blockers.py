@@ -5,7 +5,7 @@ import shlex
 
 from dwp.plan import consent
 from dwp.plan.closure import Closure, closure
-from dwp.plan.limits import admission, holds, report
+from dwp.plan.limits import admission, holds, in_the_way, report
 from dwp.record.evidence.control_pairs import scripts_of
 from dwp.record.notes import InvariantResult
 from dwp.record.runs import Run
@@ -100,17 +100,7 @@ def _budget_exhausted(state: PlanState, inputs: StatusInputs) -> PlanBlocker | N
     if held and not any(row.run_out for row in report(state, inputs.meters)):
         recover = inputs.command(Next.RECOVER, limit=held[-1].limit_id)
         return PlanBlocker(refusal.reason, recover, waits_for="limit")
-    if inputs.task_file:
-        reason = f"{refusal.reason}; first raise [budget] in {inputs.task_file}"
-        amend = inputs.command(Next.AMEND_TASK_FILE, file=inputs.task_file)
-    else:
-        reason = f"{refusal.reason}; {_draft_first(state, inputs)}, and raise the limit there"
-        words = {"draft": str(inputs.folder / _DRAFT), "why": "raise a limit"}
-        amend = (
-            inputs.command(Next.AMEND_AND_RECOVER, limit=held[-1].limit_id, **words)
-            if held
-            else inputs.command(Next.AMEND_CONTRACT, **words)
-        )
+    reason, amend = refusal.reason, inputs.command(Next.RAISE, limit=in_the_way(state, inputs.meters))
     if held:
         return PlanBlocker(reason, amend, waits_for="limit")
     # The journal says it once, until something has been launched or amended.
@@ -136,6 +126,17 @@ def unfinished(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
             f"{reason}; first put that right, and review it again", inputs.command(Next.REVIEW)
         )
     return None
+
+
+def never_closed(state: PlanState, inputs: StatusInputs) -> list[PlanBlocker]:
+    """The criteria that would still be open once every task was complete."""
+    return [
+        _unclosed(
+            entry, f"no task can close {entry.criterion.id}, since none has it as a gate", state, inputs
+        )
+        for entry in closure(state)
+        if entry.task is None and not entry.satisfied
+    ]
 
 
 def _unclosed(entry: Closure, reason: str, state: PlanState, inputs: StatusInputs) -> PlanBlocker:

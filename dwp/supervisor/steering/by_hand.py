@@ -9,7 +9,7 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.plan import consent, progress
-from dwp.plan.verify import SECURITY_REVIEW, open_critical_findings
+from dwp.plan.security_review import SECURITY_REVIEW, open_critical_findings, reword
 from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import write_atomic
@@ -99,6 +99,8 @@ async def complete(plan: PlanContext, checks: PlanChecks, task: Task, word: Word
     def record(transaction: Transaction) -> None:
         if _basis(plan.state, task) != basis or any(_in_the_way(plan, task, inputs)):
             raise DwpError(f"{task.id} changed while its checks ran", remedy="give the command again")
+        if attempts.is_the_review(plan.state, task):
+            reword(plan.folder, plan.state, is_clean=True)
         _record(transaction, plan, task, word, result, began_at=began_at, tip=tip, tree=tree)
 
     await plan.journal.write(record)

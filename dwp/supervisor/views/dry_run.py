@@ -20,6 +20,7 @@ from dwp.supervisor.state import attempts
 from dwp.supervisor.state.admission import Admission, UnderWay, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
+from dwp.supervisor.state.plan_blockers import never_closed
 from dwp.supervisor.state.retry.retry_policy import next_attempt
 from dwp.supervisor.state.run_spec import spec_of
 from dwp.supervisor.state.task_status import TaskStatuses
@@ -94,7 +95,8 @@ def _forecast(state: PlanState, inputs: StatusInputs, *, enabled_addons: Sequenc
 
     held = statuses.blocker
     whole = [Wait(None, held.reason, held.next)] if held and held.step != "judge" else []
-    return Forecast(done, under_way, waves, whole + list(_with_those_behind(waits, state, passed)))
+    at_the_end = [Wait(None, each.reason, each.next) for each in never_closed(state, inputs)]
+    return Forecast(done, under_way, waves, [*whole, *_with_those_behind(waits, state, passed), *at_the_end])
 
 
 class _Queue:

@@ -14,6 +14,7 @@ from dwp.supervisor.alerts import delivery, rules
 from tests.support import warm
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
+from tests.support.task_files import create, entry
 from tests.support.tools import until
 
 pytestmark = pytest.mark.long
@@ -122,17 +123,10 @@ def test_an_agent_that_exits_at_once_is_one_alert_until_it_is_repaired(project, 
 
 
 def test_an_exhausted_limit_is_one_alert(project, inbox):
-    limit = {
-        "id": "cap",
-        "limit": 100,
-        "unit": "tokens",
-        "enforcement": "enforced",
-        "metering_source": "dwpd",
-    }
     spend = {"type": "turn.completed", "usage": {"input_tokens": 500}}
     project.configure(agent={"kind": "codex"}, commands={"codex": project.settings["commands"]["script"]})
-    later = [task(name, after=["a"]) for name in "bc"]
-    project.plan(task("a"), *later, resource_envelope={"limits": [limit]})
+    later = [entry(name, after="a") for name in "bc"]
+    create(project, "".join(["[budget]\ntokens = 100\n", entry("a"), *later]), "--yes", "--no-review")
     project.agent("a", f"echo right > a.txt; echo '{json.dumps(spend)}'")
     project.run(expect=3)
     project.run(expect=3)
@@ -141,6 +135,16 @@ def test_an_exhausted_limit_is_one_alert(project, inbox):
     assert {each["waits_for"] for each in (plan, *plan["tasks"]) if each["state"] == "needs_parent"} == {
         "limit"
     }
+    assert f"dwpd raise tokens --plan {project.folder.name}" in [each["next"] for each in plan["tasks"]]
+
+    journal, word = project.events(), ("--human-note", project.repo / "tasks.toml")
+    project.dwpd("raise", "tokens", expect=3)
+    for wrong in ("tokens", "50"), ("tokens", "400"), ("tokens", "nan"), ("tokens", "inf"), ("usd",):
+        assert "Traceback" not in project.dwpd("raise", *wrong, *word, expect=1).stderr
+    assert project.events() == journal
+    project.dwpd("raise", "tokens", "5000", *word)
+    assert sorted(project.landed()) == ["a", "b", "c"]
+    assert "stops at 5,000 tokens" in (project.folder / "README.md").read_text()
 
 
 def test_a_hanging_notifier_holds_up_neither_the_lane_nor_other_notifiers(project, inbox):

@@ -37,6 +37,17 @@ def test_work_lands_only_with_a_test_that_fails_without_it(project):
     project.assert_sound()
 
 
+def test_a_failing_test_that_is_committed_already_proves_the_fix(project):
+    (project.repo / "tests").mkdir()
+    project.commit("tests/check.sh", "test -e fix.txt")
+    plan_a_fix(project)
+
+    project.run()
+
+    (pair,) = project.events("control_pair")
+    assert (pair["verdict"], pair["check_artifacts"]) == ("discriminating", ["tests/check.sh"])
+
+
 def test_a_check_that_another_task_has_made_pass_proves_nothing(project):
     (project.repo / "tests").mkdir()
     project.commit("tests/check.sh", "test -e other.txt")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from dwp.cli.dwpd.arguments import PLAN_HELP, WITHOUT_PYDANTIC, AsJson, Branch, Plan
+from dwp.cli.dwpd.arguments import PLAN_HELP, WITHOUT_PYDANTIC, AsJson, Branch, HumanNote, Plan, PlanOption
 
 app = typer.Typer()
 
@@ -35,6 +35,25 @@ def run(
         from dwp.cli.dwpd.run import run_plan
 
         raise typer.Exit(run_plan(find_plan(plan), branch=branch, as_json=as_json))
+
+
+@app.command("raise")
+def raise_limit(
+    limit: Annotated[str, typer.Argument(metavar="LIMIT", help="Its id in status, or its key in [budget].")],
+    amount: Annotated[
+        float | None, typer.Argument(metavar="[AMOUNT]", help="The new limit. By default, as much again.")
+    ] = None,
+    plan: PlanOption = None,
+    human_note: HumanNote = None,
+    as_json: AsJson = False,
+) -> None:
+    """Raise one of a plan's limits, and go on with the plan.
+
+    If `dwpd serve` is running, it goes on there. If not, this command runs the plan as `dwpd run` does.
+    """
+    from dwp.cli.dwpd.steering.limits import raise_and_go_on
+
+    raise typer.Exit(raise_and_go_on(limit, amount, plan, human_note=human_note, as_json=as_json))
 
 
 class _CompletedLikeRun(TyperCommand):

@@ -54,7 +54,10 @@ def init(
 
 @app.command()
 def create(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The tasks, in TOML.")] = Path("tasks.toml"),
+    file: Annotated[
+        Path | None,
+        typer.Argument(metavar="[FILE]", help="By default tasks.toml, or with --amend the plan's own file."),
+    ] = None,
     example: Annotated[bool, typer.Option("--example", help="Only print a file to start from.")] = False,
     review: Annotated[bool, typer.Option(help="End the plan with a final review.")] = True,
     amend: Annotated[
@@ -80,7 +83,7 @@ def create(
     elif amend is not None:
         raise typer.Exit(amend_from(file, amend, review=review, human_note=human_note, as_json=as_json))
     else:
-        raise typer.Exit(create_from(file, review=review, yes=yes, as_json=as_json))
+        raise typer.Exit(create_from(file or Path("tasks.toml"), review=review, yes=yes, as_json=as_json))
 
 
 @app.command()

@@ -8,7 +8,7 @@ from dwp.cli.dwpd.selection import find_task, run_command
 from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
 from dwp.home import state_directory
-from dwp.plan.verify import SECURITY_REVIEW
+from dwp.plan.security_review import SECURITY_REVIEW
 from dwp.supervisor.state import attempts
 from dwp.wording import listed
 
