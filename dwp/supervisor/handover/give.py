@@ -14,6 +14,8 @@ from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.handover import archive
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.lane import Lane
+from dwp.supervisor.plan_context import PlanContext
+from dwp.wording import listed
 
 PATIENCE_S = 120
 
@@ -26,11 +28,28 @@ async def hand_over(supervisor: Supervisor, folder: Path, out: Path) -> Lane:
     await learn_lead(plan, supervisor.fleet)
     if not (plan.state.lead and plan.state.lead.is_vacant):
         await insist_on_lead(plan, supervisor.fleet)
+        await run_sync(_refuse_if_tied, plan)
         await _step_down(supervisor, lane)
     lane.wake()
     await _until(lambda: not lane.is_working(), "its work here has not stopped")
     await run_sync(archive.write, plan, out)
     return lane
+
+
+def _refuse_if_tied(plan: PlanContext) -> None:
+    """The file holds one plan, so the next lead would know neither what it waits for nor its children."""
+    name, hub = plan.folder.name, plan.relations.hub(plan.state)
+    if earlier := next(plan.relations.unfinished(plan.identity), None):
+        raise DwpError(
+            f"{name} waits for {earlier[0].name}, and would not wait on another controller",
+            remedy="let that plan complete, or submit this one again without --after",
+        )
+    tasks = [*hub.creates.items(), *hub.executes.items()]
+    if left := {child.plan for task, child in tasks if child and plan.state.status(task) != "completed"}:
+        raise DwpError(
+            f"{name} is a hub, and {listed(sorted(left))} would stay behind",
+            remedy="hand it over once its children are complete",
+        )
 
 
 async def _step_down(supervisor: Supervisor, lane: Lane) -> None:

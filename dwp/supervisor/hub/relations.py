@@ -75,12 +75,14 @@ class Relations:
     def awaited(self, plan_identity: str | None) -> list[Path]:
         return order.awaited(self._store.home, self._folder.path, plan_identity)
 
-    def blocker(self, plan_identity: str | None) -> PlanBlocker | None:
-        """The first plan that this one was submitted after, and that is not complete."""
+    def unfinished(self, plan_identity: str | None) -> Iterator[tuple[Path, Progress]]:
+        """The plans that this one was submitted after, and that are not complete."""
         for folder in self.awaited(plan_identity):
-            progress = progress_of(folder, self._identity)
-            if progress.stage == "complete":
-                continue
+            if (progress := progress_of(folder, self._identity)).stage != "complete":
+                yield folder, progress
+
+    def blocker(self, plan_identity: str | None) -> PlanBlocker | None:
+        for folder, progress in self.unfinished(plan_identity):
             name, known = self._store.selector_of(folder), self._store.plans().get(folder)
             if progress.stage in ("missing", "unreadable"):
                 reason = f"it waits for {name}, which is gone or cannot be read; submit it without --after"

@@ -116,6 +116,8 @@ def test_a_plan_waits_for_one_of_another_repository_through_a_restart(project):
     project.serve()
     until(lambda: entry_of(project, second)["state"] == "waiting")
     assert "after the plan PLAN_the_first" in project.dwpd("status").stdout
+    refused = project.dwpd("handover", second, "--out", project.signals / "plan.dwpd", expect=1)
+    assert "waits for PLAN_the_first" in refused.stderr and not (project.signals / "plan.dwpd").exists()
     assert not project.starts("b")
     project.tell("go")
     project.reaches("completed")
@@ -133,6 +135,9 @@ def test_a_hub_stops_its_child_when_cancelled_and_at_a_limit(project):
     project.serve()
     project.ask("submit", plan=str(hub))
     project.wait_for("began1")
+    refused = project.dwpd("handover", hub, "--out", project.signals / "plan.dwpd", expect=1)
+    assert "PLAN_search_api would stay behind" in refused.stderr
+    assert entry_of(project, hub)["state"] != "paused"
 
     (cancelled,) = project.ask("cancel", plan=str(hub))["delegations"]
     assert (cancelled["task"], cancelled["state"]) == ("T-a", "cancelled")
