@@ -19,7 +19,7 @@ from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, Role
-from dwp.supervisor import accounts, worktree_inputs
+from dwp.supervisor import accounts
 from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
 from dwp.supervisor.git import Repository, RepositoryError
@@ -27,6 +27,7 @@ from dwp.supervisor.hub import child_files
 from dwp.supervisor.hub.relations import Relations
 from dwp.supervisor.journal_writer import JournalWriter
 from dwp.supervisor.progress_files import ProgressFiles
+from dwp.supervisor.run_files import worktree_inputs
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.inputs import StatusInputs

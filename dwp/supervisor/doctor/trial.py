@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import anyio
 from anyio.to_thread import run_sync
 
-from dwp.supervisor import worktree_inputs
 from dwp.supervisor.doctor.diagnosis import (
     Diagnosis,
     failed,
@@ -20,6 +19,7 @@ from dwp.supervisor.doctor.diagnosis import (
 )
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.launch.spec import new_launch
+from dwp.supervisor.run_files import worktree_inputs
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.state.run_spec import RunSpec, describe

@@ -30,9 +30,9 @@ from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_pr
 from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.results import answer_of
 from dwp.supervisor.review import change
 from dwp.supervisor.review.verdict import opinion_in
+from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import paths
 from dwp_transports.runner.util.pruning import wait_for_gc
 

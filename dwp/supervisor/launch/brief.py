@@ -16,8 +16,8 @@ from dwp.supervisor.launch import messages, parent_prompts
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.review import brief as reviewing
+from dwp.supervisor.run_files.worktree_inputs import MAX_RULES_CHARACTERS
 from dwp.supervisor.state import attempts, invariants
-from dwp.supervisor.worktree_inputs import MAX_RULES_CHARACTERS
 from dwp_transports.runner.util.redaction import find_secret
 
 # Agents take their prompt as one argument, and Linux allows no longer one.

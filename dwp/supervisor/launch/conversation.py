@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark
-from dwp.supervisor import results
 from dwp.supervisor.capacity.placement import Preference
 from dwp.supervisor.launch.brief import write_news
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.run_files import results
 from dwp.supervisor.state import attempts, paths
 from dwp_transports.runner.agents.plain_command import PlainCommand
 from dwp_transports.runner.agents.registry import launchable

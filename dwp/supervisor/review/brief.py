@@ -4,8 +4,8 @@ import textwrap
 
 from dwp.record.runs import Run
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.results import answer_of
 from dwp.supervisor.review.change import read_diff
+from dwp.supervisor.run_files.results import answer_of
 
 MAX_DIFF_BYTES = 30_000
 MAX_SUMMARY_BYTES = 4000

@@ -11,11 +11,12 @@ from dwp.errors import DwpError
 from dwp.record import notes
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
-from dwp.supervisor import accounts, results, worktree_inputs
+from dwp.supervisor import accounts
 from dwp.supervisor.hub import child_files
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.review import verdict as review_verdict
+from dwp.supervisor.run_files import results, worktree_inputs
 from dwp.supervisor.runs import findings, log_archive
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import RULES, Fault

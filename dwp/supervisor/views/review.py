@@ -5,9 +5,9 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.landing.proof import read_proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.results import answer_of
 from dwp.supervisor.review.change import read_diff
 from dwp.supervisor.review.verdict import opinion_in
+from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.review import reviews
 from dwp.supervisor.state.review.agent_reviews import Stage, reviewers_of, why_stuck

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from dwp_transports import runner
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.hosts import HostSettings, open_host
-from dwp_transports.hosts.address import Address
+from dwp_transports.hosts.ssh.address import Address
 from tests.support.hosts import alive, eventually, finish, launch, own_runner, pid_in, serving
 from tests.support.sshd import Sshd, need_openssh, new_key
 from tests.support.tools import git, missing_peer, run, until

@@ -12,7 +12,7 @@ from dwp_transports.hosts.pools.cluster_identity import ClusterIdentity
 from dwp_transports.hosts.pools.nomad import LOCATING_VARIABLES, Nomad
 from dwp_transports.hosts.pools.pool import Demand, Pool
 from dwp_transports.hosts.settings import HostSettings
-from dwp_transports.hosts.ssh import ssh_link
+from dwp_transports.hosts.ssh.link import ssh_link
 
 __all__ = [
     "Changes",

@@ -7,16 +7,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Annotated, Literal, NoReturn
+from typing import Literal, NoReturn
 from weakref import WeakValueDictionary
 
 import anyio
 from anyio.abc import ByteStream
 from anyio.to_thread import run_sync
-from pydantic import BaseModel, Field
 
 from dwp_transports.errors import HostError, HostUnreachable, TransportError, WorkRefused
-from dwp_transports.hosts import quarantine
+from dwp_transports.hosts import answers, quarantine
 from dwp_transports.hosts.changes import Changes
 from dwp_transports.hosts.channel import Channel, Reply
 from dwp_transports.hosts.quarantine import Tip
@@ -24,7 +23,6 @@ from dwp_transports.hosts.settings import HostSettings
 from dwp_transports.hosts.transfer import Transfer, explained
 from dwp_transports.runner.util import file_bundle
 from dwp_transports.runner.util.commands import Finished, ProbeFailed
-from dwp_transports.runner.util.frames import MAX_PAYLOAD
 from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runner.worktree import submodules
 from dwp_transports.runs import (
@@ -48,36 +46,6 @@ GREETING_TIMEOUT_S = 30
 FIRST_RETRY_S = 0.05
 LONGEST_RETRY_S = 30
 STEADY_AFTER_S = 1
-
-_Word = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")]
-
-
-class _Greeting(BaseModel):
-    worktrees: str = Field(max_length=4096, pattern=r"^/[^\x00-\x1f\x7f-\x9f]*$")
-
-
-class _Probed(BaseModel):
-    exit_code: int = Field(ge=-255, le=255)
-    stdout_size: int = Field(ge=0, le=MAX_PAYLOAD)
-    timed_out: bool
-    truncated: bool
-
-
-class _Reserved(BaseModel):
-    address: str = Field(pattern=r"^local:[A-Za-z0-9]{1,32}:[A-Za-z0-9]{1,32}$")
-
-
-class _Focused(BaseModel):
-    argv: list[_Word] = Field(min_length=1, max_length=16)
-
-
-class _Pulses(BaseModel):
-    pulses: dict[str, Pulse]
-
-
-class _PlanChanges(BaseModel):
-    files: list[tuple[_Word, Annotated[int, Field(ge=0)], bool]] = Field(max_length=file_bundle.MAX_FILES)
-    lent: dict[str, str]
 
 
 def entry_of(name: str) -> str:
@@ -178,7 +146,7 @@ class Host:
         header, output = await asked.get()
         if "not_run" in header:
             raise ProbeFailed(str(header["not_run"])[:4000])
-        facts = self.parse(_Probed, header)
+        facts = self.parse(answers.Probed, header)
         stdout, stderr = output[: facts.stdout_size], output[facts.stdout_size :]
         return Finished(facts.exit_code, stdout, stderr, facts.timed_out, facts.truncated)
 
@@ -192,11 +160,11 @@ class Host:
 
         The pane closes by itself if the run is stopped, or is not started within ten minutes.
         """
-        return self.parse(_Reserved, (await self.ask("reserve_pane", run=run_id).get()).header).address
+        return self.parse(answers.Reserved, (await self.ask("reserve_pane", run=run_id).get()).header).address
 
     async def focus_pane(self, run_id: str) -> list[str]:
         """Focus a run's pane. Returns the command that, run on the host, attaches a terminal to it."""
-        return self.parse(_Focused, (await self.ask("focus_pane", run=run_id).get()).header).argv
+        return self.parse(answers.Focused, (await self.ask("focus_pane", run=run_id).get()).header).argv
 
     async def start(self, launch: Launch) -> None:
         """Return once a keeper has the run. A repeated id starts nothing."""
@@ -250,7 +218,7 @@ class Host:
             run: _bounds(share) | ({"lifted": True} if run in lifted else {}) for run, share in shares.items()
         }
         reply = await self.ask("pulse", shares=bounds).get()
-        pulses = self.parse(_Pulses, reply.header).pulses
+        pulses = self.parse(answers.Pulses, reply.header).pulses
         return {run: pulses[run] for run in shares if run in pulses}
 
     async def wait(self, run_id: str) -> Outcome:
@@ -329,7 +297,7 @@ class Host:
         The paths are untrusted. There are none once the run is released.
         """
         header, content = await self.ask("plan_changes", run=run_id, folder=folder).get()
-        changes = self.parse(_PlanChanges, header)
+        changes = self.parse(answers.PlanChanges, header)
         if not sum(size for _, size, _ in changes.files) == len(content) <= file_bundle.MAX_BYTES:
             raise HostError(f"host {self.name} sent plan files of another size than it may, or announced")
         return file_bundle.unpack(changes.files, content), changes.lent
@@ -418,7 +386,7 @@ class Host:
         """Bring the host up, or say why not."""
         try:
             with anyio.fail_after(GREETING_TIMEOUT_S):
-                greeting = self.parse(_Greeting, (await channel.ask(self._hello).get()).header)
+                greeting = self.parse(answers.Greeting, (await channel.ask(self._hello).get()).header)
         except TimeoutError:
             return f"the runner did not answer within {GREETING_TIMEOUT_S} s"
         except TransportError as error:

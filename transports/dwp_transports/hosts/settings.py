@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from dwp_transports.hosts.address import Address
+from dwp_transports.hosts.ssh.address import Address
 from dwp_transports.sandbox_settings import SandboxSettings
 
 _Word = Annotated[str, Field(pattern=r"^[^\x00]*$")]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dwp_transports.errors import HostError
-from dwp_transports.hosts.address import Address
 from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.hosts.ssh.address import Address
 
 
 def terminal_argv(name: str, settings: HostSettings, argv: Sequence[str]) -> list[str]:

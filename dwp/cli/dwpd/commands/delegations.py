@@ -53,7 +53,7 @@ def delegate(
 def wait(delegation: DelegationId, as_json: AsJson = False) -> None:
     """Wait for a delegation and print its answer. Exits 0 if it completed and any work landed, else 3."""
     from dwp.cli.dwpd.selection import find_delegation
-    from dwp.supervisor.results import answer_of
+    from dwp.supervisor.run_files.results import answer_of
 
     folder, name = find_delegation(delegation)
     with Session(state_directory()) as session:

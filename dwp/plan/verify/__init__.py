@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dwp.errors import DwpError
-from dwp.plan import verify_evidence
 from dwp.plan.security_review import SECURITY_REVIEW, open_critical_findings, reworded
+from dwp.plan.verify import evidence
 from dwp.record.errors import JournalDamaged
 from dwp.record.export import Sources
 from dwp.record.files.folder import MAX_MANIFEST_BYTES, PlanFolder, UnusablePlan
@@ -61,11 +61,11 @@ def findings(ledger: Ledger) -> list[Finding]:
             "review",
             _security_review(folder, state),
         ),
-        ("failure", "export", verify_evidence.altered_files(state, sources)),
-        ("failure", "evidence", verify_evidence.missing_files(state, sources, vouched=True)),
-        ("failure", "result", verify_evidence.altered_results(state, sources)),
-        ("failure", "landing", verify_evidence.unproven_landings(folder, state, sources, revisions)),
-        ("remark", "evidence", verify_evidence.missing_files(state, sources, vouched=False)),
+        ("failure", "export", evidence.altered_files(state, sources)),
+        ("failure", "evidence", evidence.missing_files(state, sources, vouched=True)),
+        ("failure", "result", evidence.altered_results(state, sources)),
+        ("failure", "landing", evidence.unproven_landings(folder, state, sources, revisions)),
+        ("remark", "evidence", evidence.missing_files(state, sources, vouched=False)),
         ("remark", "snapshot", _snapshot_age(ledger)),
         ("remark", "contract", _advice(state, revisions)),
         ("remark", "pack", _what_the_pack_rejects(folder, state)),

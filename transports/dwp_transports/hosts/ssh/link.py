@@ -17,10 +17,10 @@ import anyio
 from anyio.abc import ByteStream
 
 from dwp_transports.errors import HostUnreachable
-from dwp_transports.hosts.address import Address
 from dwp_transports.hosts.bootstrap import SHELL, patience_s, start_runner
 from dwp_transports.hosts.pipes import process_pipes
 from dwp_transports.hosts.settings import HostSettings
+from dwp_transports.hosts.ssh.address import Address
 
 _MAX_JUMPS = 8
 # Without this, an ssh that a ProxyCommand starts could ask its question in a window.

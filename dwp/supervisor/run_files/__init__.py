@@ -1,0 +1,1 @@
+"""The files that a run is lent, and those that it leaves."""
