@@ -90,6 +90,8 @@ def test_a_plan_is_handed_over_in_mid_run(project, tmp_path):
     assert [len(project.starts(name)) for name in "abcd"] == [1, 1, 2, 1]
     until(lambda: "is led by" in project.dwpd("status", project.folder).stdout)
     assert project.landed() == ["a"]
+    # Task c has a run that has ended, and the old controller must not offer to act on it.
+    assert [project.tasks()[name]["state"] for name in "bc"] == ["waiting", "waiting"]
 
 
 def test_a_frozen_controller_is_replaced_from_a_stale_copy_and_wakes(project, tmp_path):

@@ -123,6 +123,11 @@ class Family:
         for way in ways:
             if way[-1] == folder:
                 names = ", which waits for ".join(map(self._supervisor.store.selector_of, way[1:]))
+                if len(way) == 2:
+                    raise DwpError(
+                        f"{folder.name} would never start: it would wait for itself",
+                        remedy="if you mean a plan of another repository, give its folder",
+                    )
                 raise DwpError(f"{folder.name} would never start: it would wait for {names}")
             with suppress(DwpError, OSError):  # A plan that cannot be read waits for nothing.
                 plan = await self._supervisor.open(way[-1])

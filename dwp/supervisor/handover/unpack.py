@@ -40,7 +40,10 @@ def unpack(file: Path, folder: Path) -> None:
             raise DwpError(f"the journal in {file} records no handover")
         ours = Ledger(PlanFolder(folder)).state if folder.exists() else None
         if ours and ours.events[:1] != theirs.events[:1]:
-            raise DwpError(f"{folder} holds another plan", remedy="move it away first")
+            raise DwpError(
+                f"{folder} holds another plan of the same name",
+                remedy="check that you are in the right repository, and if so move that folder away",
+            )
         if ours and ours.epoch > theirs.epoch:
             return
         _install_commits(source, theirs, Repository(root.parent))
@@ -93,7 +96,7 @@ def _advance_branch(repo: Repository, git: Git, manifest: Manifest) -> None:
         return
     if not quarantine.contains(git, manifest.tip, tip):
         raise DwpError(
-            f"{manifest.branch} has commits here that the plan's branch lacks",
-            remedy=f"merge {manifest.tip} into it, and repeat the command",
+            f"{manifest.branch} has different commits here and on the controller that handed the plan over",
+            remedy=f"run `git merge {manifest.tip}` on that branch, and adopt the file again",
         )
     fast_forward.move(manifest.tip, tip)

@@ -210,10 +210,15 @@ def _was_started_here(task: Task, state: PlanState, inputs: StatusInputs) -> boo
 
 def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:
     last = attempts.latest(state, task.id)
-    if last is None or (last.end and not (last.launched_by == inputs.identity and may_yet_land(last))):
+    if last is None:
         return None
-    if elsewhere := state.why_not_led_by(inputs.identity):
+    is_over = last.end and not (last.launched_by == inputs.identity and may_yet_land(last))
+    elsewhere = state.why_not_led_by(inputs.identity)
+    # Whatever becomes of the run is for the new controller to say, so no command is offered here.
+    if elsewhere and not (is_over and state.status(task.id) == "completed"):
         return TaskStatus(task, "waiting", f"{last.id} was on {last.host}; {elsewhere}")
+    if is_over:
+        return None
     if last.launched_by != inputs.identity and notes.is_dwpd(last.launch["actor"]):
         reason = f"{last.id} is open, and was launched by {last.launched_by}"
         advice = "use `dwpd handover` there, or take over if that controller is dead"

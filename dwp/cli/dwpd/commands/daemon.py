@@ -90,13 +90,15 @@ def submit(
     as_json: AsJson = False,
 ) -> None:
     """Give the daemon a plan, which it runs until it is complete."""
-    from dwp.cli.dwpd.selection import find_plan
+    from dwp.cli.dwpd.selection import all_plans, find_plan
+    from dwp.cli.plan_labels import label_of
 
     earlier = [str(find_plan(each)) for each in after or ()]
     if branch is not None:
         client.ask(state_directory(), "branch", plan=str(find_plan(plan)), branch=branch)
     if earlier:
-        done = f"submitted to start after {', '.join(Path(each).name for each in earlier)}"
+        plans = [*all_plans(), *map(Path, earlier)]
+        done = f"submitted to start after {', '.join(label_of(Path(each), plans) for each in earlier)}"
         _hand_over("submit_after", plan, done, as_json=as_json, after=earlier)
     else:
         _hand_over("submit", plan, "submitted", as_json=as_json)

@@ -25,7 +25,10 @@ def handover(
     folder = find_plan(plan)
     with Session(state_directory()) as session:
         answer = session.ask("handover", plan=str(folder), out=str(out.absolute()))
-    text = f"Wrote {out}. Copy it, and in the other repository run: dwpd adopt {shlex.quote(out.name)}"
+    text = (
+        f"Wrote {out}. This machine no longer runs {folder.name}.\n"
+        f"Copy the file to the other machine, and run this in its clone: dwpd adopt {shlex.quote(out.name)}"
+    )
     report(answer, text, as_json=as_json)
 
 
