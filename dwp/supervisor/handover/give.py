@@ -55,11 +55,6 @@ def _refuse_if_tied(plan: PlanContext) -> None:
 async def _step_down(supervisor: Supervisor, lane: Lane) -> None:
     plan, fleet = lane.plan, supervisor.fleet
     shared = {host.name for host in witnesses(fleet)}
-    if await run_sync(plan.relations.blocker, plan.identity):
-        raise DwpError(
-            f"{plan.folder.name} waits for another plan, and the next controller would start it at once",
-            remedy="hand it over once that plan is complete, or first submit it again without --after",
-        )
     for run in plan.state.open_runs.values():
         if run.launched_by != plan.actor.identity:
             raise DwpError(f"{run.id} was launched by {run.launched_by}", remedy="wait for it to end")

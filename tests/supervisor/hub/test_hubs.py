@@ -109,8 +109,6 @@ def test_a_plan_waits_for_one_of_another_repository_through_a_restart(project):
     assert project.reaches("needs_parent")["tasks"][0]["next"].startswith("dwpd submit ")
     assert "would never start" in project.dwpd("submit", first, "--after", second, expect=1).stderr
     assert "wait for itself" in project.dwpd("submit", first, "--after", first, expect=1).stderr
-    refused = project.dwpd("handover", second, "--out", project.signals / "plan.dwpd", expect=1)
-    assert "waits for another plan" in refused.stderr
     project.ask("submit", plan=str(first))
     project.wait_for("began")
 
