@@ -92,10 +92,10 @@ class Jobs:
             self.problems[key] = problem
         finally:
             del self.running[key]
-        if progressed:
-            self.retry_now()
-        else:
+        if not progressed:
             self._resting_until[key] = time.monotonic() + REST_S
+        elif key.kind is not JobKind.PROGRESS:  # Nothing waits for the progress files.
+            self.retry_now()
         self._on_end()
 
 

@@ -102,5 +102,5 @@ def test_a_plan_that_never_ran_has_a_report_that_gives_each_reason_once(project)
     assert project.dwpd("report", "latest").stdout == f"{project.folder}/report.html\n"
     text = Page((project.folder / "report.html").read_text()).text
     assert "nothing has been launched" in text
-    assert "T-n9 and 2 more: " in text and text.count(" amend ") == 1
+    assert "T-n9 and 2 more: " in text and text.count(" raise ") == 1
     assert "give --out a file" in project.dwpd("report", "1", "--out", ".", expect=1).stderr

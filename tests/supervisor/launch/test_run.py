@@ -267,7 +267,6 @@ def test_the_demo_rejects_wrong_work_and_lands_it_once_it_is_right(tmp_path, hom
         "rejected",
         "retrying",
         "launched",
-        "afresh",
         "returned",
         "landed",
     ]

@@ -62,7 +62,7 @@ def test_a_plan_that_is_stashed_for_a_while_goes_on(project):
     project.git("stash", "--all")
     project.tell("stashed")
     until(lambda: "has gone missing" in runner.output.read_text())
-    until(lambda: list(project.state.glob("hosts/local/runs/a-*/released.json")))
+    until(lambda: project.git("for-each-ref", "refs/heads/dwp/*/a-*"))
     assert "has gone missing" in project.ask("progress", plan=str(project.folder))["stall"]
     assert not (project.repo / ".dwp").exists()
     project.git("stash", "pop")
