@@ -200,7 +200,16 @@ def _preview(draft: Draft, settings: Settings) -> Iterator[str]:
             f'\nWith overlap = "merge" at the top of the file, agents would do {len(draft.sharing)} more of'
             " these tasks beside others, and their work would be merged."
         )
-    if draft.options.branch:
+    if (options := draft.options).opens_pull_requests:
+        each = "a pull request for each task" if options.land == "pull-requests" else "one pull request"
+        base = options.branch or "the branch that is checked out when it first runs"
+        yield f"\ndwpd pushes branches of its own to your remote, and opens {each} against {base}."
+        yield (
+            f"dwpd merges ({options.merge}) once the forge's rules allow."
+            if options.merge
+            else "People merge."
+        )
+    elif draft.options.branch:
         yield f"\nIt lands on the branch {draft.options.branch}."
     yield f"\nIt stops at {draft.budget}.\n"
 

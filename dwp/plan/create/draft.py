@@ -266,6 +266,8 @@ def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[s
         append_only=file.append_only,
         regenerate=file.regenerate,
         branch=file.branch,
+        land=file.land,
+        merge=file.merge,
         protect=file.protect,
         review=file.review,
         final_reviews=final_reviews,

@@ -18,7 +18,7 @@ from dwp.record.format.contract import MAX_TITLE_LENGTH
 from dwp.record.format.encoding import MIB, field_path
 from dwp.record.format.events import MAX_COMMAND_LENGTH
 from dwp.record.format.fields import MAX_PROBLEMS_SHOWN, Closed, NonEmpty, NotBlank, Text, explain, listed
-from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN, Reviewer
+from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN, Land, Merge, Reviewer
 
 VERSION = 1
 MAX_BYTES = 4 * MIB
@@ -171,6 +171,8 @@ class TaskFile(_AgentKeys):
     append_only: _Paths | None = None
     regenerate: dict[_Path, _Command] = Field(default_factory=dict)
     branch: Annotated[Text, AfterValidator(_branch)] | None = None
+    land: Land = "branch"
+    merge: Merge | None = None
     protect: _Paths = Field(default_factory=list)
     review: _Reviewers = Field(default_factory=list)
     budget: Budget = Field(default_factory=Budget)
@@ -187,6 +189,8 @@ def read_task_file(path: Path) -> TaskFile:
         raise InvalidTaskFile(path, list(_field_problems(error))) from error
     if problems := [*_name_problems(file), *_order_problems(file), *_review_problems(file)]:
         raise InvalidTaskFile(path, problems)
+    if file.merge and file.land == "branch":
+        raise InvalidTaskFile(path, ['merge: it is for pull requests; add land = "pull-requests"'])
     if not file.check and not any(entry.check for entry in file.tasks.values()):
         raise InvalidTaskFile(
             path, ["tasks: none has a check; give each a command that passes once it is done"]

@@ -20,6 +20,8 @@ KIND_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 MODEL_PATTERN = r"^[A-Za-z0-9@][A-Za-z0-9._:/@+=,#\[\]-]{0,199}$"
 
 Reviewer = Literal["agent", "person"]
+Land = Literal["branch", "pull-requests", "pull-request"]
+Merge = Literal["merge", "squash", "rebase"]
 
 
 class AgentChoice(Closed):
@@ -56,6 +58,10 @@ class PlanOptions(AgentChoice):
     """With None, the usual names of changelogs."""
     regenerate: dict[str, str] = Field(default_factory=dict)
     branch: str | None = None
+    """With pull requests, their base on the forge."""
+    land: Land = "branch"
+    merge: Merge | None = None
+    """How dwpd merges a pull request. With None, people do."""
     protect: list[str] = Field(default_factory=list)
     review: list[Reviewer] = Field(default_factory=list)
     final_reviews: list[str] | None = None
@@ -66,6 +72,10 @@ class PlanOptions(AgentChoice):
     def merges(self) -> bool:
         """Whether tasks that may share files run at once."""
         return self.overlap == "merge"
+
+    @property
+    def opens_pull_requests(self) -> bool:
+        return self.land != "branch"
 
     @property
     def routes(self) -> bool:
