@@ -28,6 +28,7 @@ USER_ONLY = (
     ("hosts",),
     ("commands",),
     ("notify",),
+    ("forges",),
     ("gate_env",),
     ("metrics_port",),
     ("agent", "env"),
@@ -48,6 +49,10 @@ Profile = Annotated[
 ]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Command = Annotated[str, StringConstraints(pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")]
+WebAddress = Annotated[
+    str,
+    StringConstraints(pattern=r"^https?://([A-Za-z0-9._-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[\w.~/-]*)?$"),
+]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
@@ -103,6 +108,12 @@ class TaskSettings(_Section):
     artifacts: list[Command] = []
 
 
+class ForgeSettings(_Section):
+    kind: Literal["github", "gitea"] = "github"
+    url: WebAddress | None = None
+    token_env: Variable | None = None
+
+
 class Settings(_Section):
     agent: AgentSettings = AgentSettings()
     parent: ParentSettings | None = None
@@ -127,6 +138,7 @@ class Settings(_Section):
     invariants: dict[str, Command] = {}
     tasks: dict[str, TaskSettings] = {}
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
+    forges: dict[str, ForgeSettings] = {}
     sandbox: SandboxSettings = SandboxSettings()
     hosts: dict[Name, HostSettings] = Field(default={"local": HostSettings()}, min_length=1)
     _usual: TaskSettings = PrivateAttr(default=TaskSettings())
@@ -164,6 +176,7 @@ _KNOWN_KEYS: dict[tuple[str | int, ...], Iterable[str]] = {
     ("agent",): AgentSettings.model_fields,
     ("parent",): ParentSettings.model_fields,
     ("tasks",): TaskSettings.model_fields,
+    ("forges",): ForgeSettings.model_fields,
     ("hosts",): HostSettings.model_fields,
     ("hosts", "nomad"): PoolSettings.model_fields,
     ("sandbox",): SandboxSettings.model_fields,
