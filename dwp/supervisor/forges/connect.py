@@ -38,7 +38,7 @@ class _Address:
 
 
 def connect(repo: Repository, settings: Settings, branch: str | None = None) -> tuple[str, Forge]:
-    """Return the remote's name and its forge, which the caller closes. This runs git, and makes no request."""
+    """Return the remote's name and its forge, which the caller closes. It runs git, but no request."""
     from dwp.supervisor.forges.gitea import Gitea
 
     at = locate(repo, settings, branch)

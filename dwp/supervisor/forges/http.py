@@ -124,7 +124,7 @@ class Http:
 
     async def _call(self, method: str, url: httpx.URL, body: object, allow: Collection[int]) -> Answer:
         if (outage := self._outage) and time.time() < outage.retry_at:
-            raise ForgeUnavailable(outage.args[0], retry_at=outage.retry_at, remedy=outage.remedy)
+            raise ForgeUnavailable(outage.message, retry_at=outage.retry_at, remedy=outage.remedy)
         token = self._token or await self._read_token()
         answer = await self._exchange(method, url, body, token)
         if answer.status == 401 and (fresh := await self._read_token()) != token:
@@ -144,7 +144,7 @@ class Http:
         try:
             self._token = await self._source.read()
         except DwpError as error:
-            raise self._pause(error.args[0], remedy=error.remedy) from None
+            raise self._pause(error.message, remedy=error.remedy) from None
         return self._token
 
     async def _exchange(self, method: str, url: httpx.URL, body: object, token: str) -> Answer:

@@ -1,0 +1,30 @@
+"""The forges' fixtures. A server is started once in each test process, when it is first needed."""
+
+import pytest
+
+from tests.support.forges.gitea import gitea_server
+from tests.support.forges.server import TOKEN_ENV
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    with gitea_server() as server:
+        yield server
+
+
+@pytest.fixture(params=[pytest.param("gitea", marks=pytest.mark.long)])
+def forge_server(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def put_on_forge(project, monkeypatch):
+    """Call it with a `ForgeServer` and the rules of `host`, to give `project` its origin and settings."""
+
+    def put(server, **rules):
+        hosted = server.host(project.repo, **rules)
+        project.configure(forges=hosted.settings)
+        monkeypatch.setenv(TOKEN_ENV, hosted.token)
+        return hosted
+
+    return put
