@@ -24,7 +24,7 @@ class PullRequest:
     state: Literal["open", "merged", "closed"]
     head: str  # the commit
     is_draft: bool
-    has_conflict: bool  # False while the forge has not worked it out
+    has_conflict: bool  # Ask git too: Gitea says so while it is still checking, and never of a draft.
     merge_commit: str | None  # what the base branch moved to, once it is merged
 
 

@@ -67,7 +67,7 @@ class _Pull(BaseModel):
             state="merged" if self.merged else self.state,
             head=self.head.sha,
             is_draft=is_draft,
-            # Gitea calls no draft mergeable, nor one that it is still checking. So git has the last word.
+            # Gitea calls no draft mergeable, nor one that it is still checking.
             has_conflict=self.state == "open" and not self.mergeable and not is_draft,
             merge_commit=self.merge_commit_sha if self.merged else None,
         )
@@ -154,7 +154,7 @@ class Gitea:
         answer = await self._http.request("POST", f"{self._repo}/pulls", asked, allow=[409])
         if answer.status != 409:
             return answer.parse(_Pull).described()
-        if found := await self.find(branch=branch, base=base):
+        if (found := await self.find(branch=branch, base=base)) and found.state == "open":
             return found
         raise answer.refusal()
 
@@ -187,7 +187,6 @@ class Gitea:
         await self._http.request("POST", f"{self._repo}/statuses/{quote(commit, safe='')}", asked)
 
     async def statuses(self, commit: str) -> list[Status]:
-        # The combined status has pages too, but older servers give no links to them.
         path = f"{self._repo}/commits/{quote(commit, safe='')}/statuses"
         posted = sorted(await self._http.get_all(path, _Status, _PAGE), key=lambda each: each.id)
         return [

@@ -33,7 +33,7 @@ async def opened(forge, branch=BRANCH, draft=False):
 
 
 async def eventually(ask, is_wanted):
-    """A forge takes note of a push a little later."""
+    """After a push or a refused merge, a forge takes a moment to look for conflicts."""
     with anyio.fail_after(60):
         while not is_wanted(answer := await ask()):
             await anyio.sleep(0.05)
@@ -115,8 +115,8 @@ async def test_a_merge_needs_the_rules_and_the_expected_head(hosted, forge, proj
     assert isinstance(await forge.merge(number, head=old, method=method), MergeRefused)
     assert hosted.tip("main") == old
 
-    for _ in range(2):
-        assert await forge.merge(number, head=head, method=method) is None
+    await eventually(lambda: forge.merge(number, head=head, method=method), lambda refusal: not refusal)
+    assert await forge.merge(number, head=head, method=method) is None
     await forge.close(number)
     merged = await forge.find(branch=BRANCH, base="main")
     assert (merged.state, merged.merge_commit, merged.has_conflict) == ("merged", hosted.tip("main"), False)
