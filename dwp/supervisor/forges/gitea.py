@@ -16,7 +16,7 @@ from dwp.supervisor.forges.forge import (
     Status,
     StatusState,
 )
-from dwp.supervisor.forges.http import Http
+from dwp.supervisor.forges.http import Http, Query
 from dwp.supervisor.forges.token import TokenSource
 
 _PAGE = {"limit": 50, "page": 1}
@@ -143,7 +143,7 @@ class Gitea:
         if (some := answer.parse(_Pull)).state == "open":
             return some.described()
         # That call gives any one of the branch's pull requests, whereas the list has the newest first.
-        query = {"state": "all", "base_branch": base, **_PAGE}
+        query: Query = {"state": "all", "base_branch": base, **_PAGE}
         async for page in self._http.pages(f"{self._repo}/pulls", list[_Pull], query):
             if found := [each for each in page if each.is_between(branch, base)]:
                 return max(found, key=lambda each: each.number).described()

@@ -89,9 +89,8 @@ async def test_without_a_variable_the_token_comes_from_gh(tmp_path, monkeypatch)
     source = TokenSource("code.test", None)
     with pytest.raises(DwpError, match=r"gh auth login --hostname code\.test"):
         await source.read()
-    (gh := tmp_path / "gh").write_text(
-        '#!/bin/sh\n[ "$*" = "auth token --hostname code.test" ] && echo dummy'
-    )
+    gh = tmp_path / "gh"
+    gh.write_text('#!/bin/sh\n[ "$*" = "auth token --hostname code.test" ] && echo dummy')
     gh.chmod(0o755)
     assert await source.read() == "dummy"
 
