@@ -10,6 +10,7 @@ from tests.support import warm
 from tests.support.agents.clis import without_agent_clis
 from tests.support.forges.fixtures import forge_server as forge_server
 from tests.support.forges.fixtures import gitea as gitea
+from tests.support.forges.fixtures import github as github
 from tests.support.forges.fixtures import put_on_forge as put_on_forge
 from tests.support.herdr import herdr as herdr
 from tests.support.nomad import cluster

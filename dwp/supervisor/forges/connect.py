@@ -40,9 +40,10 @@ class _Address:
 def connect(repo: Repository, settings: Settings, branch: str | None = None) -> tuple[str, Forge]:
     """Return the remote's name and its forge, which the caller closes. It runs git, but no request."""
     from dwp.supervisor.forges.gitea import Gitea
+    from dwp.supervisor.forges.github import GitHub
 
     at = locate(repo, settings, branch)
-    forges = {"gitea": Gitea}
+    forges: dict[str, type[Gitea | GitHub]] = {"gitea": Gitea, "github": GitHub}
     return at.remote, forges[at.kind](at.url, at.repository, at.token)
 
 

@@ -1,5 +1,6 @@
 """The forge: the seam that hides which server holds a repository's pull requests."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -70,6 +71,11 @@ class Rules:
 @dataclass(frozen=True)
 class MergeRefused:
     reason: str  # the forge's words
+
+
+def comment_mark(key: str) -> str:
+    """What ends a comment unseen, so that `comment_once` finds it again."""
+    return f"<!-- dwpd {hashlib.sha256(key.encode()).hexdigest()[:32]} -->"
 
 
 class Forge(Protocol):

@@ -1,6 +1,5 @@
 """Gitea, and Forgejo, which has the same API."""
 
-import hashlib
 from typing import Literal
 from urllib.parse import quote
 
@@ -15,6 +14,7 @@ from dwp.supervisor.forges.forge import (
     Rules,
     Status,
     StatusState,
+    comment_mark,
 )
 from dwp.supervisor.forges.http import Http, Query
 from dwp.supervisor.forges.token import TokenSource
@@ -171,7 +171,7 @@ class Gitea:
 
     async def comment_once(self, number: int, text: str, *, key: str) -> None:
         path = f"{self._repo}/issues/{number}/comments"
-        mark = f"<!-- dwpd {hashlib.sha256(key.encode()).hexdigest()[:32]} -->"
+        mark = comment_mark(key)
         account = await self._http.get("/user", _User)
         comments = await self._http.get_all(path, _Comment)
         if not any(each.user == account and each.body.rstrip().endswith(mark) for each in comments):

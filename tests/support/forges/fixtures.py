@@ -1,8 +1,9 @@
-"""The forges' fixtures. A server is started once in each test process, when it is first needed."""
+"""The forges' fixtures. Gitea is started once in each test process, when it is first needed."""
 
 import pytest
 
 from tests.support.forges.gitea import gitea_server
+from tests.support.forges.github import github_server
 from tests.support.forges.server import TOKEN_ENV
 
 
@@ -12,7 +13,14 @@ def gitea():
         yield server
 
 
-@pytest.fixture(params=[pytest.param("gitea", marks=pytest.mark.long)])
+@pytest.fixture
+def github(tmp_path_factory):
+    """Each test has its own, so that a call which GitHub does not describe fails that test."""
+    with github_server(tmp_path_factory.mktemp("github")) as server:
+        yield server
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.long) for name in ("gitea", "github")])
 def forge_server(request):
     return request.getfixturevalue(request.param)
 
