@@ -19,6 +19,7 @@ from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.family import Family
 from dwp.supervisor.feed import MemoryFeed, Subject
+from dwp.supervisor.forges.token_variables import token_variables
 from dwp.supervisor.gates.hosts import ConfiguredHosts
 from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
@@ -31,6 +32,7 @@ from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
 from dwp.supervisor.store import Mode, Store
 from dwp_transports.hosts import Host
+from dwp_transports.runner.util import own_tokens
 
 UPKEEP_S = 5
 FULL_CLEANUP_S = 3600
@@ -129,6 +131,7 @@ class Supervisor:
         """Read the hosts and notifiers again. Launches that the old hosts refused are tried again."""
         async with self._opening:
             settings, warnings = await run_sync(load_settings, None)
+            own_tokens.add_variables(token_variables(settings))
             changes = self.fleet.reload(settings)
             for take_on in self.on_reload:
                 warnings += await take_on()
@@ -320,6 +323,7 @@ def _identify_plans(store: Store) -> None:
 async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor]:
     """Own a state directory. Leaving the block leaves agents running, for the next supervisor to adopt."""
     settings, _ = load_settings(None)
+    own_tokens.add_variables(token_variables(settings))
     with sole_owner(home):
         Store(home).create()
         await run_sync(_identify_plans, Store(home))

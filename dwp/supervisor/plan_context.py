@@ -22,6 +22,7 @@ from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import accounts
 from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
+from dwp.supervisor.forges.token_variables import token_variables
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.hub import child_files
 from dwp.supervisor.hub.relations import Relations
@@ -34,6 +35,7 @@ from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.hosts import HostSettings
 from dwp_transports.hosts.leads import Lead
+from dwp_transports.runner.util import own_tokens
 from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import WorktreeInputs
 
@@ -51,6 +53,7 @@ class PlanContext:
         """Those that are away, as its lane last saw it."""
         self.actor = Actor("helper", f"dwpd:{store.identity()}")
         self._identity = _identity_of(self.state)
+        self.guard_forge_tokens()
         self.known = known = self._recall()
         named = branch or (None if known else self.state.options.branch)
         self._lacks_branch = named is not None and self.repo.is_new_branch(named)
@@ -141,6 +144,7 @@ class PlanContext:
     async def reload_and_clear_refusals(self) -> None:
         """Somebody may have removed the cause of a refusal or a fault, in the settings or elsewhere."""
         self.settings, self.warnings = await run_sync(load_settings, self.folder.dwp_root)
+        self.guard_forge_tokens()
         self.warnings += self._branch_warnings()
         await run_sync(accounts.clear_failed_logins, self.store)
         self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
@@ -218,6 +222,12 @@ class PlanContext:
 
     def results(self, run_id: str) -> Path:
         return self.folder.path / paths.results_of(run_id)
+
+    def guard_forge_tokens(self) -> list[str]:
+        """Keep them from what the daemon starts and writes from now on, and return their variables."""
+        names = token_variables(self.settings, opens_pull_requests=self.state.options.opens_pull_requests)
+        own_tokens.add_variables(names)
+        return names
 
     def redacted(self, text: str) -> str:
         return redact(text, os.environ, self.settings.agent.env)

@@ -17,6 +17,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.supervisor.alerts import apprise_command
 from dwp.supervisor.alerts.rules import Alert
 from dwp.wording import listed
+from dwp_transports.runner.util import own_tokens
 from dwp_transports.runner.util.redaction import redact
 
 VERSION = 1
@@ -61,7 +62,8 @@ def message(alert: Alert) -> JsonObject:
 
 async def deliver(notifier: Notifier, alert: JsonObject) -> None:
     """An error never quotes the notifier: a URL is a secret, and an argument may be one."""
-    env = os.environ | {f"DWPD_ALERT_{field.upper()}": alert[field] for field in ("kind", "title", "body")}
+    env = own_tokens.environment_without()
+    env |= {f"DWPD_ALERT_{field.upper()}": alert[field] for field in ("kind", "title", "body")}
     if isinstance(notifier, list):
         status = await _run(notifier, env, alert)
     else:

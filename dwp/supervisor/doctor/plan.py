@@ -28,6 +28,7 @@ from dwp.supervisor.doctor.diagnosis import (
     with_last_words,
     with_sandbox_advice,
 )
+from dwp.supervisor.doctor.forge import diagnose_forge
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE, missing_module
@@ -54,6 +55,7 @@ async def diagnose_plan(plan: PlanContext, checks: PlanChecks, fleet: Fleet) -> 
             *_unignored_caches(plan),
         ]
     )
+    diagnoses += await diagnose_forge(plan)
     if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
         return diagnoses
     found: dict[str | None, list[Diagnosis]] = {entry: [] for entry in fleet.checks.entries} or {None: []}

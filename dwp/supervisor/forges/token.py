@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import anyio
 
 from dwp.errors import DwpError
+from dwp_transports.runner.util import own_tokens
 
 GH_TIMEOUT_S = 20
 
@@ -29,6 +30,8 @@ class TokenSource:
         # The HTTP library's complaint about a bad header would quote the token.
         if not re.fullmatch(r"[!-~]+", token):
             raise DwpError(f"the token for {self.host} has a space or a stray character", remedy=self.remedy)
+        if not self.variable:
+            own_tokens.add_value(token)
         return token
 
     async def _ask_gh(self) -> str:

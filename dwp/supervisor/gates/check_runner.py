@@ -62,6 +62,8 @@ class CheckRequest:
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     agents_secrets: Sequence[str] = ()
     """Variables that the commands do not inherit in a sandbox."""
+    forge_tokens: Sequence[str] = ()
+    """Variables that the commands never inherit."""
     stall_s: float = math.inf
     """A check that has been quiet for this long is taken over only if it has passed."""
 

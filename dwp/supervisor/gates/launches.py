@@ -79,6 +79,7 @@ def launch_of(request: CheckRequest, check_id: str, owner: str, repo: Repository
             "outputs": list(request.outputs),
             "afresh": request.afresh,
             "gate_env": None if request.gate_env is None else list(request.gate_env),
+            "forge_tokens": list(request.forge_tokens),
         },
     )
 

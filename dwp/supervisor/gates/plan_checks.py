@@ -79,6 +79,7 @@ class PlanChecks:
             gate_env=plan.settings.gate_env,
             sandbox=plan.settings.sandbox,
             agents_secrets=plan.settings.agent.env,
+            forge_tokens=plan.guard_forge_tokens(),
             stall_s=plan.settings.stall_s,
             inputs_for=inputs_for,
             plan=plan.folder.path,

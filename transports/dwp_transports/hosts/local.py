@@ -11,4 +11,4 @@ from dwp_transports.runner.run.command_line import program_argv
 
 def local_link(settings: HostSettings) -> AbstractAsyncContextManager[ByteStream]:
     argv = program_argv()
-    return process_pipes(argv, silence_s=settings.silence_s)
+    return process_pipes(argv, is_local=True, silence_s=settings.silence_s)

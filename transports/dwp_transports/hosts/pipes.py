@@ -10,6 +10,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from dwp_transports.errors import HostUnreachable
 from dwp_transports.hosts.channel import BROKEN, LinkAttribute
+from dwp_transports.runner.util import own_tokens
 
 _LAST_ERROR_WAIT_S = 1
 _PARTING_S = 2
@@ -79,9 +80,15 @@ class Pipes(ByteStream):
 
 
 @asynccontextmanager
-async def process_pipes(argv: Sequence[str], *, silence_s: float) -> AsyncIterator[Pipes]:
-    """Start a process in a session of its own, out of reach of the terminal's Ctrl-C."""
-    process = await anyio.open_process(argv, start_new_session=True)
+async def process_pipes(
+    argv: Sequence[str], *, silence_s: float, is_local: bool = False
+) -> AsyncIterator[Pipes]:
+    """Start a process in a session of its own, out of reach of the terminal's Ctrl-C.
+
+    One that leads to another host may forward its variables, so it gets no forge's token.
+    """
+    env = None if is_local else own_tokens.environment_without()
+    process = await anyio.open_process(argv, env=env, start_new_session=True)
     assert process.stdin and process.stdout and process.stderr
     pipes = Pipes(process.stdin, process.stdout, silence_s=silence_s)
     try:

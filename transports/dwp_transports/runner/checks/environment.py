@@ -40,10 +40,12 @@ def gate_environment(
     *,
     has_setup: bool,
     only: Iterable[str] | None,
+    forge_tokens: Iterable[str] = (),
 ) -> dict[str, str]:
     """`only` is the setting `gate_env`. `checkout` is None on a host that does not have the person's."""
     if only is None:
-        env = {name: value for name, value in inherited.items() if name not in _OWN_TOKENS}
+        withheld = {*_OWN_TOKENS, *forge_tokens}
+        env = {name: value for name, value in inherited.items() if name not in withheld}
     else:
         env = login_env(inherited, only)
         if "VIRTUAL_ENV" in inherited:  # It explains an entry of PATH, which the set-up must not get.

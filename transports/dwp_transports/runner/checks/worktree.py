@@ -73,6 +73,7 @@ class CheckRun:
             [*inputs.setup, *self._check["commands"]],
             has_setup=bool(inputs.setup),
             only=self._check["gate_env"],
+            forge_tokens=self._check.get("forge_tokens", ()),
         )
         if sandbox.is_on(self._request) and self._check["gate_env"] is None:
             env = without_logins(env, self._request["env_names"])

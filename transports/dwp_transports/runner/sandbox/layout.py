@@ -51,6 +51,8 @@ def of_run(request: Json, repo: Git, submodules: list[Git], env: Mapping[str, st
     for folder in private:  # One may lie in a folder that is given, as /usr/src/app does.
         mounts.add(EMPTY, folder)
     mounts.add(EMPTY, home)
+    for folder in _gh_logins(env):  # These stay hidden even if all of `~/.config` is given.
+        mounts.add(EMPTY, folder)
     for lender in repo, *submodules:
         for folder in *_object_stores(lender.common_dir() / "objects"), lender.common_dir() / "lfs/objects":
             mounts.add(READ, folder)
@@ -113,6 +115,13 @@ def _private(request: Json, env: Mapping[str, str]) -> set[Path]:
     host_dir = Path(request["worktree"]).parents[1]
     named = (_home(env), request["repo"], host_dir, *request["sandbox"].get("hidden", ()))
     return {Path(each).resolve() for each in named} - {Path("/")}
+
+
+def _gh_logins(env: Mapping[str, str]) -> Iterator[Path]:
+    yield _home(env) / ".config/gh"
+    for variable, below in ("XDG_CONFIG_HOME", "gh"), ("GH_CONFIG_DIR", ""):
+        if os.environ.get(variable, "").startswith("/"):
+            yield Path(os.environ[variable], below)
 
 
 def _named_files(env: Mapping[str, str], variables: Iterable[str]) -> Iterator[Path]:

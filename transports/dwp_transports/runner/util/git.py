@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Protocol
 
+from . import own_tokens
 from .processes import Tree
 
 TIMEOUT_S = 600
@@ -114,7 +115,8 @@ class Git:
     ) -> str:
         """The same for any program that works on the repository. Errors call it `name`."""
         guard = self.guard if self.guard and self.guard.covers(self.cwd) else None
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _INHERITED}
+        environ = own_tokens.environment_without()
+        inherited = {k: v for k, v in environ.items() if not k.startswith("GIT_") or k in _INHERITED}
         if guard:
             inherited = guard.inherited()
         marker = f"DWP_TREE_{os.urandom(8).hex()}"

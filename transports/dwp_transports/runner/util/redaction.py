@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from . import own_tokens
+
 SECRET_SUFFIXES = ("_API_KEY", "_TOKEN", "_SECRET", "_SECRET_KEY", "_ACCESS_KEY", "_PASSWORD")
 URL_SUFFIXES = ("_PROXY", "_BASE_URL")
 SHORTEST_VALUE = 8  # Shorter values turn up in ordinary text.
@@ -72,10 +74,15 @@ def _url_logins(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
 def _occurrences(
     text: str, environ: Mapping[str, str], names: Collection[str]
 ) -> Iterator[tuple[int, int, str]]:
+    named = [
+        (name, value)
+        for name, value in sorted(environ.items())
+        if name in names or name.upper().endswith(SECRET_SUFFIXES)
+    ]
     values = [
         (name, re.compile(re.escape(value)))
-        for name, value in sorted(environ.items())
-        if len(value) >= SHORTEST_VALUE and (name in names or name.upper().endswith(SECRET_SUFFIXES))
+        for name, value in [*named, *own_tokens.by_name()]
+        if len(value) >= SHORTEST_VALUE
     ]
     values += [(name, re.compile(re.escape(login) + "(?=@)")) for name, login in _url_logins(environ)]
     for name, pattern in values + SHAPES:
