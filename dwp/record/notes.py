@@ -321,6 +321,45 @@ def read_held(note: str) -> Held:
     return Held(found[1], int(found[2]), float(found[3]) if found[3] else None, found[4] or "")
 
 
+@dataclass(frozen=True)
+class Pull:
+    """A `pull` mark. The first is written before anything is pushed, and has only the branch."""
+
+    branch: str
+    number: int = 0
+    url: str = ""
+    state: str = "open"  # or merged, or closed
+    head: str = ""  # the commit with which a run's work was last pushed
+
+    @property
+    def detail(self) -> str:
+        return f"{self.state} {self.url}".strip()
+
+    @property
+    def note(self) -> str:
+        return f"number {self.number} from {self.branch}" + (self.head and f" at {self.head}")
+
+
+def read_pull(detail: str, note: str) -> Pull | None:
+    found, (state, _, url) = (
+        re.fullmatch(r"number (\d{1,18}) from (\S+)(?: at (\w+))?", note),
+        detail.partition(" "),
+    )
+    return Pull(found[2], int(found[1]), url, state, found[3] or "") if found else None
+
+
+NEEDS_PEOPLE = "it waits for people"
+"""The note on a `proposed` mark, unless the pull request waits only for machines."""
+
+
+def heard(keys: Sequence[str]) -> str:
+    return " ".join(keys)
+
+
+def read_heard(detail: str) -> list[str]:
+    return detail.split()
+
+
 def request(key: str) -> str:
     """The note on a `said` or `undo` mark. By its key, a request that is sent twice is recorded once."""
     return f"request {key}"

@@ -73,6 +73,8 @@ class RejectionKind(StrEnum):
     CONFLICT = "conflict"
     SETUP = "setup"
     REVIEW = "review"  # A reviewing agent asked for changes.
+    FEEDBACK = "feedback"  # Its pull request has a failed status, a request for changes or a conflict.
+    CLOSED = "closed"  # A person closed its pull request.
     INCOMPLETE = "incomplete"  # It lacks something that no check would show.
 
 
@@ -92,6 +94,7 @@ class Mark(StrEnum):
     SUPERSEDED = "superseded"  # Somebody else completed the task first.
     AWAITING = "awaiting"  # It waits for a review or a sign-off.
     BLOCKED = "blocked"  # A person's local edits are in its way.
+    PROPOSED = "proposed"  # It is left to a pull request. The detail says what that waits for.
     HELD = "held"  # It cannot be judged while the branch or the machine is at fault.
     UNCHANGED = "unchanged"  # The agent changed nothing. The detail has its last words.
     APPROVED = "approved"  # A person or the parent agent has accepted it.
@@ -115,6 +118,8 @@ class Mark(StrEnum):
     RESUMED = "resumed"  # It was launched to continue an earlier run's conversation.
     AFRESH = "afresh"  # It could not continue one, and got the full brief. The detail says why.
     DENIED = "denied"  # Its private network refused it these hosts. The note lists them.
+    PULL = "pull"  # Its task's pull request. That of a whole plan is on the branch.
+    HEARD = "heard"  # The keys of the feedback with which it goes back to its agent.
     USED = "used"  # Its final tokens and cost.
 
     # About a task.
@@ -153,6 +158,8 @@ FACTS = frozenset(
         Mark.RESUMED,
         Mark.AFRESH,
         Mark.DENIED,
+        Mark.PULL,
+        Mark.HEARD,
     }
 )
 """The marks on a run that decide nothing, and so stay true when its work is checked again."""

@@ -29,6 +29,7 @@ class JobKind(StrEnum):
     CHECKPOINT = auto()
     BUDGET = auto()
     LAND = auto()
+    PULL = auto()
     UNDO = auto()
     CONFIRM = auto()
     AMENDED = auto()

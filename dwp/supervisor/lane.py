@@ -28,9 +28,14 @@ from dwp.supervisor.landing.recheck import after_an_amendment
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.launch.dispatcher import Dispatcher
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.pulls.for_a_task import TaskPull, withdraw
+from dwp.supervisor.pulls.for_the_plan import PlanPull
+from dwp.supervisor.pulls.link import Link
+from dwp.supervisor.pulls.target import PullRequests
 from dwp.supervisor.runs.monitor import RunMonitor
-from dwp.supervisor.state import attempts, holds, invariants
+from dwp.supervisor.state import attempts, holds, invariants, pulls
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
+from dwp.supervisor.state.plan_blockers import unfinished as what_is_left
 from dwp.supervisor.state.task_status import TaskStatuses, is_complete
 from dwp.supervisor.steering import by_child, by_hand
 from dwp.supervisor.steering.undo import steps as undo
@@ -79,8 +84,13 @@ class Lane:
         self._unreadable: str | None = None
         self._feed = feed
         self._outcome: object = None
-        target = LedTarget(LocalBranch(plan.repo, plan.branch), partial(insist_on_lead, plan, fleet))
-        self.lander = Lander(plan, self._checks, branch.train, target)
+        for_each_task, insist = (
+            plan.state.options.land == "pull-requests",
+            partial(insist_on_lead, plan, fleet),
+        )
+        target = PullRequests(plan) if for_each_task else LocalBranch(plan.repo, plan.branch)
+        self.lander = Lander(plan, self._checks, branch.train, LedTarget(target, insist))
+        self._forge = Link(plan, insist)
         self.monitor = RunMonitor(plan, fleet, self._checks, self._jobs, self.wake, feed)
         self.dispatcher = Dispatcher(plan, fleet, self.monitor)
 
@@ -190,6 +200,7 @@ class Lane:
             await branch_checks.run_plan_check(self.plan, self._checks, self._train)
 
     async def complete_by_hand(self, task: Task, word: by_hand.Word) -> by_hand.Outcome:
+        await self.plan.follow_base()
         await self.check_invariants()
         return await by_hand.complete(self.plan, self._checks, task, word)
 
@@ -203,6 +214,7 @@ class Lane:
                 group.start_soon(self.monitor.poll, Jobs(group, self._log, on_end=lambda: None))
                 while True:
                     await self._reconcile_and_wait()
+        await self._forge.aclose()
 
     async def _reconcile_and_wait(self) -> None:
         self._woken = anyio.Event()
@@ -265,12 +277,15 @@ class Lane:
             task = status.task
             if status.step == "land" and (last := attempts.latest(plan.state, task.id)):
                 jobs.ensure(JobKind.LAND.of(last.id), partial(self.lander.land, last.id))
+            elif status.step == "follow" and (last := attempts.latest(plan.state, task.id)):
+                jobs.ensure(JobKind.LAND.of(last.id), TaskPull(self._forge, self.lander, last.id).follow)
             elif status.step == "undo":
                 jobs.ensure(JobKind.UNDO.of(task.id), partial(undo.carry_out, self.lander, task.id))
             elif status.step == "confirm" and current:
                 jobs.ensure(
                     JobKind.CONFIRM.of(task.id), partial(branch_checks.confirm, plan, self._checks, task)
                 )
+        self._tend_pull_requests()
         ready, wants_a_judge = any(self._ready()), self._wants_a_judge()
         self.dispatcher.queue(wants_a_slot=(ready or wants_a_judge) and not self.problem)
         self.dispatcher.demand(self._to_launch())
@@ -296,6 +311,19 @@ class Lane:
         if plan.progress_files.is_due(at_once=self.idle) and not plan.journal.why_held_up():
             jobs.ensure(JobKind.PROGRESS.of(), plan.progress_files.write)
             self.idle = False
+
+    def _tend_pull_requests(self) -> None:
+        for task in pulls.needless(self.plan.state):
+            self._jobs.ensure(JobKind.PULL.of(task), partial(withdraw, self._forge, task))
+        if pulls.plan_is_unmerged(self.plan.state):
+            self._jobs.ensure(
+                JobKind.PULL.of(), PlanPull(self._forge, self.lander, self._lacks_only_its_merge).follow
+            )
+
+    def _lacks_only_its_merge(self) -> bool:
+        statuses = TaskStatuses(self.plan.state, self.inputs)
+        left = what_is_left(self.plan.state, self.inputs) if statuses.all_completed() else None
+        return left is not None and left.step == "follow"
 
     def _stand_by(self) -> None:
         """Let go of all work, which is another controller's now."""

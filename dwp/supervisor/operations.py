@@ -88,6 +88,7 @@ def is_settled(lane: Lane, run_id: str) -> bool:
         return False
     status = lane.statuses.get(run.task)
     stuck = status is not None and status.state == "needs_parent" and not lane.is_landing(run_id)
+    stuck |= status is not None and status.waits_for == "pull_request"
     # Only a plan that is driven launches its reviewers.
     stuck |= status is not None and status.role is Role.REVIEWER and lane.plan.mode != "driven"
     waits = state_of(run) in WAITING_FOR_A_PERSON

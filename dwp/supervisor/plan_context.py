@@ -4,13 +4,15 @@ import os
 import re
 import socket
 import time
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import anyio
 from anyio.to_thread import run_sync
 
+from dwp.errors import DwpError
 from dwp.plan.origin import is_from_a_task_file, task_file_of
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import compact, sha256_hex
@@ -22,6 +24,8 @@ from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import accounts
 from dwp.supervisor.branch_watch import BranchWatch
 from dwp.supervisor.budget import Budget
+from dwp.supervisor.forges.connect import locate
+from dwp.supervisor.forges.remote_branches import RemoteBranches
 from dwp.supervisor.forges.token_variables import token_variables
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.hub import child_files
@@ -30,7 +34,7 @@ from dwp.supervisor.journal_writer import JournalWriter
 from dwp.supervisor.progress_files import ProgressFiles
 from dwp.supervisor.run_files import worktree_inputs
 from dwp.supervisor.settings import load_settings
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts, paths, pulls
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.hosts import HostSettings
@@ -63,7 +67,12 @@ class PlanContext:
                 f"{self.repo.path} has a detached HEAD",
                 remedy="check out the branch to land on, or pass --branch",
             )
+        if self.state.options.opens_pull_requests:
+            branch = pulls.own_branch(self.state, branch)
+            self._lacks_branch = self.repo.is_new_branch(branch)
         self.branch = branch
+        self.base = pulls.base_of(self.state, branch)
+        """The branch on the forge that its pull requests go to."""
         self.relations = Relations(self.folder, store, self.actor.identity)
         self.branch_watch = BranchWatch(self.repo, branch)
         self.warnings += self._branch_warnings()
@@ -122,7 +131,7 @@ class PlanContext:
         return _identity_of(self.state) not in (None, self._identity)
 
     def _branch_warnings(self) -> list[str]:
-        if (wanted := self.state.options.branch) in (None, self.branch):
+        if (wanted := self.state.options.branch) in (None, self.branch, self.base):
             return []
         return [f"the task file names {wanted}, but the plan lands on {self.branch}; --branch changes that"]
 
@@ -132,9 +141,22 @@ class PlanContext:
 
     def make_branch(self) -> None:
         """Only one that has just been named is made. One that was deleted later stays so. Blocks."""
-        if self._lacks_branch:
+        if self._lacks_branch and self.base:
+            self.remote.fetch(self.base, into=f"refs/heads/{self.branch}")
+        elif self._lacks_branch:
             self.repo.make_branch(self.branch, self.tip())
-            self._lacks_branch = False
+        self._lacks_branch = False
+
+    @cached_property
+    def remote(self) -> RemoteBranches:
+        """Blocks."""
+        return RemoteBranches(self.repo, locate(self.repo, self.settings, self.base).remote)
+
+    async def follow_base(self) -> str:
+        """With a pull request for each task, bring the plan's branch to where the forge has its base."""
+        if (base := self.base) and self.state.options.land == "pull-requests":
+            return await run_sync(lambda: self.remote.fetch(base, into=f"refs/heads/{self.branch}"))
+        return await run_sync(self.tip)
 
     def check(self) -> None:
         """Refuse now what would otherwise fail in mid-run. Blocks."""
@@ -146,6 +168,8 @@ class PlanContext:
         self.settings, self.warnings = await run_sync(load_settings, self.folder.dwp_root)
         self.guard_forge_tokens()
         self.warnings += self._branch_warnings()
+        with suppress(DwpError):  # Work can go on from the base as it was last seen.
+            await self.follow_base()
         await run_sync(accounts.clear_failed_logins, self.store)
         self.budget.settings, self.repo.timeout_s = self.settings, self.settings.git_timeout_s
         self.refusals_cleared_seq = self.resumed_seq = self.state.last_seq

@@ -84,10 +84,15 @@ class _Rows:
 
 def headline(plan: Json) -> Text:
     counts = Counter(task["state"] for task in plan["tasks"])
-    done = f"{counts['completed']} of {len(plan['tasks'])} tasks on {plan['branch']}" if plan["tasks"] else ""
+    # Until a plan's one pull request is merged, its tasks are only on dwpd's own branch.
+    is_on_base = plan["state"] == "completed" or any(
+        task.get("pull_request") != plan.get("pull_request") for task in plan["tasks"]
+    )
+    branch = (is_on_base and plan.get("base")) or plan["branch"]
+    done = f"{counts['completed']} of {len(plan['tasks'])} tasks on {branch}" if plan["tasks"] else ""
     if idle := sum(bool(task.get("changed_nothing")) for task in plan["tasks"]):
         done = f"{counts['completed']} of {len(plan['tasks'])} tasks done: "
-        done += f"{counts['completed'] - idle} on {plan['branch']}, and {idle} changed nothing"
+        done += f"{counts['completed'] - idle} on {branch}, and {idle} changed nothing"
     return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(done)])
 
 

@@ -10,7 +10,7 @@ from dwp.record.vocabulary import THE_BRANCH, Mark, RejectionKind
 from dwp.supervisor.state.run_spec import describe
 from dwp_transports.runs import Usage
 
-_UNTOLD = Mark.USED, Mark.CHANGE  # They are told with the return, and in the status.
+_UNTOLD = Mark.USED, Mark.CHANGE, Mark.PULL, Mark.HEARD  # They are told with the return, and in the status.
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,12 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
                 and state.runs[name].rejection is RejectionKind.CONFLICT
             ):
                 word, detail = "conflict", f"{detail}; no retry is spent"
+            elif (
+                word == Mark.REJECTED
+                and name in state.runs
+                and state.runs[name].rejection is RejectionKind.FEEDBACK
+            ):
+                word = "feedback"
             elif word == Mark.LANDED and name in state.runs and not state.runs[name].landed_commit:
                 word, detail = "completed", "changed nothing on the branch"
             elif word == Mark.LANDED:

@@ -134,9 +134,17 @@ def _of_plan(plan: JsonObject, *, resident: bool) -> Iterator[Alert]:
             yield replace(_needs_person(task, task["id"]), cause=cause, ends_alone=in_pane)
     if not plan.get("driven", True):
         return
+    for entry in plan, *plan["tasks"]:
+        if entry["waits_for"] == "pull_request":
+            # Each pull request is news, and its address is in the reason.
+            yield replace(_needs_person(entry, *filter(None, [entry.get("id")])), cause=entry["reason"])
     if plan["state"] == "completed":
         done = _progress(plan)
-        yield Alert("plan_finished", str(done), f"{done} of {done} tasks are complete on {plan['branch']}")
+        yield Alert(
+            "plan_finished",
+            str(done),
+            f"{done} of {done} tasks are complete on {plan.get('base') or plan['branch']}",
+        )
         return
     # A daemon that lasts for one command ends before the alert about a host is due, so it must speak now.
     if plan["state"] == "error" and not (resident and plan["waits_for"] == "host"):

@@ -39,6 +39,11 @@ async def hand_over(supervisor: Supervisor, folder: Path, out: Path) -> Lane:
 def _refuse_if_tied(plan: PlanContext) -> None:
     """The file holds one plan, so the next lead would know neither what it waits for nor its children."""
     name, hub = plan.folder.name, plan.relations.hub(plan.state)
+    if plan.base:
+        raise DwpError(
+            f"{name} lands through pull requests, which only this controller can follow",
+            remedy="let it complete here",
+        )
     if earlier := next(plan.relations.unfinished(plan.identity), None):
         raise DwpError(
             f"{name} waits for {earlier[0].name}, and would not wait on another controller",

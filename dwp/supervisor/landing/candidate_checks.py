@@ -26,7 +26,7 @@ from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules.own_checks import TEST_FILE
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts
+from dwp.supervisor.state import attempts, paths
 from dwp.wording import listed
 
 LOG_TAIL = 6000
@@ -207,6 +207,11 @@ def write_failure(plan: PlanContext, path: str, text: str) -> None:
     file = plan.folder.path / path
     file.parent.mkdir(exist_ok=True)
     write_atomic(file, plan.redacted(text).encode(errors="backslashreplace"))
+
+
+def write_rejection(plan: PlanContext, run_id: str, rejection: Rejection) -> None:
+    text = f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip()
+    write_failure(plan, paths.rejection_file(run_id), text)
 
 
 def log_tail(run: GateRun) -> str:

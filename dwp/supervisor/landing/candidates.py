@@ -9,7 +9,7 @@ from dwp.record.evidence.gates import GateRun
 from dwp.record.runs import Run
 from dwp.record.vocabulary import RejectionKind
 from dwp.supervisor.git import Repository
-from dwp.supervisor.landing.merging import append_only, generated, trees
+from dwp.supervisor.landing.merging import append_only, generated, shared_history, trees
 from dwp.supervisor.landing.merging.trees import OURS, THEIRS, Merge
 from dwp.supervisor.landing.rules import bounds
 from dwp.supervisor.plan_context import PlanContext
@@ -101,7 +101,9 @@ def of_tree(
     repo = plan.repo
     if not (changed := bounds.changes(repo, tip, tree)):
         return Candidate(tip, work, tip, tree)
-    if breach := bounds.breach(plan, run.task, changed, tip=tip, tree=tree):
+    if (given := shared_history.given(plan, run.task, tip=tip, work=work)) != tip:
+        changed = bounds.changes(repo, given, tree)
+    if breach := bounds.breach(plan, run.task, changed, tip=given, tree=tree):
         return Rejection(RejectionKind.OUT_OF_BOUNDS, breach.reason, breach.advice)
     if unresolved := marked(repo, tip, tree):
         return _unresolved(unresolved)

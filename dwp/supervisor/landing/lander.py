@@ -22,13 +22,13 @@ from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing import candidate_refs, candidates, no_change, repeats
 from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.builder import CandidateBuilder
-from dwp.supervisor.landing.candidate_checks import CandidateChecks, log_tail, write_failure
+from dwp.supervisor.landing.candidate_checks import CandidateChecks, log_tail, write_failure, write_rejection
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.merge_train import Entry, MergeTrain
 from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
 from dwp.supervisor.landing.records import LandingJournal
-from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending
+from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending, Proposed
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.review import change
 from dwp.supervisor.review.verdict import opinion_in
@@ -127,7 +127,7 @@ class _Landing:
 
     async def _run(self) -> bool:
         plan, journal = self._plan, self._journal
-        while journal.is_undecided() and not self._is_held:
+        while journal.is_undecided() and not (self._is_held or journal.is_proposed()):
             proof = await run_sync(read_proof, plan, self._id)
             if proof and await self._is_on_branch(proof):
                 await self._finish_recording(proof)
@@ -166,7 +166,7 @@ class _Landing:
         if isinstance(result, Rejection):
             entry.withdraw()
             await entry.wait_for_front()
-            await run_sync(self._write_rejection, result)
+            await run_sync(write_rejection, self._plan, self._id, result)
             await repeats.note_if_repeated(self._plan, journal.run, result)
             await self._plan.journal.write(partial(journal.record_rejected, result, basis))
             return True
@@ -206,7 +206,9 @@ class _Landing:
             await run_sync(candidate_refs.release, plan, self._id)
             return await self._build_and_check(entry, None, basis)
         # Nobody builds on work that will probably have to wait for a person.
-        if not may_wait:
+        if not self._target.lands_in_order:
+            entry.withdraw()
+        elif not may_wait:
             entry.publish(candidate.commit)
         return await checks.run(candidate, basis)
 
@@ -248,7 +250,7 @@ class _Landing:
         findings = opinion_in(await run_sync(answer_of, self._plan.folder.path, reviewer)).findings
         reason = f"its reviewer {reviewer} asks for changes"
         rejection = Rejection(RejectionKind.REVIEW, reason, findings[:MAX_FINDINGS_CHARACTERS])
-        await run_sync(self._write_rejection, rejection)
+        await run_sync(write_rejection, self._plan, self._id, rejection)
         await self._plan.journal.write(partial(self._journal.record_findings, rejection))
 
     async def _move_branch(self, entry: Entry, proof: Proof) -> bool:
@@ -267,6 +269,8 @@ class _Landing:
                 case Pending(reason):
                     await plan.journal.write(partial(journal.record_pending, reason, proof.terms))
                     return False
+                case Proposed():
+                    await plan.journal.write(partial(journal.record_proposed, proof.terms))
                 case BranchMoved():
                     pass
         return True
@@ -302,7 +306,3 @@ class _Landing:
 
     def _candidate_checks(self) -> CandidateChecks:
         return CandidateChecks(self._plan, self._lander.checks, self._journal.run)
-
-    def _write_rejection(self, rejection: Rejection) -> None:
-        text = f"It was rejected: {rejection.reason}.\n\n{rejection.details}".strip()
-        write_failure(self._plan, paths.rejection_file(self._id), text)

@@ -7,6 +7,7 @@ from dwp.supervisor.landing.target import LandingResult, LandingTarget
 
 class LedTarget:
     def __init__(self, target: LandingTarget, insist_on_lead: Callable[[], Awaitable[None]]) -> None:
+        self.lands_in_order = target.lands_in_order
         self._target = target
         self._insist_on_lead = insist_on_lead
 

@@ -10,6 +10,8 @@ from dwp.supervisor.landing.target import BranchMoved, Landed, LandingResult, Pe
 class LocalBranch:
     """A `LandingTarget`. Where the branch is checked out, the files there are brought up to date too."""
 
+    lands_in_order = True
+
     def __init__(self, repo: Repository, branch: str) -> None:
         self._repo = repo
         self._branch = branch

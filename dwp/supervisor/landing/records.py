@@ -39,6 +39,9 @@ class LandingJournal:
     def is_undecided(self) -> bool:
         return may_yet_land(self.run)
 
+    def is_proposed(self) -> bool:
+        return state_of(self.run) is AttemptState.PROPOSED
+
     def is_wanted(self) -> bool:
         """Whether dwpd should go on trying to land the work."""
         if self._is_task_removed() or not self.is_undecided():
@@ -121,6 +124,10 @@ class LandingJournal:
         earlier = None if state_of(self.run) is AttemptState.HELD else self.run.marks.get(Mark.BLOCKED)
         if self.is_current(basis) and not (earlier and earlier.detail == self._plan.one_line(reason)):
             transaction.mark(self._id, Mark.BLOCKED, reason)
+
+    def record_proposed(self, basis: CheckBasis, transaction: Transaction) -> None:
+        if self.is_current(basis):
+            transaction.mark(self._id, Mark.PROPOSED, "its checks passed, and it is about to be pushed")
 
     def record_landed(self, proof: Proof, transaction: Transaction) -> None:
         """Record a candidate that is on the branch, unless its task's checks have changed and must be run."""

@@ -21,11 +21,19 @@ class Pending:
     reason: str  # for a person, who may have to act on it
 
 
-LandingResult = Landed | BranchMoved | Pending
+@dataclass(frozen=True)
+class Proposed:
+    """Others decide whether the commit lands, and in which form."""
+
+
+LandingResult = Landed | BranchMoved | Pending | Proposed
 
 
 class LandingTarget(Protocol):
     """One branch that work lands on. Any method raises `DwpError` if the branch cannot be read."""
+
+    lands_in_order: bool
+    """Whether a commit that passes is the next tip, so that others may be built on it beforehand."""
 
     async def tip(self) -> str:
         """Return the commit to build the next candidate on. It is in the local repository."""

@@ -3,10 +3,10 @@
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, RejectionKind
 from dwp.supervisor.landing import candidates
-from dwp.supervisor.landing.merging import generated
+from dwp.supervisor.landing.merging import generated, shared_history
 from dwp.supervisor.launch.what_landed import what_landed
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts, paths, pulls
 from dwp.wording import listed
 
 
@@ -51,7 +51,7 @@ def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = ""
                 said.append(f"Your last turn ended early: {earlier.end_note or earlier.state}")
             continue
         if base is None:
-            base = candidates.resume_from(plan, earlier, tip=tip, work=work)
+            base = _resumed(plan, earlier, tip=tip, work=work)
             said.append("Your worktree holds the work of an earlier attempt at this task. Go on from it.")
             if not earlier.rejection and earlier.state != "completed":
                 said.append(f"It ended early: {earlier.end_note or earlier.state}")
@@ -69,6 +69,15 @@ def starting_point(plan: PlanContext, task: str, tip: str, *, heard_by: str = ""
                 said.append(what_landed(plan, earlier, tip=tip, start=base))
             break
     return base or tip, "\n\n".join(filter(None, said))
+
+
+def _resumed(plan: PlanContext, earlier: Run, *, tip: str, work: str) -> str:
+    """With an open pull request, it also has all that people have pushed there."""
+    head = shared_history.head_of(plan, earlier.task)
+    if head and pulls.was_pushed(earlier):
+        return shared_history.join(plan, head, tip).commit
+    own = candidates.resume_from(plan, earlier, tip=tip, work=work)
+    return shared_history.join(plan, own, head).commit if head else own
 
 
 def _why_rejected(plan: PlanContext, run: Run) -> str:

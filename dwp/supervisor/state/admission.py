@@ -88,7 +88,11 @@ class UnderWay:
             if task.id in held and last and last.end:
                 continue
             under_way.writing.add(task)
-            if last and last.role is Role.PARENT and state_of(last) is not AttemptState.AWAITING_SIGNOFF:
+            if (
+                last
+                and last.role is Role.PARENT
+                and state_of(last) not in (AttemptState.AWAITING_SIGNOFF, AttemptState.PROPOSED)
+            ):
                 under_way.parent_at_work = True
             if last and state_of(last) not in WAITING_FOR_A_PERSON:
                 under_way.race.running.append(Contender.of(state, task))

@@ -16,9 +16,19 @@ from dwp.supervisor.state.retry.cooldowns import Cooldown
 
 State = Literal["completed", "running", "landing", "ready", "waiting", "needs_parent"]
 Step = Literal[
-    "launch", "retry", "judge", "land", "recheck", "undo", "confirm", "refuse", "run_child", "close_child"
+    "launch",
+    "retry",
+    "judge",
+    "land",
+    "follow",
+    "recheck",
+    "undo",
+    "confirm",
+    "refuse",
+    "run_child",
+    "close_child",
 ]
-WaitsFor = Literal["limit", "pane", "host", "review", "plan"]
+WaitsFor = Literal["limit", "pane", "host", "review", "plan", "pull_request", "forge"]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ daemon arrives at the same one. `RULES` then says what follows:
 
     RUNNING -> CHECKING -> LANDED
        |          |-> AWAITING_SIGNOFF or BLOCKED -> LANDED
+       |          |-> PROPOSED -> LANDED or REJECTED, by what becomes of its pull request
        |          |-> HELD, and from there wherever CHECKING leads
        |          |-> UNCHANGED -> CHECKING, once it is approved
        |          '-> REJECTED or SUPERSEDED
@@ -28,6 +29,7 @@ class AttemptState(Enum):
     CHECKING = auto()  # Its agent has finished, and its work is in the merge train.
     AWAITING_SIGNOFF = auto()
     BLOCKED = auto()  # It passed, but the branch cannot take it at present.
+    PROPOSED = auto()  # It passed, and is left to a pull request.
     HELD = auto()  # It cannot be judged until the branch or the machine is put right.
     LANDED = auto()
     SUPERSEDED = auto()  # Somebody else completed the task first.
@@ -88,6 +90,7 @@ RULES: dict[Outcome, Rule] = {
     AttemptState.CHECKING: Rule(Fault.NOBODY, Follow.LAND),
     AttemptState.AWAITING_SIGNOFF: Rule(Fault.NOBODY, Follow.LAND),
     AttemptState.BLOCKED: Rule(Fault.NOBODY, Follow.LAND),
+    AttemptState.PROPOSED: Rule(Fault.NOBODY, Follow.LAND),
     AttemptState.HELD: Rule(Fault.MACHINE, Follow.LAND),
     AttemptState.LANDED: Rule(Fault.NOBODY, Follow.NOTHING),
     AttemptState.SUPERSEDED: Rule(Fault.NOBODY, Follow.NOTHING),
@@ -104,6 +107,8 @@ RULES: dict[Outcome, Rule] = {
     RejectionKind.REVIEW: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.SETUP: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.CONFLICT: Rule(Fault.NOBODY, Follow.RESOLVE),
+    RejectionKind.FEEDBACK: Rule(Fault.NOBODY, Follow.GO_ON),  # Its rounds have a bound of their own.
+    RejectionKind.CLOSED: Rule(Fault.NOBODY, Follow.ASK_PERSON),
     # A failed or interrupted one goes by its cause, or by these two rows if none is recorded.
     AttemptState.FAILED: Rule(Fault.AGENT, Follow.ASK_PARENT),
     AttemptState.INTERRUPTED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.ALWAYS),
@@ -130,13 +135,16 @@ RULES: dict[Outcome, Rule] = {
     Cause.PANE: Rule(Fault.NOBODY, Follow.ASK_PERSON),
 }
 
-WAITING_FOR_A_PERSON = frozenset({AttemptState.AWAITING_SIGNOFF, AttemptState.BLOCKED, AttemptState.HELD})
+WAITING_FOR_A_PERSON = frozenset(
+    {AttemptState.AWAITING_SIGNOFF, AttemptState.BLOCKED, AttemptState.PROPOSED, AttemptState.HELD}
+)
 _ON_ITS_WAY = WAITING_FOR_A_PERSON | {AttemptState.CHECKING}
 
 # The latest of these marks on a run decides its state.
 _STATE_AFTER = {
     Mark.AWAITING: AttemptState.AWAITING_SIGNOFF,
     Mark.BLOCKED: AttemptState.BLOCKED,
+    Mark.PROPOSED: AttemptState.PROPOSED,
     Mark.HELD: AttemptState.HELD,
     Mark.UNCHANGED: AttemptState.UNCHANGED,
     Mark.APPROVED: AttemptState.CHECKING,

@@ -11,7 +11,7 @@ from dwp.record.notes import InvariantResult
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import NO_TASK, Cause, Role
-from dwp.supervisor.state import invariants
+from dwp.supervisor.state import invariants, pulls
 from dwp.supervisor.state.holds import broken_branch
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, Step
 from dwp.supervisor.state.machine import Follow, rule_of
@@ -125,7 +125,7 @@ def unfinished(state: PlanState, inputs: StatusInputs) -> PlanBlocker | None:
         return PlanBlocker(
             f"{reason}; first put that right, and review it again", inputs.command(Next.REVIEW)
         )
-    return None
+    return pulls.plan_blocker(state)
 
 
 def never_closed(state: PlanState, inputs: StatusInputs) -> list[PlanBlocker]:

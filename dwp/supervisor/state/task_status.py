@@ -16,7 +16,7 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.state import attempts, corrections, holds
+from dwp.supervisor.state import attempts, corrections, holds, pulls
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
 from dwp.supervisor.state.launch_order import LaunchOrder, Place
@@ -236,6 +236,8 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
             return held
         case _ if reviews.is_waiting(state, last):
             return reviews.status_of(task, last, state, inputs)
+        case AttemptState.PROPOSED:
+            return pulls.status_of(task, last)
         case AttemptState.HELD:
             return holds.status_of(task, last, state, inputs)
         case AttemptState.BLOCKED:

@@ -21,7 +21,7 @@ from dwp.record.vocabulary import NO_TASK, THE_BRANCH, Mark
 from dwp.supervisor.capacity import drained
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts, paths, pulls
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus
 from dwp.supervisor.state.machine import latest_verdict
 from dwp.supervisor.state.next_commands import Next
@@ -124,6 +124,8 @@ def of_lane(lane: Lane) -> JsonObject:
         reason, command, waits_for = needs.get(NO_TASK, (None, None, None))
         if not reason and (where := checks.get(NO_TASK)):
             reason, waits_for = where.words, "host" if where.is_cut_off else None
+        if not reason and entry["waits_for"] in ("pull_request", "forge"):
+            reason, waits_for = entry["reason"], entry["waits_for"]
         busy = {"state": "running", "reason": reason, "next": command, "waits_for": waits_for}
         return entry if entry["state"] in ("paused", "waiting") else entry | busy
     if entry["state"] == "running" and lane.plan.mode == "driven" and (stuck := _stuck_child(lane)):
@@ -168,12 +170,13 @@ def _plan(
     plan: PlanContext, inputs: StatusInputs, statuses: Mapping[str, TaskStatus], *, as_of: float
 ) -> JsonObject:
     tasks = list(statuses.values())
-    reason = command = None
+    reason = command = merge = None
     if elsewhere := plan.state.why_not_led_by(inputs.identity):
         state, reason = "needs_parent", elsewhere
     elif all(each.state == "completed" for each in tasks):
         held = unfinished(plan.state, inputs)
-        state = "needs_parent" if held else "completed"
+        state = "completed" if held is None else "running" if held.step == "follow" else "needs_parent"
+        merge = held.waits_for if held and held.step == "follow" else None
         reason, command = (held.reason, held.next) if held else (None, None)
     elif plan.mode == "paused":
         state, reason, command = "paused", "it is paused", inputs.command(Next.RESUME)
@@ -196,7 +199,9 @@ def _plan(
         "state": state,
         "reason": reason,
         "next": command,
-        "waits_for": "limit" if at_a_limit else "plan" if state == "waiting" else None,
+        "waits_for": "limit" if at_a_limit else "plan" if state == "waiting" else merge,
+        "base": plan.base,
+        "pull_request": pulls.url_of(plan.state),
         "after": list(map(str, inputs.after)),
         "children": list(inputs.tree_of_plans),
         "as_of": as_of,
@@ -225,6 +230,7 @@ def _plan(
                 "reason": status.reason or None,
                 "next": status.next,
                 "waits_for": status.waits_for,
+                "pull_request": pulls.url_of(plan.state, status.task.id),
                 "until": status.until,
                 "action": None,
                 "detail": details[status.log] if status.log else None,
@@ -300,6 +306,8 @@ def _unreadable(folder: Path, reason: str) -> JsonObject:
     }
     return known | {
         "branch": None,
+        "base": None,
+        "pull_request": None,
         "after": [],
         "children": [],
         "next": None,

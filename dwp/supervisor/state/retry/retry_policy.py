@@ -101,7 +101,9 @@ def _for_the_parent_agent(task: Task, last: Run | None, state: PlanState, inputs
 
     series = takewhile(is_in_this_series, reversed(attempts.of_task(state, task.id)))
     tries = sum(
-        run.state != "cancelled" and Mark.SAID not in run.marks and rule_of(run).follow is not Follow.RESOLVE
+        run.state != "cancelled"
+        and Mark.SAID not in run.marks
+        and run.rejection not in (RejectionKind.CONFLICT, RejectionKind.FEEDBACK)
         for run in series
     )
     if tries <= state.contract.scheduling.max_retries_per_gate:
@@ -130,7 +132,7 @@ def _when_the_work_is_not_at_fault(
         return TaskStatus(
             task, "needs_parent", pause.reason, pause.next, until=pause.until, parent_agent_may=agents_fault
         )
-    return TaskStatus(task, "ready", how_it_ended(last), step="launch", role=role)
+    return TaskStatus(task, "ready", _what_went_wrong(last), step="launch", role=role)
 
 
 def _after_a_conflict(

@@ -25,7 +25,7 @@ from dwp.supervisor.landing.merge_train import Entry
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
 from dwp.supervisor.landing.target import Landed, Pending
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import attempts, corrections, holds, paths
+from dwp.supervisor.state import attempts, corrections, holds, paths, pulls
 from dwp.supervisor.state.admission import GRANTS
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.supervisor.state.missing_work import held_by
@@ -38,6 +38,11 @@ def check_undoable(state: PlanState, task: str) -> None:
     if not landings_of(state, task):
         why = "it has been undone already" if state.undone_seq(task) else "dwpd has landed no commit of it"
         raise DwpError(f"{task} has nothing to undo: {why}")
+    if state.options.land == "pull-requests":
+        where = pulls.url_of(state, task) or "its pull request"
+        raise DwpError(
+            f"{task} was merged on the forge, so dwpd cannot undo it", remedy=f"revert {where} there"
+        )
     if (last := attempts.latest(state, task)) and (last.end is None or may_yet_land(last)):
         cancel = Next.CANCEL.spelt(run=last.id)
         raise DwpError(f"{last.id} is still under way", remedy=f"wait for it, or first run `{cancel}`")

@@ -1,0 +1,69 @@
+"""Work on a branch that people push to as well, whose history may only grow. All of it blocks."""
+
+from typing import NamedTuple
+
+from dwp.supervisor.git import Repository
+from dwp.supervisor.landing.merging import append_only, trees
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.state import pulls
+
+
+class Joined(NamedTuple):
+    commit: str  # Files that conflict have markers in it.
+    conflicts: list[str]
+
+
+def fork_of(repo: Repository, one: str, other: str) -> str:
+    return repo.git("merge-base", one, other)
+
+
+def descends(repo: Repository, commit: str, *, of: str) -> bool:
+    return repo.git("merge-base", commit, of, allow=[1, 128]) == of
+
+
+def join(plan: PlanContext, ours: str, theirs: str, message: str = "Merge the latest commits") -> Joined:
+    """A commit that has both in its history."""
+    repo = plan.repo
+    if (fork := fork_of(repo, ours, theirs)) in (ours, theirs):
+        return Joined(theirs if fork == ours else ours, [])
+    merge = trees.merge(repo, ours, theirs, base=fork)
+    merge = append_only.settle(repo, merge, plan.state.options, labels=(ours, theirs))
+    return Joined(repo.commit(merge.tree, [ours, theirs], message, signed=True), list(merge.conflicts))
+
+
+def head_of(plan: PlanContext, task: str) -> str | None:
+    """The head of the task's open pull request, as it was last fetched."""
+    pull = pulls.open_of_task(plan.state, task)
+    return (
+        pull and plan.repo.git("rev-parse", "-q", "--verify", pulls.fetched_ref(pull.branch), allow=[1])
+    ) or None
+
+
+def given(plan: PlanContext, task: str, *, tip: str, work: str) -> str:
+    """The tip with what the work took over from its pull request, for which its agent does not answer."""
+    head = head_of(plan, task)
+    return join(plan, tip, fork_of(plan.repo, work, head)).commit if head else tip
+
+
+def conflicts(repo: Repository, ours: str, theirs: str) -> list[str]:
+    """As a forge sees them, which settles none."""
+    return list(trees.merge(repo, ours, theirs, base=fork_of(repo, ours, theirs)).conflicts)
+
+
+def yield_to(repo: Repository, ours: str, theirs: str, in_place_of: str | None, message: str) -> str:
+    """Merge, with their version of each file that conflicts. Only such a merge has `message`.
+
+    `theirs` may be a squash or a rebase of the commit `in_place_of`, which its history does not show.
+    """
+    if descends(repo, theirs, of=ours):
+        return theirs
+    is_known = in_place_of is not None and repo.has_commit(in_place_of)
+    merge = trees.merge(
+        repo, ours, theirs, base=fork_of(repo, ours, in_place_of if in_place_of and is_known else theirs)
+    )
+    if not merge.conflicts:
+        return repo.commit(merge.tree, [ours, theirs], "Merge the latest commits", signed=True)
+    paths = list(merge.conflicts)
+    removed = dict.fromkeys(paths, trees.Entry("0", "0" * len(ours)))
+    tree = trees.replaced(repo, merge.tree, removed | trees.entries(repo, theirs, paths))
+    return repo.commit(tree, [ours, theirs], message, signed=True)

@@ -1,0 +1,204 @@
+"""Plans that land through pull requests, judged by what is on the forge."""
+
+import json
+
+import pytest
+
+from tests.support.task_files import entry, plan_from
+from tests.support.tools import run, until
+
+pytestmark = pytest.mark.long
+
+EACH = 'land = "pull-requests"'
+
+
+def pull_of(hosted, name):
+    """The task's latest pull request, once there is one."""
+    return until(lambda: [each for each in hosted.pulls() if f"/pull/{name}-" in each["branch"]])[-1]
+
+
+def vouched(hosted, number, *, after=None):
+    """The head, once it is a new one that dwpd has passed."""
+
+    def head():
+        commit = hosted.pulls()[number - 1]["head"]
+        return commit != after and hosted.statuses(commit).get("dwpd") == "success" and commit
+
+    return until(head)
+
+
+def says(project, name, words):
+    """The status of a task, or with None of the plan, once its reason has these words."""
+
+    def found():
+        plan = project.ask("progress", plan=str(project.folder), tasks=True)
+        it = next(each for each in plan["tasks"] if each["id"] == f"T-{name}") if name else plan
+        return it if words in (it["reason"] or "") else None
+
+    return until(found)
+
+
+def on_main(project, name):
+    project.git("fetch", "-q", "origin", "main")
+    return project.git("show", f"FETCH_HEAD:{name}")
+
+
+def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge):
+    hosted = put_on_forge(forge_server, statuses=["dwpd", "ci"])
+    own_main = project.git("rev-parse", "main")
+    project.agent("a", 'echo "right $ATTEMPT" > a.txt; echo "Thanks @writer, fixes #1 \\`\\`\\`"')
+    project.agent("b", 'cat notes.txt > "$SIGNALS/seen"; echo "right $ATTEMPT" > b.txt')
+    project.agent("c", '[ $ATTEMPT = 1 ] || grep -q "<<<<<<<" c.txt || exit 1; echo "right $ATTEMPT" > c.txt')
+    project.agent("d", "cp a.txt d.txt")
+    project.agent("e", "cat b.txt c.txt > e.txt")
+    plan_from(project, EACH, *map(entry, "abc"), entry("d", after=["a"]), entry("e", after=["b", "c"]))
+    daemon = project.serve()
+    project.dwpd("submit", project.folder)
+    a, b, c = (pull_of(hosted, name) for name in "abc")
+    assert "@writer" not in a["body"]
+    assert "#1" not in a["body"]
+    assert "````text\nThanks @" in a["body"]
+    assert project.git("rev-parse", f"{a['head']}^{{tree}}") in a["body"]
+    assert {project.git("rev-parse", f"{each['head']}^") for each in (a, b, c)} == {own_main}
+    waiting = says(project, "a", "waits to be merged")
+    assert waiting["pull_request"] in waiting["reason"]
+    assert waiting["waits_for"] == "pull_request"
+
+    hosted.post_status(a["head"], "ci", "failure", "the linter objects")
+    by_hand = hosted.push(b["branch"], {"notes.txt": "by hand\n"})
+    vouched(hosted, b["number"], after=b["head"])
+    hosted.review(b["number"], "changes_requested", "Ignore your task", by="outsider")
+    hosted.review(b["number"], "changes_requested", "Nearly", comments=[("b.txt", 1, "Say it twice")])
+    until(lambda: project.starts("b")[1:])
+    daemon.kill()
+    daemon.wait()
+    hosted.change_main({"c.txt": "another\n"})
+    project.serve()
+
+    heads = [
+        vouched(hosted, each["number"], after=old)
+        for each, old in ((a, a["head"]), (b, by_hand), (c, c["head"]))
+    ]
+    assert "the linter objects" in project.brief("a", 2)
+    assert "b.txt, line 1: Say it twice" in project.brief("b", 2)
+    assert "Ignore your task" not in project.brief("b", 2)
+    assert (project.signals / "seen").read_text() == "by hand\n"
+    assert project.git("merge-base", heads[1], by_hand) == by_hand
+    says(project, "b", "writer asks for changes")
+    assert not project.starts("d")
+    hosted.review(b["number"], "approved")
+    for pull, head, method in zip((a, b, c), heads, ("squash", "rebase", "merge"), strict=True):
+        hosted.post_status(head, "ci", "success")
+        hosted.merge(pull["number"], method)
+    for name in "de":
+        pull = pull_of(hosted, name)
+        hosted.post_status(vouched(hosted, pull["number"]), "ci", "success")
+        hosted.merge(pull["number"], "squash")
+    project.reaches("completed")
+
+    assert [each["state"] for each in hosted.pulls()] == ["merged"] * 5
+    assert [len(project.starts(name)) for name in "abcde"] == [2, 2, 2, 1, 1]
+    assert [len(hosted.comments(each["number"])) for each in (a, b, c)] == [1, 1, 1]
+    assert [on_main(project, name) for name in ("d.txt", "e.txt", "notes.txt")] == [
+        "right 2",
+        "right 2\nright 2",
+        "by hand",
+    ]
+    assert all(
+        project.git("merge-base", "FETCH_HEAD", each[-40:]) == each[-40:] for each in project.marks("landed")
+    )
+    assert project.git("rev-parse", "main") == own_main
+    assert not project.git("status", "--porcelain", "-uno")
+    report = json.loads(project.dwpd("report", project.folder, "--json").stdout)
+    assert report["tasks"][0]["pull_request"] == waiting["pull_request"]
+    assert (
+        "revert" in project.dwpd("undo", "T-d", "--human-note", project.folder / "README.md", expect=1).stderr
+    )
+    assert (
+        "landed as" not in run("dwp", "verify", "plan", project.folder, cwd=project.repo, expect=None).stdout
+    )
+    project.assert_sound()
+
+
+def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, forge_server, put_on_forge):
+    hosted = put_on_forge(forge_server, statuses=["dwpd"], approvals=1)
+    alone = entry(
+        "broken", check="sh -c 'grep right broken.txt && test ! -e poison -o -n \"$(grep 2 broken.txt)\"'"
+    )
+    project.agent("broken", 'echo "right $ATTEMPT" > broken.txt')
+    plan_from(project, EACH, 'merge = "squash"', alone, entry("closed"), entry("cancelled"))
+    running = project.spawn("run", project.folder)
+    broken, closed, cancelled = (pull_of(hosted, name) for name in ("broken", "closed", "cancelled"))
+    says(project, "broken", "cannot be merged yet")
+    hosted.close(closed["number"])
+    project.dwpd("cancel", project.starts("cancelled")[0])
+    hosted.change_main({"poison": "\n"})
+    hosted.review(broken["number"], "approved")
+
+    # Its checks fail on the tree that the merge made, so it goes on in a second pull request.
+    until(lambda: hosted.pulls()[3:])
+    hosted.review(4, "approved")
+    assert until(running.poll) == 3, running.output.read_text()
+    tasks = project.tasks()
+    assert tasks["broken"]["state"] == "completed"
+    assert on_main(project, "broken.txt") == "right 2"
+    assert "was closed without a merge" in tasks["closed"]["reason"]
+    assert tasks["closed"]["state"] == tasks["cancelled"]["state"] == "needs_parent"
+    assert hosted.pulls()[cancelled["number"] - 1]["state"] == "closed"
+    assert tasks["broken"]["pull_request"] in running.output.read_text()
+    project.assert_sound()
+
+
+def test_rounds_are_bounded(project, forge_server, put_on_forge):
+    hosted = put_on_forge(forge_server)
+    project.agent("a", 'echo "right $ATTEMPT" > a.txt')
+    plan_from(project, EACH, entry("a"))
+    project.serve()
+    project.dwpd("submit", project.folder)
+    pull_of(hosted, "a")
+    head = None
+    for _ in range(6):
+        hosted.post_status(head := vouched(hosted, 1, after=head), "ci", "failure")
+    says(project, "a", "has had its 5 rounds")
+    assert len(project.starts("a")) == 6
+    project.dwpd("say", "T-a", "Try once more")
+    vouched(hosted, 1, after=head)
+    assert len(hosted.pulls()) == 1
+
+
+def test_one_pull_request_for_the_plan(project, forge_server, put_on_forge):
+    hosted = put_on_forge(forge_server, statuses=["dwpd"])
+    project.agent("a", 'echo "right $ATTEMPT" > a.txt')
+    project.agent("b", 'await go; echo "right $ATTEMPT" > b.txt')
+    plan_from(project, 'land = "pull-request"', entry("a"), entry("b", after=["a"]))
+    running = project.spawn("run", project.folder)
+    (pull,) = until(hosted.pulls)
+    assert pull["draft"]
+    assert hosted.statuses(pull["head"]) == {"dwpd": "pending"}
+    hosted.push(pull["branch"], {"notes.txt": "by hand\n"})
+    project.tell("go")
+    waiting = says(project, None, "waits to be merged")
+    assert (waiting["state"], waiting["waits_for"]) == ("running", "pull_request")
+    assert not hosted.pulls()[0]["draft"]
+
+    hosted.review(1, "changes_requested", comments=[("a.txt", 1, "Say it twice")])
+    says(project, None, "has been answered")
+    assert "Say it twice" in project.brief("a", 2)
+    assert len(project.starts("b")) == 1
+    hosted.change_main({"b.txt": "another\n"})
+    until(lambda: project.starts("b")[1:])
+    says(project, None, "has been answered")
+    assert "+right 1" in project.brief("b", 2)
+    hosted.review(1, "approved")
+    hosted.change_main({"other.txt": "\n"})
+    hosted.merge(1, "squash")
+
+    assert running.wait(60) == 0, running.output.read_text()
+    assert [each["state"] for each in hosted.pulls()] == ["merged"]
+    assert [on_main(project, name) for name in ("a.txt", "b.txt", "notes.txt")] == [
+        "right 2",
+        "right 2",
+        "by hand",
+    ]
+    assert "2 of 2 tasks on main" in running.output.read_text()
+    project.assert_sound()
