@@ -74,7 +74,7 @@ class RejectionKind(StrEnum):
     SETUP = "setup"
     REVIEW = "review"  # A reviewing agent asked for changes.
     FEEDBACK = "feedback"  # Its pull request has a failed status, a request for changes or a conflict.
-    CLOSED = "closed"  # A person closed its pull request.
+    UNMERGED = "unmerged"  # A person closed its pull request.
     INCOMPLETE = "incomplete"  # It lacks something that no check would show.
 
 

@@ -97,6 +97,14 @@ def _revision(state: PlanState, draft: Draft) -> JsonObject:
         raise DwpError(f"{live.plan} was not made from a task file", remedy="use `dwp ledger amend`")
     # Turning reviews on or off must not have finished work done again.
     done = {task.id for task in live.tasks if state.status(task.id) == "completed"}
+    if (draft.options.land, draft.options.branch if draft.options.opens_pull_requests else None) != (
+        state.options.land,
+        state.options.branch if state.options.opens_pull_requests else None,
+    ):
+        raise DwpError(
+            "an amendment cannot change `land`, or the base of a plan's pull requests",
+            remedy="create a new plan for the tasks that are left",
+        )
     signed = {task for task in done if _has_a_sign_off(live, task)} | (set(draft.signed) - done)
     tasks = with_lasting_ids(state, draft.tasks, signed)
     fresh = replace(draft, tasks=tasks, signed=signed).contract(

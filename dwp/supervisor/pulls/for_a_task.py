@@ -52,21 +52,24 @@ class TaskPull:
     async def _step(self) -> Wait | None:
         plan, link, run = self._plan, self._link, self._journal.run
         if self._journal.is_superseded():
-            return await plan.journal.write(self._journal.record_superseded)
+            await plan.journal.write(self._journal.record_superseded)
+            return None
         proof = await run_sync(read_proof, plan, self._id)
         if proof is None or not await run_sync(plan.repo.has_commit, proof.candidate.commit):
             return await self._build_again("its checked commit is gone")
         if (pull := pulls.open_of_task(plan.state, self._task)) is None:
             again = run.marks.get(Mark.RECHECK)
             name = f"{self._id}-{again.seq}" if again else self._id
-            return await link.record(self._id, Pull(pulls.pushed_branch(plan.state, name)))
+            await link.record(self._id, Pull(pulls.pushed_branch(plan.state, name)))
+            return None
         if found := await link.read(pull):
             pull = replace(pull, number=found.number, url=found.url)
         if found and found.state == "merged":
             return await self._merged(pull, found, proof)
         if found and found.state == "closed":
-            await self._reject(Rejection(RejectionKind.CLOSED, f"{found.url} was closed without a merge"))
-            return await link.record(self._id, replace(pull, state="closed", head=""))
+            await self._reject(Rejection(RejectionKind.UNMERGED, f"{found.url} was closed without a merge"))
+            await link.record(self._id, replace(pull, state="closed", head=""))
+            return None
         head = await link.head(pull, found)
         if not (found and pulls.was_pushed(run)):
             return await self._publish(pull, found, head, proof)
@@ -103,7 +106,8 @@ class TaskPull:
             what = "changed nothing" if commit == head and commit == pull.head else f"answered with {commit}"
             text = f"The agent {what}:\n\n{await run_sync(wording.summary, plan, self._id)}"
             await (await link.forge()).comment_once(pull.number, text, key=self._id)
-        return await link.record(self._id, replace(pull, head=commit))
+        await link.record(self._id, replace(pull, head=commit))
+        return None
 
     def _on_top_of(self, head: str, candidate: Candidate) -> shared_history.Joined:
         """The work as a new commit on the part of the branch that it saw, merged with the rest. Blocks."""
@@ -162,7 +166,8 @@ class TaskPull:
                     await plan.journal.write(partial(journal.record_landed, result))
                 if journal.is_undecided():
                     return None  # An amendment has changed its checks meanwhile.
-        return await self._link.record(self._id, replace(pull, state="merged", head=""))
+        await self._link.record(self._id, replace(pull, state="merged", head=""))
+        return None
 
     async def _prove(self, proof: Proof, commit: str) -> Proof | Rejection | Hold:
         """The checks are run only if the tree or the checks themselves are new."""

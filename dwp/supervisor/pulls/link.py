@@ -126,17 +126,17 @@ class Link:
             partial(repo.git, "rev-parse", "-q", "--verify", ref, allow=[1])
         ):
             return found.head
-        if found or await run_sync(lambda: self.plan.remote.has(pull.branch)):
+        if found or await self._exists(pull.branch):
             return await self.fetch(pull.branch)
         return None
 
+    async def _exists(self, branch: str) -> bool:
+        return await run_sync(lambda: self.plan.remote.has(branch))
+
     async def push(self, commit: str, pull: Pull) -> None:
         await self.insist_on_lead()
-        try:
-            await run_sync(lambda: self.plan.remote.push(commit, pull.branch))
-        finally:
-            if await run_sync(lambda: self.plan.remote.has(pull.branch)):
-                await self.fetch(pull.branch)
+        await run_sync(lambda: self.plan.remote.push(commit, pull.branch))
+        await self.fetch(pull.branch)
 
     async def describe(
         self, pull: Pull, found: PullRequest | None, title: str, body: str, *, draft: bool
@@ -155,8 +155,10 @@ class Link:
     async def base_with(self, found: PullRequest, fetch: Callable[[], Awaitable[str]]) -> str:
         """The commit that a merged pull request put on the base."""
         commit, tip = found.merge_commit, await fetch()
-        if commit and await run_sync(partial(shared_history.descends, self.plan.repo, tip, of=commit)):
-            return commit
+        if commit:
+            is_there = await run_sync(partial(shared_history.descends, self.plan.repo, tip, of=commit))
+            if is_there:
+                return commit
         raise RepositoryError(f"it is merged, but {self.base} does not have that commit")
 
     async def verdicts(self, found: PullRequest, fetch_base: Callable[[], Awaitable[str]]) -> Verdicts:

@@ -108,7 +108,7 @@ RULES: dict[Outcome, Rule] = {
     RejectionKind.SETUP: Rule(Fault.WORK, Follow.RETRY),
     RejectionKind.CONFLICT: Rule(Fault.NOBODY, Follow.RESOLVE),
     RejectionKind.FEEDBACK: Rule(Fault.NOBODY, Follow.GO_ON),  # Its rounds have a bound of their own.
-    RejectionKind.CLOSED: Rule(Fault.NOBODY, Follow.ASK_PERSON),
+    RejectionKind.UNMERGED: Rule(Fault.NOBODY, Follow.ASK_PERSON),
     # A failed or interrupted one goes by its cause, or by these two rows if none is recorded.
     AttemptState.FAILED: Rule(Fault.AGENT, Follow.ASK_PARENT),
     AttemptState.INTERRUPTED: Rule(Fault.MACHINE, Follow.GO_ON, Pause.ALWAYS),

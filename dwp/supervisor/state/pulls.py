@@ -91,7 +91,7 @@ def _is_needless(state: PlanState, task: str) -> bool:
         return False
     if task not in state.contract.task_by_id or attempts.was_replaced_by_hand(state, last):
         return True
-    return state_of(last) in _OVER or last.rejection is RejectionKind.CLOSED
+    return state_of(last) in _OVER or last.rejection is RejectionKind.UNMERGED
 
 
 def _waits_for(mark: Marked) -> WaitsFor:

@@ -12,9 +12,10 @@ pytestmark = pytest.mark.long
 EACH = 'land = "pull-requests"'
 
 
-def pull_of(hosted, name):
+def pull_of(project, hosted, name):
     """The task's latest pull request, once there is one."""
-    return until(lambda: [each for each in hosted.pulls() if f"/pull/{name}-" in each["branch"]])[-1]
+    until(lambda: [each for each in project.marks("pull: open http") if f": {name}-" in each])
+    return [each for each in hosted.pulls() if f"/pull/{name}-" in each["branch"]][-1]
 
 
 def vouched(hosted, number, *, after=None):
@@ -54,7 +55,7 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     plan_from(project, EACH, *map(entry, "abc"), entry("d", after=["a"]), entry("e", after=["b", "c"]))
     daemon = project.serve()
     project.dwpd("submit", project.folder)
-    a, b, c = (pull_of(hosted, name) for name in "abc")
+    a, b, c = (pull_of(project, hosted, name) for name in "abc")
     assert "@writer" not in a["body"]
     assert "#1" not in a["body"]
     assert "````text\nThanks @" in a["body"]
@@ -91,7 +92,7 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
         hosted.post_status(head, "ci", "success")
         hosted.merge(pull["number"], method)
     for name in "de":
-        pull = pull_of(hosted, name)
+        pull = pull_of(project, hosted, name)
         hosted.post_status(vouched(hosted, pull["number"]), "ci", "success")
         hosted.merge(pull["number"], "squash")
     project.reaches("completed")
@@ -128,7 +129,7 @@ def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, forge_s
     project.agent("broken", 'echo "right $ATTEMPT" > broken.txt')
     plan_from(project, EACH, 'merge = "squash"', alone, entry("closed"), entry("cancelled"))
     running = project.spawn("run", project.folder)
-    broken, closed, cancelled = (pull_of(hosted, name) for name in ("broken", "closed", "cancelled"))
+    broken, closed, cancelled = (pull_of(project, hosted, name) for name in ("broken", "closed", "cancelled"))
     says(project, "broken", "cannot be merged yet")
     hosted.close(closed["number"])
     project.dwpd("cancel", project.starts("cancelled")[0])
@@ -151,16 +152,18 @@ def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, forge_s
 
 def test_rounds_are_bounded(project, forge_server, put_on_forge):
     hosted = put_on_forge(forge_server)
-    project.agent("a", 'echo "right $ATTEMPT" > a.txt')
+    project.agent("a", 'echo "right $((ATTEMPT / 7))" > a.txt')
     plan_from(project, EACH, entry("a"))
     project.serve()
     project.dwpd("submit", project.folder)
-    pull_of(hosted, "a")
-    head = None
-    for _ in range(6):
-        hosted.post_status(head := vouched(hosted, 1, after=head), "ci", "failure")
+    head = pull_of(project, hosted, "a")["head"]
+    for answers in range(6):
+        until(lambda answers=answers: project.marks("pull: open http")[answers:])
+        hosted.review(1, "changes_requested", "Again")
     says(project, "a", "has had its 5 rounds")
     assert len(project.starts("a")) == 6
+    assert hosted.pulls()[0]["head"] == head
+    assert ["changed nothing" in each for each in hosted.comments(1)] == [True] * 5
     project.dwpd("say", "T-a", "Try once more")
     vouched(hosted, 1, after=head)
     assert len(hosted.pulls()) == 1
@@ -181,7 +184,7 @@ def test_one_pull_request_for_the_plan(project, forge_server, put_on_forge):
     assert (waiting["state"], waiting["waits_for"]) == ("running", "pull_request")
     assert not hosted.pulls()[0]["draft"]
 
-    hosted.review(1, "changes_requested", comments=[("a.txt", 1, "Say it twice")])
+    hosted.review(1, "changes_requested", "Nearly", comments=[("a.txt", 1, "Say it twice")])
     says(project, None, "has been answered")
     assert "Say it twice" in project.brief("a", 2)
     assert len(project.starts("b")) == 1
