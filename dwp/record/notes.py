@@ -348,8 +348,13 @@ def read_pull(detail: str, note: str) -> Pull | None:
     return Pull(found[2], int(found[1]), url, state, found[3] or "") if found else None
 
 
+def has_address(pull_detail: str) -> bool:
+    return " " in pull_detail
+
+
+# The notes on a `proposed` mark. With neither, the pull request waits for the forge or its CI.
 NEEDS_PEOPLE = "it waits for people"
-"""The note on a `proposed` mark, unless the pull request waits only for machines."""
+NEEDS_TASKS = "it waits for tasks"
 
 
 def heard(keys: Sequence[str]) -> str:

@@ -91,6 +91,7 @@ class Lane:
         target = PullRequests(plan) if for_each_task else LocalBranch(plan.repo, plan.branch)
         self.lander = Lander(plan, self._checks, branch.train, LedTarget(target, insist))
         self._forge = Link(plan, insist)
+        self._plan_pull = PlanPull(self._forge, self.lander, self._lacks_only_its_merge)
         self.monitor = RunMonitor(plan, fleet, self._checks, self._jobs, self.wake, feed)
         self.dispatcher = Dispatcher(plan, fleet, self.monitor)
 
@@ -315,14 +316,11 @@ class Lane:
     def _tend_pull_requests(self) -> None:
         for task in pulls.needless(self.plan.state):
             self._jobs.ensure(JobKind.PULL.of(task), partial(withdraw, self._forge, task))
-        if pulls.plan_is_unmerged(self.plan.state):
-            self._jobs.ensure(
-                JobKind.PULL.of(), PlanPull(self._forge, self.lander, self._lacks_only_its_merge).follow
-            )
+        if self._plan_pull.is_due():
+            self._jobs.ensure(JobKind.PULL.of(), self._plan_pull.follow)
 
     def _lacks_only_its_merge(self) -> bool:
-        statuses = TaskStatuses(self.plan.state, self.inputs)
-        left = what_is_left(self.plan.state, self.inputs) if statuses.all_completed() else None
+        left = what_is_left(self.plan.state, self.inputs) if self.statuses.all_completed() else None
         return left is not None and left.step == "follow"
 
     def _stand_by(self) -> None:

@@ -10,7 +10,7 @@ from dwp.record.vocabulary import THE_BRANCH, Mark, RejectionKind
 from dwp.supervisor.state.run_spec import describe
 from dwp_transports.runs import Usage
 
-_UNTOLD = Mark.USED, Mark.CHANGE, Mark.PULL, Mark.HEARD  # They are told with the return, and in the status.
+_UNTOLD = Mark.USED, Mark.CHANGE, Mark.HEARD  # They are told with the return, and in the status.
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,8 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
             return Line(_subject(run), ended, note)
         case notes.Marking(_, name, Mark.MODEL) if run := state.runs.get(name):
             return Line(_subject(run), "uses", describe(run.launch.get("kind", "agent"), **run.chosen))
+        case notes.Marking(_, _, Mark.PULL, detail) if not notes.has_address(detail):
+            return None
         case notes.Marking(_, name, Mark.PASSED) if name == THE_BRANCH:
             return None if _was_passing(state, seq) else Line(name, "passed", "the plan's check")
         case notes.Marking(_, name, word, detail) if word not in _UNTOLD:

@@ -54,6 +54,8 @@ class TaskPull:
         if self._journal.is_superseded():
             await plan.journal.write(self._journal.record_superseded)
             return None
+        if self._task in pulls.needless(plan.state):
+            return Wait("is being withdrawn, to make way for a new one")
         proof = await run_sync(read_proof, plan, self._id)
         if proof is None or not await run_sync(plan.repo.has_commit, proof.candidate.commit):
             return await self._build_again("its checked commit is gone")

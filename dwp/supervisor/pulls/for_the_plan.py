@@ -32,6 +32,7 @@ from dwp.wording import listed
 
 _YIELDED = "Take the other side of a conflict, for a follow-up to resolve"
 _KEY = "forge."
+_DRAFT = Wait("is a draft until every task is complete", for_tasks=True)
 
 Addressed = Sequence[tuple[str, Piece]]  # each with its task
 
@@ -46,8 +47,13 @@ class PlanPull:
         self._failures: dict[tuple[str, str], Addressed] = {}
         self._shown: object = None
 
+    def is_due(self) -> bool:
+        """A draft is not watched, so that a plan which needs a person comes to rest."""
+        state = self._plan.state
+        return pulls.plan_is_unmerged(state) and (not pulls.draft_is_current(state) or self._is_ready())
+
     async def follow(self) -> None:
-        await self._link.poll(THE_BRANCH, self._step, lambda: pulls.plan_is_unmerged(self._plan.state))
+        await self._link.poll(THE_BRANCH, self._step, self.is_due)
 
     async def _step(self) -> Wait | None:
         plan, link = self._plan, self._link
@@ -76,7 +82,7 @@ class PlanPull:
             await link.push(tip, pull)
         await self._show(pull, found, tip, is_ready=is_ready, has_failed=bool(failures))
         if not is_ready:
-            return Wait("is a draft until every task is complete")
+            return _DRAFT
         if found is None or found.head != tip:
             return Wait("waits for the forge to see a push")
         return await self._tend(found, failures)
@@ -146,7 +152,7 @@ class PlanPull:
             return Wait(f"has been answered, but {feedback.headline([each for _, each in failures])}", True)
         async with self._plan.moving_branch:
             if not self._is_ready() or await self._lander.target.tip() != found.head:
-                return Wait("is a draft until every task is complete")
+                return Wait("is about to get more work")
             return await self._link.merge_or_wait(found, verdicts)
 
     async def _merged(self, pull: Pull, found: PullRequest) -> Wait | None:

@@ -32,6 +32,11 @@ BACK_OFF = 1.25
 class Wait(NamedTuple):
     reason: str
     for_people: bool = False
+    for_tasks: bool = False
+
+    @property
+    def note(self) -> str | None:
+        return notes.NEEDS_PEOPLE if self.for_people else notes.NEEDS_TASKS if self.for_tasks else None
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,10 @@ class Link:
         self, subject: str, step: Callable[[], Awaitable[Wait | None]], goes_on: Callable[[], bool]
     ) -> None:
         """Repeat `step`, ever more slowly while its answer stays the same. None asks for no pause."""
-        pause, earlier = FIRST_POLL_S, None
+        pause, earlier, failed = FIRST_POLL_S, None, False
         while goes_on():
-            not_before, failed = 0.0, False
+            not_before, has_failed, failed = 0.0, failed, False
+            seen = self._news()
             try:
                 wait = await step()
             except ForgeUnavailable as error:
@@ -79,21 +85,22 @@ class Link:
                 pause = FIRST_POLL_S
                 await anyio.lowlevel.checkpoint()
                 continue
-            if not failed or (earlier and earlier.reason.startswith("cannot go on")):
-                await self.plan.journal.write(partial(self._record_wait, subject, wait, goes_on))
+            if not failed or has_failed:
+                await self.plan.journal.write(partial(self._record_wait, subject, wait, goes_on, seen))
             pause, earlier = min(pause * BACK_OFF, SLOWEST_POLL_S) if wait == earlier else FIRST_POLL_S, wait
-            await self._rest(max(pause, not_before - time.time()), goes_on)
+            await self._rest(max(pause, not_before - time.time()), goes_on, seen)
 
-    async def _rest(self, seconds: float, goes_on: Callable[[], bool]) -> None:
+    def _news(self) -> object:
+        return self.plan.resumed_seq, pulls.last_landing_seq(self.plan.state)
+
+    async def _rest(self, seconds: float, goes_on: Callable[[], bool], seen: object) -> None:
         """A landing or `dwpd run` cuts it short."""
-        plan = self.plan
-        seen = plan.resumed_seq, pulls.last_landing_seq(plan.state)
         with anyio.move_on_after(seconds):
-            while goes_on() and seen == (plan.resumed_seq, pulls.last_landing_seq(plan.state)):
+            while goes_on() and seen == self._news():
                 await anyio.sleep(FIRST_POLL_S / 2)
 
     def _record_wait(
-        self, subject: str, wait: Wait, goes_on: Callable[[], bool], transaction: Transaction
+        self, subject: str, wait: Wait, goes_on: Callable[[], bool], seen: object, transaction: Transaction
     ) -> None:
         state = self.plan.state
         run = state.runs.get(subject)
@@ -101,10 +108,8 @@ class Link:
         reason = self.plan.one_line(f"{(pull and pull.url) or 'its pull request'} {wait.reason}")
         said = (run.marks if run else state.marks_of(subject)).get(Mark.PROPOSED)
         is_said = said and said.detail == reason and (run or said.seq > pulls.last_landing_seq(state))
-        if goes_on() and not is_said:
-            transaction.mark(
-                subject, Mark.PROPOSED, reason, note=notes.NEEDS_PEOPLE if wait.for_people else None
-            )
+        if goes_on() and seen == self._news() and not is_said:
+            transaction.mark(subject, Mark.PROPOSED, reason, note=wait.note)
 
     async def record(self, subject: str, pull: Pull) -> None:
         await self.plan.journal.write(lambda it: it.mark(subject, Mark.PULL, pull.detail, note=pull.note))

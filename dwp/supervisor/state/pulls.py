@@ -91,6 +91,13 @@ def _is_needless(state: PlanState, task: str) -> bool:
         return False
     if task not in state.contract.task_by_id or attempts.was_replaced_by_hand(state, last):
         return True
+    # A retry may come before the forge can be told of the cancellation.
+    latest = {
+        word: max((run.marks[word].seq for run in state.runs_of(task) if word in run.marks), default=0)
+        for word in (Mark.CANCELLED, Mark.PULL)
+    }
+    if latest[Mark.CANCELLED] > latest[Mark.PULL]:
+        return True
     return state_of(last) in _OVER or last.rejection is RejectionKind.UNMERGED
 
 
@@ -116,6 +123,12 @@ def plan_is_unmerged(state: PlanState) -> bool:
     if mark is None or pull is None:
         return bool(last_landing_seq(state))
     return pull.state != "merged" or mark.seq < last_landing_seq(state)
+
+
+def draft_is_current(state: PlanState) -> bool:
+    """Whether the plan's pull request is a draft that has all the work so far."""
+    mark = state.marks_of(THE_BRANCH).get(Mark.PROPOSED)
+    return mark is not None and mark.note == notes.NEEDS_TASKS and mark.seq > last_landing_seq(state)
 
 
 def plan_blocker(state: PlanState) -> PlanBlocker | None:

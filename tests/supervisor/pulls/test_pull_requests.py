@@ -121,8 +121,8 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     project.assert_sound()
 
 
-def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, forge_server, put_on_forge):
-    hosted = put_on_forge(forge_server, statuses=["dwpd"], approvals=1)
+def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, github, put_on_forge):
+    hosted = put_on_forge(github, statuses=["dwpd"], approvals=1)
     alone = entry(
         "broken", check="sh -c 'grep right broken.txt && test ! -e poison -o -n \"$(grep 2 broken.txt)\"'"
     )
@@ -150,8 +150,8 @@ def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, forge_s
     project.assert_sound()
 
 
-def test_rounds_are_bounded(project, forge_server, put_on_forge):
-    hosted = put_on_forge(forge_server)
+def test_rounds_are_bounded(project, github, put_on_forge):
+    hosted = put_on_forge(github)
     project.agent("a", 'echo "right $((ATTEMPT / 7))" > a.txt')
     plan_from(project, EACH, entry("a"))
     project.serve()
@@ -169,17 +169,19 @@ def test_rounds_are_bounded(project, forge_server, put_on_forge):
     assert len(hosted.pulls()) == 1
 
 
-def test_one_pull_request_for_the_plan(project, forge_server, put_on_forge):
-    hosted = put_on_forge(forge_server, statuses=["dwpd"])
+def test_one_pull_request_for_the_plan(project, gitea, put_on_forge):
+    hosted = put_on_forge(gitea, statuses=["dwpd"])
     project.agent("a", 'echo "right $ATTEMPT" > a.txt')
-    project.agent("b", 'await go; echo "right $ATTEMPT" > b.txt')
+    project.agent("b", '[ $ATTEMPT != 1 ] || { echo Stuck; exit 0; }; echo "right $ATTEMPT" > b.txt')
     plan_from(project, 'land = "pull-request"', entry("a"), entry("b", after=["a"]))
-    running = project.spawn("run", project.folder)
-    (pull,) = until(hosted.pulls)
+    project.run(expect=3)
+    (pull,) = hosted.pulls()
     assert pull["draft"]
     assert hosted.statuses(pull["head"]) == {"dwpd": "pending"}
     hosted.push(pull["branch"], {"notes.txt": "by hand\n"})
-    project.tell("go")
+    project.dwpd("say", "T-b", "Go on")
+    running = project.spawn("run", project.folder)
+    until(lambda: project.starts("b")[1:])
     waiting = says(project, None, "waits to be merged")
     assert (waiting["state"], waiting["waits_for"]) == ("running", "pull_request")
     assert not hosted.pulls()[0]["draft"]
@@ -187,11 +189,11 @@ def test_one_pull_request_for_the_plan(project, forge_server, put_on_forge):
     hosted.review(1, "changes_requested", "Nearly", comments=[("a.txt", 1, "Say it twice")])
     says(project, None, "has been answered")
     assert "Say it twice" in project.brief("a", 2)
-    assert len(project.starts("b")) == 1
+    assert len(project.starts("b")) == 2
     hosted.change_main({"b.txt": "another\n"})
-    until(lambda: project.starts("b")[1:])
+    until(lambda: project.starts("b")[2:])
     says(project, None, "has been answered")
-    assert "+right 1" in project.brief("b", 2)
+    assert "+right 2" in project.brief("b", 3)
     hosted.review(1, "approved")
     hosted.change_main({"other.txt": "\n"})
     hosted.merge(1, "squash")
@@ -200,7 +202,7 @@ def test_one_pull_request_for_the_plan(project, forge_server, put_on_forge):
     assert [each["state"] for each in hosted.pulls()] == ["merged"]
     assert [on_main(project, name) for name in ("a.txt", "b.txt", "notes.txt")] == [
         "right 2",
-        "right 2",
+        "right 3",
         "by hand",
     ]
     assert "2 of 2 tasks on main" in running.output.read_text()
