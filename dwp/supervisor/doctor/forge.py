@@ -17,14 +17,23 @@ async def diagnose_forge(plan: PlanContext) -> list[Diagnosis]:
     options = plan.state.options
     if not options.opens_pull_requests:
         return []
-    base = options.branch or plan.branch
+    base = plan.base or plan.branch
     try:
         _, forge = await run_sync(connect, plan.repo, plan.settings, base)
         async with aclosing(forge):
             rules = await forge.rules(base)
     except DwpError as error:
         return [failed_with("forge", error, "check the remote's URL and the setting dwpd.forges")]
-    return [*_of_rules(rules, base, options.merge), *_handed_on(plan)]
+    return [*_of_rules(rules, base, options.merge), await run_sync(_of_git, plan, base), *_handed_on(plan)]
+
+
+def _of_git(plan: PlanContext, base: str) -> Diagnosis:
+    """Git does not get the token, so it may fail where the forge's API works."""
+    try:
+        plan.remote.has(base)
+    except DwpError as error:
+        return failed("remote", error.message, "give git credentials that need no prompt, such as an SSH key")
+    return ok("remote", "git can read it with your credentials")
 
 
 def _handed_on(plan: PlanContext) -> Iterator[Diagnosis]:

@@ -76,15 +76,18 @@ def test_doctor_tries_the_token_of_gh_and_the_rules(project, github, put_on_forg
         return {each["name"]: (each["state"], f"{each['detail']}; {each['remedy']}") for each in found}
 
     found = doctor()
-    assert {found[name][0] for name in ("forge", "rules", "statuses", "approvals", "merge")} == {"ok"}
+    assert {found[name][0] for name in ("forge", "remote", "rules", "statuses", "approvals", "merge")} == {
+        "ok"
+    }
     assert "ci" in found["statuses"][1] and "2" in found["approvals"][1]
     assert hosted.token not in (project.signals / "check.env").read_text()
 
     hosted.repository.roles["me"] = "read"
     hosted.repository.settings["allow_rebase_merge"] = False
     project.configure(gate_env=["GH_ENTERPRISE_TOKEN"])
+    del github.http.users["git-me"]
     found = doctor()
-    assert [found[name][0] for name in ("forge", "merge", "token")] == ["failed", "failed", "warning"]
+    assert [found[name][0] for name in ("forge", "merge", "remote", "token")] == [*["failed"] * 3, "warning"]
     assert 'to "merge" or "squash"' in found["merge"][1]
 
     del github.http.users[hosted.token]
