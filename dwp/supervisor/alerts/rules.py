@@ -135,7 +135,7 @@ def _of_plan(plan: JsonObject, *, resident: bool) -> Iterator[Alert]:
     if not plan.get("driven", True):
         return
     for entry in plan, *plan["tasks"]:
-        if entry["waits_for"] == "pull_request":
+        if entry.get("waits_for") == "pull_request":
             # Each pull request is news, and its address is in the reason.
             yield replace(_needs_person(entry, *filter(None, [entry.get("id")])), cause=entry["reason"])
     if plan["state"] == "completed":

@@ -38,7 +38,12 @@ CASES = [
     ("completed", ["blocked", "rejected"], "REJECTED", RETRY),
     ("completed", ["rejected"], "REJECTED", RETRY),
     *(
-        ("completed", [f"rejected/kind: {kind}"], "REJECTED", GO_ON if kind == "conflict" else RETRY)
+        (
+            "completed",
+            [f"rejected/kind: {kind}"],
+            "REJECTED",
+            {"conflict": GO_ON, "feedback": GO_ON, "unmerged": ASKS}.get(kind, RETRY),
+        )
         for kind in RejectionKind
     ),
     ("completed", ["rejected", "released"], "RELEASED", GO_ON),
