@@ -115,9 +115,7 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     assert (
         "revert" in project.dwpd("undo", "T-d", "--human-note", project.folder / "README.md", expect=1).stderr
     )
-    assert (
-        "landed as" not in run("dwp", "verify", "plan", project.folder, cwd=project.repo, expect=None).stdout
-    )
+    run("dwp", "verify", project.folder, cwd=project.repo, expect=0)
     project.assert_sound()
 
 
