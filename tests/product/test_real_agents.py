@@ -9,7 +9,7 @@ import pytest
 from tests.support.agents.clis import CLAUDE, CLIS, CODEX, without_agent_clis
 from tests.support.agents.user import agent_user
 from tests.support.project import task
-from tests.support.scripted_model import Answer, Shell, Usage
+from tests.support.scripted_model import Answer, Error, Shell, Usage
 
 
 def token_limit(tokens):
@@ -47,7 +47,8 @@ def test_claude_code_and_its_tools_end_when_the_tokens_run_out(project):
     first = Shell("echo half > a.txt; setsid sleep 1000 >/dev/null 2>&1 & echo $! > ~/pid")
     costly = Shell("sleep 1000", Usage(input=900))
     project.plan(task("a"), resource_envelope=token_limit(500))
-    with agent_user(CLAUDE, lambda _, step: [first, costly][step]) as user:
+    # Its tool may end a moment before it does, and it then asks once more.
+    with agent_user(CLAUDE, lambda _, step: [first, costly, Error(400)][min(step, 2)]) as user:
         project.configure(**user.settings())
         project.run(expect=3)
         assert not psutil.pid_exists(int((user.home / "pid").read_text()))

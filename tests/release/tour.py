@@ -113,6 +113,8 @@ class Tour:
         for words in "resources report", "resources abilities", "outcomes receipt", "context accounting":
             self.command(f"dwp {words}", "--plan", self.plan, flag=())
         self.command("dwp context manifest", "--plan", self.plan, "--task", "T-rejected", flag=())
+        (self.plan / "contract.json").write_text("{")
+        self.command("dwp verify", self.plan, expect=None)
 
     def command(self, words, *arguments, label=None, flag=("--json",), expect=0):
         done = self.version.run(self.project, *words.split(), *arguments, *flag, expect=expect)

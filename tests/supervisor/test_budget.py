@@ -76,7 +76,7 @@ def test_five_agents_share_one_cap_through_a_restart_and_a_held_lock(project):
     assert samples[-1]["value"] == 1000
     assert (project.folder / samples[-1]["evidence_path"]).exists()
     assert json.loads(resources(project, "report"))["limits"][0]["spent"] == 1000
-    assert "recover --limit cap" in project.tasks()["a"]["next"]
+    assert project.tasks()["a"]["next"].startswith("dwpd raise cap ")
 
     resources(project, "recover", "--limit", "cap")
     until(lambda: len(statements(project, "LIMIT: exhausted cap")) == 2)

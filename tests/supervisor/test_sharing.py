@@ -142,15 +142,15 @@ def test_f61_f71_a_check_meets_no_server_and_no_build_of_another_task(project, h
     project.commit("serve.py", SERVE)
     agent = {"kind": "script", "pass_env": ["CARGO_TARGET_DIR"]}
     project.configure(agent=agent, check_reruns=0, setup=['echo "$DWP_PORT" > "$TMPDIR/set-up"'])
-    hook = project.repo / ".git/hooks/pre-commit"
-    hook.parent.mkdir(exist_ok=True)
-    hook.write_text(f'#!/bin/sh\necho "$DWP_PORT" > "{project.signals}/hook"; test -f "$TMPDIR/set-up"\n')
-    hook.chmod(0o755)
     check = (
         f'sh build "{project.signals}/check"; grep -x "$DWP_PORT" "$TMPDIR/set-up" && python3 serve.py fetch'
     )
     project.commit("check", check)
     project.plan(task("style"), task("page", check="sh check"))
+    hook = project.repo / ".git/hooks/pre-commit"
+    hook.parent.mkdir(exist_ok=True)
+    hook.write_text(f'#!/bin/sh\necho "$DWP_PORT" > "{project.signals}/hook"; test -f "$TMPDIR/set-up"\n')
+    hook.chmod(0o755)
     project.agent(
         "style",
         'sh build "$SIGNALS/agent"; python3 serve.py "$SIGNALS/up" & await go; echo right > style.txt',

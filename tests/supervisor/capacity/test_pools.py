@@ -289,8 +289,8 @@ def test_a_worker_that_cannot_be_placed_shows_nomads_reason_and_delays_no_other_
     project.serve()
     project.dwpd("submit", "1")
 
-    reason = "Nomad cannot place a worker: memory is exhausted on 1 of 1 nodes"
-    until(lambda: farm(project)["reason"] == reason)
+    reason = "Nomad cannot place a worker: memory is exhausted on "  # Other tests add nodes.
+    until(lambda: reason in (farm(project)["reason"] or ""))
     assert reason in project.tasks()["b"]["reason"]
     project.tell("go")
     project.reaches("completed")

@@ -249,7 +249,7 @@ async def test_the_next_runner_takes_over_the_same_check_once_and_stops_the_othe
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("change", [{"stall_s": 0.01}, {"agents_secrets": ["COLOUR"]}])
+@pytest.mark.parametrize("change", [{"stall_s": 0}, {"agents_secrets": ["COLOUR"]}])
 async def test_a_check_that_stalled_or_had_other_terms_is_run_anew(checks, change):
     command = f"test -e {checks.signal('mended')} || {{ {checks.pause('up', until='never')}; }}"
     request = CheckRequest(git(checks.repo, "rev-parse", "main"), [command], WorktreeInputs(), 20)
