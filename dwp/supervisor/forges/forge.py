@@ -71,6 +71,7 @@ class Rules:
 @dataclass(frozen=True)
 class MergeRefused:
     reason: str  # the forge's words
+    is_behind: bool = False  # A rule wants the base merged in first.
 
 
 def comment_mark(key: str) -> str:

@@ -234,7 +234,7 @@ class Gitea:
         answer = await self._http.request("POST", path, asked, allow=[404, 405, 409])
         if answer.status < 300 or (await self.read(number)).state == "merged":
             return None
-        return MergeRefused(answer.message)
+        return MergeRefused(answer.message, is_behind="behind the base branch" in answer.message)
 
     async def rules(self, branch: str) -> Rules:
         account = await self._http.get("/user", _User)

@@ -181,7 +181,7 @@ class GitHub:
         if pull.merged:
             return None
         if reason := await self._obstacle(pull, head, method):
-            return MergeRefused(reason)
+            return MergeRefused(reason, is_behind=reason == _OBSTACLES["behind"])
         asked = {"sha": head, "merge_method": method}
         path = f"{self._repo}/pulls/{number}/merge"
         answer = await self._http.request("PUT", path, asked, allow=[403, 405, 409, 422])

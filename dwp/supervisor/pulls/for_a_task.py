@@ -25,7 +25,7 @@ from dwp.supervisor.landing.proof import Proof, read_proof, write_proof
 from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.pulls import feedback, wording
 from dwp.supervisor.pulls.feedback import Piece
-from dwp.supervisor.pulls.link import Link, Wait, out_of_rounds
+from dwp.supervisor.pulls.link import BEHIND, Link, Wait, out_of_rounds
 from dwp.supervisor.state import attempts, pulls
 from dwp.wording import listed
 
@@ -76,7 +76,7 @@ class TaskPull:
         if not (found and pulls.was_pushed(run)):
             return await self._publish(pull, found, head, proof)
         return (
-            await self._tend(found, proof)
+            await self._tend(pull, found, proof)
             if head == found.head
             else Wait("waits for the forge to see a push")
         )
@@ -127,7 +127,7 @@ class TaskPull:
             own = repo.commit(candidate.tree, parents, message, signed=True)
         return shared_history.join(self._plan, head, own)
 
-    async def _tend(self, found: PullRequest, proof: Proof) -> Wait | None:
+    async def _tend(self, pull: Pull, found: PullRequest, proof: Proof) -> Wait | None:
         plan, link = self._plan, self._link
         verdicts = await link.verdicts(found, plan.follow_base)
         pieces = link.pieces(found, verdicts)
@@ -150,7 +150,27 @@ class TaskPull:
             is_current = isinstance(result, Proof) and self._journal.is_current(result.terms)
             if not (is_current and self._goes_on()):
                 return Wait("waits for its checks")
-            return await link.merge_or_wait(found, verdicts)
+            wait = await link.merge_or_wait(found, verdicts)
+        return await self._catch_up(pull, found, proof) if wait is BEHIND else wait
+
+    async def _catch_up(self, pull: Pull, found: PullRequest, proof: Proof) -> Wait | None:
+        """Merge the base in, check that, and push it. The agent is needed only if that fails."""
+        plan, base = self._plan, self._link.base
+        commit, conflicts = await run_sync(shared_history.join, plan, found.head, await plan.follow_base())
+        if conflicts or commit == found.head:
+            return BEHIND  # The forge has yet to see the conflict, or the last push.
+        result = await self._prove(proof, commit)
+        if isinstance(result, Hold):
+            return await self._not_proven(result)
+        if isinstance(result, Rejection):
+            piece = Piece(f"behind {self._id}", f"with {base} merged in, {result.reason}", result.details)
+            if pulls.rounds(plan.state, self._task) >= pulls.MAX_ROUNDS:
+                return out_of_rounds([piece])
+            return await self._send_back(found.url, [piece])
+        async with self._lander.run_locks[self._id]:
+            if self._goes_on():
+                await self._link.push(commit, pull)
+        return None
 
     async def _merged(self, pull: Pull, found: PullRequest, proof: Proof) -> Wait | None:
         plan, journal = self._plan, self._journal
@@ -176,16 +196,16 @@ class TaskPull:
         plan, basis = self._plan, self._journal.basis()
         if (proof.candidate.commit, proof.terms) == (commit, basis):
             return proof
-        if self._failed and self._failed[0] == (commit, basis):
-            return self._failed[1]
         candidate = replace(proof.candidate, commit=commit, tree=await run_sync(plan.repo.tree, commit))
+        if self._failed and self._failed[0] == (candidate.tree, basis):
+            return self._failed[1]
         result: Proof | Rejection | Hold = proof.model_copy(update={"candidate": candidate})
         if (candidate.tree, basis) != (proof.candidate.tree, proof.terms):
             result = await CandidateChecks(plan, self._lander.checks, self._journal.run).run(candidate, basis)
         if isinstance(result, Proof):
             await run_sync(write_proof, plan, self._id, result)
         elif isinstance(result, Rejection):
-            self._failed = (commit, basis), result
+            self._failed = (candidate.tree, basis), result
         return result
 
     async def _not_proven(self, result: Rejection | Hold) -> Wait | None:

@@ -26,7 +26,7 @@ from dwp.supervisor.landing.merging import shared_history
 from dwp.supervisor.landing.target import Pending
 from dwp.supervisor.pulls import feedback, wording
 from dwp.supervisor.pulls.feedback import Piece
-from dwp.supervisor.pulls.link import Link, Wait, out_of_rounds
+from dwp.supervisor.pulls.link import BEHIND, Link, Wait, out_of_rounds
 from dwp.supervisor.state import attempts, corrections, pulls
 from dwp.wording import listed
 
@@ -153,7 +153,12 @@ class PlanPull:
         async with self._plan.moving_branch:
             if not self._is_ready() or await self._lander.target.tip() != found.head:
                 return Wait("is about to get more work")
-            return await self._link.merge_or_wait(found, verdicts)
+            wait = await self._link.merge_or_wait(found, verdicts)
+        if wait is BEHIND:
+            base = await self._fetch_base()
+            if not await run_sync(partial(shared_history.descends, self._plan.repo, found.head, of=base)):
+                return await self._take_in(base)
+        return wait
 
     async def _merged(self, pull: Pull, found: PullRequest) -> Wait | None:
         plan = self._plan

@@ -39,6 +39,9 @@ class Wait(NamedTuple):
         return notes.NEEDS_PEOPLE if self.for_people else notes.NEEDS_TASKS if self.for_tasks else None
 
 
+BEHIND = Wait("is behind its base, which the forge's rules do not allow")
+
+
 @dataclass(frozen=True)
 class Verdicts:
     """What others say of a pull request's head."""
@@ -197,6 +200,8 @@ class Link:
             return Wait("waits to be merged", True)
         await self.insist_on_lead()
         refused = await (await self.forge()).merge(found.number, head=found.head, method=method)
+        if refused and refused.is_behind:
+            return BEHIND
         return Wait(f"cannot be merged yet: {refused.reason}", True) if refused else None
 
 
