@@ -142,6 +142,11 @@ class PlanContext:
     def make_branch(self) -> None:
         """Only one that has just been named is made. One that was deleted later stays so. Blocks."""
         if self._lacks_branch and self.base:
+            if not self.remote.has(self.base):
+                raise DwpError(
+                    f"pull requests would go to {self.base}, but the remote has no such branch",
+                    remedy="push it, or name another with `dwpd run --branch`",
+                )
             self.remote.fetch(self.base, into=f"refs/heads/{self.branch}")
         elif self._lacks_branch:
             self.repo.make_branch(self.branch, self.tip())

@@ -88,7 +88,7 @@ def headline(plan: Json) -> Text:
     is_on_base = plan["state"] == "completed" or any(
         task.get("pull_request") != plan.get("pull_request") for task in plan["tasks"]
     )
-    branch = (is_on_base and plan.get("base")) or plan["branch"]
+    branch = ((is_on_base or not counts["completed"]) and plan.get("base")) or plan["branch"]
     done = f"{counts['completed']} of {len(plan['tasks'])} tasks on {branch}" if plan["tasks"] else ""
     if idle := sum(bool(task.get("changed_nothing")) for task in plan["tasks"]):
         done = f"{counts['completed']} of {len(plan['tasks'])} tasks done: "

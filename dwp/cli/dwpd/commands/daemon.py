@@ -152,7 +152,8 @@ def _hand_over(op: str, plan: str, done: str, *, as_json: bool, **more: object) 
         complain("warning: this daemon ends with the command that started it; `dwpd serve` would go on")
     for warning in lane["warnings"]:
         complain(f"warning: {warning}")
-    report(lane, f"{lane['plan']} is {done}, and lands on {lane['branch']}", as_json=as_json)
+    where = f"{lane['base']} by pull request" if lane.get("base") else lane["branch"]
+    report(lane, f"{lane['plan']} is {done}, and lands on {where}", as_json=as_json)
 
 
 @app.command()
