@@ -9,7 +9,7 @@ from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.landing.proof import DamagedProof, read_proof
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.state import paths
+from dwp.supervisor.state import paths, pulls
 from dwp.supervisor.state.machine import may_yet_land
 
 
@@ -58,6 +58,22 @@ def prune_candidates(plan: PlanContext, *, dry_run: bool) -> list[str]:
     for run_id in () if dry_run else over:
         candidate_refs.release(plan, run_id)
     return [candidate_refs.ref_of(plan, run_id) for run_id in over]
+
+
+def prune_fetched(plan: PlanContext, *, dry_run: bool) -> list[str]:
+    """Delete the copies of the forge's branches that no open pull request needs, and return their names."""
+    state = plan.state
+    if not state.options.opens_pull_requests or pulls.plan_is_unmerged(state):
+        return []
+    still_open = filter(
+        None, (pulls.open_of_task(state, task) for task in {run.task for run in state.runs.values()})
+    )
+    needed = {pulls.fetched_ref(each.branch) for each in still_open}
+    refs = plan.repo.list_refs(pulls.fetched_ref(f"dwp/{state.contract.plan}/"), "%(refname)").split()
+    over = [ref for ref in refs if ref not in needed]
+    for ref in () if dry_run else over:
+        candidate_refs.delete(plan, ref)
+    return over
 
 
 def _why_needed(plan: PlanContext, run: Run, tip: str) -> str | None:

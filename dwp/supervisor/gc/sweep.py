@@ -74,6 +74,8 @@ class Cleanup:
         self.items += [CleanupItem("branch", name, plan.folder.name, reason) for name, reason in pruned]
         released = await run_sync(partial(branches.prune_candidates, plan, dry_run=self._dry_run))
         self.items += [CleanupItem("candidate", name, plan.folder.name, None) for name in released]
+        fetched = await run_sync(partial(branches.prune_fetched, plan, dry_run=self._dry_run))
+        self.items += [CleanupItem("ref", name, plan.folder.name, None) for name in fetched]
 
     async def host(self, host: Host, *, keep_days: float) -> None:
         older_than_s = (keep_days if self._days is None else self._days) * DAY_S

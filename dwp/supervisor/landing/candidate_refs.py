@@ -23,7 +23,10 @@ def hold(plan: PlanContext, run_id: str, commit: str, *, tip: str) -> None:
 
 
 def release(plan: PlanContext, run_id: str) -> None:
-    ref = ref_of(plan, run_id)
+    delete(plan, ref_of(plan, run_id))
+
+
+def delete(plan: PlanContext, ref: str) -> None:
     # Git would lock `packed-refs` even for a loose ref, and leave that lock to the person if it were killed.
     with suppress(FileNotFoundError, NotADirectoryError):
         (plan.repo.common_dir / ref).unlink()

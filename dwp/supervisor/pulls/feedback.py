@@ -22,11 +22,14 @@ class Piece:
     identity: str
     headline: str
     text: str = ""
-    path: str | None = None  # the file that it is about
 
     @property
     def key(self) -> str:
-        return sha256_hex(self.identity.encode(errors="replace"))[:10]
+        return key_of(self.identity)
+
+
+def key_of(identity: str) -> str:
+    return sha256_hex(identity.encode(errors="replace"))[:10]
 
 
 def of_statuses(statuses: Sequence[Status], head: str) -> Iterator[Piece]:

@@ -4,7 +4,7 @@ Feedback becomes a message to the task whose files it concerns, whose follow-up 
 """
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -24,13 +24,12 @@ from dwp.supervisor.landing.candidate_checks import log_tail
 from dwp.supervisor.landing.lander import Lander
 from dwp.supervisor.landing.merging import shared_history
 from dwp.supervisor.landing.target import Pending
-from dwp.supervisor.pulls import feedback, wording
+from dwp.supervisor.pulls import feedback, owners, wording
 from dwp.supervisor.pulls.feedback import Piece
-from dwp.supervisor.pulls.link import BEHIND, Link, Wait, out_of_rounds
+from dwp.supervisor.pulls.link import BEHIND, Link, Verdicts, Wait, out_of_rounds
 from dwp.supervisor.state import attempts, corrections, pulls
 from dwp.wording import listed
 
-_YIELDED = "Take the other side of a conflict, for a follow-up to resolve"
 _KEY = "forge."
 _DRAFT = Wait("is a draft until every task is complete", for_tasks=True)
 
@@ -70,7 +69,7 @@ class PlanPull:
         head = await link.head(pull, found)
         if head and not await run_sync(partial(shared_history.descends, plan.repo, tip, of=head)):
             return await self._take_in(head)
-        if await self._pass_on(await run_sync(self._yielded, tip), bounded=False):
+        if await self._pass_on(await run_sync(self._lost_in_conflicts, tip), bounded=False):
             return None
         is_ready = self._is_ready() and not any(
             corrections.unsent(plan.state, each.id) for each in self._tasks()
@@ -92,7 +91,8 @@ class PlanPull:
         return None
 
     async def _fetch_base(self) -> str:
-        return await self._link.fetch(self._link.base)
+        plan, into = self._plan, pulls.fetched_ref(self._plan.branch)  # Plans that share a base share no ref.
+        return await run_sync(lambda: plan.remote.fetch(self._link.base, into=into))
 
     async def _differs_from_base(self, tip: str) -> bool:
         base = await self._fetch_base()
@@ -134,16 +134,7 @@ class PlanPull:
         verdicts = await self._link.verdicts(found, self._fetch_base)
         if verdicts.conflicts:
             return await self._take_in(await self._fetch_base())
-        owners, addressed = await run_sync(self._owners), [*failures]
-        last = max(self._tasks(), key=self._landed_seq).id
-        for piece in feedback.of_statuses(verdicts.statuses, found.head):
-            addressed.append(
-                (next((task for path, task in owners.items() if path in piece.text), last), piece)
-            )
-        for review in verdicts.objections:
-            for task in dict.fromkeys(owners.get(each.path, last) for each in review.comments) or [last]:
-                own = tuple(each for each in review.comments if owners.get(each.path, last) == task)
-                addressed.append((task, feedback.of_review(replace(review, comments=own))))
+        addressed = [*failures, *await run_sync(lambda: list(self._address(verdicts, found.head)))]
         if await self._pass_on(addressed):
             return None
         if unheard := [piece for task, piece in addressed if not self._has_heard(task, piece)]:
@@ -160,13 +151,32 @@ class PlanPull:
                 return await self._take_in(base)
         return wait
 
+    def _address(self, verdicts: Verdicts, head: str) -> Iterator[tuple[str, Piece]]:
+        """Blocks."""
+        for piece in feedback.of_statuses(verdicts.statuses, head):
+            by_file, last = self._recipients(piece)
+            yield next((task for path, task in by_file.items() if path in piece.text), last), piece
+        for review in verdicts.objections:
+            by_file, last = self._recipients(feedback.of_review(review))
+            for task in dict.fromkeys(by_file.get(each.path, last) for each in review.comments) or [last]:
+                own = tuple(each for each in review.comments if by_file.get(each.path, last) == task)
+                yield task, feedback.of_review(replace(review, comments=own))
+
+    def _recipients(self, piece: Piece) -> tuple[dict[str, str], str]:
+        """Each file's task, and the one that landed last. Blocks.
+
+        They stay as they were when the piece was first passed on, or each answer could send it to another.
+        """
+        landed = owners.landings(self._plan.state, before_seq=self._first_heard_seq(piece.key))
+        return owners.of_files(self._plan.repo, landed), landed[-1].task if landed else self._tasks()[0].id
+
     async def _merged(self, pull: Pull, found: PullRequest) -> Wait | None:
         plan = self._plan
         commit = await self._link.base_with(found, self._fetch_base)
         tip = await self._lander.target.tip()
         if not await run_sync(partial(shared_history.descends, plan.repo, tip, of=commit)):
             return await self._take_in(commit, in_place_of=found.head)
-        if await self._pass_on(await run_sync(self._yielded, tip), bounded=False):
+        if await self._pass_on(await run_sync(self._lost_in_conflicts, tip), bounded=False):
             return None
         if await run_sync(plan.repo.changed, commit, tip):
             return await self._begin()  # More has landed than was merged.
@@ -182,11 +192,22 @@ class PlanPull:
         return None
 
     async def _take_in(self, theirs: str, *, in_place_of: str | None = None) -> Wait | None:
-        """Merge other people's commits into the plan's branch. In a conflict their side is taken."""
+        """Merge other people's commits into the plan's branch.
+
+        In a conflict their side is taken, but only if some task can make our side's change again.
+        """
         plan, target = self._plan, self._lander.target
         async with self._lander.train.paused(), plan.moving_branch:
             tip = await target.tip()
-            commit = await run_sync(shared_history.yield_to, plan.repo, tip, theirs, in_place_of, _YIELDED)
+            commit, conflicts = await run_sync(
+                shared_history.take_theirs, plan.repo, tip, theirs, in_place_of
+            )
+            by_file = await run_sync(
+                owners.of_files, plan.repo, owners.landings(plan.state) if conflicts else []
+            )
+            if by_people := [path for path in conflicts if path not in by_file]:
+                advice = f"merge {theirs[:12]} into {plan.branch} yourself"
+                return Wait(f"has a conflict in {listed(by_people)}, which no task changed; {advice}", True)
             result = await target.land(commit, onto=tip)
         return (
             Wait(f"cannot take new commits in: {result.reason}", True)
@@ -194,28 +215,16 @@ class PlanPull:
             else None
         )
 
-    def _yielded(self, tip: str) -> Addressed:
-        """What tasks lost in the latest such conflict. Git is asked, so a kill forgets nothing. Blocks."""
-        repo, found = self._plan.repo, list[tuple[str, Piece]]()
-        line = repo.git("rev-list", "-n1", "--parents", tip).split()
-        if len(line) != 3 or repo.git("log", "-1", "--no-show-signature", "--format=%s", tip) != _YIELDED:
-            return found
-        _, ours, theirs = line
-        owners, fork = self._owners(), shared_history.fork_of(repo, ours, theirs)
-        lost = [
-            path
-            for path in repo.changed(ours, tip)
-            if path in owners and path not in repo.changed(theirs, tip)
+    def _lost_in_conflicts(self, tip: str) -> Addressed:
+        """What tasks have lost and not been told of. Git is asked, so a kill forgets nothing. Blocks."""
+        repo, landed = self._plan.repo, owners.landings(self._plan.state)
+        merges = shared_history.one_sided_merges(repo, tip, since=landed[0].commit) if landed else []
+        return [
+            each
+            for merge in merges
+            if self._first_heard_seq(feedback.key_of(owners.loss_identity(merge))) is None
+            for each in owners.losses(repo, merge, landed)
         ]
-        for task in dict.fromkeys(owners[path] for path in lost):
-            files = [path for path in lost if owners[path] == task]
-            patch = repo.git(
-                "diff", "--no-ext-diff", fork, ours, "--", *(f":(literal){each}" for each in files)
-            )
-            what = f"others changed {listed(files)} too, and the branch now has their version"
-            text = f"Make this change again there, and keep what both sides meant to do:\n\n{patch}"
-            found.append((task, Piece(f"conflict {tip}", what, text)))
-        return found
 
     async def _check(self, commit: str) -> Addressed:
         """Run every completed task's checks on a tree, once."""
@@ -242,19 +251,9 @@ class PlanPull:
     def _tasks(self) -> Sequence[Task]:
         return self._plan.state.contract.tasks
 
-    def _landed_seq(self, task: Task) -> int:
-        runs = self._plan.state.runs_of(task.id)
-        return max((run.marks[Mark.LANDED].seq for run in runs if run.landed_commit), default=0)
-
-    def _owners(self) -> dict[str, str]:
-        """The task that last changed each file. Blocks."""
-        plan = self._plan
-        return {
-            path: task.id
-            for task in sorted(self._tasks(), key=self._landed_seq)
-            for each in landings_of(plan.state, task.id)
-            for path in plan.repo.changed(f"{each.commit}^", each.commit)
-        }
+    def _first_heard_seq(self, key: str) -> int | None:
+        messages = (each for task in self._tasks() for each in self._plan.state.messages_of(task.id))
+        return min((each.seq for each in messages if each.key == _KEY + key), default=None)
 
     def _has_heard(self, task: str, piece: Piece) -> bool:
         return any(each.key == _KEY + piece.key for each in self._plan.state.messages_of(task))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from dwp.record.format.contract import Task
+from dwp.supervisor.forges.references import inert
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
@@ -11,17 +12,6 @@ from dwp.supervisor.state import attempts
 MAX_QUOTED_CHARACTERS = 6000
 MAX_BODY_CHARACTERS = 60_000  # GitHub takes 65,536.
 MAX_TITLE_CHARACTERS = 200
-
-# A forge also reads titles, and a squash may copy a description into a commit, where no block counts.
-_REFERENCE = re.compile(r"(@(?=\w)|[#!](?=\d)|\bGH-(?=\d)|/(?:issues|pulls?)/(?=\d))", re.IGNORECASE)
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def inert(text: str) -> str:
-    """It reads the same, but mentions nobody and refers to no issue."""
-    return _REFERENCE.sub(
-        "\\1\N{ZERO WIDTH SPACE}", _CONTROLS.sub("", text.encode(errors="replace").decode())
-    )
 
 
 def block(text: str, most: int = MAX_QUOTED_CHARACTERS) -> str:
@@ -36,6 +26,7 @@ def title(plan: PlanContext, text: str) -> str:
 
 
 def quoted(plan: PlanContext, text: str) -> str:
+    """A squash may copy a description into a commit, where no block counts."""
     return block(inert(plan.redacted(text)))
 
 

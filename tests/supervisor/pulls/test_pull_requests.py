@@ -47,12 +47,17 @@ def on_main(project, name):
 def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge):
     hosted = put_on_forge(forge_server, statuses=["dwpd", "ci"])
     own_main = project.git("rev-parse", "main")
-    project.agent("a", 'echo "right $ATTEMPT" > a.txt; echo "Thanks @writer, fixes #1 \\`\\`\\`"')
+    project.agent(
+        "a",
+        'echo "right $ATTEMPT" > a.txt; echo "Thanks @writer, fixes #1 \\`\\`\\`"; git add a.txt; '
+        'git commit -qm Work -m "Closes #2 for @writer" -m "Signed-off-by: A <a@example.org>"',
+    )
     project.agent("b", 'cat notes.txt > "$SIGNALS/seen"; echo "right $ATTEMPT" > b.txt')
     project.agent("c", '[ $ATTEMPT = 1 ] || grep -q "<<<<<<<" c.txt || exit 1; echo "right $ATTEMPT" > c.txt')
     project.agent("d", "cp a.txt d.txt")
     project.agent("e", "cat b.txt c.txt > e.txt")
-    plan_from(project, EACH, *map(entry, "abc"), entry("d", after=["a"]), entry("e", after=["b", "c"]))
+    first = entry("a", title="Fix #3"), entry("b", commit_message="Do b, see #99"), entry("c")
+    plan_from(project, EACH, *first, entry("d", after=["a"]), entry("e", after=["b", "c"]))
     daemon = project.serve()
     project.dwpd("submit", project.folder)
     a, b, c = (pull_of(project, hosted, name) for name in "abc")
@@ -61,6 +66,9 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     assert "````text\nThanks @" in a["body"]
     assert project.git("rev-parse", f"{a['head']}^{{tree}}") in a["body"]
     assert {project.git("rev-parse", f"{each['head']}^") for each in (a, b, c)} == {own_main}
+    message = project.git("log", "-1", "--format=%B", a["head"]).replace("\N{ZERO WIDTH SPACE}", "~")
+    assert message.startswith("Fix #~3\n\nCloses #~2 for @~writer\n\nSigned-off-by: A <a@example.org>\n")
+    assert project.git("log", "-1", "--format=%s", b["head"]) == "Do b, see #99"
     waiting = says(project, "a", "waits to be merged")
     assert waiting["pull_request"] in waiting["reason"]
     assert waiting["waits_for"] == "pull_request"
@@ -110,11 +118,15 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     )
     assert project.git("rev-parse", "main") == own_main
     assert not project.git("status", "--porcelain", "-uno")
-    report = json.loads(project.dwpd("report", project.folder, "--json").stdout)
+    page = project.signals / "page.html"
+    report = json.loads(project.dwpd("report", project.folder, "--json", "--out", page).stdout)
+    assert f'<a href="{waiting["pull_request"]}"' in page.read_text()
     assert report["tasks"][0]["pull_request"] == waiting["pull_request"]
     assert (
         "revert" in project.dwpd("undo", "T-d", "--human-note", project.folder / "README.md", expect=1).stderr
     )
+    project.dwpd("gc")
+    assert not project.git("for-each-ref", "refs/dwp/fetched")
     run("dwp", "verify", project.folder, cwd=project.repo, expect=0)
     project.assert_sound()
 
@@ -151,10 +163,22 @@ def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, github,
 def test_rounds_are_bounded(project, github, put_on_forge):
     hosted = put_on_forge(github)
     project.agent("a", 'echo "right $((ATTEMPT / 7))" > a.txt')
+    alerts = project.signals / "alerts"
+    alerts.touch()
+    project.configure(notify=[["sh", "-c", 'cat >> "$0"', str(alerts)]])
     plan_from(project, EACH, entry("a"))
     project.serve()
     project.dwpd("submit", project.folder)
     head = pull_of(project, hosted, "a")["head"]
+    github.http.is_down = True
+    assert says(project, "a", "is failing")["waits_for"] == "forge"
+    del github.http.users[hosted.token]
+    github.http.is_down = False
+    expired = says(project, "a", "refuses the token")
+    until(lambda: f"{expired['pull_request']} waits for the forge" in alerts.read_text())
+    github.http.users[hosted.token] = "me"
+    project.dwpd("gc")
+    assert project.git("for-each-ref", "--format=%(objectname)", "refs/dwp/fetched") == head
     for answers in range(6):
         until(lambda answers=answers: project.marks("pull: open http")[answers:])
         hosted.review(1, "changes_requested", "Again")
@@ -188,7 +212,11 @@ def test_one_pull_request_for_the_plan(project, gitea, put_on_forge):
     says(project, None, "has been answered")
     assert "Say it twice" in project.brief("a", 2)
     assert len(project.starts("b")) == 2
-    hosted.change_main({"b.txt": "another\n"})
+
+    # No task could make a person's change again, so that conflict is left to people.
+    hosted.change_main({"notes.txt": "another\n"})
+    says(project, None, "has a conflict in notes.txt, which no task changed")
+    hosted.change_main({"notes.txt": "by hand\n", "b.txt": "another\n"})
     until(lambda: project.starts("b")[2:])
     says(project, None, "has been answered")
     assert "+right 2" in project.brief("b", 3)
@@ -203,5 +231,8 @@ def test_one_pull_request_for_the_plan(project, gitea, put_on_forge):
         "right 3",
         "by hand",
     ]
+    assert [len(project.starts(name)) for name in "ab"] == [2, 3]
+    project.dwpd("gc")
+    assert not project.git("for-each-ref", "refs/dwp/fetched")
     assert "2 of 2 tasks on main" in running.output.read_text()
     project.assert_sound()

@@ -23,6 +23,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.users, self.repositories = {}, {}  # By token, and by `owner/name`.
+        self.is_down = False
         self.violations, self.lock = [], threading.RLock()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -65,6 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url, content = urlsplit(self.path), self._content()
+        if self.server.is_down:
+            return self._send(503, b"", {})
         scheme, _, token = self.headers.get("Authorization", "").partition(" ")
         if scheme.lower() == "basic":
             token = base64.b64decode(token).decode().partition(":")[2]

@@ -7,6 +7,17 @@ from dwp.supervisor.landing.merging import append_only, trees
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import pulls
 
+_MERGED = "Merge the latest commits"
+_TOOK_THEIRS = "Take the other side of a conflict, for a follow-up to resolve"
+_FORK = "DWP-Merge-Base"
+
+
+class OneSidedMerge(NamedTuple):
+    commit: str
+    ours: str
+    theirs: str
+    fork: str
+
 
 class Joined(NamedTuple):
     commit: str  # Files that conflict have markers in it.
@@ -21,14 +32,14 @@ def descends(repo: Repository, commit: str, *, of: str) -> bool:
     return repo.git("merge-base", commit, of, allow=[1, 128]) == of
 
 
-def join(plan: PlanContext, ours: str, theirs: str, message: str = "Merge the latest commits") -> Joined:
+def join(plan: PlanContext, ours: str, theirs: str) -> Joined:
     """A commit that has both in its history."""
     repo = plan.repo
     if (fork := fork_of(repo, ours, theirs)) in (ours, theirs):
         return Joined(theirs if fork == ours else ours, [])
     merge = trees.merge(repo, ours, theirs, base=fork)
     merge = append_only.settle(repo, merge, plan.state.options, labels=(ours, theirs))
-    return Joined(repo.commit(merge.tree, [ours, theirs], message, signed=True), list(merge.conflicts))
+    return Joined(repo.commit(merge.tree, [ours, theirs], _MERGED, signed=True), list(merge.conflicts))
 
 
 def head_of(plan: PlanContext, task: str) -> str | None:
@@ -50,20 +61,25 @@ def conflicts(repo: Repository, ours: str, theirs: str) -> list[str]:
     return list(trees.merge(repo, ours, theirs, base=fork_of(repo, ours, theirs)).conflicts)
 
 
-def yield_to(repo: Repository, ours: str, theirs: str, in_place_of: str | None, message: str) -> str:
-    """Merge, with their version of each file that conflicts. Only such a merge has `message`.
+def take_theirs(repo: Repository, ours: str, theirs: str, in_place_of: str | None) -> tuple[str, list[str]]:
+    """Merge, with their version of each file that conflicts. Return the commit and those files.
 
     `theirs` may be a squash or a rebase of the commit `in_place_of`, which its history does not show.
     """
     if descends(repo, theirs, of=ours):
-        return theirs
-    is_known = in_place_of is not None and repo.has_commit(in_place_of)
-    merge = trees.merge(
-        repo, ours, theirs, base=fork_of(repo, ours, in_place_of if in_place_of and is_known else theirs)
-    )
-    if not merge.conflicts:
-        return repo.commit(merge.tree, [ours, theirs], "Merge the latest commits", signed=True)
-    paths = list(merge.conflicts)
+        return theirs, []
+    fork = fork_of(repo, ours, in_place_of if in_place_of and repo.has_commit(in_place_of) else theirs)
+    merge = trees.merge(repo, ours, theirs, base=fork)
+    if not (paths := list(merge.conflicts)):
+        return repo.commit(merge.tree, [ours, theirs], _MERGED, signed=True), []
     removed = dict.fromkeys(paths, trees.Entry("0", "0" * len(ours)))
     tree = trees.replaced(repo, merge.tree, removed | trees.entries(repo, theirs, paths))
-    return repo.commit(tree, [ours, theirs], message, signed=True)
+    return repo.commit(tree, [ours, theirs], f"{_TOOK_THEIRS}\n\n{_FORK}: {fork}", signed=True), paths
+
+
+def one_sided_merges(repo: Repository, tip: str, *, since: str) -> list[OneSidedMerge]:
+    """Those that `take_theirs` made on top of `since`, oldest first."""
+    line = f"--format=%H %P %(trailers:key={_FORK},valueonly,separator=%x20)"
+    only = ("--merges", "--ancestry-path", "--fixed-strings", f"--grep={_TOOK_THEIRS}")
+    found = repo.git("log", "--no-show-signature", "--reverse", *only, line, f"{since}..{tip}", "--")
+    return [OneSidedMerge(*ids) for ids in map(str.split, found.splitlines()) if len(ids) == 4]

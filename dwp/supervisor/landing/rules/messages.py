@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dwp.record.runs import Run
+from dwp.supervisor.forges.references import inert, without_controls
 from dwp.supervisor.plan_context import PlanContext
 
 MAX_COMMITS = 50
@@ -13,7 +14,6 @@ MAX_SUBJECTS_TRIED = 3
 MAX_PART_BYTES = 30_000
 
 _CAPTURED = re.compile(r"What \S+ left uncommitted\s*")
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # Git looks for no trailer below a line of scissors.
 _FORGED_OR_SCISSORS = re.compile(r"\s*DWP-[\w-]*\s*:|.*-{24} >8 -{24}", re.IGNORECASE)
 _TRAILER = re.compile(r"[A-Za-z0-9][A-Za-z0-9-]*: +\S.*(\n[ \t]+\S.*)*")
@@ -33,7 +33,7 @@ def left_uncommitted(run_id: str) -> str:
 def choices(plan: PlanContext, run: Run, *, tip: str, work: str, base: str) -> list[str]:
     """The messages that the work may land with, best first. Blocks."""
     title = " ".join(plan.state.contract.task_by_id[run.task].title.split())
-    given = _parse(plan, plan.state.options.of_task(run.task).commit_message or title)
+    given = _parse(plan, plan.state.options.of_task(run.task).commit_message or for_the_forge(plan, title))
     own = _of_the_agent(plan, run, work, [tip, base])
     drafts = [
         _joined(given if given.subject else _Message(run.task, "", []), own),
@@ -44,6 +44,13 @@ def choices(plan: PlanContext, run: Run, *, tip: str, work: str, base: str) -> l
         *own[-1:],
     ]
     return list(dict.fromkeys(_format(plan, run, each) for each in drafts))
+
+
+def for_the_forge(plan: PlanContext, text: str) -> str:
+    """A forge acts on the commits that dwpd pushes. Only a task's `commit_message` may make it do so."""
+    if not plan.state.options.opens_pull_requests:
+        return text
+    return inert(plan.redacted(without_controls(text)))  # A secret is not recognized once it is broken up.
 
 
 def after_hook(plan: PlanContext, run: Run, text: str) -> str | None:
@@ -57,12 +64,14 @@ def _of_the_agent(plan: PlanContext, run: Run, work: str, known: Sequence[str]) 
     bases = {*known, *(each.base for each in plan.state.runs_of(run.task) if each.base)}
     options = ("--first-parent", "--no-merges", "--no-show-signature", "--encoding=UTF-8", "--ignore-missing")
     texts = plan.repo.paths("log", *options, f"-{MAX_COMMITS}", "--format=%B", work, "--not", *bases, "--")
-    messages = (_parse(plan, text) for text in reversed(texts) if not _CAPTURED.fullmatch(text))
+    messages = (
+        _parse(plan, for_the_forge(plan, text)) for text in reversed(texts) if not _CAPTURED.fullmatch(text)
+    )
     return [each for each in messages if each.subject]
 
 
 def _parse(plan: PlanContext, text: str, *, trailers_span_paragraphs: bool = False) -> _Message:
-    lines = plan.redacted(_CONTROLS.sub("", text)).split("\n")
+    lines = plan.redacted(without_controls(text)).split("\n")
     text = "\n".join(line.rstrip() for line in lines if not _FORGED_OR_SCISSORS.match(line))
     subject, _, rest = text.strip().partition("\n")
     # Git takes a line of three dashes for the start of a patch.

@@ -18,6 +18,7 @@ from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.landing.merging import append_only, trees
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules import hooks as commit_hooks
+from dwp.supervisor.landing.rules.messages import for_the_forge
 from dwp.supervisor.plan_context import PlanContext
 from dwp.wording import listed
 
@@ -90,7 +91,7 @@ def _candidate(plan: PlanContext, tip: str, tree: str, message: str) -> Candidat
 def _messages(plan: PlanContext, task: str, commits: Sequence[str]) -> list[str]:
     """Git's form, and then that of Conventional Commits. Neither has the trailers that claim a landing."""
     contract = plan.state.contract
-    title = plan.one_line(contract.task_by_id[task].title)
+    title = for_the_forge(plan, plan.one_line(contract.task_by_id[task].title))
     body = "".join(f"This reverts commit {each}.\n" for each in commits)
     rest = f"{body}\nDWP-Plan: {contract.plan}\nDWP-Undo: {task}"
     return [f'Revert "{title}"\n\n{rest}', f"revert: {title[:1].lower()}{title[1:]}\n\n{rest}"]
