@@ -130,6 +130,7 @@ class Settings(_Section):
     keep_days: float = Field(default=7, ge=0)
     notify: list[Command | Annotated[list[str], Field(min_length=1)]] = []
     metrics_port: int | None = Field(default=None, ge=1, le=65535)
+    forge_poll_s: Seconds = 1
     checkpoint_s: Seconds = 120
     log_cap_mib: int = Field(default=8, ge=1)
     min_free_mib: int = Field(default=256, ge=0)

@@ -24,8 +24,8 @@ from dwp.supervisor.pulls.feedback import OWN_STATUS, Piece
 from dwp.supervisor.state import pulls
 from dwp.wording import listed
 
-FIRST_POLL_S = 1.0
 SLOWEST_POLL_S = 60.0
+WAKE_S = 0.5
 BACK_OFF = 1.25
 
 
@@ -73,7 +73,8 @@ class Link:
         self, subject: str, step: Callable[[], Awaitable[Wait | None]], goes_on: Callable[[], bool]
     ) -> None:
         """Repeat `step`, ever more slowly while its answer stays the same. None asks for no pause."""
-        pause, earlier, failed = FIRST_POLL_S, None, False
+        shortest = self.plan.settings.forge_poll_s
+        pause, earlier, failed = shortest, None, False
         while goes_on():
             not_before, has_failed, failed = 0.0, failed, False
             seen = self._news()
@@ -85,13 +86,13 @@ class Link:
                 # Git loses a race with a person's push now and then, so one failure alarms nobody.
                 wait, failed = Wait(f"cannot go on: {error}", True), True
             if wait is None:
-                pause = FIRST_POLL_S
+                pause = shortest
                 await anyio.lowlevel.checkpoint()
                 continue
             if not failed or has_failed:
                 await self.plan.journal.write(partial(self._record_wait, subject, wait, goes_on, seen))
-            pause, earlier = min(pause * BACK_OFF, SLOWEST_POLL_S) if wait == earlier else FIRST_POLL_S, wait
-            await self._rest(max(pause, not_before - time.time()), goes_on, seen)
+            pause, earlier = min(pause * BACK_OFF, SLOWEST_POLL_S) if wait == earlier else shortest, wait
+            await self._rest(max(pause, shortest, not_before - time.time()), goes_on, seen)
 
     def _news(self) -> object:
         return self.plan.resumed_seq, pulls.last_landing_seq(self.plan.state)
@@ -100,7 +101,7 @@ class Link:
         """A landing or `dwpd run` cuts it short."""
         with anyio.move_on_after(seconds):
             while goes_on() and seen == self._news():
-                await anyio.sleep(FIRST_POLL_S / 2)
+                await anyio.sleep(min(seconds, WAKE_S))
 
     def _record_wait(
         self, subject: str, wait: Wait, goes_on: Callable[[], bool], seen: object, transaction: Transaction

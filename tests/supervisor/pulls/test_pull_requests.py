@@ -212,6 +212,9 @@ def test_one_pull_request_for_the_plan(project, gitea, put_on_forge):
     says(project, None, "has been answered")
     assert "Say it twice" in project.brief("a", 2)
     assert len(project.starts("b")) == 2
+    # This goes to `a`, which landed last, and not to `b` too once that has landed again.
+    hosted.review(1, "changes_requested", "Be brief", by="owner")
+    says(project, None, "owner asks for changes")
 
     # No task could make a person's change again, so that conflict is left to people.
     hosted.change_main({"notes.txt": "another\n"})
@@ -221,17 +224,18 @@ def test_one_pull_request_for_the_plan(project, gitea, put_on_forge):
     says(project, None, "has been answered")
     assert "+right 2" in project.brief("b", 3)
     hosted.review(1, "approved")
+    hosted.review(1, "approved", by="owner")
     hosted.change_main({"other.txt": "\n"})
     hosted.merge(1, "squash")
 
     assert running.wait(60) == 0, running.output.read_text()
     assert [each["state"] for each in hosted.pulls()] == ["merged"]
     assert [on_main(project, name) for name in ("a.txt", "b.txt", "notes.txt")] == [
-        "right 2",
+        "right 3",
         "right 3",
         "by hand",
     ]
-    assert [len(project.starts(name)) for name in "ab"] == [2, 3]
+    assert [len(project.starts(name)) for name in "ab"] == [3, 3]
     project.dwpd("gc")
     assert not project.git("for-each-ref", "refs/dwp/fetched")
     assert "2 of 2 tasks on main" in running.output.read_text()

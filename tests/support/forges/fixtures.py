@@ -31,7 +31,7 @@ def put_on_forge(project, monkeypatch):
 
     def put(server, **rules):
         hosted = server.host(project.repo, **rules)
-        project.configure(forges=hosted.settings)
+        project.configure(forges=hosted.settings, forge_poll_s=0.2)
         monkeypatch.setenv(TOKEN_ENV, hosted.token)
         return hosted
 
