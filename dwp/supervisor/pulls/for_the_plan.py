@@ -57,10 +57,14 @@ class PlanPull:
     async def _step(self) -> Wait | None:
         plan, link = self._plan, self._link
         pull, tip = pulls.of_plan(plan.state), await self._lander.target.tip()
+        found = await link.read(pull) if pull and pull.state != "merged" else None
+        if found is None:
+            base = await self._fetch_base()
+            if not await run_sync(plan.repo.changed, f"{base}...{tip}"):
+                return await self._nothing_to_merge(pull or Pull(plan.branch), tip, base)
         if pull is None or pull.state == "merged":
-            is_news = await self._differs_from_base(tip)
-            return await (self._begin() if is_news else self._finish(pull or Pull(plan.branch), tip))
-        if found := await link.read(pull):
+            return await self._begin()
+        if found:
             pull = replace(pull, number=found.number, url=found.url)
         if found and found.state == "merged":
             return await self._merged(pull, found)
@@ -93,10 +97,6 @@ class PlanPull:
     async def _fetch_base(self) -> str:
         plan, into = self._plan, pulls.fetched_ref(self._plan.branch)  # Plans that share a base share no ref.
         return await run_sync(lambda: plan.remote.fetch(self._link.base, into=into))
-
-    async def _differs_from_base(self, tip: str) -> bool:
-        base = await self._fetch_base()
-        return bool(await run_sync(self._plan.repo.changed, f"{base}...{tip}"))
 
     async def _show(
         self, pull: Pull, found: PullRequest | None, tip: str, *, is_ready: bool, has_failed: bool
@@ -180,12 +180,19 @@ class PlanPull:
             return None
         if await run_sync(plan.repo.changed, commit, tip):
             return await self._begin()  # More has landed than was merged.
-        if failures := await self._check(commit):
-            await self._pass_on(failures)
-            return Wait(f"is merged, but {feedback.headline([each for _, each in failures])}", True)
+        return await self._finish(pull, tip)
+
+    async def _nothing_to_merge(self, pull: Pull, tip: str, base: str) -> Wait | None:
+        """A person may have merged the plan's branch by hand, so the base's tree has yet to be checked."""
+        if not await run_sync(partial(shared_history.descends, self._plan.repo, tip, of=base)):
+            return await self._take_in(base)
         return await self._finish(pull, tip)
 
     async def _finish(self, pull: Pull, tip: str) -> Wait | None:
+        """`tip` has the same tree as a commit of the base."""
+        if failures := await self._check(tip):
+            await self._pass_on(failures)
+            return Wait(f"is merged, but {feedback.headline([each for _, each in failures])}", True)
         async with self._plan.moving_branch:
             if await self._lander.target.tip() == tip:
                 await self._link.record(THE_BRANCH, replace(pull, state="merged"))

@@ -240,3 +240,29 @@ def test_one_pull_request_for_the_plan(project, gitea, put_on_forge):
     assert not project.git("for-each-ref", "refs/dwp/fetched")
     assert "2 of 2 tasks on main" in running.output.read_text()
     project.assert_sound()
+
+
+def test_a_plan_that_is_merged_by_hand_is_checked_on_the_base(project, gitea, put_on_forge):
+    hosted = put_on_forge(gitea)
+    project.agent("a", 'echo "right $ATTEMPT" > a.txt')
+    plan_from(project, 'land = "pull-request"', entry("a"))
+    hook = project.repo / ".git/hooks/pre-push"
+    hook.write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    daemon = project.serve()
+    project.dwpd("submit", project.folder)
+    says(project, None, "cannot go on")
+    daemon.kill()
+    daemon.wait(60)
+    hook.unlink()
+    project.git("push", "-q", hosted.url_for("owner"), f"dwp/{project.folder.name}/onto/main:main")
+    hosted.change_main({"a.txt": "wrong\n"})
+
+    running = project.spawn("run", project.folder)
+    until(lambda: project.starts("a")[1:])
+    says(project, None, "waits to be merged")
+    hosted.merge(1, "squash")
+
+    assert running.wait(60) == 0, running.output.read_text()
+    assert on_main(project, "a.txt") == "right 2"
+    project.assert_sound()
