@@ -32,7 +32,8 @@ def jobs(work, *, bare):
     """A shell command for each task. Unless `bare`, its agent starts as dwpd starts it."""
     launcher = {"ak": BUILTIN, "commands": {"script": work.agent}}
     request = {"kind": "script", "profile": "@default", "timeout_s": 3600, "ask": False}
-    assignments = "".join(f"{name}={shlex.quote(value)} " for name, value in launcher_env(launcher).items())
+    env = launcher_env(launcher, [], {})
+    assignments = "".join(f"{name}={shlex.quote(value)} " for name, value in env.items())
     for task, gate in work.gates.items():
         launch = run_command(request | {"launcher": launcher, "worktree": str(work.root / task)})
         argv = ["sh", str(SCRIPT), str(work.root), task, gate, *(work.agent if bare else launch)]
