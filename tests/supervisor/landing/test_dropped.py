@@ -9,6 +9,8 @@ import pytest
 from tests.support.project import task
 from tests.support.tools import run, until
 
+pytestmark = pytest.mark.long
+
 
 def files(project):
     return [name for name in project.git("ls-tree", "--name-only", "main").split() if name.endswith(".txt")]
