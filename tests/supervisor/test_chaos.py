@@ -24,9 +24,12 @@ sleep 0.$(( $$ % 4 ))
 case $NAME-$ATTEMPT in n?7-1) ;; *) echo right >> $NAME.txt ;; esac
 """
 # The files are made outside the worktree, so that a kill leaves nothing half written in it.
+# The changelog conflicts once the person drops a landing. The agent then keeps the branch's side.
 SHARING = """
 new="$SIGNALS/$DWP_DELEGATION.new"
 sed "s/^$NAME to do/$NAME done/" shared > "$new" && mv "$new" shared
+awk '/^<<<<<<< / { depth++; next } /^>>>>>>> / { if (!--depth) own = 0; next } /^=======/ { own = 1 } !own' \\
+    CHANGELOG.md > "$new" && mv "$new" CHANGELOG.md
 grep -qx -e "- $NAME" CHANGELOG.md || echo "- $NAME" >> CHANGELOG.md
 """
 
