@@ -26,6 +26,7 @@ from ..worktree.capture import Captured, capture
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
 TAKEN_OVER = "taken_over"
+_RELEASING = "releasing"
 _RELEASES_AT_ONCE = 4
 _CAPTURE_PAUSES_S = (0.1, 0.5)
 _FULL_BELOW_BYTES = 1 << 20
@@ -191,6 +192,11 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
     return work
 
 
+def is_given_up(run: RunDir) -> bool:
+    """Whether its worktree is no longer to be read. A release that was cut short leaves half of one."""
+    return (run.path / _RELEASING).exists() or bool(run.read("released"))
+
+
 def release_worktree(run: RunDir, outcome: Json) -> bool:
     """Release an ended run's worktree, unless it holds the only copy of something."""
     request = run.request()
@@ -212,6 +218,8 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
             return True
         if commit != request["base"] and not _is_with_the_controller(run, request, commit):
             return False
+        with suppress(OSError):  # A full disk must not stop what makes room on it.
+            (run.path / _RELEASING).touch()
         path, worktree = worktree_of(run), run.read("worktree") or {}
         # Only a keeper that lived to the end has seen all of the run's processes go.
         if "path" in worktree and not (run.path / TAKEN_OVER).exists():

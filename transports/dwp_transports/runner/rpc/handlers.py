@@ -17,6 +17,7 @@ from ..herdr.workspace import Workspace
 from ..keeper import lifecycle
 from ..keeper.fork_server import ForkServer
 from ..keeper.resuming import why_afresh
+from ..keeper.run_worktree import is_given_up
 from ..network.refusals import refusals_in
 from ..run.action import action_of
 from ..run.command_line import probe_launcher
@@ -227,7 +228,7 @@ class Handlers:
             return Frame({})
         patch = b""
         try:
-            if not run.read("released"):
+            if not is_given_up(run):
                 request = run.request()
                 text = confined_call.call(
                     diff_so_far,
@@ -246,7 +247,7 @@ class Handlers:
             return Frame({"released": True})
         if len(patch) == MAX_PAYLOAD:
             raise RequestRefused(f"its changes so far are over {MAX_PAYLOAD >> 20} MiB; use --stat")
-        return Frame({"released": bool(run.read("released"))}, patch)
+        return Frame({"released": is_given_up(run)}, patch)
 
     def _plan_changes(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
@@ -256,8 +257,8 @@ class Handlers:
                 raise RequestRefused(f"the run {run.path.name} has not ended")
             request, lent = run.request(), (run.read("worktree") or {}).get("plan_digests", {})
             if place := header.get("folder"):
-                files = {} if run.read("released") else _withheld_files(request, place)
-            elif (plan_path := request.get("provisions", {}).get("plan_path")) and not run.read("released"):
+                files = {} if is_given_up(run) else _withheld_files(request, place)
+            elif (plan_path := request.get("provisions", {}).get("plan_path")) and not is_given_up(run):
                 folder = file_bundle.inside(Path(request["worktree"]), plan_path)
                 paths = (path for path in file_bundle.plan_files(folder) if path.isprintable())
                 files = file_bundle.read(folder, (path for path in paths if _differs(folder, path, lent)))
