@@ -1,6 +1,6 @@
 """A person who uses git at random while a plan runs, and notices if anything of theirs is touched."""
 
-from tests.support.tools import run
+from tests.support.tools import run, until
 
 
 class Person:
@@ -42,8 +42,8 @@ class Person:
         return run("git", *arguments, cwd=self._project.repo).returncode == 0
 
     def _insist(self, *arguments):
-        """For a command that clears up after another."""
-        assert any(self._git(*arguments) for _ in range(200)), arguments
+        """For a command that clears up after another. A killed daemon's lock lasts until the next is up."""
+        until(lambda: self._git(*arguments))
 
     def _files(self):
         return self._project.git("ls-tree", "-r", "main", "mine", "notes")
