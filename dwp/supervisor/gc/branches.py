@@ -11,6 +11,7 @@ from dwp.supervisor.landing.proof import DamagedProof, read_proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import paths, pulls
 from dwp.supervisor.state.machine import may_yet_land
+from dwp_transports.runner.util import own_refs
 
 
 def landed_candidate(plan: PlanContext, run: Run) -> Candidate | None:
@@ -72,7 +73,7 @@ def prune_fetched(plan: PlanContext, *, dry_run: bool) -> list[str]:
     refs = plan.repo.list_refs(pulls.fetched_ref(f"dwp/{state.contract.plan}/"), "%(refname)").split()
     over = [ref for ref in refs if ref not in needed]
     for ref in () if dry_run else over:
-        candidate_refs.delete(plan, ref)
+        own_refs.delete(plan.repo.common_dir, ref)
     return over
 
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from dwp.supervisor.plan_context import PlanContext
+from dwp_transports.runner.util import own_refs
 from dwp_transports.runner.util.git import DURABLE
 
 # They are dwpd's own, so the person's hooks have no say in them.
@@ -23,16 +24,7 @@ def hold(plan: PlanContext, run_id: str, commit: str, *, tip: str) -> None:
 
 
 def release(plan: PlanContext, run_id: str) -> None:
-    delete(plan, ref_of(plan, run_id))
-
-
-def delete(plan: PlanContext, ref: str) -> None:
-    # Git would lock `packed-refs` even for a loose ref, and leave that lock to the person if it were killed.
-    with suppress(FileNotFoundError, NotADirectoryError):
-        (plan.repo.common_dir / ref).unlink()
-    is_being_packed = (plan.repo.common_dir / "packed-refs.lock").exists()
-    if is_being_packed or plan.repo.git("rev-parse", "-q", "--verify", ref, allow=[1]):
-        plan.repo.git("update-ref", "-d", ref, config=_CONFIG)
+    own_refs.delete(plan.repo.common_dir, ref_of(plan, run_id))
 
 
 def holders(plan: PlanContext) -> list[str]:

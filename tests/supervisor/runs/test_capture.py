@@ -129,17 +129,12 @@ def test_a_git_that_is_killed_once_costs_nothing(project, monkeypatch, words):
 
 
 def test_a_release_that_is_cut_short_is_finished(project, monkeypatch):
-    # Git is asked to delete the pin only if that is packed, and by then the git directory is half gone.
-    kill_runner_once = 'mkdir "$SIGNALS/killed" 2>/dev/null && kill -9 $PPID && exit 1'
-    break_git(project, monkeypatch, "update-ref -d refs/dwp/borrowed/", kill_runner_once)
+    # This is the last git command of a release, so it also takes the first step of what follows.
+    once = 'mkdir "$SIGNALS/killed" 2>/dev/null && rm "$PWD.git/HEAD" && kill -9 $PPID && exit 1'
+    break_git(project, monkeypatch, "clean -qffdx -- .dwp", once)
     project.plan(task("a"))
-    project.agent("a", "echo right > a.txt; tell up; await go")
-    running = project.spawn("run", project.folder)
-    project.wait_for("up")
-    project.git("pack-refs", "--all")
-    project.tell("go")
-
-    assert running.wait(60) == 0, running.output.read_text()
+    project.agent("a", "echo right > a.txt; mkdir -p .dwp")
+    project.run(cold=True)
     assert (project.signals / "killed").exists()
     assert not project.marks("kept")
     assert (project.landed(), len(project.starts("a"))) == (["a"], 1)

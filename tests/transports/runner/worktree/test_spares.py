@@ -9,6 +9,8 @@ import pytest
 
 from dwp_transports.hosts import sweeping
 from dwp_transports.runner.util.file_bundle import File
+from dwp_transports.runner.util.git import Git
+from dwp_transports.runner.worktree import git_worktree
 from dwp_transports.runs import WorktreeInputs
 from tests.support.hosts import eventually, finish, launch, own_keepers, serving
 from tests.support.tools import git, make_repo
@@ -150,3 +152,12 @@ async def test_spares_go_with_the_runner(new_host, repo):
         await finish(host, repo, "true")
         assert await host.release("d1") and spares(host)
     await eventually(lambda: not spares(host))
+
+
+def test_a_cleared_worktree_leaves_no_ref_for_a_crash_to_orphan(repo, tmp_path):
+    git_worktree.add(Git(repo), tmp_path / "used", git(repo, "rev-parse", "HEAD"))
+    assert git(repo, "for-each-ref", "refs/dwp")
+
+    git_worktree.clear(Git(repo), tmp_path / "used")
+
+    assert not git(repo, "for-each-ref", "refs/dwp")

@@ -12,6 +12,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ..util import own_refs
 from ..util.git import DURABLE, Git, GitError
 from ..util.pruning import write_despite_gc
 from . import build_folders, git_settings
@@ -67,15 +68,7 @@ def start_branch(git_dir: Path, branch: str, commit: str) -> None:
 
 def unpin(repo: Git, git_dir: Path) -> None:
     """Let the lender drop what it kept for `git_dir`."""
-    ref, lender = _pin_of(git_dir), repo.common_dir()
-    # Git would lock all packed refs for this, and leave that lock to the person if it were killed.
-    for name in f"{ref}.lock", ref, f"logs/{ref}":
-        with suppress(FileNotFoundError, NotADirectoryError):
-            (lender / name).unlink()
-    # A `git gc` that is packing refs at this moment has read ours already.
-    may_be_packed = (lender / "packed-refs.lock").exists() or ref.encode() in _read(lender / "packed-refs")
-    if may_be_packed or (lender / "reftable").exists():
-        repo.attempt("update-ref", "-d", ref)
+    own_refs.delete(repo.common_dir(), _pin_of(git_dir))
 
 
 def side_work(git_dir: Path) -> list[str]:

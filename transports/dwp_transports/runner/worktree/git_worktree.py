@@ -61,7 +61,7 @@ def reuse(repo: Git, path: Path, commit: str, *, is_cleared: bool = False) -> No
     worktree, git_dir = repo.within(path), git_directory.of(path)
     try:
         if not is_cleared:
-            clear(worktree)
+            clear(repo, path)
         git_directory.fill(repo, git_dir, commit)
         _check_conversions(git_dir)
         with visible_by_mtime(path, git_dir, _changes(worktree, commit, is_staged=is_cleared)):
@@ -74,9 +74,9 @@ def reuse(repo: Git, path: Path, commit: str, *, is_cleared: bool = False) -> No
         raise GitError(f"{worktree.cwd} cannot be used again: {error}") from error
 
 
-def clear(worktree: Git) -> None:
+def clear(repo: Git, top: Path) -> None:
     """Remove what a worktree was lent, and all git state but the index. Raises if anything is unusual."""
-    top, git_dir = worktree.cwd, git_directory.of(worktree.cwd)
+    worktree, git_dir = repo.within(top), git_directory.of(top)
     if worktree.guard:
         worktree.guard.tidy(top)
     if git_dir_of(top) != git_dir.resolve():
@@ -93,6 +93,7 @@ def clear(worktree: Git) -> None:
     ExcludedFiles([], {}).save(git_dir)
     if os.path.lexists(top / ".dwp"):  # Records are their writer's, though git ignores them.
         worktree("clean", "-qffdx", "--", ".dwp")
+    git_directory.unpin(repo, git_dir)  # After a kill below, nothing would say whose pin it is.
     for name in names:
         delete(git_dir / name)
 

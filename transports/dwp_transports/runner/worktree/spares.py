@@ -73,8 +73,7 @@ def offer(root: Path, repo: Git, path: Path, drop_claim: Callable[[], None]) -> 
     try:
         if _is_full(spares_folder) or _is_occupied(path):
             return
-        git_worktree.clear(repo.within(path))
-        git_directory.unpin(repo, git_dir)
+        git_worktree.clear(repo, path)
         draft.mkdir()
         git_dir.rename(draft / "git")
         path.rename(draft / "files")
