@@ -70,7 +70,9 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
     plan.budget.update_usage(run_id, outcome.usage)
     try:
         if outcome.commit:
-            await _retrieve(plan, host, run_id)
+            await _transfer(
+                lambda: host.retrieve(run_id, plan.repo.path, paths.branch_of(plan.state, run_id))
+            )
     except HostError as error:
         if run_id in plan.state.open_runs and not isinstance(error, WorkRefused):
             raise
@@ -93,7 +95,9 @@ async def _bring_plan_files(plan: PlanContext, host: Host, run: Run) -> bool:
     task = plan.state.contract.task_by_id.get(run.task)
     may_review = bool(task and plan.state.options.is_final_review(task))
     try:
-        files = await worktree_inputs.copy_back(host, run, plan.folder, may_review=may_review)
+        files = await _transfer(
+            lambda: worktree_inputs.copy_back(host, run, plan.folder, may_review=may_review)
+        )
     except DwpError as error:
         if run.role is Role.PARENT or isinstance(error, HostUnreachable):
             raise
@@ -114,16 +118,16 @@ async def _bring_child_plan(plan: PlanContext, host: Host, run: Run) -> list[str
     return await run_sync(child_files.deliver, child, files)
 
 
-async def _retrieve(plan: PlanContext, host: Host, run_id: str) -> None:
-    """A fault that passes at once, such as a killed git, should not end `dwpd run`."""
-    for pause_s in (*TRANSFER_PAUSES_S, None):
+async def _transfer(request: Callable[[], Awaitable[T]]) -> T:
+    """A fault that passes at once, such as a killed git, should not end `dwpd run` or strand any files."""
+    for pause_s in TRANSFER_PAUSES_S:
         try:
-            await host.retrieve(run_id, plan.repo.path, paths.branch_of(plan.state, run_id))
-            return
-        except HostError as error:
-            if pause_s is None or isinstance(error, WorkRefused):
-                raise
+            return await request()
+        except WorkRefused:
+            raise
+        except HostError:
             await anyio.sleep(pause_s)
+    return await request()
 
 
 async def _note_kept_worktree(plan: PlanContext, host: Host, run_id: str) -> None:

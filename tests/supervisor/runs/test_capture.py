@@ -115,7 +115,9 @@ def test_a_file_that_only_line_ending_rules_would_change_is_no_change(project):
     assert changed(project) == {"meant.txt"}
 
 
-@pytest.mark.parametrize("words", ["add --all", "write-tree", "index-pack --stdin --fix-thin --strict"])
+@pytest.mark.parametrize(
+    "words", ["add --all", "write-tree", "index-pack --stdin --fix-thin --strict", "--others -- .dwp"]
+)
 def test_a_git_that_is_killed_once_costs_nothing(project, monkeypatch, words):
     if "pack" in words:
         far_hosts(project, far={})
@@ -126,6 +128,16 @@ def test_a_git_that_is_killed_once_costs_nothing(project, monkeypatch, words):
     project.run(cold=True)
     assert (project.signals / "killed").exists()
     assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
+    assert not project.marks("kept")
+
+
+def test_a_run_that_never_had_a_worktree_is_not_said_to_keep_one(project, monkeypatch):
+    break_git(project, monkeypatch, "--no-deref refs/dwp/borrowed/", 'mkdir "$SIGNALS/killed" && kill -9 $$')
+    project.plan(task("a"))
+    project.agent("a", "echo right > a.txt")
+    project.run(cold=True, expect=None)
+    assert (project.signals / "killed").exists()
+    assert not project.marks("kept")
 
 
 def test_a_release_that_is_cut_short_is_finished(project, monkeypatch):

@@ -256,9 +256,10 @@ class Handlers:
             if lifecycle.outcome_of(run, wait=False) is None:
                 raise RequestRefused(f"the run {run.path.name} has not ended")
             request, lent = run.request(), (run.read("worktree") or {}).get("plan_digests", {})
+            has_worktree = not is_given_up(run) and Path(request["worktree"]).exists()
             if place := header.get("folder"):
-                files = {} if is_given_up(run) else _withheld_files(request, place)
-            elif (plan_path := request.get("provisions", {}).get("plan_path")) and not is_given_up(run):
+                files = _withheld_files(request, place) if has_worktree else {}
+            elif (plan_path := request.get("provisions", {}).get("plan_path")) and has_worktree:
                 folder = file_bundle.inside(Path(request["worktree"]), plan_path)
                 paths = (path for path in file_bundle.plan_files(folder) if path.isprintable())
                 files = file_bundle.read(folder, (path for path in paths if _differs(folder, path, lent)))
