@@ -42,7 +42,7 @@ class Person:
         return run("git", *arguments, cwd=self._project.repo).returncode == 0
 
     def _insist(self, *arguments):
-        """For a command that clears up after another. A killed daemon's lock lasts until the next is up."""
+        """For clearing up after a command that got the index's lock, which no killed daemon can then hold."""
         until(lambda: self._git(*arguments))
 
     def _files(self):
@@ -59,7 +59,9 @@ class Person:
         self._made += 1
         (path := self._project.repo / f"mine/{self._made}").parent.mkdir(exist_ok=True)
         path.write_text("mine\n")
-        if not (self._git("add", "mine") and self._git("commit", "-qm", f"Mine {self._made}", *options)):
+        if not self._git("add", "mine"):
+            path.unlink()
+        elif not self._git("commit", "-qm", f"Mine {self._made}", *options):
             self._insist("rm", "-qf", "--cached", "--ignore-unmatch", path)
             path.unlink()
 
@@ -88,7 +90,9 @@ class Person:
             self._has_stashed = bool(self._project.git("stash", "list"))
         elif self._git("stash", "pop", "-q"):
             self._has_stashed = False
-        self._insist("checkout", "-q", "--", "notes")
+        (self._project.repo / "notes").write_text("one\n")
+        if self._project.git("diff", "--cached", "--name-only", "--", "notes"):
+            self._insist("checkout", "-q", "HEAD", "--", "notes")
 
     def _gc(self):
         self._git("gc", "-q", "--prune=now")
