@@ -5,8 +5,8 @@ import re
 from dwp.record.format.contract import Contract
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
-from dwp.record.notes import Consent
 from dwp.record.state import PlanState
+from dwp.record.statements import Consent
 
 _TASK = re.compile(r"(?<![\w-])(?:(T-[a-z0-9]+(?:-[a-z0-9]+)*)(?![\w-])|[Tt]ask ([0-9]{1,9})\b)")
 

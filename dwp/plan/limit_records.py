@@ -1,7 +1,7 @@
 """Writing that a limit is exhausted or recovered, and that a reservation is settled."""
 
 from dwp.errors import DwpError
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.format.encoding import JsonObject
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
@@ -40,7 +40,7 @@ def settle(ledger: Ledger, key: str, disposition: str, detail: str = "") -> Json
                 remedy="a reservation settles once",
             )
         repeated = next((record.event for record in earlier if record.detail == detail), None)
-        return repeated or ledger.observe(notes.Settlement(key, disposition, detail), actor=_ACTOR)
+        return repeated or ledger.observe(statements.Settlement(key, disposition, detail), actor=_ACTOR)
 
 
 def _record_limit(ledger: Ledger, word: str, limit_id: str, detail: str) -> JsonObject:
@@ -54,7 +54,7 @@ def _record_limit(ledger: Ledger, word: str, limit_id: str, detail: str) -> Json
         latest = ledger.state.tally.limit_records.get(limit_id)
         if latest and (latest.word, latest.detail) == (word, detail):
             return latest.event
-        return ledger.observe(notes.LimitChange(limit_id, word, detail), actor=_ACTOR)
+        return ledger.observe(statements.LimitChange(limit_id, word, detail), actor=_ACTOR)
 
 
 def _one_line(detail: str) -> str:

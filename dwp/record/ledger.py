@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.errors import BlockerRefused, CompletionRefused, DelegationRefused, RecordError, StartRefused
 from dwp.record.evidence import evidence_cache
 from dwp.record.evidence.control_pairs import PairRun
@@ -119,7 +119,7 @@ class Ledger(LiveJournal):
 
     def observe(
         self,
-        statement: notes.Statement | str,
+        statement: statements.Statement | str,
         *,
         actor: Actor,
         note: str | None = None,
@@ -151,14 +151,16 @@ class Ledger(LiveJournal):
         """Record what became of a run or a task. It shows in the state's marks."""
         with self.locked():
             if run := self.state.runs.get(subject):
-                about: notes.About = "DELEGATION" if run.role.is_delegate else "PARENT"
+                about: statements.About = "DELEGATION" if run.role.is_delegate else "PARENT"
             elif subject in self.state.contract.task_by_id:
                 about = "TASK"
             elif subject == THE_BRANCH:
                 about = "PLAN"
             else:
                 raise RecordError(f"cannot mark {subject!r} as {mark.value!r}")
-            return self.observe(notes.Marking(about, subject, mark, detail), actor=actor, note=note, log=log)
+            return self.observe(
+                statements.Marking(about, subject, mark, detail), actor=actor, note=note, log=log
+            )
 
     def refuse(self, subject: str, stage: str, reason: str) -> JsonObject:
         with self.locked():

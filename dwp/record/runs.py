@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.format.encoding import JsonObject
 from dwp.record.vocabulary import Cause, Mark, RejectionKind, ReviewVerdict, Role, RunState
 
@@ -129,7 +129,7 @@ def role_of(launch: JsonObject) -> Role:
     """Of a delegation."""
     if not is_read_only(launch):
         return Role.DELEGATE
-    is_review = notes.is_dwpd(launch["actor"]) and notes.is_review(str(launch.get("note", "")))
+    is_review = statements.is_dwpd(launch["actor"]) and notes.is_review(str(launch.get("note", "")))
     return Role.REVIEWER if is_review else Role.READER
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.format.contract import Contract, Task
 from dwp.record.format.encoding import JsonObject
 from dwp.record.format.options import PlanOptions
@@ -24,7 +24,7 @@ class Evaluation(NamedTuple):
 
 class Reviewed(NamedTuple):
     seq: int
-    verdict: notes.Review
+    verdict: statements.Review
 
 
 class PlanState:
@@ -50,7 +50,7 @@ class PlanState:
         self.open_runs: dict[str, Run] = {}
         self.ended_runs: list[Run] = []
         self.consents: set[str] = set()
-        self.lead: notes.Lead | None = None
+        self.lead: statements.Lead | None = None
         self.tally = Tally()
         self.touched: list[str] = []
         """A task is added whenever its status, start, evidence, runs or marks may have changed."""
@@ -75,7 +75,7 @@ class PlanState:
         self.events.append(event)
         self._by_type[event["type"]].append(event)
         self.last_seq = event["seq"]
-        statement = notes.read_statement(event)
+        statement = statements.read_statement(event)
         self.tally.apply(event, statement)
         if event["type"] != "view_render":
             self.updated_at = max(self.updated_at, event["ts"])
@@ -114,12 +114,12 @@ class PlanState:
             case "blocker":
                 self._apply_blocker(event)
 
-    def _apply_statement(self, event: JsonObject, statement: notes.Statement | None) -> None:
+    def _apply_statement(self, event: JsonObject, statement: statements.Statement | None) -> None:
         seq = event["seq"]
         match statement:
-            case notes.InvariantResult(invariant, passed):
+            case statements.InvariantResult(invariant, passed):
                 self.evaluations[invariant] = Evaluation(seq, passed, event)
-            case notes.Marking(_, subject, word, detail):
+            case statements.Marking(_, subject, word, detail):
                 run = self.runs.get(subject)
                 if run and word == Mark.RECHECK:
                     lasting = FACTS | {Mark.HELD, Mark.APPROVED}
@@ -131,22 +131,22 @@ class PlanState:
                     message = Message(seq, event["evidence_path"], notes.read_request(marks[word].note))
                     self._messages[run.task if run else subject].append(message)
                 self.touched.append(run.task if run else subject)
-            case notes.ParentLaunch(name, fields) if name not in self.runs:
+            case statements.ParentLaunch(name, fields) if name not in self.runs:
                 self._apply_run(fields | event | {"delegation_id": name, "state": "launched"}, statement.role)
-            case notes.ParentEnd(name, state, note):
+            case statements.ParentEnd(name, state, note):
                 if (run := self.open_runs.get(name)) and not run.role.is_delegate:
                     self._apply_run(event | {"delegation_id": name, "state": state, "note": note}, run.role)
-            case notes.Lead():
+            case statements.Lead():
                 self._apply_lead(statement)
-            case notes.Consent(checkpoint):
+            case statements.Consent(checkpoint):
                 self.consents.add(checkpoint)
-            case notes.Review():
+            case statements.Review():
                 self.review = Reviewed(seq, statement)
 
-    def _apply_lead(self, lead: notes.Lead) -> None:
+    def _apply_lead(self, lead: statements.Lead) -> None:
         self.lead = lead
         for run in self.runs.values():
-            if notes.is_dwpd(run.launch["actor"]):
+            if statements.is_dwpd(run.launch["actor"]):
                 run.adopters.append(lead.controller)
         self.touched += self.contract.task_by_id
 

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.format.encoding import JsonObject
 from dwp.record.vocabulary import Role
 
@@ -28,7 +28,7 @@ class Reservation(NamedTuple):
 
 def is_dwpds(sample: JsonObject) -> bool:
     """Whether one of dwpd's own meters observed this sample."""
-    return bool(sample["trust"] == "observed" and notes.is_dwpd(sample["actor"]))
+    return bool(sample["trust"] == "observed" and statements.is_dwpd(sample["actor"]))
 
 
 class Tally:
@@ -50,7 +50,7 @@ class Tally:
         self._launches: Counter[str] = Counter()
         self._failed: dict[tuple[str, str], bool] = {}
 
-    def apply(self, event: JsonObject, statement: notes.Statement | None) -> None:
+    def apply(self, event: JsonObject, statement: statements.Statement | None) -> None:
         if (at := epoch(event["ts"])) is not None:
             first, last = self.span or (at, at)
             self.span = min(first, at), max(last, at)
@@ -101,14 +101,14 @@ class Tally:
             case {"declared": int(amount) | float(amount), "unit": str(unit)} if amount > 0:
                 self.reservations[f"seq-{event['seq']}"] = Reservation(amount, unit, event["affected_tasks"])
 
-    def _apply_statement(self, event: JsonObject, statement: notes.Statement | None) -> None:
+    def _apply_statement(self, event: JsonObject, statement: statements.Statement | None) -> None:
         match statement:
-            case notes.LimitChange(limit, word, detail):
+            case statements.LimitChange(limit, word, detail):
                 self.limit_records[limit] = Record(event["seq"], word, detail, event)
-            case notes.Settlement(reservation, word, detail):
+            case statements.Settlement(reservation, word, detail):
                 self.settlements.setdefault(reservation, []).append(Record(event["seq"], word, detail, event))
             # The parent agent's runs for a task are counted by their selections.
-            case notes.ParentLaunch() if statement.role is Role.JUDGE:
+            case statements.ParentLaunch() if statement.role is Role.JUDGE:
                 self.dispatches += 1
 
 

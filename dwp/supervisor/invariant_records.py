@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from dwp.plan.schedule import invariant_state
 from dwp.record.evidence.gates import GateRun
-from dwp.record.notes import InvariantResult, Stamp
+from dwp.record.notes import Stamp
+from dwp.record.statements import InvariantResult
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.state.invariants import Passes
 

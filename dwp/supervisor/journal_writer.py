@@ -13,7 +13,7 @@ import anyio
 from anyio import from_thread
 from anyio.to_thread import run_sync
 
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.errors import LockHeld
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
@@ -46,7 +46,7 @@ class Transaction:
         """Record a run's one terminal event."""
         ledger, actor, note = self.ledger, self.actor, self.one_line(note)
         if not run.role.is_delegate:
-            ledger.observe(notes.ParentEnd(run.id, state, note), actor=actor)
+            ledger.observe(statements.ParentEnd(run.id, state, note), actor=actor)
         elif state == "cancelled":
             ledger.cancel(run.task, run.id, actor=actor, note=note)
         else:

@@ -7,7 +7,7 @@ import signal
 import sys
 from functools import partial
 
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.files.journal import Journal
 from dwp.supervisor.landing.local_branch import LocalBranch
 from tests.support import warm
@@ -60,7 +60,7 @@ def _arm_events(met):
             os.kill(os.getpid(), signal.SIGKILL)
 
     def append_between_deaths(journal, event):
-        word = getattr(notes.read_statement(event), "word", event.get("state", ""))
+        word = getattr(statements.read_statement(event), "word", event.get("state", ""))
         if word == "said":  # The message's file has been written by now.
             die_once("before said")
         append(journal, event)

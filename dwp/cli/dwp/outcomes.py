@@ -17,8 +17,8 @@ from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import JsonObject, pretty, write_atomic
 from dwp.record.format.events import Actor
 from dwp.record.ledger import Ledger
-from dwp.record.notes import REVIEW_STATES, Review
 from dwp.record.rules.task_rules import declared_task
+from dwp.record.statements import REVIEW_STATES, Review
 
 T = TypeVar("T")
 

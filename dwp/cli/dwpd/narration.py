@@ -6,6 +6,15 @@ from dwp.record import notes
 from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
+from dwp.record.statements import (
+    LimitChange,
+    Marking,
+    ParentEnd,
+    ParentLaunch,
+    Review,
+    Statement,
+    read_statement,
+)
 from dwp.record.vocabulary import THE_BRANCH, Mark, RejectionKind
 from dwp.supervisor.state.run_spec import describe
 from dwp_transports.runs import Usage
@@ -33,7 +42,7 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
             return Line(task, "retrying", "from its work, told of the failure")
         case {"type": "journal_repair", "cause": cause}:
             return Line("journal", "repaired", cause)
-    return _narrate_statement(notes.read_statement(event), event["seq"], state)
+    return _narrate_statement(read_statement(event), event["seq"], state)
 
 
 def _cancelled_twice(run: Run, seq: int) -> bool:
@@ -42,33 +51,33 @@ def _cancelled_twice(run: Run, seq: int) -> bool:
     return bool(mark and run.state == "cancelled" and seq == max(mark.seq, run.latest["seq"]))
 
 
-def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanState) -> Line | None:
+def _narrate_statement(statement: Statement | None, seq: int, state: PlanState) -> Line | None:
     match statement:
-        case notes.LimitChange(limit, word, detail):
+        case LimitChange(limit, word, detail):
             return Line("limit", word, f"{limit}: {detail}" if detail else limit)
-        case notes.Review(verdict, finding):
+        case Review(verdict, finding):
             return Line("review", verdict, finding)
-        case notes.ParentLaunch(name) if run := state.runs.get(name):
+        case ParentLaunch(name) if run := state.runs.get(name):
             return Line(
                 _subject(run),
                 "launched",
                 _launched(run.launch) + ", as the parent" * run.role.is_parent_agent,
             )
-        case notes.ParentEnd(name) | notes.Marking(_, name) if name in state.runs and _cancelled_twice(
+        case ParentEnd(name) | Marking(_, name) if name in state.runs and _cancelled_twice(
             state.runs[name], seq
         ):
             return None
-        case notes.ParentEnd(name, "completed") if run := state.runs.get(name):
+        case ParentEnd(name, "completed") if run := state.runs.get(name):
             return Line(_subject(run), "returned", _claim(run))
-        case notes.ParentEnd(name, ended, note) if run := state.runs.get(name):
+        case ParentEnd(name, ended, note) if run := state.runs.get(name):
             return Line(_subject(run), ended, note)
-        case notes.Marking(_, name, Mark.MODEL) if run := state.runs.get(name):
+        case Marking(_, name, Mark.MODEL) if run := state.runs.get(name):
             return Line(_subject(run), "uses", describe(run.launch.get("kind", "agent"), **run.chosen))
-        case notes.Marking(_, _, Mark.PULL, detail) if not notes.has_address(detail):
+        case Marking(_, _, Mark.PULL, detail) if not notes.has_address(detail):
             return None
-        case notes.Marking(_, name, Mark.PASSED) if name == THE_BRANCH:
+        case Marking(_, name, Mark.PASSED) if name == THE_BRANCH:
             return None if _was_passing(state, seq) else Line(name, "passed", "the plan's check")
-        case notes.Marking(_, name, word, detail) if word not in _UNTOLD:
+        case Marking(_, name, word, detail) if word not in _UNTOLD:
             subject = _subject(state.runs[name]) if name in state.runs else name
             if word == Mark.UNCHANGED:
                 detail = f'changed nothing, and said: "{detail}"' if detail else "changed nothing"
@@ -96,8 +105,11 @@ def _narrate_statement(statement: notes.Statement | None, seq: int, state: PlanS
 def _was_passing(state: PlanState, seq: int) -> bool:
     """Every landing proves the plan's check again, which is news only after the branch was broken."""
     for event in reversed(state.events):
-        match notes.read_statement(event) if event["seq"] < seq else None:
-            case notes.Marking(_, name, word) if name == THE_BRANCH and word in (Mark.PASSED, Mark.BROKEN):
+        match read_statement(event) if event["seq"] < seq else None:
+            case Marking(_, name, word) if name == THE_BRANCH and word in (
+                Mark.PASSED,
+                Mark.BROKEN,
+            ):
                 return word == Mark.PASSED
     return False
 

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.runs import work_branch
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
@@ -49,7 +49,7 @@ def landings_of(state: PlanState, task: str) -> list[Landing]:
     start = state.start(task)
     if start is None or task not in state.contract.task_by_id:
         return []
-    since = max(state.undone_seq(task), 0 if notes.is_dwpd(start["actor"]) else start["seq"])
+    since = max(state.undone_seq(task), 0 if statements.is_dwpd(start["actor"]) else start["seq"])
     found, moved = [], state.marks_of(task).get(Mark.MOVED)
     for run in state.runs_of(task):
         mark, commit = run.marks.get(Mark.LANDED), run.landed_commit or ""

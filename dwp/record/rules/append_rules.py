@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.errors import RecordError
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.contract import Contract
@@ -59,7 +59,7 @@ def raw_fields(
             "only a host_adapter's resource_sample can be appended as `observed`",
             remedy="record it as `asserted`, or run the check with `dwp ledger gate`",
         )
-    if event_type == "observation" and notes.is_dwpd({"identity": actor.identity}):
+    if event_type == "observation" and statements.is_dwpd({"identity": actor.identity}):
         raise RecordError("identities that begin with `dwpd:` are the daemon's own", remedy="choose another")
     if event_type in _PERSONS_OWN and actor.kind != "human":
         raise RecordError(

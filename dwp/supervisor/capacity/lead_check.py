@@ -6,7 +6,7 @@ from contextlib import suppress
 import anyio
 
 from dwp.errors import DwpError
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.vocabulary import Cause
 from dwp.supervisor.capacity.fleet import FIRST_TRIES, Fleet
 from dwp.supervisor.journal_writer import Transaction
@@ -45,7 +45,7 @@ async def learn_lead(plan: PlanContext, fleet: Fleet) -> bool:
 
     def record(transaction: Transaction) -> None:
         if found.epoch > transaction.state.epoch:
-            transaction.ledger.observe(notes.Lead(**found.model_dump()), actor=plan.actor)
+            transaction.ledger.observe(statements.Lead(**found.model_dump()), actor=plan.actor)
 
     await plan.journal.write(record)
     return True

@@ -7,7 +7,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.vocabulary import Cause
 from dwp.supervisor.capacity.lead_check import insist_on_lead, learn_lead, witnesses
 from dwp.supervisor.daemon import Supervisor
@@ -82,7 +82,7 @@ async def _step_down(supervisor: Supervisor, lane: Lane) -> None:
     def record(transaction: Transaction) -> None:
         if any(run.host not in shared for run in transaction.state.open_runs.values()):
             raise DwpError("a run has been launched meanwhile", remedy="repeat the command")
-        transaction.ledger.observe(notes.Lead(transaction.state.epoch), actor=plan.actor)
+        transaction.ledger.observe(statements.Lead(transaction.state.epoch), actor=plan.actor)
 
     async with plan.moving_branch:
         await plan.journal.write(record)

@@ -6,7 +6,7 @@ from pathlib import Path
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor.capacity.fleet import Fleet
@@ -62,7 +62,7 @@ async def adopt(
                 )
                 if run.host not in away:
                     transaction.mark(run.id, Mark.GONE, why)
-            transaction.ledger.observe(notes.Lead(**lead.model_dump()), actor=plan.actor)
+            transaction.ledger.observe(statements.Lead(**lead.model_dump()), actor=plan.actor)
 
         await plan.journal.write(record)
     if supervisor.resident:
@@ -86,7 +86,7 @@ async def _next_lead(plan: PlanContext, hosts: dict[str, Host], *, force: bool) 
     later = [each for each in known if each.controller != me and each.epoch > state.epoch]
     if state.lead and state.lead.controller == me and not later:
         return None
-    holder = notes.Lead(**later[0].model_dump()) if later else state.lead
+    holder = statements.Lead(**later[0].model_dump()) if later else state.lead
     if not force and holder and not holder.is_vacant:
         raise DwpError(holder.in_words(), remedy="hand it over from there")
     # A claim of ours that was cut short is made again, at the same epoch.
@@ -99,7 +99,7 @@ async def _lost_runs(plan: PlanContext, hosts: dict[str, Host], *, abandon: bool
     lost = [
         run
         for run in list(plan.state.open_runs.values())
-        if notes.is_dwpd(run.launch["actor"])
+        if statements.is_dwpd(run.launch["actor"])
         and run.launched_by != plan.actor.identity
         and (run.host not in hosts or await hosts[run.host].status(run.id) is None)
     ]
@@ -117,7 +117,7 @@ async def _claim(plan: PlanContext, hosts: dict[str, Host], lead: Lead) -> list[
     for _, host in sorted(hosts.items()):  # In one order, so that one of two rivals wins everywhere.
         answer = await claim_lead(host, plan.key, lead)
         if answer.lead and answer.lead.controller != lead.controller:
-            raise DwpError(notes.Lead(**answer.lead.model_dump()).in_words())
+            raise DwpError(statements.Lead(**answer.lead.model_dump()).in_words())
         unknown += [(host, run) for run in answer.runs if run.id not in plan.state.runs]
     return sorted(unknown, key=lambda each: -each[1].started_at)
 
@@ -155,7 +155,9 @@ def _record_launch(transaction: Transaction, host: Host, run: KnownRun) -> None:
     }
     note = notes.base(origin.tip)
     if origin.role == Role.DRAFTER.name:
-        ledger.observe(notes.ParentLaunch.of(run.id, Role.DRAFTER, task.id, fields), actor=actor, note=note)
+        ledger.observe(
+            statements.ParentLaunch.of(run.id, Role.DRAFTER, task.id, fields), actor=actor, note=note
+        )
         return
     # The former lead detected the addon when it launched the run, and the run itself is the proof.
     addon = ADDON_OF["headless"]

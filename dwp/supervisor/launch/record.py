@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.plan import schedule
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.evidence.dropped_landings import landings_of
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, sha256_hex
@@ -227,7 +227,7 @@ def _record_run(
         fields |= {"tree": tree} if request.role is Role.JUDGE else {}
         fields |= {"transport": "interactive"} if launch.interactive else {}
         transaction.ledger.observe(
-            notes.ParentLaunch.of(launch.id, request.role, request.task_id, fields),
+            statements.ParentLaunch.of(launch.id, request.role, request.task_id, fields),
             actor=plan.actor,
             note=notes.base(tip),
         )

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping
 
 from dwp.record.format.events import Actor
-from dwp.record.notes import InvariantResult, Review, Stamp
+from dwp.record.notes import Stamp
 from dwp.record.runs import Run
+from dwp.record.statements import InvariantResult, Review
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.state import invariants

@@ -1,6 +1,6 @@
 """Where a task's messages and its undo stand."""
 
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.format.contract import Task
 from dwp.record.runs import Marked, Message
 from dwp.record.state import PlanState
@@ -17,7 +17,7 @@ def unsent(state: PlanState, task: str) -> list[Message]:
         cancelled = last.marks.get(Mark.CANCELLED)
         since += [run.launch["seq"] for run in attempts.of_task(state, task)]
         since.append(cancelled.seq if cancelled else 0)
-    if (start := state.start(task)) and not notes.is_dwpd(start["actor"]):
+    if (start := state.start(task)) and not statements.is_dwpd(start["actor"]):
         since.append(start["seq"])
     return [each for each in messages if each.seq > max(since)]
 

@@ -7,9 +7,9 @@ from dwp.plan import consent
 from dwp.plan.closure import Closure, closure
 from dwp.plan.limits import admission, holds, in_the_way, report
 from dwp.record.evidence.control_pairs import scripts_of
-from dwp.record.notes import InvariantResult
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
+from dwp.record.statements import InvariantResult
 from dwp.record.vocabulary import NO_TASK, Cause, Role
 from dwp.supervisor.state import invariants, pulls
 from dwp.supervisor.state.holds import broken_branch

@@ -11,7 +11,7 @@ from dataclasses import replace
 from heapq import heappop, heappush
 
 from dwp.plan import consent
-from dwp.record import notes
+from dwp.record import statements
 from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
@@ -205,7 +205,7 @@ def _blocked(task: Task, blocker: PlanBlocker) -> TaskStatus:
 def _was_started_here(task: Task, state: PlanState, inputs: StatusInputs) -> bool:
     """What a former lead started counts too."""
     actor = (state.start(task.id) or {})["actor"]
-    return notes.is_dwpd(actor) if state.lead else bool(actor["identity"] == inputs.identity)
+    return statements.is_dwpd(actor) if state.lead else bool(actor["identity"] == inputs.identity)
 
 
 def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus | None:
@@ -219,7 +219,7 @@ def _under_way(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus
         return TaskStatus(task, "waiting", f"{last.id} was on {last.host}; {elsewhere}")
     if is_over:
         return None
-    if last.launched_by != inputs.identity and notes.is_dwpd(last.launch["actor"]):
+    if last.launched_by != inputs.identity and statements.is_dwpd(last.launch["actor"]):
         reason = f"{last.id} is open, and was launched by {last.launched_by}"
         advice = "use `dwpd handover` there, or take over if that controller is dead"
         return needs_person(task, f"{reason}; {advice}", inputs.command(Next.ADOPT))

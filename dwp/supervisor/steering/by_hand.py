@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.plan import consent, progress
 from dwp.plan.security_review import SECURITY_REVIEW, open_critical_findings, reword
-from dwp.record import notes
+from dwp.record import notes, statements
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import write_atomic
 from dwp.record.format.surfaces import ANYTHING, covers
@@ -197,7 +197,7 @@ def _record(
     write_atomic(plan.folder.path / evidence, f"{text.strip()}\n".encode())
     ledger.observe(statement, actor=signer, note=note, evidence_path=evidence)
     if attempts.is_the_review(state, task):
-        ledger.observe(notes.Review("clean"), actor=signer, note=note)
+        ledger.observe(statements.Review("clean"), actor=signer, note=note)
     if word.since or not state.start(task.id):
         ledger.start(task.id, actor=transaction.actor, fingerprint={"revision": began_at, "dirty": ""})
     invariant_records.carry_forward(transaction, passes, configured, tree)
