@@ -15,6 +15,7 @@ from pathlib import Path
 
 from .durable import write_atomic
 from .git import Git
+from .git_files import read_or_empty
 from .locks import folder_lock
 
 SIGNATURE = b"dwpd is deleting a ref of its own. If it was killed, it removes this file the next time.\n"
@@ -34,13 +35,13 @@ def delete(common_dir: Path, ref: str) -> None:
     lock = packed.with_name(f"{packed.name}.lock")
     entry = re.compile(rb"^\w+ " + re.escape(os.fsencode(ref)) + rb"\n(\^\w+\n)?", re.MULTILINE)
     # A `git gc` that holds the lock at this moment may have read our ref already.
-    if not lock.exists() and not entry.search(_read(packed)):
+    if not lock.exists() and not entry.search(read_or_empty(packed)):
         return
     with folder_lock(common_dir / "refs"):  # With this, a signed lock can only be a dead process's.
         if not _take(lock):
             return
         try:
-            rest, found = entry.subn(b"", _read(packed))
+            rest, found = entry.subn(b"", read_or_empty(packed))
             if found:
                 mode = stat.S_IMODE(packed.stat().st_mode)
                 write_atomic(packed, rest, mode=mode)
@@ -51,7 +52,7 @@ def delete(common_dir: Path, ref: str) -> None:
 
 def _take(lock: Path) -> bool:
     deadline = time.monotonic() + _PATIENCE_S
-    while _read(lock) != SIGNATURE:
+    while read_or_empty(lock) != SIGNATURE:
         if not os.path.lexists(lock):
             write_atomic(lock, SIGNATURE, mode=0o666, replace=False)
         elif time.monotonic() > deadline:
@@ -59,9 +60,3 @@ def _take(lock: Path) -> bool:
         else:
             time.sleep(_POLL_S)
     return True
-
-
-def _read(file: Path) -> bytes:
-    with suppress(FileNotFoundError):
-        return file.read_bytes()
-    return b""

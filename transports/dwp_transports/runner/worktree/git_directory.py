@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ..util import own_refs
 from ..util.git import DURABLE, Git, GitError
+from ..util.git_files import read_or_empty
 from ..util.pruning import write_despite_gc
 from . import build_folders, git_settings
 
@@ -75,12 +76,14 @@ def side_work(git_dir: Path) -> list[str]:
     """What its user stashed, or left on branches and tags of their own. It would go with the directory."""
     if not (git_dir / COPIED_REFS).exists():
         return []
-    copied = _read(git_dir / COPIED_REFS)
-    current = git_dir / os.fsdecode(_read(git_dir / "HEAD")).removeprefix("ref: ").strip()
+    copied = read_or_empty(git_dir / COPIED_REFS)
+    current = git_dir / os.fsdecode(read_or_empty(git_dir / "HEAD")).removeprefix("ref: ").strip()
     loose = (file for kind in ("heads", "tags") for file in (git_dir / "refs" / kind).rglob("*"))
-    ids = [_read(file).strip() for file in (*loose, git_dir / "refs/stash") if file != current]
-    ids += [word for line in _read(git_dir / "logs/refs/stash").splitlines() for word in line.split()[1:2]]
-    if (packed := _read(git_dir / "packed-refs")) != copied:
+    ids = [read_or_empty(file).strip() for file in (*loose, git_dir / "refs/stash") if file != current]
+    ids += [
+        word for line in read_or_empty(git_dir / "logs/refs/stash").splitlines() for word in line.split()[1:2]
+    ]
+    if (packed := read_or_empty(git_dir / "packed-refs")) != copied:
         lines = (line.partition(b" ") for line in set(packed.splitlines()) - set(copied.splitlines()))
         ids += [each for each, _, ref in lines if ref.startswith((b"refs/heads/", b"refs/tags/"))]
     return sorted({each.decode() for each in ids if each.isalnum() and each not in copied})
@@ -92,13 +95,13 @@ def repair(repo: Git, git_dir: Path, branch: str, *, after_crash: bool) -> None:
         return
     with suppress(FileNotFoundError, NotADirectoryError):
         (git_dir / f"refs/heads/{branch}.lock").unlink()
-    if not _read(git_dir / "HEAD"):
+    if not read_or_empty(git_dir / "HEAD"):
         _write(git_dir / "HEAD", f"ref: refs/heads/{branch}")
-    if not _read(git_dir / _ALTERNATES):
+    if not read_or_empty(git_dir / _ALTERNATES):
         _borrow_objects(repo, git_dir)
     if not after_crash:
         return
-    if not _read(git_dir / "config"):
+    if not read_or_empty(git_dir / "config"):
         shutil.rmtree(git_dir / "hooks", ignore_errors=True)
         is_sha256 = repo("rev-parse", "--show-object-format") == "sha256"
         git_settings.copy(repo, git_dir, is_sha256=is_sha256)
@@ -152,12 +155,6 @@ def _pin(repo: Git, git_dir: Path, commit: str, tips: set[str]) -> None:
 
 def _pin_of(git_dir: Path) -> str:
     return f"{PINS}/{hashlib.sha256(bytes(git_dir.resolve())).hexdigest()[:16]}"
-
-
-def _read(file: Path) -> bytes:
-    with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        return file.read_bytes()
-    return b""
 
 
 def _write(file: Path, text: str) -> None:
