@@ -71,7 +71,7 @@ class PlanPull:
         if found and found.state == "closed":
             return Wait("was closed without a merge; reopen it to go on", True)
         head = await link.head(pull, found)
-        if head and not await run_sync(partial(shared_history.descends, plan.repo, tip, of=head)):
+        if head and not await self._descends(tip, of=head):
             return await self._take_in(head)
         if await self._pass_on(await run_sync(self._lost_in_conflicts, tip), bounded=False):
             return None
@@ -97,6 +97,9 @@ class PlanPull:
     async def _fetch_base(self) -> str:
         plan, into = self._plan, pulls.fetched_ref(self._plan.branch)  # Plans that share a base share no ref.
         return await run_sync(lambda: plan.remote.fetch(self._link.base, into=into))
+
+    async def _descends(self, commit: str, *, of: str) -> bool:
+        return await run_sync(partial(shared_history.descends, self._plan.repo, commit, of=of))
 
     async def _show(
         self, pull: Pull, found: PullRequest | None, tip: str, *, is_ready: bool, has_failed: bool
@@ -147,7 +150,7 @@ class PlanPull:
             wait = await self._link.merge_or_wait(found, verdicts)
         if wait is BEHIND:
             base = await self._fetch_base()
-            if not await run_sync(partial(shared_history.descends, self._plan.repo, found.head, of=base)):
+            if not await self._descends(found.head, of=base):
                 return await self._take_in(base)
         return wait
 
@@ -174,7 +177,7 @@ class PlanPull:
         plan = self._plan
         commit = await self._link.base_with(found, self._fetch_base)
         tip = await self._lander.target.tip()
-        if not await run_sync(partial(shared_history.descends, plan.repo, tip, of=commit)):
+        if not await self._descends(tip, of=commit):
             return await self._take_in(commit, in_place_of=found.head)
         if await self._pass_on(await run_sync(self._lost_in_conflicts, tip), bounded=False):
             return None
@@ -184,7 +187,7 @@ class PlanPull:
 
     async def _nothing_to_merge(self, pull: Pull, tip: str, base: str) -> Wait | None:
         """A person may have merged the plan's branch by hand, so the base's tree has yet to be checked."""
-        if not await run_sync(partial(shared_history.descends, self._plan.repo, tip, of=base)):
+        if not await self._descends(tip, of=base):
             return await self._take_in(base)
         return await self._finish(pull, tip)
 
