@@ -192,8 +192,8 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
     return work
 
 
-def is_given_up(run: RunDir) -> bool:
-    """Whether its worktree is no longer to be read. A release that was cut short leaves half of one."""
+def release_has_begun(run: RunDir) -> bool:
+    """If so, its worktree must not be read: a release that was cut short may have deleted part of it."""
     return (run.path / _RELEASING).exists() or bool(run.read("released"))
 
 

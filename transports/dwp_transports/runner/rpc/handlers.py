@@ -17,7 +17,7 @@ from ..herdr.workspace import Workspace
 from ..keeper import lifecycle
 from ..keeper.fork_server import ForkServer
 from ..keeper.resuming import why_afresh
-from ..keeper.run_worktree import is_given_up
+from ..keeper.run_worktree import release_has_begun
 from ..network.refusals import refusals_in
 from ..run.action import action_of
 from ..run.command_line import probe_launcher
@@ -228,7 +228,7 @@ class Handlers:
             return Frame({})
         patch = b""
         try:
-            if not is_given_up(run):
+            if not release_has_begun(run):
                 request = run.request()
                 text = confined_call.call(
                     diff_so_far,
@@ -247,7 +247,7 @@ class Handlers:
             return Frame({"released": True})
         if len(patch) == MAX_PAYLOAD:
             raise RequestRefused(f"its changes so far are over {MAX_PAYLOAD >> 20} MiB; use --stat")
-        return Frame({"released": is_given_up(run)}, patch)
+        return Frame({"released": release_has_begun(run)}, patch)
 
     def _plan_changes(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
@@ -256,7 +256,7 @@ class Handlers:
             if lifecycle.outcome_of(run, wait=False) is None:
                 raise RequestRefused(f"the run {run.path.name} has not ended")
             request, lent = run.request(), (run.read("worktree") or {}).get("plan_digests", {})
-            has_worktree = not is_given_up(run) and Path(request["worktree"]).exists()
+            has_worktree = not release_has_begun(run) and Path(request["worktree"]).exists()
             if place := header.get("folder"):
                 files = _withheld_files(request, place) if has_worktree else {}
             elif (plan_path := request.get("provisions", {}).get("plan_path")) and has_worktree:

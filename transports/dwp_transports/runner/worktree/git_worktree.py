@@ -93,7 +93,8 @@ def clear(repo: Git, top: Path) -> None:
     ExcludedFiles([], {}).save(git_dir)
     if os.path.lexists(top / ".dwp"):  # Records are their writer's, though git ignores them.
         worktree("clean", "-qffdx", "--", ".dwp")
-    git_directory.unpin(repo, git_dir)  # After a kill below, nothing would say whose pin it is.
+    # The pin goes first, because a half-deleted git directory no longer says which repository has it.
+    git_directory.unpin(repo, git_dir)
     for name in names:
         delete(git_dir / name)
 
