@@ -36,7 +36,7 @@ def run_plan(folder: Path, *, branch: str | None = None, as_json: bool = False) 
                 session.ask("branch", plan=str(folder), branch=branch)
             plan = _follow(session, folder, console)
     except KeyboardInterrupt:
-        complain(f"Any agents that are at work go on. To pick the plan up again: {run_command(folder)}")
+        complain(f"This does not stop running agents. To continue the plan: {run_command(folder)}")
         return INTERRUPTED
     if as_json:
         print(json.dumps(plan, indent=2))
