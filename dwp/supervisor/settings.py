@@ -136,6 +136,8 @@ class Settings(_Section):
     min_free_mib: int = Field(default=256, ge=0)
     setup: list[Command] = []
     setup_inputs: list[Command] = []
+    check: list[Command] = []
+    regenerate: dict[str, Command] = {}
     invariants: dict[str, Command] = {}
     tasks: dict[str, TaskSettings] = {}
     commands: dict[Name, Annotated[list[str], Field(min_length=1)]] = {}
@@ -154,6 +156,11 @@ class Settings(_Section):
     @property
     def agent_hosts(self) -> dict[str, HostSettings]:
         return {name: host for name, host in self.hosts.items() if host.slots}
+
+    @property
+    def task_file_defaults(self) -> dict[str, Any]:
+        """What stands at the top of a task file that does not have these keys itself."""
+        return self.model_dump(include={"check", "regenerate"})
 
     def agent_for(self, role: Role) -> AgentSettings:
         if not role.is_parent_agent or self.parent is None:

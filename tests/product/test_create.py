@@ -115,7 +115,7 @@ def test_a_file_that_names_all_its_files_waits_as_before_and_is_told_what_mergin
 )
 def test_manifests_clash_only_within_one_package(tmp_path, one, other, clash):
     (path := tmp_path / "tasks.toml").write_text(entry("a", files=one) + entry("b", files=other))
-    draft = draft_of(read_task_file(path), can_delegate=True, review=False)
+    draft = draft_of(read_task_file(path, {}), can_delegate=True, review=False)
     assert [task.parallel_safe for task in draft.tasks] == [not clash] * 2
 
 
@@ -123,7 +123,7 @@ def test_manifests_clash_only_within_one_package(tmp_path, one, other, clash):
 def test_many_dots_in_text_are_no_key(tmp_path, quote):
     dots = "a." * 50
     (path := tmp_path / "tasks.toml").write_text(f"# {dots}\ngoal = {quote}{dots}{quote}\n" + entry("a"))
-    assert read_task_file(path).goal == dots
+    assert read_task_file(path, {}).goal == dots
 
 
 @pytest.mark.long
@@ -244,5 +244,5 @@ def test_every_mistake_of_a_file_is_named_at_once(project):
 def test_a_mistake_is_named_with_its_remedy(tmp_path, text, problem):
     (path := tmp_path / "tasks.toml").write_text(text)
     with pytest.raises(DwpError) as caught:
-        read_task_file(path)
+        read_task_file(path, {})
     assert problem in str(caught.value)

@@ -97,7 +97,8 @@ def _propose(
     """Show the draft, with its warnings. `live` is the plan that it would amend."""
     settings, warnings = load_settings(repo.path / ".dwp")
     reviews = [task.id for task in live.contract.tasks if live.options.is_final_review(task)] if live else []
-    draft = draft_of(read_task_file(path), can_delegate=_can_delegate(repo), review=review, reviews=reviews)
+    file = read_task_file(path, settings.task_file_defaults)
+    draft = draft_of(file, can_delegate=_can_delegate(repo), review=review, reviews=reviews)
     warnings += [*_of_budget(draft, settings), *_of_tasks(draft, repo), *_of_agents(draft, settings)]
     if live:
         if again := done_again(live, draft):

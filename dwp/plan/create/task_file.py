@@ -40,7 +40,7 @@ _LONG_KEY = re.compile(rf"(?:\.[\w \t-]++){{{MAX_KEY_PARTS}}}")
 
 
 class InvalidTaskFile(DwpError):
-    def __init__(self, source: Path, problems: list[str]) -> None:
+    def __init__(self, source: Path | str, problems: list[str]) -> None:
         super().__init__(f"{source}:{listed(problems)}")
 
 
@@ -179,21 +179,25 @@ class TaskFile(_AgentKeys):
     tasks: Annotated[dict[str, Entry], Field(min_length=1)]
 
 
-def read_task_file(path: Path) -> TaskFile:
-    document = _document(path)
+def read_task_file(path: Path, defaults: dict[str, Any]) -> TaskFile:
+    return task_file_from(defaults | _document(path), path)
+
+
+def task_file_from(document: dict[str, Any], source: Path | str) -> TaskFile:
+    """Whatever tasks are made from, they pass through here. `source` names that in an error."""
     if problem := _wrong_shape(document):
-        raise InvalidTaskFile(path, [problem])
+        raise InvalidTaskFile(source, [problem])
     try:
         file = TaskFile.model_validate(document)
     except ValidationError as error:
-        raise InvalidTaskFile(path, list(_field_problems(error))) from error
+        raise InvalidTaskFile(source, list(_field_problems(error))) from error
     if problems := [*_name_problems(file), *_order_problems(file), *_review_problems(file)]:
-        raise InvalidTaskFile(path, problems)
+        raise InvalidTaskFile(source, problems)
     if file.merge and file.land == "branch":
-        raise InvalidTaskFile(path, ['merge: it is for pull requests; add land = "pull-requests"'])
+        raise InvalidTaskFile(source, ['merge: it is for pull requests; add land = "pull-requests"'])
     if not file.check and not any(entry.check for entry in file.tasks.values()):
         raise InvalidTaskFile(
-            path, ["tasks: none has a check; give each a command that passes once it is done"]
+            source, ["tasks: none has a check; give each a command that passes once it is done"]
         )
     return file
 

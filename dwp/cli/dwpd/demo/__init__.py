@@ -70,5 +70,7 @@ def _make_project(path: Path) -> Path:
     repo.git("add", "-A")
     repo.git("update-ref", "HEAD", repo.commit(repo.git("write-tree"), [], "Add the tests"))
 
-    draft = draft_of(read_task_file(Path(__file__).with_name("tasks.toml")), can_delegate=True, review=False)
+    draft = draft_of(
+        read_task_file(Path(__file__).with_name("tasks.toml"), {}), can_delegate=True, review=False
+    )
     return create_plan(path / ".dwp" / "plans", draft, authority="dwpd demo").path
