@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,12 @@ Values = dict[tuple[str, ...], Any]
 class Choices:
     """What the flags say. None means that the flag was not given."""
 
-    agent: str | None
-    launcher: str | None
-    env: list[str] | None
-    setup: list[str] | None
-    parent: bool | None
-    sandbox: bool | None
+    agent: str | None = None
+    launcher: str | None = None
+    env: list[str] | None = None
+    setup: list[str] | None = None
+    parent: bool | None = None
+    sandbox: bool | None = None
 
 
 def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
@@ -55,11 +56,7 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
     edits = _edits(chosen, config, settings)
     rules = [] if repo.ignores(".dwp/plans/") else IGNORE_RULES
 
-    changes = {
-        str(path): [f"{'.'.join(keys)} = {json.dumps(value)}" for keys, value in values.items()]
-        for path, values in edits.items()
-    }
-    changes |= {str(repo.path / ".gitignore"): rules} if rules else {}
+    changes = _changes(edits, repo, rules)
     if not as_json:
         say(_account(changes, is_sandboxed=is_sandboxed))
     agreed = not changes or is_agreed("Make these changes?", yes=yes, as_json=as_json)
@@ -70,6 +67,32 @@ def initialise(flags: Choices, *, yes: bool, as_json: bool) -> int:
     elif agreed:
         say("\n".join(_what_next(chosen, settings, repo)))
     return 0 if agreed else NEEDS_A_PERSON
+
+
+def ensure_set_up(repo: Repository, *, yes: bool, check: Sequence[str] = ()) -> bool:
+    """Set a repository up with the defaults unless it is already, after one question. False if declined.
+
+    `check` is the caller's own. With one, no default check is proposed, and it is not saved.
+    """
+    config, (settings, _) = read_config(repo.path / ".dwp"), load_settings(repo.path / ".dwp")
+    if "dwpd" in config.repository.data or config.addons["agentkit"].enabled:
+        return True
+    repo.check()
+    found = {name: path for name in CLIS if (path := shutil.which(name))}
+    edits = _edits(_ask(Choices(), config, settings, found, asking=False), config, settings)
+    rules = [] if repo.ignores(".dwp/plans/") else IGNORE_RULES
+    say(_account(_changes(edits, repo, rules), is_sandboxed=settings.sandbox.enabled))
+    if agreed := is_agreed("Make these changes?", yes=yes, as_json=False):
+        _write(edits, repo.path / ".gitignore", rules)
+    return agreed
+
+
+def _changes(edits: dict[Path, Values], repo: Repository, rules: list[str]) -> dict[str, list[str]]:
+    changes = {
+        str(path): [f"{'.'.join(keys)} = {json.dumps(value)}" for keys, value in values.items()]
+        for path, values in edits.items()
+    }
+    return changes | ({str(repo.path / ".gitignore"): rules} if rules else {})
 
 
 def _ask(
