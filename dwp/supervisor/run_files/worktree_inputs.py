@@ -18,6 +18,7 @@ from dwp.record.format.encoding import write_atomic
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, Role
+from dwp.supervisor.git import Checkout, RepositoryError
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import paths
 from dwp_transports.hosts.host import Host
@@ -43,7 +44,7 @@ def gather(
     try:
         if (repo / INCLUDE_FILE).is_file():
             if host is None or host.is_local or host.include_files:
-                paths += _included(git)
+                paths += included(Checkout(repo, settings.git_timeout_s))
             else:
                 notes.append(f"the files of {INCLUDE_FILE} were not sent: this host's include_files is false")
         if plan_folder:
@@ -59,7 +60,7 @@ def gather(
             filters=_defined_filters(git),
             notes=notes,
         )
-    except (GitError, OSError) as error:
+    except (GitError, RepositoryError, OSError) as error:
         raise DwpError(
             f"cannot gather the files for a worktree of {repo}: {error}",
             remedy=f"narrow {INCLUDE_FILE}, or move the file away; `setup` can make large files",
@@ -177,11 +178,12 @@ def _place_of(plan_folder: Path, repo: Path) -> str:
     raise DwpError(f"{plan_folder} is not inside {repo}", remedy="keep the plan under the repository's .dwp")
 
 
-def _included(git: Git) -> list[str]:
-    named = git.records("ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
+def included(checkout: Checkout) -> list[str]:
+    """The ignored files that the include file names. That file must exist."""
+    named = checkout.paths("ls-files", "--others", "--ignored", f"--exclude-from={INCLUDE_FILE}")
     # With `./`, or a name that starts with a colon would be read as a pathspec.
     asked = "".join(f"./{path}\0" for path in named if not path.startswith(".dwp/"))
-    ignored = git("check-ignore", "-z", "--stdin", stdin=asked, allow=[1])
+    ignored = checkout.git("check-ignore", "-z", "--stdin", stdin=asked, allow=[1])
     return [path.removeprefix("./") for path in ignored.split("\0") if path]
 
 

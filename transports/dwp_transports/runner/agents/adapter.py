@@ -65,6 +65,8 @@ class AgentAdapter(Protocol):
     """Keys that one would expect it to sign in with, in place of the first of `login_variables`."""
     hosts: Sequence[str] = ()
     """Where its maker serves models and renews logins. On a private network, the agent may reach these."""
+    project_files: Sequence[str] = ()
+    """The files and folders of a project that hold its instructions and settings. A bare name is anywhere."""
     profile_folders: Mapping[str, str]
     """The variables that send it to a named profile, each with its folder within that profile."""
     meters: frozenset[str]

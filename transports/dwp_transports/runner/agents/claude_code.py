@@ -45,6 +45,11 @@ class ClaudeCode(AgentAdapter):
         *(f"ANTHROPIC_DEFAULT_{family}_MODEL" for family in ("OPUS", "SONNET", "HAIKU")),
     )
     hosts = ("api.anthropic.com", "claude.ai", "platform.claude.com")
+    project_files = (
+        *("CLAUDE.md", "CLAUDE.local.md", ".mcp.json", ".claude/CLAUDE.md"),
+        *(".claude/settings.json", ".claude/settings.local.json", ".claude/rules", ".claude/hooks"),
+        *(".claude/agents", ".claude/commands", ".claude/skills"),
+    )
     profile_folders = MappingProxyType({"CLAUDE_CONFIG_DIR": ""})
     meters = frozenset({"meter_tokens", "meter_spend"})
     takes_budget = True

@@ -35,6 +35,10 @@ class Codex(AgentAdapter):
     )
     hosts = ("api.openai.com", "auth.openai.com", "chatgpt.com")
     mistaken_keys = ("OPENAI_API_KEY",)
+    project_files = (
+        *("AGENTS.md", "AGENTS.override.md", ".agents/skills"),
+        *(".codex/config.toml", ".codex/hooks.json", ".codex/rules", ".codex/skills"),
+    )
     profile_folders = MappingProxyType({"CODEX_HOME": ""})
     meters = frozenset({"meter_tokens"})
     prompt_on_stdin = False

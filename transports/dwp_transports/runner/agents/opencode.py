@@ -30,6 +30,15 @@ class OpenCode(AgentAdapter):
     login_variables = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "OPENCODE_CONFIG_CONTENT")
     plain_variables = ("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR")
     hosts = ("opencode.ai", "models.dev")
+    project_files = (
+        *("AGENTS.md", "opencode.json", "opencode.jsonc"),
+        *(".opencode/opencode.json", ".opencode/opencode.jsonc"),
+        *(
+            f".opencode/{kind}{plural}"
+            for kind in ("agent", "command", "plugin", "skill", "tool")
+            for plural in ("", "s")
+        ),
+    )
     profile_folders = MappingProxyType(
         {f"XDG_{part.upper()}_HOME": part for part in ("config", "data", "state", "cache")}
     )
