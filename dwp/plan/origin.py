@@ -15,6 +15,11 @@ def is_from_a_task_file(contract: Contract) -> bool:
     return contract.authorization.boundaries == TASK_FILE_BOUNDARIES
 
 
+def generated_task_file(folder: PlanFolder) -> Path:
+    """Where dwpd writes the tasks that came from a sentence, a checklist or issues."""
+    return folder.path / "tasks.toml"
+
+
 def remember_task_file(folder: PlanFolder, file: Path) -> None:
     """One that is inside the repository is named from its top, so that the repository may move."""
     file, top = file.resolve(), folder.repo_root.resolve()

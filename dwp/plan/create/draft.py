@@ -261,7 +261,7 @@ def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[s
         model=file.model,
         effort=file.effort,
         retry_model=file.retry_model,
-        overlap=file.overlap or ("wait" if all(each.files for each in entries.values()) else "merge"),
+        overlap=file.overlap_or_default,
         check=_distinct(file.check),
         append_only=file.append_only,
         regenerate=file.regenerate,

@@ -178,6 +178,10 @@ class TaskFile(_AgentKeys):
     budget: Budget = Field(default_factory=Budget)
     tasks: Annotated[dict[str, Entry], Field(min_length=1)]
 
+    @property
+    def overlap_or_default(self) -> Literal["wait", "merge"]:
+        return self.overlap or ("wait" if all(each.files for each in self.tasks.values()) else "merge")
+
 
 def read_task_file(path: Path, defaults: dict[str, Any]) -> TaskFile:
     return task_file_from(defaults | _document(path), path)

@@ -12,7 +12,8 @@ MAX_NAME_LENGTH = 32
 
 
 def as_toml(file: TaskFile) -> str:
-    """Only the keys that were given are written, so the file stays as short as its source."""
+    """Only the keys that were given are written, and `overlap`, whose default a new task could change."""
+    file = file.model_copy(update={"overlap": file.overlap_or_default})
     return tomlkit.dumps(_laid_out(file.model_dump(exclude_unset=True, exclude_none=True)))
 
 

@@ -76,7 +76,7 @@ def create(
 
     It shows the plan, and writes nothing without your approval. Exits 3 if that is not given.
     """
-    from dwp.cli.dwpd.create import amend_from, create_from, print_example
+    from dwp.cli.dwpd.create.command import amend_from, create_from, print_example
 
     if example:
         print_example()

@@ -1,0 +1,1 @@
+"""From tasks to an approved plan. Every command that makes a plan goes through `proposal`."""
