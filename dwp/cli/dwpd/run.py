@@ -6,12 +6,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import typer
 from rich.console import Console, Group
 from rich.live import Live
 
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
-from dwp.cli.dwpd.narration import narrate
+from dwp.cli.dwpd.narration import Line, narrate
 from dwp.cli.dwpd.selection import run_command
 from dwp.cli.terminal import complain, ending_signals
 from dwp.control.client import DaemonTooOld
@@ -28,18 +29,28 @@ INTERRUPTED = 130
 def run_plan(folder: Path, *, branch: str | None = None, as_json: bool = False) -> int:
     console = display.new_console()
     console.quiet, began = as_json, time.monotonic()
+    plan = run_until_idle(folder, console, branch=branch)
+    if as_json:
+        print(json.dumps(plan, indent=2))
+    return conclude(plan, console, began=began)
+
+
+def run_until_idle(folder: Path, console: Console, *, branch: str | None = None) -> JsonObject:
+    """Show the plan's progress, and return its last status. An interrupt ends the command."""
     for each in ending_signals():
         signal.signal(each, signal.default_int_handler)
     try:
         with Session(state_directory()) as session:
             if branch is not None:
                 session.ask("branch", plan=str(folder), branch=branch)
-            plan = _follow(session, folder, console)
+            return _follow(session, folder, console)
     except KeyboardInterrupt:
         complain(f"This does not stop running agents. To continue the plan: {run_command(folder)}")
-        return INTERRUPTED
-    if as_json:
-        print(json.dumps(plan, indent=2))
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def conclude(plan: JsonObject, console: Console, *, began: float) -> int:
+    """Say where the plan stands, and return the exit status. `began` is a monotonic time."""
     if plan["state"] == "error":
         raise DwpError(plan["reason"])
     display.show(
@@ -81,16 +92,21 @@ class _Narrator:
         self._console = console
         self._told = len(self._ledger.state.events)
         self._began = time.monotonic()
-        self._width = max(len(task.id) for task in self._ledger.state.contract.tasks)
+        self._tasks = self._ledger.state.contract.task_by_id
 
     def catch_up(self) -> None:
         with suppress(DwpError, OSError):  # The folder may be back soon. If it is not, the daemon says so.
             self._ledger.refresh()
         state, clock = self._ledger.state, f"{time.monotonic() - self._began:5.1f}s"
-        lines = filter(None, (narrate(event, state) for event in state.events[self._told :]))
+        added = [task for task in state.contract.tasks if task.id not in self._tasks]
+        self._tasks = state.contract.task_by_id
+        lines = [
+            *(Line(task.id, "added", task.title) for task in added),
+            *filter(None, (narrate(event, state) for event in state.events[self._told :])),
+        ]
+        width = max(map(len, self._tasks))
         drawn = (
-            display.progress_line(clock, each.subject.ljust(self._width), each.verb, each.detail)
-            for each in lines
+            display.progress_line(clock, each.subject.ljust(width), each.verb, each.detail) for each in lines
         )
         display.show(self._console, drawn)
         self._told = max(self._told, len(state.events))

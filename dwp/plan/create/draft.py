@@ -244,11 +244,13 @@ def _with_sign_off(task: Task) -> Task:
     return task.model_copy(update={"gate_intent": [*task.gate_intent, intent]})
 
 
-def _is_named_as_the_review(task: Task) -> bool:
+def is_a_review_title(title: str) -> bool:
     """A title that only mentions one, such as "Fix the final review page", is not enough."""
-    return bool(_REVIEW_TITLE.fullmatch(task.title)) or (
-        task.id == task_id(REVIEW) and task.has_a_review_title
-    )
+    return bool(_REVIEW_TITLE.fullmatch(title))
+
+
+def _is_named_as_the_review(task: Task) -> bool:
+    return is_a_review_title(task.title) or (task.id == task_id(REVIEW) and task.has_a_review_title)
 
 
 def _options(file: TaskFile, entries: Mapping[str, Entry], final_reviews: list[str]) -> PlanOptions:

@@ -1,0 +1,43 @@
+"""The commands that make a task of a person's words."""
+
+from typing import Annotated
+
+import typer
+
+from dwp.cli.dwpd.arguments import AsJson, Branch, Yes
+
+app = typer.Typer()
+
+Text = Annotated[str, typer.Argument(metavar="TEXT", help="What to do, or - to read standard input.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PATH", help="All that the task may change. Give it once for each."),
+]
+
+
+@app.command()
+def do(
+    text: Text,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="In place of the default check. Give it once for each."),
+    ] = None,
+    files: Files = None,
+    review: Annotated[
+        list[str] | None, typer.Option(metavar="WHO", help="Have a `person` or an `agent` review it first.")
+    ] = None,
+    branch: Branch = None,
+    agent: Annotated[str | None, typer.Option(metavar="KIND", help="In place of the usual agent.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="In place of the usual model.")] = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have an agent do one task now, and land it if it passes the check.
+
+    Exits 0 once it has landed, 3 when it needs a person, and 1 on an error.
+    """
+    from dwp.cli.dwpd.sentences.do import do
+
+    flags = {"review": review or None, "branch": branch, "agent": agent, "model": model}
+    keys = {key: value for key, value in flags.items() if value is not None}
+    raise typer.Exit(do(text, check=check or [], files=files or [], keys=keys, yes=yes, as_json=as_json))

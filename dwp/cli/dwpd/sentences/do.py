@@ -1,0 +1,138 @@
+"""`dwpd do`: make a plan of one task, run it, and show what came of it."""
+
+import fcntl
+import json
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+from dwp.cli.dwpd import display
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
+from dwp.cli.dwpd.create.proposal import create_approved, propose, task_file_defaults
+from dwp.cli.dwpd.init import ensure_set_up
+from dwp.cli.dwpd.run import conclude, run_until_idle
+from dwp.cli.dwpd.sentences.text import text_of
+from dwp.cli.terminal import complain, say
+from dwp.control.session import refuse_delegates
+from dwp.errors import DwpError
+from dwp.home import state_directory
+from dwp.plan.create.sentence import entry_for
+from dwp.plan.create.task_file import TaskFile, task_file_from
+from dwp.plan.create.writing import name_for
+from dwp.record.format.encoding import JsonObject
+from dwp.record.vocabulary import THE_BRANCH, Mark
+from dwp.supervisor.git import Repository
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.run_files.results import answer_of
+from dwp.supervisor.state import attempts
+from dwp.supervisor.store import Store
+from dwp.wording import listed
+
+
+class Outcome(NamedTuple):
+    task: str
+    commit: str | None
+    files: list[str]
+    answer: str  # the agent's last words
+
+
+def do(
+    text: str, *, check: Sequence[str], files: Sequence[str], keys: JsonObject, yes: bool, as_json: bool
+) -> int:
+    """`keys` are those of the top of a task file that the flags give."""
+    refuse_delegates()
+    repo = Repository.around(Path.cwd())
+    entry = entry_for(text_of(text)) | ({"files": list(files)} if files else {})
+    _check_start(repo, keys.get("branch"))
+    with _one_at_a_time(repo), redirect_stdout(sys.stderr if as_json else sys.stdout):
+        if not ensure_set_up(repo, yes=yes, check=check):
+            return NEEDS_A_PERSON
+    proposal = propose(_task_file(entry, check, task_file_defaults(repo) | keys), repo, review=False)
+    for warning in [*proposal.warnings, *_unseen_changes(repo)]:
+        complain(f"warning: {warning}")
+    folder, (task,) = create_approved(proposal, repo).path, proposal.draft.tasks
+
+    console = display.new_console()
+    console.quiet, began = as_json, time.monotonic()
+    if not as_json:
+        say("\n".join([f"{folder.name}: {task.title}", *(f"  check  {x.check}" for x in task.gate_intent)]))
+    status = run_until_idle(folder, console)
+    plan = PlanContext(folder, Store(state_directory()))
+    outcome = _outcome(plan, task.id)
+    if as_json:
+        say(json.dumps({"version": 1, **outcome._asdict(), "plan": status}, indent=2))
+    else:
+        say("\n".join(_account(plan, outcome)))
+    return conclude(status, console, began=began)
+
+
+def _check_start(repo: Repository, branch: str | None) -> None:
+    """Refuse now what would leave a plan that cannot run."""
+    repo.head()
+    if branch is not None:
+        repo.is_new_branch(branch)
+    elif repo.current_branch() is None:
+        raise DwpError(
+            f"{repo.path} has a detached HEAD", remedy="check out the branch to land on, or pass --branch"
+        )
+
+
+@contextmanager
+def _one_at_a_time(repo: Repository) -> Iterator[None]:
+    """Of several first commands, one sets the repository up. Locking its folder leaves no file behind."""
+    folder = os.open(repo.path, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            complain("waiting: another dwpd is looking at this repository's set-up")
+            fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _task_file(entry: JsonObject, check: Sequence[str], top: JsonObject) -> TaskFile:
+    if check:  # It is the task's own, since it may well fail until the work is done.
+        entry, top = entry | {"check": list(check)}, top | {"check": []}
+    elif not top["check"]:
+        raise DwpError(
+            "no check is known for this repository, and work lands only once it passes one",
+            remedy='add --check "COMMAND", or save a default with `dwpd init --check "COMMAND"`',
+        )
+    return task_file_from(top | {"overlap": "merge", "tasks": {name_for(entry["title"]): entry}}, "dwpd do")
+
+
+def _unseen_changes(repo: Repository) -> Iterator[str]:
+    # The first set-up has just changed these two, and no agent needs them.
+    paths = [
+        each for each in repo.uncommitted(untracked=False) if each not in (".gitignore", ".dwp/config.json")
+    ]
+    if paths:
+        yield f"the agent starts from your last commit, and will not see your changes to {listed(paths)}"
+
+
+def _outcome(plan: PlanContext, task: str) -> Outcome:
+    if (run := attempts.latest(plan.state, task)) is None:
+        return Outcome(task, None, [], "")
+    commit = run.landed_commit
+    files = plan.repo.changed(f"{commit}^", commit) if commit else []
+    return Outcome(task, commit, files, answer_of(plan.folder.path, run.id))
+
+
+def _account(plan: PlanContext, outcome: Outcome) -> Iterator[str]:
+    if answer := outcome.answer.strip():
+        yield "\nThe agent said:"
+        yield from (f"  | {line}" for line in answer.splitlines())
+    if outcome.commit:
+        shown = ("--stat", "--format=%h %s", "--no-color", "--no-show-signature")
+        yield "\n" + plan.repo.git("show", *shown, outcome.commit, "--").replace("\n\n", "\n", 1)
+    elif Mark.BROKEN in plan.state.marks_of(THE_BRANCH) and not plan.state.runs:
+        flags = shlex.join(word for each in plan.state.options.check for word in ("--check", each))
+        yield f"\nThe check fails already. If the task is to put that right, give it again with: {flags}"
+    yield ""

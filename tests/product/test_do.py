@@ -1,0 +1,125 @@
+"""`dwpd do`."""
+
+import json
+import shlex
+import signal
+
+import pytest
+
+from dwp.plan.create.sentence import entry_for
+from tests.support.tools import run, until
+
+
+def do(project, name, *flags):
+    """Start the task `T-<name>` in the background."""
+    return project.spawn("do", name, "--check", f"grep right {name}.txt", *flags)
+
+
+def test_a_sentence_lands_under_the_default_check(project):
+    project.configure(check=["test ! -e wrong.txt"])
+    project.agent(
+        "greet-people", "[ $ATTEMPT = 1 ] && touch wrong.txt || rm wrong.txt; echo hello > greeting.txt"
+    )
+    shown = project.dwpd("do", "-", stdin="\ufeffGreet people.\r\nSay `$(hello)` to them.\r\n").stdout
+
+    assert project.git("log", "-1", "--format=%s") == "Greet people"
+    assert project.git("show", "--format=", "--name-only") == "greeting.txt"
+    assert "Greet people.\nSay `$(hello)` to them." in project.brief("greet-people")
+    assert f"{project.git('log', '-1', '--format=%h')} Greet people\n greeting.txt | 1 +" in shown
+    assert "1 of 1 tasks on main" in shown
+
+
+@pytest.mark.long
+def test_a_check_that_fails_already_can_be_given_as_the_task_s_own(project):
+    project.configure(check=["grep right a.txt"])
+    assert "with: --check 'grep right a.txt'" in project.dwpd("do", "a", expect=3).stdout
+    assert not project.starts("a")
+
+    done = json.loads(project.dwpd("do", "a", "--check", "grep right a.txt", "--branch=b", "--json").stdout)
+    assert (done["commit"], done["files"]) == (project.git("rev-parse", "b"), ["a.txt"])
+    assert project.landed() == []
+
+
+@pytest.mark.long
+def test_a_question_is_shown_whole_and_its_command_names_its_own_plan(project):
+    project.agent("a", f"[ $ATTEMPT = 1 ] && echo 'Which one?{' Hm.' * 200} Say.' || echo right > a.txt")
+    shown = project.dwpd("do", "a", "--check", "grep right a.txt", expect=3).stdout
+    assert "Hm. Say.\n" in shown
+    assert do(project, "b").wait() == 0
+
+    (answer,) = (line.partition("or: ")[2] for line in shown.splitlines() if "or: dwpd say" in line)
+    go_on = run(*shlex.split(answer), cwd=project.repo, stdin="The first.", expect=0).stdout
+    run(*shlex.split(go_on.partition("plan: ")[2]), cwd=project.repo, expect=0)
+    assert project.landed() == ["b", "a"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["Do it"], "no check is known"),
+        ([" \n", "--check", "true"], "has no words"),
+        (["x" * 30_001, "--check", "true"], "too long"),
+        (["Do it", "--check", "if"], "cannot be parsed"),
+        (["Do it", "--check", "true", "--branch", "a..b"], "a..b"),
+    ],
+    ids=["no check", "blank", "long", "bad check", "bad branch"],
+)
+def test_bad_input_makes_no_plan(project, arguments, message):
+    assert message in project.dwpd("do", *arguments, expect=1).stderr
+    assert not (project.repo / ".dwp/plans").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "title"),
+    [
+        ("Fix the parser. It drops the last line.", "Fix the parser"),
+        ("\n# Fix\tthe \x1b parser:\n\nIt drops lines", "Fix the parser"),
+        ("- [ ] Accept dates, e.g. May 3, in v1.2", "Accept dates, e.g. May 3, in v1.2"),
+        ("```py\nprint(1)\n```", "print(1)"),
+        ("word " * 40, "word " * 13 + "word…"),
+        ("語" * 100, "語" * 71 + "…"),
+        ("Final review of the docs", "Task: Final review of the docs"),
+    ],
+)
+def test_the_title_is_the_first_sentence(text, title):
+    assert entry_for(text) == {"title": title, "instructions": text.strip()}
+
+
+@pytest.mark.long
+def test_several_first_commands_set_the_repository_up_once(project):
+    project.addons = {}
+    project.configure()
+    assert "add --yes" in project.dwpd("do", "a", "--check", "true", expect=3).stderr
+    assert not (project.repo / ".dwp").exists()
+
+    commands = [do(project, name, "--yes") for name in "abc"]
+    assert [each.wait() for each in commands] == [0, 0, 0], [each.output.read_text() for each in commands]
+    assert sorted(project.landed()) == ["a", "b", "c"]
+    assert sum("config.json" in each.output.read_text() for each in commands) == 1
+    assert sorted(each.name[5:8] for each in project.repo.glob(".dwp/plans/PLAN_*")) == ["001", "002", "003"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_the_others_go_on_when_the_command_that_is_the_daemon_ends(project, is_interrupted):
+    commands = {}
+    for name in "abc":
+        project.agent(name, "tell $NAME; await go-$NAME; echo right > $NAME.txt")
+        commands[name] = do(project, name)
+        project.wait_for(name)
+    if is_interrupted:
+        commands["a"].send_signal(signal.SIGINT)
+    else:
+        project.tell("go-a")
+    assert commands["a"].wait() == 130 * is_interrupted
+
+    project.tell("go-b")
+    project.tell("go-c")
+    assert [commands[name].wait() for name in "bc"] == [0, 0]
+    if is_interrupted:
+        project.tell("go-a")
+        run(*shlex.split(commands["a"].output.read_text().partition("the plan: ")[2]), expect=0)
+    assert sorted(project.landed()) == ["a", "b", "c"]
+    assert [len(project.starts(name)) for name in "abc"] == [1, 1, 1]
+    assert all(f" {name}.txt | 1 +" in commands[name].output.read_text() for name in "bc")
+    until(lambda: not project.processes())
