@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from dwp.control.wire import Json
 from dwp.errors import DwpError
 
 GREETING_TIMEOUT_S = 30
+
+OnNews = Callable[[Json], None]
 
 
 class NoDaemon(DwpError):
@@ -34,7 +37,7 @@ class Answer(NamedTuple):
     result: Json
 
 
-def ask(home: Path, op: str, **arguments: object) -> Answer:
+def ask(home: Path, op: str, on_news: OnNews = lambda _: None, /, **arguments: object) -> Answer:
     request = wire.encode({"op": op, "sender": os.environ.get("DWP_DELEGATION"), **arguments})
     if len(request) > wire.MAX_REQUEST_BYTES:
         raise DwpError(f"the request is past the size limit of {wire.MAX_REQUEST_BYTES} bytes")
@@ -60,7 +63,8 @@ def ask(home: Path, op: str, **arguments: object) -> Answer:
         connection.settimeout(None)
         try:
             connection.sendall(request)
-            reply = json.loads(lines.readline())
+            while "news" in (reply := json.loads(lines.readline())):
+                on_news(reply["news"])
         except (ConnectionError, ValueError) as error:
             raise DaemonLost("the daemon ended before it answered", remedy="see `dwpd status`") from error
     if problem := reply.get("error"):

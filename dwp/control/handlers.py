@@ -8,6 +8,7 @@ import anyio
 from anyio.to_thread import run_sync
 
 from dwp.control import corrections, messages, wire
+from dwp.control.connection import Connection
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.record.errors import DelegationRefused
@@ -34,7 +35,7 @@ class Handlers:
         self._feed = supervisor.feed
         self._stopping = stopping
 
-    async def answer(self, request: messages.Request, pid: int) -> Json:
+    async def answer(self, request: messages.Request, pid: int, connection: Connection) -> Json:
         supervisor = self._supervisor
         if not isinstance(request, messages.ReadRequest):
             await self._refuse_delegates(request, pid)
@@ -56,6 +57,10 @@ class Handlers:
                 return await self._gc(request)
             case messages.Doctor():
                 return await self._doctor(request)
+            case messages.AskPlanner() | messages.TryChecks():
+                from dwp.control import planning  # Imported late, so that `dwpd run` starts sooner.
+
+                return await planning.answer(supervisor, request, connection, self._stopping)
             case messages.Handover() | messages.Adopt() | messages.TakeOver():
                 return await self._change_lead(request)
             case messages.SetBranch():

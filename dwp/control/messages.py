@@ -1,4 +1,4 @@
-"""The requests that the daemon takes. None waits until an agent is done: the client asks again instead."""
+"""The requests that the daemon takes. None waits for a plan's agent: the client asks again instead."""
 
 import json
 import secrets
@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from dwp.control import wire
 from dwp.errors import DwpError
+from dwp_transports.runner.agents.usage import CONVERSATION_ID
 
 MAX_DAYS = 36_500
 MAX_WAIT_S = 20
@@ -212,10 +213,39 @@ class Doctor(_Request):
     plan: Folder | None = None
 
 
+class PlannerConversation(BaseModel):
+    id: str = Field(pattern=f"^(?:{CONVERSATION_ID})$")
+    host: str
+    kind: str
+    profile: str
+
+
+class AskPlanner(_Request):
+    """One turn of the planner, answered once it is over. It is stopped if the client hangs up."""
+
+    op: Literal["ask_planner"]
+    repo: Folder
+    brief: str = Field(min_length=1)
+    follow_up: str = ""
+    conversation: PlannerConversation | None = None
+
+
+class TryChecks(_Request):
+    """Runs commands on a branch, and records nothing. They are stopped if the client hangs up."""
+
+    op: Literal["try_checks"]
+    repo: Folder
+    commands: list[str]
+    branch: str | None = None
+    only_in_a_sandbox: bool = True
+
+
 ReadRequest = Status | Events | Progress | Wait | Logs | Diff
 """These are all that an agent may ask."""
 Request = (
     ReadRequest
+    | AskPlanner
+    | TryChecks
     | Attach
     | Doctor
     | Done

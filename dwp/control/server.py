@@ -13,6 +13,7 @@ from anyio.abc import SocketAttribute, SocketListener, SocketStream, TaskGroup
 from anyio.streams.buffered import BufferedByteReceiveStream
 
 from dwp.control import messages, wire
+from dwp.control.connection import Connection
 from dwp.control.handlers import Handlers
 from dwp.control.peers import Peer, peer_of
 from dwp.control.wire import Json
@@ -96,7 +97,7 @@ async def _serve_client(stream: SocketStream, handlers: Handlers) -> None:
 async def _reply(stream: SocketStream, peer: Peer, handlers: Handlers) -> Json:
     try:
         request = messages.parse(await _receive(stream, handlers.greeting))
-        return {"result": await handlers.answer(request, peer.pid)}
+        return {"result": await handlers.answer(request, peer.pid, Connection(stream))}
     except Exception as error:  # One request's failure must not end the daemon.
         if not is_expected(error):
             log.error("request_failed", exc_info=True)

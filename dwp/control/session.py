@@ -33,12 +33,12 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
-    def ask(self, op: str, **arguments: object) -> Json:
+    def ask(self, op: str, on_news: client.OnNews = lambda _: None, /, **arguments: object) -> Json:
         """If another command's daemon ends meanwhile, take over from it."""
         give_up = time.monotonic() + HANDOVER_PATIENCE_S
         while True:
             try:
-                self.daemon, result = client.ask(self._home, op, **arguments)
+                self.daemon, result = client.ask(self._home, op, on_news, **arguments)
             except (NoDaemon, DaemonLost) as error:
                 if (isinstance(error, DaemonLost) and op in _UNREPEATABLE) or time.monotonic() > give_up:
                     raise

@@ -2,6 +2,7 @@
 
 A connection carries three lines of JSON: the daemon's greeting, one request, and its reply. A client sends
 nothing before the greeting, so a connection that fails earlier is always safe to make again.
+Only a request of `dwpd plan` may be sent lines of news before its reply.
 """
 
 import json
@@ -28,6 +29,8 @@ ADDED_OPS = (
     "adopt",
     "take_over",
     "submit_after",
+    "ask_planner",
+    "try_checks",
 )
 """The requests that the first daemons of this version did not know. A daemon's greeting lists its own."""
 MAX_REQUEST_BYTES = 2 << 20

@@ -22,6 +22,7 @@ class Role(Enum):
     DRAFTER = auto()  # It does one task, beside others that may change the same files.
     PARENT = auto()  # It does a task that no delegate may have.
     JUDGE = auto()  # It says whether the invariants that have no command hold.
+    PLANNER = auto()  # It drafts a task file, before there is a plan, and may change nothing.
 
     @property
     def is_delegate(self) -> bool:

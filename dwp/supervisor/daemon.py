@@ -23,10 +23,12 @@ from dwp.supervisor.forges.token_variables import token_variables
 from dwp.supervisor.gates.hosts import ConfiguredHosts
 from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
 from dwp.supervisor.gc.sweep import DAY_S, Cleanup, CleanupItem
+from dwp.supervisor.git import Repository
 from dwp.supervisor.jobs import describe
 from dwp.supervisor.landing.branch_choice import record_move, refuse_to_split
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.lane import Lane
+from dwp.supervisor.launch.planner_notes import PlannerNotes
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
@@ -51,6 +53,7 @@ class Supervisor:
         self.fleet = Fleet(self.store, settings, home, on_change=self._on_fleet_change)
         self.lanes: dict[Path, Lane] = {}
         self.family = Family(self)
+        self.planner_notes = PlannerNotes(home, self.fleet)
         self.unopened: dict[Path, str] = {}
         """Stored plans that cannot be read at present, with the reason."""
         self.on_reload: list[Callable[[], Awaitable[list[str]]]] = []
@@ -145,12 +148,15 @@ class Supervisor:
         return changes | {"warnings": warnings}
 
     async def shared_branch(self, plan: PlanContext) -> SharedBranch:
+        return await self.shared_branch_of(plan.repo, plan.branch)
+
+    async def shared_branch_of(self, repo: Repository, branch: str) -> SharedBranch:
         """Plans that land on the same branch share one merge train and one check runner."""
-        key = (await run_sync(lambda: plan.repo.common_dir), plan.branch)
+        key = (await run_sync(lambda: repo.common_dir), branch)
         if key not in self._branches:
             is_first = not self._branches
             hosts = ConfiguredHosts(self.fleet.checks, self.fleet.controller)
-            runner = KeeperCheckRunner(str(self.store.identity()), plan.repo, plan.branch, hosts)
+            runner = KeeperCheckRunner(str(self.store.identity()), repo, branch, hosts)
             self._branches[key] = SharedBranch(runner)
             if is_first:
                 await run_sync(Cleanup(self.home, older_than_days=None, dry_run=False).landing_worktrees)
@@ -278,6 +284,8 @@ class Supervisor:
             await cleanup.host(host, keep_days=self._keep_days)
 
         async with self._cleaning:
+            if not dry_run:
+                await self.planner_notes.discard_abandoned()
             for folder in list(self.lanes if lanes_only else await run_sync(self.store.plans)):
                 try:
                     if lane := self.lanes.get(folder):

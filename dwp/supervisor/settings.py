@@ -174,7 +174,7 @@ class Settings(_Section):
         return self._usual.model_copy(update=own.model_dump(exclude_unset=True)) if own else self._usual
 
     def is_in_a_pane(self, task: str, role: Role) -> bool:
-        may_be = not role.is_parent_agent and role is not Role.REVIEWER
+        may_be = not role.is_parent_agent and role not in (Role.REVIEWER, Role.PLANNER)
         return may_be and self.of_task(task).transport == "interactive"
 
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from tests.support.tools import until
 
-_QUESTION = re.compile(r"(\[y/N\]|\[Y/n\]|\[\w+\]|\(or none\)): $")
+_QUESTION = re.compile(r"(\[y/N\]|\[Y/n\]|\[[\w/]+\]|What should change|\(or none\)): $")
 
 
 class Terminal:

@@ -141,13 +141,16 @@ def _waits(task: Json) -> bool:
 
 
 def totals(plan: Json, seconds: float) -> Text:
-    used = plan.get("used", {})
+    return text(f"Plan total: {usage(plan.get('used', {}))}. This run took {duration(seconds)}.")
+
+
+def usage(used: Json) -> str:
     tokens, cost = used.get("tokens"), used.get("cost_usd")
     figures = (
         "tokens not reported" if tokens is None else f"{tokens:,} tokens",
         "cost not reported" if cost is None else f"${cost:,.2f}",
     )
-    return text(f"Plan total: {', '.join(figures)}. This run took {duration(seconds)}.")
+    return ", ".join(figures)
 
 
 def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:

@@ -16,16 +16,22 @@ _END_OF_SENTENCE = re.compile(r"(?<=[^\s.]{2}[.?!]) (?=[A-Z])")
 
 def entry_for(text: str) -> JsonObject:
     """A task file's `title` for this text, and its `instructions` unless the title says it all."""
+    text = checked_text(text, "task")
+    title = _title_of(text)
+    return {"title": title} if title == text else {"title": title, "instructions": text}
+
+
+def checked_text(text: str, name: str) -> str:
+    """A person's words, fit to be given to an agent. `name` is what an error calls them."""
     text = "\n".join(text.splitlines()).strip()
     if len(text) > MAX_INSTRUCTION_CHARACTERS:
         raise DwpError(
-            f"the task is too long; the limit is {MAX_INSTRUCTION_CHARACTERS:,} characters",
+            f"the {name} is too long; the limit is {MAX_INSTRUCTION_CHARACTERS:,} characters",
             remedy="move the long text to a file in the repository, and name that",
         )
     if "\0" in text or text.encode(errors="replace").decode() != text:
-        raise DwpError("the task is not text in UTF-8")
-    title = _title_of(text)
-    return {"title": title} if title == text else {"title": title, "instructions": text}
+        raise DwpError(f"the {name} is not text in UTF-8")
+    return text
 
 
 def _title_of(text: str) -> str:

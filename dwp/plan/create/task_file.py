@@ -184,7 +184,7 @@ class TaskFile(_AgentKeys):
 
 
 def read_task_file(path: Path, defaults: dict[str, Any]) -> TaskFile:
-    return task_file_from(defaults | _document(path), path)
+    return task_file_from(defaults | document_in(_text_of(path), path), path)
 
 
 def task_file_from(document: dict[str, Any], source: Path | str) -> TaskFile:
@@ -220,14 +220,13 @@ def _text_of(path: Path) -> str:
         raise DwpError(f"{path} is not UTF-8 text", remedy="save it as UTF-8") from error
 
 
-def _document(path: Path) -> dict[str, Any]:
-    text = _text_of(path)
+def document_in(text: str, source: Path | str) -> dict[str, Any]:
     # The parser's time and memory grow with the square of a key's parts.
     bare = _STRING_OR_COMMENT.sub(lambda found: "_" + "\n" * found[0].count("\n"), text)
     if key := _LONG_KEY.search(bare):
         number = 1 + bare.count("\n", 0, key.start())
         problem = f"line {number}: has a key of over {MAX_KEY_PARTS} parts; put text with dots in quotes"
-        raise InvalidTaskFile(path, [problem])
+        raise InvalidTaskFile(source, [problem])
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -236,7 +235,7 @@ def _document(path: Path) -> dict[str, Any]:
         lines = text.split("\n")
         line = f", in {lines[int(at[1]) - 1]!r:.80}" if at else ""
         remedy = "text goes in straight quotes: '…' if it has a backslash, and '''…''' for several lines"
-        raise DwpError(f"{path} is not valid TOML: {error}{line}", remedy=remedy) from error
+        raise DwpError(f"{source} is not valid TOML: {error}{line}", remedy=remedy) from error
 
 
 def _wrong_shape(document: dict[str, Any]) -> str | None:

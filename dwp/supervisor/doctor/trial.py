@@ -2,10 +2,8 @@
 
 import os
 import secrets
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
-import anyio
 from anyio.to_thread import run_sync
 
 from dwp.supervisor.doctor.diagnosis import (
@@ -17,25 +15,22 @@ from dwp.supervisor.doctor.diagnosis import (
     with_last_words,
     with_sandbox_advice,
 )
-from dwp.supervisor.git import Repository, RepositoryError
-from dwp.supervisor.launch.spec import new_launch
-from dwp.supervisor.run_files import worktree_inputs
+from dwp.supervisor.git import Repository
+from dwp.supervisor.launch.unrecorded import UnrecordedRun
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.state.run_spec import RunSpec, describe
-from dwp_transports.errors import TransportError
 from dwp_transports.headless.verdict import Verdict, classify
-from dwp_transports.hosts import Host, sweeping
+from dwp_transports.hosts import Host
 from dwp_transports.runner.agents.registry import meters_of
 from dwp_transports.runner.util.redaction import redact
-from dwp_transports.runs import Launch, Outcome, Usage
+from dwp_transports.runs import Outcome, Usage
 
 FILE = "dwpd-rehearsal.txt"
 PROMPT = (
     f"This is a rehearsal. Write the word ready to a new file {FILE} in your working directory, and stop."
 )
 AGENT_TIMEOUT_S = 180
-CLEANUP_TIMEOUT_S = 20
 LOG_BYTES = 1 << 20
 
 
@@ -59,54 +54,23 @@ class TrialRun:
         self._spec = spec
         self._account = spec.accounts[0]
         self._who = describe(str(self._account), spec.model, spec.effort)
-        self._id = new_run_id()
-        self._branch = f"dwp/{self._id}"
 
     async def run(self) -> list[Diagnosis]:
-        host, repo, launch = self._host, self._inputs.repo, await self._launch()
-        try:
-            await host.start(launch)
-            outcome = await host.wait(self._id)
-            work = await host.retrieve(self._id, repo.path, self._branch)
-            log = await host.read_log(self._id, 0, LOG_BYTES)
-            text = await run_sync(self._redacted, log.decode(errors="replace"))
-            diagnoses = self._diagnose(outcome, last_line(text), has_work=bool(work and outcome.changed))
-            return [replace(each, detail=self._redacted(each.detail)) for each in diagnoses]
-        finally:
-            with (
-                anyio.move_on_after(CLEANUP_TIMEOUT_S, shield=True),
-                suppress(TransportError, RepositoryError),
-            ):
-                await self._clean_up()
+        host, inputs = self._host, self._inputs
+        run = UnrecordedRun(host, inputs.repo, new_run_id())
+        launch = await run.launch(
+            inputs.settings, self._spec, base=inputs.base, task="rehearsal", prompt=PROMPT
+        )
+        async with run.started(replace(launch, timeout_s=min(launch.timeout_s, AGENT_TIMEOUT_S))):
+            outcome = await host.wait(run.id)
+            work = await host.retrieve(run.id, inputs.repo.path, run.branch)
+            log = await host.read_log(run.id, 0, LOG_BYTES)
+        text = await run_sync(self._redacted, log.decode(errors="replace"))
+        diagnoses = self._diagnose(outcome, last_line(text), has_work=bool(work and outcome.changed))
+        return [replace(each, detail=self._redacted(each.detail)) for each in diagnoses]
 
     def _redacted(self, text: str) -> str:
         return redact(text, os.environ, self._inputs.settings.agent.env)
-
-    async def _launch(self) -> Launch:
-        repo, settings = self._inputs.repo, self._inputs.settings
-        launch = new_launch(
-            self._id,
-            settings,
-            self._spec,
-            repo=repo.path,
-            base=self._inputs.base,
-            branch=self._branch,
-            task="rehearsal",
-            prompt=PROMPT,
-            worktree_inputs=await run_sync(
-                lambda: worktree_inputs.gather(repo.path, settings, host=self._host.settings)
-            ),
-        )
-        return replace(launch, timeout_s=min(launch.timeout_s, AGENT_TIMEOUT_S))
-
-    async def _clean_up(self) -> None:
-        host, repo = self._host, self._inputs.repo
-        await host.stop(self._id, "operator: the rehearsal was cut short")
-        await host.wait(self._id)
-        await host.retrieve(self._id, repo.path, self._branch)  # A host releases only fetched work.
-        await host.release(self._id)
-        await sweeping.sweep_runs(host, [self._id], dry_run=False)
-        await run_sync(repo.git, "update-ref", "-d", f"refs/heads/{self._branch}")
 
     def _diagnose(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Diagnosis]:
         verdict, setup = classify(outcome, read_only=False), self._inputs.settings.setup

@@ -187,21 +187,21 @@ class KeeperCheckRunner:
         try:
             if check_id in self._taken_over:
                 # The person may have put right, meanwhile, whatever made it stall or fail.
-                held = (await _patiently(host, partial(held_checks, host, self._owner))).get(check_id)
+                held = (await patiently(host, partial(held_checks, host, self._owner))).get(check_id)
                 is_stale = held is None or held.quiet_s >= request.stall_s
                 if held is None or (is_stale and held.is_running):
                     return None
             else:
                 launch = await run_sync(launches.launch_of, request, check_id, self._owner, self._repo, host)
-                await _patiently(host, partial(host.start, launch))
-            outcome = await _patiently(host, partial(self._wait, host, check_id, on_quiet))
+                await patiently(host, partial(host.start, launch))
+            outcome = await patiently(host, partial(self._wait, host, check_id, on_quiet))
             has_ended = True
             if outcome.ending == "unprepared":
                 return launches.not_run(request, host, tree, outcome.detail, is_lost=False)
             if outcome.ending != "exited":
                 return None
-            report = await _patiently(host, partial(read_report, host, check_id))
-            await _patiently(host, partial(fetch_lfs_objects, host, check_id, self._repo.path, report))
+            report = await patiently(host, partial(read_report, host, check_id))
+            await patiently(host, partial(fetch_lfs_objects, host, check_id, self._repo.path, report))
             result = launches.result_of(report, request, host, tree)
             return None if is_stale and not isinstance(result, Passed) else result
         except (TransportError, OSError) as error:
@@ -229,7 +229,7 @@ class KeeperCheckRunner:
             await host.release(check_id)
 
 
-async def _patiently(host: Host, ask: Callable[[], Awaitable[T]]) -> T:
+async def patiently(host: Host, ask: Callable[[], Awaitable[T]]) -> T:
     """Ask again after a broken link. Raises `HostUnreachable` once the host has been away for `silence_s`."""
     while True:
         with anyio.move_on_after(max(host.settings.silence_s, _LEAST_PATIENCE_S)):

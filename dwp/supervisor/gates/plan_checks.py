@@ -12,8 +12,25 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.check_slots import CheckSlots, Claim
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, TrialCommit
 from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.settings import Settings
 from dwp_transports.hosts import HostSettings, entry_of
 from dwp_transports.runs import WorktreeInputs
+
+
+def check_request(
+    settings: Settings, commit: str, commands: Sequence[str], inputs: WorktreeInputs
+) -> CheckRequest:
+    """What the settings make of a check, whoever it is for."""
+    return CheckRequest(
+        commit,
+        commands,
+        inputs,
+        settings.gate_timeout_s,
+        gate_env=settings.gate_env,
+        sandbox=settings.sandbox,
+        agents_secrets=settings.agent.env,
+        stall_s=settings.stall_s,
+    )
 
 
 class PlanChecks:
@@ -68,19 +85,12 @@ class PlanChecks:
 
         await plan.presence.wait()  # A check is lent the plan's files as its agent was.
         worktree_inputs = await run_sync(inputs_for)
-        request = CheckRequest(
-            commit,
-            commands,
-            worktree_inputs,
-            plan.settings.gate_timeout_s,
-            trial,
-            outputs,
-            afresh,
-            gate_env=plan.settings.gate_env,
-            sandbox=plan.settings.sandbox,
-            agents_secrets=plan.settings.agent.env,
+        request = replace(
+            check_request(plan.settings, commit, commands, worktree_inputs),
+            trial=trial,
+            outputs=outputs,
+            afresh=afresh,
             forge_tokens=plan.guard_forge_tokens(),
-            stall_s=plan.settings.stall_s,
             inputs_for=inputs_for,
             plan=plan.folder.path,
             task=task,

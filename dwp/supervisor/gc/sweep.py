@@ -94,7 +94,8 @@ class Cleanup:
             self.skip("host", host.name, str(error))
 
     def _why_keep(self, host: Host, run: str) -> str | None:
-        return None if run.startswith(paths.DOCTOR_PREFIX) else self._runs.get((host.name, run), _UNCLAIMED)
+        is_in_no_journal = run.startswith((paths.DOCTOR_PREFIX, paths.PLANNER_PREFIX))
+        return None if is_in_no_journal else self._runs.get((host.name, run), _UNCLAIMED)
 
     def _add(self, host: Host, swept: Iterable[sweeping.Swept]) -> None:
         self.items += [CleanupItem(each.kind, each.name, host.name, each.kept) for each in swept]

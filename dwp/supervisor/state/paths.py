@@ -6,8 +6,9 @@ from dwp.record.runs import Run, work_branch
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, Role
 
-# How the id of a run of `dwpd doctor` begins. No other run's id has a dot.
+# How the ids of the runs of `dwpd doctor` and `dwpd plan` begin. No other run's id has a dot.
 DOCTOR_PREFIX = "rehearsal."
+PLANNER_PREFIX = "planner."
 # The end of the output with which the plan's check last failed on the branch.
 BROKEN_BRANCH_FILE = "analysis_results/broken_branch.md"
 

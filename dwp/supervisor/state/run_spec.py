@@ -27,7 +27,7 @@ class RunSpec:
     unable: tuple[tuple[str, str], ...] = ()
     """Each host whose launcher could not pass on the model or the effort, with the reason."""
     needs_an_addon: bool = True
-    """The parent agent needs none, since its work is no delegation."""
+    """The parent agent and the planner need none, since their work is no delegation."""
 
     def on(self, account: Account) -> "RunSpec":
         """As it runs on one of its accounts. One kind's model means nothing to another kind."""
@@ -139,5 +139,5 @@ def resolve(
         effort,
         refusal,
         (*unable.items(),),
-        needs_an_addon=not role.is_parent_agent,
+        needs_an_addon=not (role.is_parent_agent or role is Role.PLANNER),
     )

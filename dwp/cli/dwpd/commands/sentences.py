@@ -41,3 +41,20 @@ def do(
     flags = {"review": review or None, "branch": branch, "agent": agent, "model": model}
     keys = {key: value for key, value in flags.items() if value is not None}
     raise typer.Exit(do(text, check=check or [], files=files or [], keys=keys, yes=yes, as_json=as_json))
+
+
+@app.command()
+def plan(
+    goal: Annotated[str, typer.Argument(metavar="GOAL", help="What you want, or - to read standard input.")],
+    review: Annotated[bool, typer.Option(help="End the plan with a final review.")] = True,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have an agent study the repository and draft a plan.
+
+    You can approve the draft, edit it, or ask for changes in words. It is saved as a task file in any
+    case. Exits 3 if it is not approved.
+    """
+    from dwp.cli.dwpd.planning.command import plan
+
+    raise typer.Exit(plan(goal, review=review, yes=yes, as_json=as_json))

@@ -10,10 +10,16 @@ from dwp.supervisor.settings import Settings
 from dwp.supervisor.state.run_spec import RunSpec, resolve
 
 
-def preview_of(draft: Draft, settings: Settings) -> Iterator[str]:
-    yield f"{draft.title}\n"
+def preview_of(draft: Draft, settings: Settings, *, in_full: bool = False) -> Iterator[str]:
+    """`in_full` adds all that agents will be told, for a person who did not write it."""
+    yield draft.title
+    if in_full and draft.goal != draft.title:
+        yield _row("goal", draft.goal)
+    yield ""
     for task in draft.tasks:
         yield f"{task.id}: {task.title}"
+        if in_full and task.id != draft.added_review and draft.instructions[task.id] != task.title:
+            yield _row("do", draft.instructions[task.id])
         yield from (_row(name, fact) for name, fact in _facts(task, draft, settings) if fact)
     if draft.options.check:
         yield "\nEvery task must also pass this, as must the branch before any agent starts:"

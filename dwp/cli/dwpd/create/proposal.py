@@ -46,14 +46,16 @@ class Proposal:
         }
 
 
-def propose(file: TaskFile, repo: Repository, *, review: bool, live: PlanState | None = None) -> Proposal:
+def propose(
+    file: TaskFile, repo: Repository, *, review: bool, live: PlanState | None = None, in_full: bool = False
+) -> Proposal:
     """This prints and writes nothing. `live` is the plan to amend, which gains no review if it has none."""
     settings, warnings = load_settings(repo.path / ".dwp")
     reviews = [task.id for task in live.contract.tasks if live.options.is_final_review(task)] if live else []
     review = review and (live is None or bool(reviews))
     draft = draft_of(file, can_delegate=can_delegate(repo), review=review, reviews=reviews)
     warnings += warnings_of(draft, repo, settings, live)
-    return Proposal(file, draft, list(preview_of(draft, settings)), warnings)
+    return Proposal(file, draft, list(preview_of(draft, settings, in_full=in_full)), warnings)
 
 
 def show(proposal: Proposal, *, as_json: bool = False) -> None:

@@ -1,21 +1,17 @@
 """`dwpd do`: make a plan of one task, run it, and show what came of it."""
 
-import fcntl
 import json
-import os
 import shlex
-import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.create.proposal import create_approved, propose, task_file_defaults
-from dwp.cli.dwpd.init import ensure_set_up
 from dwp.cli.dwpd.run import conclude, run_until_idle
+from dwp.cli.dwpd.sentences.start import set_up_first, unseen_changes
 from dwp.cli.dwpd.sentences.text import text_of
 from dwp.cli.terminal import complain, say
 from dwp.control.session import refuse_delegates
@@ -31,7 +27,6 @@ from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
 from dwp.supervisor.store import Store
-from dwp.wording import listed
 
 
 class Outcome(NamedTuple):
@@ -49,11 +44,10 @@ def do(
     repo = Repository.around(Path.cwd())
     entry = entry_for(text_of(text)) | ({"files": list(files)} if files else {})
     _check_start(repo, keys.get("branch"))
-    with _one_at_a_time(repo), redirect_stdout(sys.stderr if as_json else sys.stdout):
-        if not ensure_set_up(repo, yes=yes, check=check):
-            return NEEDS_A_PERSON
+    if not set_up_first(repo, yes=yes, as_json=as_json, check=check):
+        return NEEDS_A_PERSON
     proposal = propose(_task_file(entry, check, task_file_defaults(repo) | keys), repo, review=False)
-    for warning in [*proposal.warnings, *_unseen_changes(repo)]:
+    for warning in [*proposal.warnings, *unseen_changes(repo)]:
         complain(f"warning: {warning}")
     folder, (task,) = create_approved(proposal, repo).path, proposal.draft.tasks
 
@@ -82,21 +76,6 @@ def _check_start(repo: Repository, branch: str | None) -> None:
         )
 
 
-@contextmanager
-def _one_at_a_time(repo: Repository) -> Iterator[None]:
-    """Of several first commands, one sets the repository up. Locking its folder leaves no file behind."""
-    folder = os.open(repo.path, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            complain("waiting: another dwpd is looking at this repository's set-up")
-            fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)
-
-
 def _task_file(entry: JsonObject, check: Sequence[str], top: JsonObject) -> TaskFile:
     if check:  # It is the task's own, since it may well fail until the work is done.
         entry, top = entry | {"check": list(check)}, top | {"check": []}
@@ -106,15 +85,6 @@ def _task_file(entry: JsonObject, check: Sequence[str], top: JsonObject) -> Task
             remedy='add --check "COMMAND", or save a default with `dwpd init --check "COMMAND"`',
         )
     return task_file_from(top | {"overlap": "merge", "tasks": {name_for(entry["title"]): entry}}, "dwpd do")
-
-
-def _unseen_changes(repo: Repository) -> Iterator[str]:
-    # The first set-up has just changed these two, and no agent needs them.
-    paths = [
-        each for each in repo.uncommitted(untracked=False) if each not in (".gitignore", ".dwp/config.json")
-    ]
-    if paths:
-        yield f"the agent starts from your last commit, and will not see your changes to {listed(paths)}"
 
 
 def _outcome(plan: PlanContext, task: str) -> Outcome:
