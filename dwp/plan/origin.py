@@ -20,11 +20,15 @@ def generated_task_file(folder: PlanFolder) -> Path:
     return folder.path / "tasks.toml"
 
 
-def remember_task_file(folder: PlanFolder, file: Path) -> None:
+def named_from(repo_root: Path, file: Path) -> Path:
     """One that is inside the repository is named from its top, so that the repository may move."""
-    file, top = file.resolve(), folder.repo_root.resolve()
+    file, top = file.resolve(), repo_root.resolve()
+    return file.relative_to(top) if file.is_relative_to(top) else file
+
+
+def remember_task_file(folder: PlanFolder, file: Path) -> None:
     if file.is_file():  # A pipe cannot be read again.
-        path = file.relative_to(top) if file.is_relative_to(top) else file
+        path = named_from(folder.repo_root, file)
         write_atomic(folder.path / _NOTE, json.dumps({"version": 1, "path": str(path)}).encode())
 
 

@@ -44,6 +44,7 @@ class InvalidTaskFile(DwpError):
         super().__init__(f"{source}:{listed(problems)}")
 
 
+@lru_cache(maxsize=4 * MAX_TASKS)  # Naming each new task looks at all the others.
 def task_id(name: str) -> str:
     return "T-" + re.sub("[_ ]", "-", name.strip().removeprefix("T-").lower())
 
@@ -151,6 +152,7 @@ class Entry(_AgentKeys):
     after: Annotated[list[Text], BeforeValidator(_one_or_more)] = Field(default_factory=list)
     protect: _Paths = Field(default_factory=list)
     commit_message: _Message | None = None
+    issue: _Whole | None = None
     may_change_nothing: bool = False
     review: _Reviewers | None = None
 
@@ -184,7 +186,8 @@ class TaskFile(_AgentKeys):
 
 
 def read_task_file(path: Path, defaults: dict[str, Any]) -> TaskFile:
-    return task_file_from(defaults | document_in(_text_of(path), path), path)
+    text = text_of(path, if_missing="`dwpd create --example` prints a task file to start from")
+    return task_file_from(defaults | document_in(text, path), path)
 
 
 def task_file_from(document: dict[str, Any], source: Path | str) -> TaskFile:
@@ -206,7 +209,7 @@ def task_file_from(document: dict[str, Any], source: Path | str) -> TaskFile:
     return file
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path, *, if_missing: str) -> str:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -214,8 +217,7 @@ def _text_of(path: Path) -> str:
             raise DwpError(f"{path} is over the limit of {MAX_BYTES // MIB} MiB", remedy="split the plan")
         return content.decode("utf-8-sig")
     except OSError as error:
-        remedy = "`dwpd create --example` prints a task file to start from"
-        raise DwpError(f"cannot read {path}: {error.strerror}", remedy=remedy) from error
+        raise DwpError(f"cannot read {path}: {error.strerror}", remedy=if_missing) from error
     except UnicodeDecodeError as error:
         raise DwpError(f"{path} is not UTF-8 text", remedy="save it as UTF-8") from error
 

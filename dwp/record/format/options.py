@@ -44,6 +44,8 @@ class AgentChoice(Closed):
 class TaskOptions(AgentChoice):
     protect: list[str] = Field(default_factory=list)
     commit_message: str | None = None
+    issue: int | None = None
+    """The number of the issue on the forge that the task's landing refers to."""
     may_change_nothing: bool = False
     review: list[Reviewer] | None = None
     """With None, the plan's."""
@@ -76,6 +78,11 @@ class PlanOptions(AgentChoice):
     @property
     def opens_pull_requests(self) -> bool:
         return self.land != "branch"
+
+    @property
+    def reaches_a_forge(self) -> bool:
+        """Whether a forge is known to read its commits, now or once a person pushes them."""
+        return self.opens_pull_requests or any(each.issue for each in self.tasks.values())
 
     @property
     def routes(self) -> bool:

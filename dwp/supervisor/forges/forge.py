@@ -1,4 +1,4 @@
-"""The forge: the seam that hides which server holds a repository's pull requests."""
+"""The forge: the seam that hides which server holds a repository's pull requests and issues."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from dwp.errors import DwpError
 
 MergeMethod = Literal["merge", "squash", "rebase"]
 StatusState = Literal["pending", "success", "failure"]
+
+MAX_ISSUES = 200
 
 
 class ForgeUnavailable(DwpError):
@@ -27,6 +29,14 @@ class PullRequest:
     is_draft: bool
     has_conflict: bool  # Ask git too: Gitea says so while it is still checking, and never of a draft.
     merge_commit: str | None  # what the base branch moved to, once it is merged
+
+
+@dataclass(frozen=True)
+class Issue:
+    number: int
+    title: str
+    body: str
+    author: str | None
 
 
 @dataclass(frozen=True)
@@ -110,5 +120,8 @@ class Forge(Protocol):
         """Merge if the head is still this commit and every rule allows. Merging again changes nothing."""
 
     async def rules(self, branch: str) -> Rules: ...
+
+    async def issues(self, label: str) -> list[Issue]:
+        """Return the open ones that have the label in any case, oldest first. Refuses over `MAX_ISSUES`."""
 
     async def aclose(self) -> None: ...

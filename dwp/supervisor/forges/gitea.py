@@ -6,6 +6,7 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from dwp.supervisor.forges.forge import (
+    Issue,
     LineComment,
     MergeMethod,
     MergeRefused,
@@ -17,6 +18,7 @@ from dwp.supervisor.forges.forge import (
     comment_mark,
 )
 from dwp.supervisor.forges.http import Http, Query
+from dwp.supervisor.forges.issues import open_issues
 from dwp.supervisor.forges.token import TokenSource
 
 _PAGE = {"limit": 50, "page": 1}
@@ -253,6 +255,9 @@ class Gitea:
             required_approvals=rules.required_approvals,
             merge_methods=tuple(method for method, is_allowed in allowed.items() if is_allowed),
         )
+
+    async def issues(self, label: str) -> list[Issue]:
+        return await open_issues(self._http, f"{self._repo}/issues", label, {"type": "issues", **_PAGE})
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -6,6 +6,7 @@ from urllib.parse import quote, urlsplit
 from dwp.errors import DwpError
 from dwp.supervisor.forges import github_answers as answers
 from dwp.supervisor.forges.forge import (
+    Issue,
     LineComment,
     MergeMethod,
     MergeRefused,
@@ -17,6 +18,7 @@ from dwp.supervisor.forges.forge import (
     comment_mark,
 )
 from dwp.supervisor.forges.http import Http, Query
+from dwp.supervisor.forges.issues import open_issues
 from dwp.supervisor.forges.token import TokenSource
 
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
@@ -237,6 +239,9 @@ class GitHub:
         if (await self._http.request("GET", path, query=_PAGE, allow=[403, 404])).status != 200:
             return []
         return await self._http.get_all(path, answers.Rule, _PAGE)
+
+    async def issues(self, label: str) -> list[Issue]:
+        return await open_issues(self._http, f"{self._repo}/issues", label, _PAGE)
 
     async def aclose(self) -> None:
         await self._http.aclose()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from dwp.record.format.contract import Task
-from dwp.supervisor.forges.references import inert
+from dwp.supervisor.forges.references import inert, reference_to
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
@@ -42,6 +42,7 @@ def of_task(plan: PlanContext, task: Task, run_id: str, tree: str) -> str:
         [
             f"### `{task.id}` of `{plan.state.contract.plan}`",
             quoted(plan, task.title),
+            *reference_to(plan.state.options.of_task(task.id).issue),
             "The agent's summary:",
             summary(plan, run_id),
             *([f"These checks passed on the tree `{tree}`:", quoted(plan, checks)] if checks else []),

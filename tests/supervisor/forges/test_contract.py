@@ -5,7 +5,7 @@ import pytest
 
 from dwp.errors import DwpError
 from dwp.supervisor.forges.connect import connect
-from dwp.supervisor.forges.forge import ForgeUnavailable, LineComment, MergeRefused, Status
+from dwp.supervisor.forges.forge import ForgeUnavailable, Issue, LineComment, MergeRefused, Status
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import load_settings
 from tests.support.forges.server import TOKEN_ENV
@@ -151,3 +151,21 @@ async def test_the_rules_are_read_and_a_bad_token_is_named(hosted, forge, projec
     with pytest.raises(ForgeUnavailable, match=f"refuses the token.*{TOKEN_ENV}"):
         await other.rules("main")
     await other.aclose()
+
+
+async def test_only_the_open_issues_with_the_label_are_listed_from_every_page(hosted, forge, monkeypatch):
+    monkeypatch.setattr("dwp.supervisor.forges.gitea._PAGE", {"limit": 2, "page": 1})
+    monkeypatch.setattr("dwp.supervisor.forges.github._PAGE", {"per_page": 2})
+    wanted = [hosted.open_issue(f"Fault {n}", "é" * n, labels=["good first", "bug"]) for n in range(5)]
+    other = hosted.open_issue("Other", labels=["a, b"])
+    hosted.update_issue(hosted.open_issue("Closed"), labels=["good first"], state="closed")
+    hosted.push(BRANCH, {"a.txt": "a\n"})
+    hosted.update_issue((await opened(forge)).number, labels=["good first"])
+
+    expected = [Issue(number, f"Fault {n}", "é" * n, "outsider") for n, number in enumerate(wanted)]
+    assert await forge.issues("good first") == await forge.issues("Good First") == expected
+    assert [each.number for each in await forge.issues("a, b")] == [other]
+    assert await forge.issues("no such label") == await forge.issues("good first,bug") == []
+    monkeypatch.setattr("dwp.supervisor.forges.issues.MAX_ISSUES", 4)
+    with pytest.raises(DwpError, match="more than 4 open issues"):
+        await forge.issues("bug")

@@ -135,6 +135,7 @@ class GiteaRepository(HostedRepository):
         self.settings = {server.address: forge}
         self.token = server.tokens["me"]
         self.git_url = self.url_for("writer")
+        self._labels = {}  # Their ids, by name.
 
     def url_for(self, account):
         return f"http://{account}:{PASSWORD}@{self._server.address}/{self.name}.git"
@@ -178,6 +179,21 @@ class GiteaRepository(HostedRepository):
 
     def close(self, number):
         self.call("writer", "PATCH", f"/pulls/{number}", {"state": "closed"})
+
+    def open_issue(self, title, body="", *, labels=()):
+        number = self.call("outsider", "POST", "/issues", {"title": title, "body": body}).json()["number"]
+        self.update_issue(number, labels=labels)
+        return number
+
+    def update_issue(self, number, *, labels=(), state="open"):
+        for name in set(labels) - self._labels.keys():
+            made = self.call("writer", "POST", "/labels", {"name": name, "color": "#ffffff"})
+            self._labels[name] = made.json()["id"]
+        self.call(
+            "writer", "PUT", f"/issues/{number}/labels", {"labels": [self._labels[each] for each in labels]}
+        )
+        if state != "open":
+            self.call("writer", "PATCH", f"/issues/{number}", {"state": state})
 
     def change_main(self, files):
         return self.push("main", files, url=self.url_for("owner"))

@@ -102,6 +102,14 @@ class GitHubRepository(HostedRepository):
     def close(self, number):
         self.call("writer", "PATCH", f"/pulls/{number}", {"state": "closed"})
 
+    def open_issue(self, title, body="", *, labels=()):
+        number = self.call("outsider", "POST", "/issues", {"title": title, "body": body})["number"]
+        self.update_issue(number, labels=labels)
+        return number
+
+    def update_issue(self, number, *, labels=(), state="open"):
+        (self.repository.issues | self.repository.pulls)[number].update(labels=labels, state=state)
+
     def change_main(self, files):
         commit = self.push("by-the-owner", files)
         with self._server.http.lock:

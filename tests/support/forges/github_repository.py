@@ -32,7 +32,7 @@ def refusal(status, message):
 class Repository:
     def __init__(self, path, name, url, roles):
         self.path, self.name, self.url, self.roles = path, name, url, roles
-        self.pulls, self.statuses, self.check_runs = {}, {}, {}
+        self.pulls, self.issues, self.statuses, self.check_runs = {}, {}, {}, {}
         self.protections = {}  # By branch: its `statuses`, `approvals` and whether it is `strict`.
         self.rulesets = {}  # By branch: rules, as GitHub lists them.
         self.settings = {f"allow_{each}": True for each in ("merge_commit", "squash_merge", "rebase_merge")}
@@ -122,7 +122,7 @@ class Repository:
             return refusal(422, "Validation Failed")
         if any((p["branch"], p["base"], p["state"]) == (head, base, "open") for p in self.pulls.values()):
             return refusal(422, "Validation Failed")
-        number = len(self.pulls) + 1
+        number = len(self.pulls) + len(self.issues) + 1
         self.pulls[number] = {
             "number": number,
             "branch": head,
@@ -208,6 +208,25 @@ class Repository:
     @route("GET", "/pulls/{pull_number}/comments")
     def line_comments(self, user, pull_number):
         return 200, self.pulls[pull_number]["line_comments"]
+
+    @route("POST", "/issues")
+    def open_issue(self, user, title, body):
+        number = len(self.pulls) + len(self.issues) + 1
+        self.issues[number] = {"title": title, "body": body, "author": user, "state": "open"}
+        return 201, {"number": number}
+
+    @route("GET", "/issues")
+    def list_issues(self, user, state="open", labels=""):
+        """The newest comes first, and pull requests are among them."""
+        wanted = set(filter(None, labels.lower().split(",")))
+        return 200, [
+            {"number": number, "title": each["title"], "body": each["body"] or None, "state": each["state"]}
+            | {"user": {"login": each["author"]}, "labels": [{"name": name} for name in named]}
+            | ({"pull_request": {}} if number in self.pulls else {})
+            for number, each in sorted((self.issues | self.pulls).items(), reverse=True)
+            for named in [each.get("labels", ())]
+            if state in ("all", each["state"]) and wanted <= {name.lower() for name in named}
+        ]
 
     @route("GET", "/issues/{issue_number}/comments")
     def comments(self, user, issue_number):

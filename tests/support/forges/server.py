@@ -55,6 +55,14 @@ class HostedRepository(ABC):
     def close(self, number): ...
 
     @abstractmethod
+    def open_issue(self, title, body="", *, labels=()):
+        """Open it as `outsider`, have a writer label it, and return its number."""
+
+    @abstractmethod
+    def update_issue(self, number, *, labels=(), state="open"):
+        """Label or close an issue or a pull request."""
+
+    @abstractmethod
     def change_main(self, files):
         """Put somebody else's commit on the protected branch, and return it."""
 

@@ -1,7 +1,7 @@
 """The commands that lead up to a first run."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -56,7 +56,21 @@ def init(
 def create(
     file: Annotated[
         Path | None,
-        typer.Argument(metavar="[FILE]", help="By default tasks.toml, or with --amend the plan's own file."),
+        typer.Argument(
+            metavar="[FILE]",
+            help="A task file or a checklist. By default tasks.toml, or with --amend the plan's own.",
+        ),
+    ] = None,
+    issues: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="Take the forge's open issues that have this label.")
+    ] = None,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="What a checklist's or issues' tasks must pass. Repeatable."),
+    ] = None,
+    land: Annotated[
+        Literal["branch", "pull-requests", "pull-request"] | None,
+        typer.Option(help="How a checklist's or issues' tasks land. By default, on the branch."),
     ] = None,
     example: Annotated[bool, typer.Option("--example", help="Only print a file to start from.")] = False,
     review: Annotated[bool, typer.Option(help="End the plan with a final review.")] = True,
@@ -72,18 +86,22 @@ def create(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make a plan from a short file of tasks.
+    """Make a plan from a short file of tasks, a checklist or a forge's issues.
 
     It shows the plan, and writes nothing without your approval. Exits 3 if that is not given.
     """
     from dwp.cli.dwpd.create.command import amend_from, create_from, print_example
+    from dwp.cli.dwpd.create.reading import Request
 
+    if file and issues is not None:
+        raise typer.BadParameter("give a file or --issues, and not both")
+    request = Request(file, issues, check, land, review)
     if example:
         print_example()
     elif amend is not None:
-        raise typer.Exit(amend_from(file, amend, review=review, human_note=human_note, as_json=as_json))
+        raise typer.Exit(amend_from(request, amend, human_note=human_note, as_json=as_json))
     else:
-        raise typer.Exit(create_from(file or Path("tasks.toml"), review=review, yes=yes, as_json=as_json))
+        raise typer.Exit(create_from(request, yes=yes, as_json=as_json))
 
 
 @app.command()

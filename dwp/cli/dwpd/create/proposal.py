@@ -32,7 +32,9 @@ class Proposal:
         """`folder` is the plan, once it is written."""
         draft = self.draft
         tasks = [
-            task.model_dump() | {"by": draft.worker(task), "reason": draft.why_sequential.get(task.id)}
+            task.model_dump()
+            | {"by": draft.worker(task), "reason": draft.why_sequential.get(task.id)}
+            | {"instructions": draft.instructions[task.id], "issue": draft.options.of_task(task.id).issue}
             for task in draft.tasks
         ]
         return {

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dwp.record.runs import Run
-from dwp.supervisor.forges.references import inert, without_controls
+from dwp.supervisor.forges.references import inert, reference_to, without_controls
 from dwp.supervisor.plan_context import PlanContext
 
 MAX_COMMITS = 50
@@ -47,8 +47,8 @@ def choices(plan: PlanContext, run: Run, *, tip: str, work: str, base: str) -> l
 
 
 def for_the_forge(plan: PlanContext, text: str) -> str:
-    """A forge acts on the commits that dwpd pushes. Only a task's `commit_message` may make it do so."""
-    if not plan.state.options.opens_pull_requests:
+    """A forge acts on the commits that reach it. Only `commit_message` and `issue` may make it do so."""
+    if not plan.state.options.reaches_a_forge:
         return text
     return inert(plan.redacted(without_controls(text)))  # A secret is not recognized once it is broken up.
 
@@ -91,7 +91,8 @@ def _joined(lead: _Message, others: Sequence[_Message]) -> _Message:
 
 def _format(plan: PlanContext, run: Run, message: _Message) -> str:
     ours = f"DWP-Plan: {plan.state.contract.plan}\nDWP-Task: {run.task}\nDWP-Delegation: {run.id}"
-    theirs = "".join(f"{each}\n" for each in dict.fromkeys(message.trailers))
+    trailers = [*reference_to(plan.state.options.of_task(run.task).issue), *message.trailers]
+    theirs = "".join(f"{each}\n" for each in dict.fromkeys(trailers))
     theirs = theirs[: _cut(theirs).rfind("\n") + 1]
     return "\n\n".join(filter(None, [_cut(message.subject), _cut(message.body), theirs + ours]))
 
