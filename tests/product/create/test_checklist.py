@@ -12,6 +12,7 @@ from dwp.plan.create.sources.items import LastRead, merged
 
 TODO = """\
 ---
+
 tags:
 - [ ] metadata
 ---

@@ -9,7 +9,9 @@ from dwp.plan.create.sources.task_list import ListItem
 
 _ID = r"T\d{3,6}[a-z]?\b"
 _START = re.compile(
-    rf"[*\\\[]*+(?:(?P<id>{_ID})|TXXX)[*\\\]:.]*+(?P<tags>(?: ?\\?\[(?:P|US\d+)\\?\])*+) *(?:[-\u2013\u2014:] )?(?=\S)"
+    rf"[*\\\[]*+(?:(?P<id>{_ID})|TXXX)[*\\\]:.]*+"  # It may be bold, or in brackets.
+    r"(?P<tags>(?: ?\\?\[(?:P|US\d+)\\?\])*+)"
+    r" *(?:[-\u2013\u2014:] )?(?=\S)"
 )
 _DEPENDS_ON = re.compile(rf"\b[Dd]epends on:?((?:[ ,&\u2013-]|and|to|through|{_ID})++)")
 _ID_OR_RANGE = re.compile(rf"({_ID})(?: ?(?:[-\u2013]|to|through) ?({_ID}))?")

@@ -16,11 +16,12 @@ WRAP_COLUMN = 72  # Editors wrap no line that is shorter.
 TAB = 4
 
 _BULLET = r"(?:[-*+•◦▪\u2013\u2014]|\d{1,9}[.)])"
-# `[x](address)` and `[x]: address` are links.
-_BOX = r"(?:\\?\[[ \t]*+(?P<mark>[xX]|[^\w\s\\\]]\ufe0f?)?[ \t]*+\\?\](?(mark)(?!\(|: *\S+$))|(?P<sign>[☐☑☒✅])\ufe0f?)"
+_MARK = r"(?P<mark>[xX]|[^\w\s\\\]]\ufe0f?)"
+_NO_LINK = r"(?(mark)(?!\(|: *\S+$))"  # as in `[x](address)` and `[x]: address`
+_BOX = rf"(?:\\?\[[ \t]*+{_MARK}?[ \t]*+\\?\]{_NO_LINK}|(?P<sign>[☐☑☒✅])\ufe0f?)"
 _BOXED = re.compile(rf"(?P<indent>[ \t]*+){_BULLET}?[ \t]*+{_BOX}(?P<text>.*)")
 _PLAIN = re.compile(rf"[ \t]*+{_BULLET}(?P<text>.*)")
-_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\n(?=[\w-]+ *[:=]).*?\n\1$", re.DOTALL | re.MULTILINE)
+_FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\n(?=(?:\n+[a-z])?[\w-]+ *[:=]).*?\n\1$", re.DOTALL | re.MULTILINE)
 _CODE_OR_COMMENT = re.compile(r"(`[^`]*+`)|<!--.*?(?:-->|$)")
 _SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u202f\u3000"), " ") | dict.fromkeys(map(ord, "\u200b\ufeff"))
 _TICKS = ("x", "X", "✓", "✔", "☑", "☒", "✅")
@@ -47,7 +48,7 @@ class TaskList:
             f"{box['indent']}- item" if (box := self._boxes.get(n)) else line
             for n, line in enumerate(self._lines)
         )
-        tree = SyntaxTreeNode(MarkdownIt().enable("table").disable("inline").parse("\n".join(regular)))
+        tree = SyntaxTreeNode(MarkdownIt().disable("inline").parse("\n".join(regular)))
         self._literal = {n for node in tree.walk() if _is_literal(node) for n in _span(node)}
         self._starts = {_span(node).start for node in tree.walk() if node.type == "list_item"}
         self._has_boxes = bool(self._starts & self._boxes.keys())
