@@ -41,7 +41,8 @@ def diagnose(selector: str | None, *, as_json: bool) -> int:
             checks += found
             for where, own in groupby(found, key=lambda check: check["where"]):
                 display.show(console, display.section(where, _rows(own)))
-            if any(check["name"] == "git" and check["state"] == "failed" for check in found):
+            failures = {check["name"] for check in found if check["state"] == "failed"}
+            if "git" in failures or (part == "repository" and "filter" in failures):
                 break
     counts = Counter(check["state"] for check in checks)
     if as_json:

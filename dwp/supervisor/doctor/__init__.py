@@ -27,7 +27,7 @@ async def diagnose(
     repo = Repository(path, settings.git_timeout_s)
     match part:
         case "repository":
-            return {"repository": await run_sync(diagnose_repository, repo, fleet.settings)}
+            return {"repository": await run_sync(diagnose_repository, repo, fleet.settings, plan)}
         case "hosts":
             base = await run_sync(plan.tip) if plan else await run_sync(repo.head)
             found = await diagnose_hosts(

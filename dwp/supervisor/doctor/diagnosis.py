@@ -5,6 +5,7 @@ from typing import Literal
 
 from dwp.errors import DwpError
 from dwp.record.format.encoding import MIB
+from dwp.supervisor.git import Repository
 from dwp.supervisor.jobs import describe
 from dwp_transports.sandbox_settings import SandboxSettings
 
@@ -15,6 +16,15 @@ class Diagnosis:
     state: Literal["ok", "warning", "failed"]
     detail: str
     remedy: str | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where something was tried, as far as that decides a remedy."""
+
+    repo: Repository
+    is_local: bool = True
+    is_sandboxed: bool = False
 
 
 def ok(name: str, detail: str) -> Diagnosis:
@@ -46,7 +56,8 @@ def with_last_words(detail: str, words: str) -> str:
 
 def with_sandbox_advice(diagnosis: Diagnosis, sandbox: SandboxSettings) -> Diagnosis:
     """A command that fails only in the sandbox works when its owner tries it, which would puzzle them."""
-    if diagnosis.state != "failed" or not sandbox.enabled:
+    has_advice = "sandbox" in (diagnosis.remedy or "")
+    if diagnosis.state != "failed" or not sandbox.enabled or has_advice:
         return diagnosis
     advice = "if it fails only in the sandbox, add the folders that it needs to dwpd.sandbox.read or .write"
     if sandbox.network == "private":

@@ -20,6 +20,7 @@ from dwp.supervisor.capacity.placement import (
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, last_line, of_disk, ok, warning
 from dwp.supervisor.doctor.sharing import diagnose_sharing
 from dwp.supervisor.doctor.trial import TrialInputs, TrialRun, new_run_id
+from dwp.supervisor.doctor.worktree_files import diagnose_unsent
 from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.state.run_spec import RunSpec
 from dwp_addons.config import read_config
@@ -78,6 +79,8 @@ async def _host(
         )
         yield of_disk(capabilities.conditions.free_bytes, inputs.settings.min_free_mib)
         async for diagnosis in diagnose_sharing(host, inputs):
+            yield diagnosis
+        for diagnosis in await run_sync(diagnose_unsent, inputs.repo, host):
             yield diagnosis
         for diagnosis in await _sandbox(host, inputs):
             yield diagnosis

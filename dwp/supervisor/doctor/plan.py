@@ -1,6 +1,5 @@
 """Tries a plan's records, grants, briefs and limits, and runs its checks on its branch."""
 
-import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
@@ -20,6 +19,7 @@ from dwp.supervisor.capacity.check_slots import why_not_offered
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.doctor.diagnosis import (
     Diagnosis,
+    Place,
     failed,
     failed_with,
     last_line,
@@ -29,6 +29,9 @@ from dwp.supervisor.doctor.diagnosis import (
     with_sandbox_advice,
 )
 from dwp.supervisor.doctor.forge import diagnose_forge
+from dwp.supervisor.doctor.trust import diagnose_refusal, suspect_refusal
+from dwp.supervisor.doctor.unprepared import diagnose_unprepared
+from dwp.supervisor.doctor.worktree_files import diagnose_litter
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE, missing_module
@@ -41,19 +44,10 @@ from dwp.supervisor.state.paths import DOCTOR_PREFIX
 from dwp.supervisor.views.dry_run import forecast_of
 from dwp.wording import listed
 
-_PYTHON = re.compile(r"\b(python[\d.]*|pytest)(\s|$)")
-
 
 async def diagnose_plan(plan: PlanContext, checks: PlanChecks, fleet: Fleet) -> list[Diagnosis]:
     diagnoses = await run_sync(
-        lambda: [
-            *_records(plan),
-            _grants(plan),
-            *_briefs(plan),
-            *_limits(plan),
-            *_waits(plan),
-            *_unignored_caches(plan),
-        ]
+        lambda: [*_records(plan), _grants(plan), *_briefs(plan), *_limits(plan), *_waits(plan)]
     )
     diagnoses += await diagnose_forge(plan)
     if not (plan.state.approved and plan.state.contract.grants("gate_command_exec")):
@@ -65,9 +59,10 @@ async def diagnose_plan(plan: PlanContext, checks: PlanChecks, fleet: Fleet) -> 
         sandbox = plan.settings.sandbox
         if host := fleet.settings.hosts.get(entry or "local"):
             sandbox = sandbox.under(host.sandbox)
+        place = Place(plan.repo, host is None or host.is_local, sandbox.enabled)
         with anyio.CancelScope() as scope, checks.when_cut_off(name, scope.cancel):
             try:
-                async for tried in _on_the_tip(plan, checks, name, entry):
+                async for tried in _on_the_tip(plan, checks, name, entry, place):
                     each = with_sandbox_advice(tried, sandbox)
                     found[entry].append(replace(each, detail=f"on {entry}, {each.detail}") if entry else each)
             except DwpError as error:
@@ -124,24 +119,12 @@ def _waits(plan: PlanContext) -> Iterator[Diagnosis]:
         yield warning("waits", ": ".join(filter(None, [wait.task, wait.reason])), wait.next)
 
 
-def _unignored_caches(plan: PlanContext) -> Iterator[Diagnosis]:
-    """An agent runs its check too, and all that it leaves is taken for its work."""
-    checks = (
-        intent.check
-        for task in _unfinished_tasks(plan)
-        for intent in attempts.observable(plan.state.contract, task)
-    )
-    if any(map(_PYTHON.search, checks)) and not plan.repo.ignores("__pycache__/a.pyc"):
-        detail = "Python leaves __pycache__, for which an agent's work would be rejected"
-        yield warning("git", detail, "add __pycache__/ to .gitignore, and commit that")
-
-
 def _unfinished_tasks(plan: PlanContext) -> list[Task]:
     return [task for task in plan.state.contract.tasks if plan.state.status(task.id) != "completed"]
 
 
 async def _on_the_tip(
-    plan: PlanContext, checks: PlanChecks, trial: str, entry: str | None
+    plan: PlanContext, checks: PlanChecks, trial: str, entry: str | None, place: Place
 ) -> AsyncIterator[Diagnosis]:
     """`entry` is the host or pool to try, or None for the controller."""
     contract, tip = plan.state.contract, await run_sync(plan.tip)
@@ -160,11 +143,12 @@ async def _on_the_tip(
                 continue
             if allowed and not (plan.state.options.is_final_review(task) and intent.check in owners):
                 owners[intent.check].append(task.id)
+    known_litter: set[str] = set()
     while owners:  # The runner stops at the first command that changes a tracked file.
-        result = await checks.run(tip, list(owners), task=trial, host=entry)
+        result = await checks.run(tip, list(owners), task=trial, find_litter=True, host=entry)
         if isinstance(result, CouldNotRun):
             said = with_last_words(result.step.stderr, last_line(result.step.stdout))
-            yield failed("set-up", said, "see that dwpd.setup works in a fresh clone")
+            yield await run_sync(diagnose_unprepared, place, said)
             return
         changed = result.changed_files if isinstance(result, Failed) else []
         for number, (command, run) in enumerate(result.runs.items(), start=1):
@@ -173,16 +157,23 @@ async def _on_the_tip(
                 detail = f"{who}: `{command}` changes {listed(changed, 3)}"
                 yield warning("gate", detail, "work is rejected if it still does; have the check only look")
             else:
-                yield _diagnose_run(plan, who, run, is_invariant=command in must_hold.values())
+                yield await run_sync(_diagnose_run, plan, place, who, run, command in must_hold.values())
+            if rules := [each for each in result.litter.get(command, ()) if each not in known_litter]:
+                known_litter.update(rules)
+                yield diagnose_litter(f"{who}: `{command}`", rules)
 
 
-def _diagnose_run(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bool) -> Diagnosis:
+def _diagnose_run(plan: PlanContext, place: Place, who: str, run: GateRun, is_invariant: bool) -> Diagnosis:
+    """Blocks."""
     name, subject = "invariant" if is_invariant else "gate", f"{who}: `{run.command}`"
     said = ": ".join(filter(None, [f"exit {run.exit_code}", last_line(run.stderr) or last_line(run.stdout)]))
     if not conclusive(run):
         return failed(
             name, f"{subject} did not finish ({said})", "see that it ends, or raise dwpd.gate_timeout_s"
         )
+    output = f"{run.stdout}\n{run.stderr}"
+    if not run.passed and (refusal := diagnose_refusal(place, output, subject)):
+        return refusal
     if is_invariant or run.command in plan.state.options.check:
         remedy = f"make it pass on the branch {plan.branch}, as nothing is launched until then"
         return (
@@ -201,4 +192,4 @@ def _diagnose_run(plan: PlanContext, who: str, run: GateRun, *, is_invariant: bo
         )
     if missing_module(run):
         return warning(name, f"{subject} lacks its module ({said})", f"unless a task writes that, {provide}")
-    return ok(name, f"{subject} fails until the work is done ({said})")
+    return suspect_refusal(output, subject) or ok(name, f"{subject} fails until the work is done ({said})")

@@ -8,6 +8,7 @@ from anyio.to_thread import run_sync
 
 from dwp.supervisor.doctor.diagnosis import (
     Diagnosis,
+    Place,
     failed,
     last_line,
     ok,
@@ -15,6 +16,9 @@ from dwp.supervisor.doctor.diagnosis import (
     with_last_words,
     with_sandbox_advice,
 )
+from dwp.supervisor.doctor.trust import diagnose_refusal
+from dwp.supervisor.doctor.unprepared import diagnose_unprepared
+from dwp.supervisor.doctor.worktree_files import diagnose_set_up_litter
 from dwp.supervisor.git import Repository
 from dwp.supervisor.launch.unrecorded import UnrecordedRun
 from dwp.supervisor.settings import Settings
@@ -66,27 +70,32 @@ class TrialRun:
             work = await host.retrieve(run.id, inputs.repo.path, run.branch)
             log = await host.read_log(run.id, 0, LOG_BYTES)
         text = await run_sync(self._redacted, log.decode(errors="replace"))
-        diagnoses = self._diagnose(outcome, last_line(text), has_work=bool(work and outcome.changed))
+        diagnoses = await run_sync(self._diagnose, outcome, text, bool(work and outcome.changed))
         return [replace(each, detail=self._redacted(each.detail)) for each in diagnoses]
 
     def _redacted(self, text: str) -> str:
         return redact(text, os.environ, self._inputs.settings.agent.env)
 
-    def _diagnose(self, outcome: Outcome, last_words: str, *, has_work: bool) -> list[Diagnosis]:
+    def _diagnose(self, outcome: Outcome, log: str, has_work: bool) -> list[Diagnosis]:
+        sandbox = self._inputs.settings.sandbox.under(self._host.settings.sandbox)
+        place = Place(self._inputs.repo, self._host.settings.is_local, sandbox.enabled)
+        last_words = last_line(log)
         verdict, setup = classify(outcome, read_only=False), self._inputs.settings.setup
         said = verdict.detail if last_words.startswith("{") else with_last_words(verdict.detail, last_words)
         if verdict.cause == "unprepared":
-            failure = failed("set-up", said, "see that dwpd.setup works in a fresh clone on this host")
-            sandbox = self._inputs.settings.sandbox.under(self._host.settings.sandbox)
+            failure = diagnose_unprepared(place, outcome.detail)
             return [with_sandbox_advice(failure, sandbox)]
-        diagnoses = [ok("set-up", "; ".join(setup))] if setup else []
+        diagnoses = [ok("set-up", "; ".join(setup)), *diagnose_set_up_litter(log)] if setup else []
         if verdict.cause == "capture":
             return [
                 *diagnoses,
                 failed("commit", verdict.detail, "see that `git commit` works there with no prompt"),
             ]
         if verdict.cause:
-            return [*diagnoses, self._diagnose_failure(verdict, said)]
+            return [
+                *diagnoses,
+                diagnose_refusal(place, log, self._who) or self._diagnose_failure(verdict, said),
+            ]
         diagnoses.append(ok("agent", f"{self._who} is signed in, and answers"))
         if has_work:
             diagnoses.append(ok("commit", "what it wrote was committed in its worktree, and came home"))

@@ -50,6 +50,7 @@ class CheckRequest:
     """Paths or patterns of the files that the commands are run to make."""
     afresh: bool = False
     """Whether the commands must see nothing that earlier ones built. They are then always run anew."""
+    find_litter: bool = False
     gate_env: Sequence[str] | None = None
     """If set, the only variables that the commands get beyond a login shell's."""
     inputs_for: Callable[[HostSettings], WorktreeInputs] | None = None
@@ -75,6 +76,8 @@ class Passed:
     runs: dict[str, GateRun]  # by command
     committed: Committed | None = None
     made: str = ""  # The patch to the request's commit that its `outputs` got.
+    litter: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """With `find_litter`, the rules that would have git ignore the new files that each command left."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class Failed:
     runs: dict[str, GateRun]  # by command
     changed_files: list[str]
     """The tracked files that the last of `runs` changed. If there are any, no later command was run."""
+    litter: Mapping[str, Sequence[str]] = field(default_factory=dict)  # as in `Passed`
 
 
 @dataclass(frozen=True)

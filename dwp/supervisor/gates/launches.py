@@ -78,6 +78,7 @@ def launch_of(request: CheckRequest, check_id: str, owner: str, repo: Repository
             "trial": trial,
             "outputs": list(request.outputs),
             "afresh": request.afresh,
+            "find_litter": request.find_litter,
             "gate_env": None if request.gate_env is None else list(request.gate_env),
             "forge_tokens": list(request.forge_tokens),
         },
@@ -100,9 +101,9 @@ def result_of(report: CheckReport, request: CheckRequest, host: Host, tree: str)
         if runs.keys() == set(asked) and all(run.passed for run in runs.values()):
             if request.trial:
                 return Passed(runs, Committed(report.patch, report.message))
-            return Passed(runs, made=report.patch)
+            return Passed(runs, made=report.patch, litter=report.litter)
     elif runs and report.verdict == "failed":
-        return Failed(runs, report.changed_files)
+        return Failed(runs, report.changed_files, report.litter)
     elif runs:
         return CouldNotRun(next(iter(runs.values())))
     raise HostError(f"host {host.name} sent a check's result that does not answer its request")

@@ -65,6 +65,7 @@ class PlanChecks:
         trial: TrialCommit | None = None,
         outputs: Sequence[str] = (),
         afresh: bool = False,
+        find_litter: bool = False,
         host: str | None = None,
     ) -> CheckResult:
         """Run commands on a commit. `role` is that of the run whose work it is.
@@ -90,6 +91,7 @@ class PlanChecks:
             trial=trial,
             outputs=outputs,
             afresh=afresh,
+            find_litter=find_litter,
             forge_tokens=plan.guard_forge_tokens(),
             inputs_for=inputs_for,
             plan=plan.folder.path,

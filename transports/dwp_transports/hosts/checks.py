@@ -32,6 +32,7 @@ class CheckReport(BaseModel):
     verdict: Literal["passed", "failed", "unprepared", "refused"]
     steps: dict[str, Step] = {}
     changed_files: list[str] = []
+    litter: dict[str, list[str]] = {}
     patch: str = ""
     lfs_sizes: dict[_LfsOid, Annotated[int, Field(ge=0)]] = {}  # The objects that the patch points at.
     message: str | None = None

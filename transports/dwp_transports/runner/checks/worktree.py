@@ -6,7 +6,6 @@ The result has `verdict`: `passed`, `failed`, `unprepared` or `refused`. Its `st
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from ..sandbox import commands as sandbox
 from ..util.commands import without_virtual_env
 from ..util.git import Git, GitError
 from ..util.json_lines import Json
-from ..worktree import build_folders, git_worktree
+from ..worktree import build_folders, git_worktree, litter
 from ..worktree.excluded_files import ExcludedFiles
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 from ..worktree.staging_fixes import is_only_converted
@@ -101,23 +100,26 @@ class CheckRun:
         return self._make_outputs(env) if self._check["outputs"] else self._run_commands(env, excluded)
 
     def _run_commands(self, env: dict[str, str], excluded: ExcludedFiles) -> Json:
-        spared = [f"--exclude=/{_escaped(each)}" for each in (*excluded.lent, *excluded.leftovers)]
+        spared = [f"--exclude={litter.rule_for(each)}" for each in (*excluded.lent, *excluded.leftovers)]
         names = ("-z", "--name-only", "--no-renames", "--ignore-submodules=dirty")
         steps: Json = {}
+        rules: dict[str, list[str]] = {}
         # A later command must not see, or undo, what an earlier one changed.
         for command in dict.fromkeys(self._check["commands"]):
             if steps:
                 self._git("clean", "-qffd", *spared)
             steps[command] = self._shell.run(command, self._path, env)
+            if self._check.get("find_litter"):
+                rules[command] = litter.rules_for(self._git, litter.find(self._git, excluded))
             changed = [
                 each
                 for each in self._git.records("diff", *names, self._commit, "--")
                 if not excluded.is_lent(each) and not is_only_converted(self._git, self._commit, each)
             ]
             if changed or self._shell.stop.is_set():
-                return {"verdict": "failed", "steps": steps, "changed_files": changed}
+                return {"verdict": "failed", "steps": steps, "changed_files": changed, "litter": rules}
         has_failed = any(each["exit_code"] for each in steps.values())
-        return {"verdict": "failed" if has_failed else "passed", "steps": steps}
+        return {"verdict": "failed" if has_failed else "passed", "steps": steps, "litter": rules}
 
     def _make_outputs(self, env: dict[str, str]) -> Json:
         steps: Json = {}
@@ -142,8 +144,3 @@ class CheckRun:
             git_worktree.add(self._repo, self._path, self._commit)
         except GitError as error:  # A filter may have failed, for example.
             raise Unprepared(str(error)) from error
-
-
-def _escaped(path: str) -> str:
-    """The ignore pattern that matches just this path."""
-    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", path)

@@ -6,6 +6,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from ..util import file_bundle
 from ..util.commands import Finished, run_bounded
 from ..util.file_bundle import File
 from ..util.git import Git, GitError
-from . import build_folders, git_worktree, submodules
+from . import build_folders, git_worktree, litter, submodules
 from .excluded_files import ExcludedFiles, signature
 from .setup_cache import LastSetup
 from .staging_fixes import is_only_converted
 
 _OUTPUT_CAP = 256 << 10
 _QUOTED = 1500
+_LITTER = "set-up left files that git does not ignore; add to .gitignore: "
 
 
 @dataclass(frozen=True)
@@ -104,12 +106,24 @@ def prepare_checkout(
         if is_cached and not (left or has_submodules) and git_state == _git_state(worktree, git_dir):
             LastSetup.of(worktree, recipe, inputs.setup_inputs).save(worktree, git_dir, inputs.files)
         if left:
-            say(f"set-up left files that git does not ignore: {_listed(left)}; add them to .gitignore")
-        excluded = ExcludedFiles(lent, {path: signature(worktree.cwd / path) for path in left})
+            say(_LITTER + json.dumps(litter.rules_for(worktree, left)))
+        excluded = ExcludedFiles(lent, {path.rstrip("/"): signature(worktree.cwd / path) for path in left})
         excluded.save(git_dir)
         return excluded
     except (GitError, OSError, ValueError) as error:
         raise Unprepared(str(error)) from error
+
+
+def is_about_the_set_up(reason: str) -> bool:
+    """Whether an `Unprepared` blames the set-up's commands, and not the checkout that came before them."""
+    return reason.startswith("the set-up ")
+
+
+def litter_rules_in(log: str) -> list[str]:
+    """The ignore rules that `prepare_checkout` has asked for in a log."""
+    with suppress(ValueError, TypeError):
+        return list(map(str, json.loads(log.partition(f"[dwpd] {_LITTER}")[2].partition("\n")[0])))
+    return []
 
 
 def _recipe(inputs: WorktreeInputs) -> str:
@@ -189,12 +203,10 @@ def _leftovers(worktree: Git, commit: str, excluded: ExcludedFiles) -> list[str]
         raise Unprepared(
             f"the set-up changes tracked files: {_listed(altered)}; commit them, or make it change none"
         )
-    others = worktree.records("ls-files", "-z", "--others", "--exclude-standard")
-    left = [path.rstrip("/") for path in others if not excluded.is_lent(path)]
+    left = litter.find(worktree, excluded)
     if len(left) > file_bundle.MAX_FILES:
-        raise Unprepared(
-            f"the set-up leaves files that git does not ignore: {_listed(left)}; add them to .gitignore"
-        )
+        rules = _listed(litter.rules_for(worktree, left))
+        raise Unprepared(f"the set-up leaves files that git does not ignore; add {rules} to .gitignore")
     return left
 
 

@@ -7,25 +7,10 @@ from dwp.supervisor.doctor.repository import diagnose_repository
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Settings
 from tests.support import contracts
+from tests.support.doctor import WRITE, doctor, of, rehearsal
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import until
-
-WRITE = "echo ready > dwpd-rehearsal.txt"
-
-
-def rehearsal(project, script):
-    (project.signals / "rehearsal.sh").write_text(script)
-
-
-def doctor(project, *arguments, expect):
-    checks = json.loads(project.dwpd("doctor", *arguments, "--json", expect=expect).stdout)["checks"]
-    assert all(each["remedy"] for each in checks if each["state"] == "failed")
-    return checks
-
-
-def of(checks, where):
-    return {each["name"]: each for each in checks if each["where"] == where}
 
 
 def assert_no_trace(project):
@@ -110,7 +95,6 @@ def test_a_plans_checks_are_tried_on_its_branch_and_nothing_is_recorded(project)
     }
     plan = of(checks, project.folder.name)
     assert "T-long" in plan["brief"]["detail"] and "cannot be enforced" in plan["limits"]["detail"]
-    assert "__pycache__/" in plan["git"]["remedy"]
     assert "I would rather not" in of(checks, "host local")["commit"]["detail"]
     assert project.events() == journal
     assert_no_trace(project)
