@@ -196,3 +196,18 @@ def test_an_amendment_follows_the_checklist_and_keeps_what_is_done_or_was_added(
     assert sorted(project.landed()) == sorted(tasks) and len(project.starts("task")) == 1
     assert "Mind the edge." in project.brief("b") and "Now with care." in project.brief("e")
     assert "# Mine." in file.read_text() and "[tasks.c]" not in file.read_text()
+
+
+def test_the_order_closes_over_tasks_that_are_ticked_or_deleted_before_they_begin(tmp_path):
+    def read(boxes):
+        text = "".join(f"- [{box}] T00{n} Step\n" for n, box in enumerate(boxes, start=1))
+        (file := tmp_path / "tasks.md").write_text(text)
+        return read_checklist(file, tmp_path)
+
+    tasks, last, _ = merged(read("    "), {}, LastRead(), ())
+    del tasks["t003"]
+
+    tasks, _, kept = merged(read("xx  "), tasks, last, begun={"T-t001"})
+
+    assert tasks == {"t001": {"title": "Step"}, "t004": {"title": "Step", "after": ["t001"]}}
+    assert kept == ["T-t001"]
