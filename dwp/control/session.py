@@ -1,6 +1,7 @@
 """A command's connection to a daemon. If none is running, the command is the daemon until it ends."""
 
 import os
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,17 +21,24 @@ _UNREPEATABLE = ("delegate", "retry", "recheck")
 
 
 class Session:
+    """Several threads may ask at once."""
+
     def __init__(self, home: Path) -> None:
         self.daemon: Json | None = None
         """The daemon that answered last."""
         self._home = home
         self._own_daemon: Future[None] | None = None
         self._exits = ExitStack()
+        self._becoming = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """If this process became the daemon, it stops being one."""
         self._exits.close()
 
     def ask(self, op: str, on_news: client.OnNews = lambda _: None, /, **arguments: object) -> Json:
@@ -50,16 +58,15 @@ class Session:
                     raise DwpError(
                         "the daemon has stopped", remedy="`dwpd status` shows what is left"
                     ) from error
-                if self._own_daemon or not self._become_daemon():
-                    time.sleep(0.02)
+                with self._becoming:
+                    if self._own_daemon or not self._become_daemon():
+                        time.sleep(0.02)
             else:
                 return result
 
     def _become_daemon(self) -> bool:
         """False if another process has the state directory, and is about to listen or to leave."""
         refuse_delegates()
-        from threading import Event
-
         import anyio
         from anyio.from_thread import start_blocking_portal
 
@@ -70,7 +77,7 @@ class Session:
             self._home.mkdir(mode=0o700, parents=True, exist_ok=True)
             log_to(stack.enter_context((self._home / "errors.log").open("a")), quiet=True)
             portal = stack.enter_context(start_blocking_portal())
-            stopping, decided = portal.call(anyio.Event), Event()
+            stopping, decided = portal.call(anyio.Event), threading.Event()
             own = portal.start_task_soon(
                 lambda: serve(self._home, resident=False, stopping=stopping, on_ready=decided.set)
             )
@@ -85,11 +92,16 @@ class Session:
         return True
 
 
-def refuse_delegates() -> None:
-    """A delegate may not be a daemon, whatever it has done to its environment."""
+def enclosing_delegation() -> str | None:
+    """The run that this process is part of, whatever has been done to its environment."""
     from dwp_transports.lineage import enclosing_run
 
-    if delegation := os.environ.get("DWP_DELEGATION") or enclosing_run(os.getpid()):
+    return os.environ.get("DWP_DELEGATION") or enclosing_run(os.getpid())
+
+
+def refuse_delegates() -> None:
+    """A delegate may not be a daemon."""
+    if delegation := enclosing_delegation():
         raise DwpError(
             f"this is the delegate {delegation}, and a delegate steers and launches nothing",
             remedy="do the task here",

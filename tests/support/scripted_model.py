@@ -36,6 +36,15 @@ class Shell:
 
 
 @dataclass(frozen=True)
+class McpCall:
+    """Have Codex or Claude Code call a tool of the MCP server `dwpd`."""
+
+    tool: str
+    arguments: dict = field(default_factory=dict)
+    usage: Usage = field(default_factory=Usage)
+
+
+@dataclass(frozen=True)
 class Answer:
     """End the turn with a message."""
 
@@ -64,7 +73,7 @@ class Request:
     step: int
     body: dict = field(repr=False)
     headers: dict = field(repr=False)
-    reply: Shell | Answer | Error | Disconnect
+    reply: Shell | McpCall | Answer | Error | Disconnect
 
 
 class ScriptedModel(ThreadingHTTPServer):
@@ -88,7 +97,9 @@ class ScriptedModel(ThreadingHTTPServer):
             raise self.failures[0]
 
     def tokens_served(self):
-        served = [each.reply.usage for each in self.requests if isinstance(each.reply, Shell | Answer)]
+        served = [
+            each.reply.usage for each in self.requests if isinstance(each.reply, Shell | McpCall | Answer)
+        ]
         return sum(usage.input + usage.output for usage in served)
 
     def reply_to(self, api, body, headers):
@@ -116,6 +127,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.respond(status, {"content-type": "application/json", **headers}, json.dumps(refusal))
             case Shell(command, usage):
                 self.stream(api.shell(body, command, usage))
+            case McpCall(tool, arguments, usage):
+                self.stream(api.mcp_call(body, tool, arguments, usage))
             case Answer(text, usage):
                 self.stream(api.answer(body, text, usage))
             case Disconnect():

@@ -2,9 +2,9 @@
 
 import base64
 import os
+from collections.abc import Callable
 from pathlib import Path
 
-from dwp.cli.terminal import complain
 from dwp.control.session import Session
 from dwp.errors import DwpError
 from dwp.home import state_directory
@@ -14,23 +14,24 @@ from dwp.supervisor.store import Store
 from dwp.supervisor.views.report import revisions_of
 
 
-def diff_of(folder: Path, delegation_id: str, *, stat: bool) -> str:
+def diff_of(
+    session: Session, folder: Path, delegation_id: str, *, stat: bool, warn: Callable[[str], None]
+) -> str:
     plan = PlanContext(folder, Store(state_directory()))
     if delegation_id in plan.state.open_runs:
         try:
-            with Session(state_directory()) as session:
-                patch = session.ask("diff", plan=str(folder), id=delegation_id, stat=stat)["data"]
+            patch = session.ask("diff", plan=str(folder), id=delegation_id, stat=stat)["data"]
             if patch is not None:
                 return os.fsdecode(base64.b64decode(patch)).removesuffix("\n")
         except DwpError as error:
-            complain(f"warning: only work that has been fetched can be shown: {error}")
+            warn(f"warning: only work that has been fetched can be shown: {error}")
         plan = PlanContext(folder, plan.store)  # The run may have ended meanwhile.
     revisions = revisions_of(plan, plan.state.runs[delegation_id])
     if revisions is None:
         branch = branch_of(plan.state, delegation_id)
         raise DwpError(f"{delegation_id} has left no work here: there is no branch {branch}")
     if warning := plan.state.runs[delegation_id].warning:
-        complain(f"warning: {warning}")
+        warn(f"warning: {warning}")
     return plan.repo.git(
         "diff", "--no-ext-diff", "--no-color", "--stat" if stat else "--binary", *revisions, "--"
     )

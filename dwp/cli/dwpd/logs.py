@@ -26,7 +26,7 @@ def show_logs(folder: Path, run_id: str, *, readable: bool, follow: bool) -> Non
     with Session(state_directory()) as session:
         if readable:
             try:
-                return _draw(new_console(), _steps(session, folder, run_id, follow=follow))
+                return draw_steps(new_console(), session, folder, run_id, follow=follow)
             except DaemonTooOld:
                 complain("warning: the daemon is too old to give more than the raw log; restart it")
         return _print_raw(session, folder, run_id, follow=follow)
@@ -58,9 +58,9 @@ def _steps(session: Session, folder: Path, run_id: str, *, follow: bool) -> Iter
             time.sleep(FOLLOW_POLL_S)
 
 
-def _draw(console: Console, steps: Iterator[Step]) -> None:
+def draw_steps(console: Console, session: Session, folder: Path, run_id: str, *, follow: bool) -> None:
     quiet_calls, last_words = set(), None
-    for step in steps:
+    for step in _steps(session, folder, run_id, follow=follow):
         if step.kind in ("edit", "tool"):
             quiet_calls.add(step.call)
         elif step.kind == "command":
@@ -71,7 +71,9 @@ def _draw(console: Console, steps: Iterator[Step]) -> None:
             continue
         last_words = step.text if step.kind in ("message", "error") else None
         if step.kind == "output":
-            print(inert(step.text), flush=True)  # There may be megabytes, and Rich is slow.
+            print(
+                inert(step.text), file=console.file, flush=True
+            )  # There may be megabytes, and Rich is slow.
         elif lines := list(_lines_of(step)):
             console.print(Text("\n").join(lines), soft_wrap=True)
 

@@ -14,21 +14,25 @@ from dwp.home import state_directory
 
 def show_status(selector: str | None, *, live: bool, as_json: bool) -> None:
     status = gather(selector)
-    for warning in dict.fromkeys(warning for plan in status["plans"] for warning in plan["warnings"]):
-        complain(f"warning: {warning}")
+    for warning in warnings_in(status):
+        complain(warning)
     if live:
         from dwp.cli.dwpd.watch import watch
 
-        watch(lambda: gather(selector) if as_json else _labelled(gather(selector)), as_json=as_json)
+        watch(lambda: gather(selector) if as_json else labelled(gather(selector)), as_json=as_json)
     elif as_json:
         print(json.dumps(status, indent=2))
     else:
         from dwp.cli.dwpd import display
 
-        display.show(display.new_console(), display.overview(_labelled(status)))
+        display.show(display.new_console(), display.overview(labelled(status)))
 
 
-def _labelled(status: Json) -> Json:
+def warnings_in(status: Json) -> list[str]:
+    return list(dict.fromkeys(f"warning: {each}" for plan in status["plans"] for each in plan["warnings"]))
+
+
+def labelled(status: Json) -> Json:
     """For a person to read: where plans share a name, each also shows its repository."""
     folders = [Path(plan["folder"]) for plan in status["plans"]]
     plans = [plan | {"plan": label_of(Path(plan["folder"]), folders)} for plan in status["plans"]]

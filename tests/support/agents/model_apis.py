@@ -46,6 +46,10 @@ class Responses(Api):
         item = {"type": "function_call", "call_id": new_id("call"), "name": "exec_command"}
         return self.events(item | {"arguments": json.dumps({"cmd": command, "yield_time_ms": 30_000})}, usage)
 
+    def mcp_call(self, body, tool, arguments, usage):
+        item = {"type": "function_call", "call_id": new_id("call"), "namespace": "mcp__dwpd", "name": tool}
+        return self.events(item | {"arguments": json.dumps(arguments)}, usage)
+
     def answer(self, body, text, usage):
         item = {"type": "message", "role": "assistant", "id": new_id("msg")}
         return self.events(item | {"content": [{"type": "output_text", "text": text}]}, usage)
@@ -76,8 +80,14 @@ class Messages(Api):
         return prompts[-1], sum(part["type"] == "tool_result" for part in parts)
 
     def shell(self, body, command, usage):
-        block = {"type": "tool_use", "id": new_id("toolu"), "name": "Bash", "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps({"command": command})}
+        return self.tool_use(body, "Bash", {"command": command}, usage)
+
+    def mcp_call(self, body, tool, arguments, usage):
+        return self.tool_use(body, f"mcp__dwpd__{tool}", arguments, usage)
+
+    def tool_use(self, body, name, arguments, usage):
+        block = {"type": "tool_use", "id": new_id("toolu"), "name": name, "input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
         return self.events(body, block, delta, "tool_use", usage)
 
     def answer(self, body, text, usage):

@@ -10,7 +10,7 @@ from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, AsJson, DelegationId, Plan, P
 from dwp.cli.dwpd.completion import delegation_ids, plan_names
 from dwp.cli.terminal import complain, say
 from dwp.control.session import Session
-from dwp.control.wire import MAX_REQUEST_BYTES, Json
+from dwp.control.wire import MAX_REQUEST_BYTES
 from dwp.home import state_directory
 
 RunOrTask = Annotated[
@@ -53,15 +53,12 @@ def delegate(
 def wait(delegation: DelegationId, as_json: AsJson = False) -> None:
     """Wait for a delegation and print its answer. Exits 0 if it completed and any work landed, else 3."""
     from dwp.cli.dwpd.selection import find_delegation
-    from dwp.supervisor.run_files.results import answer_of
+    from dwp.cli.dwpd.steering import runs
 
     folder, name = find_delegation(delegation)
     with Session(state_directory()) as session:
-        while not (ended := session.ask("wait", plan=str(folder), id=name)).pop("settled"):
-            pass
-    ended["answer"] = answer_of(folder, name)
-    verdict = ": ".join(filter(None, [f"{name} {ended['fate'] or ended['state']}", ended["reason"]]))
-    report(ended, f"{verdict}\n\n{ended['answer']}".strip(), as_json=as_json)
+        ended = runs.wait(session, folder, name)
+    report(*runs.with_answer(folder, ended), as_json=as_json)
     succeeded = ended["fate"] == "landed" or (ended["state"] == "completed" and ended["read_only"])
     raise typer.Exit(0 if succeeded else NEEDS_A_PERSON)
 
@@ -82,27 +79,14 @@ def cancel(
 ) -> None:
     """End a delegation and all its processes. Its work is kept on its branch, and never lands."""
     from dwp.cli.dwpd.selection import find_delegation, find_plan
+    from dwp.cli.dwpd.steering import runs
 
     if (delegation is None) == (plan is None):
         raise typer.BadParameter("give either an ID or --plan")
     folder, name = find_delegation(delegation) if delegation is not None else (find_plan(plan or ""), None)
     with Session(state_directory()) as session:
-        answer = session.ask("cancel", plan=str(folder), id=name, abandon=abandon)
-
-    def told(each: Json) -> str:
-        if abandon:
-            return (
-                f"{each['id']} is abandoned; if {each['host']} returns, its work is fetched but never lands"
-            )
-        if each["state"] == "launched":
-            return f"{each['id']}: the cancellation is pending until {each['host']} confirms it"
-        return f"{each['id']} is cancelled" + (f"; its work is on {each['branch']}" if each["branch"] else "")
-
-    lines = [
-        *map(told, answer["delegations"]),
-        *([f"{folder.name} is paused"] if plan and not abandon else []),
-    ]
-    report(answer, "\n".join(lines), as_json=as_json)
+        cancelled = runs.cancel(session, folder, name, abandon=abandon)
+    report(*cancelled, as_json=as_json)
 
 
 @app.command()
@@ -157,7 +141,8 @@ def diff(
     from dwp.cli.dwpd.diff import diff_of
     from dwp.cli.dwpd.selection import find_run
 
-    patch = diff_of(*find_run(delegation, plan, writing=True), stat=stat)
+    with Session(state_directory()) as session:
+        patch = diff_of(session, *find_run(delegation, plan, writing=True), stat=stat, warn=complain)
     if sys.stdout.isatty():
         say(patch)
     elif patch:

@@ -7,6 +7,7 @@ from pathlib import Path
 from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
 from dwp.cli.dwpd.selection import find_task, run_command
+from dwp.cli.dwpd.steering.runs import Told
 from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
@@ -37,6 +38,12 @@ def say(name: str, text: str, plan: str | None, *, as_json: bool) -> None:
 
 def send(session: Session, folder: Path, task: str, text: str, *, as_json: bool = False) -> None:
     """Hand a message to the daemon, and print what comes of it."""
+    said, effect = deliver(session, folder, task, text)
+    then = "" if said["driven"] else f"\nTo go on with the plan: {run_command(folder)}"
+    report(said, effect + then, as_json=as_json)
+
+
+def deliver(session: Session, folder: Path, task: str, text: str) -> Told:
     if len(text.encode(errors="replace")) > MAX_MESSAGE_BYTES:
         raise DwpError(
             f"the message is too long; the limit is about {MAX_MESSAGE_BYTES} bytes",
@@ -45,10 +52,7 @@ def send(session: Session, folder: Path, task: str, text: str, *, as_json: bool 
     if text.encode(errors="replace").decode() != text:
         raise DwpError("the message is not text in UTF-8")
     said = session.ask("say", plan=str(folder), task=task, text=text, key=secrets.token_hex(8))
-    lines = [_EFFECTS[said["effect"]].format(task=task)]
-    if not said["driven"]:
-        lines.append(f"To go on with the plan: {run_command(folder)}")
-    report(said, "\n".join(lines), as_json=as_json)
+    return Told(said, _EFFECTS[said["effect"]].format(task=task))
 
 
 def undo(name: str, plan: str | None, *, human_note: str | None, as_json: bool) -> int:

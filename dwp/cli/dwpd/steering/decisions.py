@@ -5,6 +5,7 @@ from pathlib import Path
 from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
 from dwp.cli.dwpd.selection import find_task, run_command
+from dwp.cli.dwpd.steering import runs
 from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
@@ -14,10 +15,9 @@ from dwp.plan.origin import is_from_a_task_file
 from dwp.record.ledger import Ledger
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.review import approval
-from dwp.supervisor.state import attempts, paths
+from dwp.supervisor.state import attempts
 from dwp.supervisor.state.machine import AttemptState, state_of
 from dwp.supervisor.state.review import reviews
-from dwp.supervisor.views.failure import detail_of
 from dwp.wording import listed
 
 
@@ -81,16 +81,13 @@ def _widen(ledger: Ledger, task: str, allow: list[str], human_note: str | None) 
 
 def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bool) -> int:
     """Wait until the run's work has landed or needs a person again, and return the exit status."""
-    while not (run := session.ask("wait", plan=str(folder), id=run_id)).pop("settled"):
-        pass
+    run = runs.wait(session, folder, run_id)
     is_served = session.daemon is not None and session.daemon["resident"]
     has_landed = run["fate"] == Mark.LANDED
     lines = [
         f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"
     ]
-    account = {Mark.REJECTED: paths.rejection_file, Mark.HELD: paths.hold_file}.get(run["fate"])
-    if account and (detail := detail_of(folder / account(run_id))):
-        lines += (f"  | {line}" for line in detail.splitlines())
+    lines += runs.failure_of(folder, run)
     if run["fate"] == Mark.AWAITING:
         lines = [f"{run['task']} has passed its checks, and its change as it is now needs a review"]
     if run["fate"] == Mark.HELD:

@@ -1,0 +1,23 @@
+"""The command that serves a person's own agent."""
+
+from importlib.util import find_spec
+
+import typer
+
+from dwp.errors import DwpError
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp() -> None:
+    """Give your own Claude Code or Codex tools to draft, run and steer plans.
+
+    This is an MCP server on standard input and output, which the agent starts. Register it with
+    `claude mcp add dwpd -- dwpd mcp` or `codex mcp add dwpd -- dwpd mcp`.
+    """
+    if not find_spec("mcp"):
+        raise DwpError("`dwpd mcp` needs the package mcp, which is missing", remedy="install dwpd[mcp]")
+    from dwp.cli.dwpd.mcp.server import serve
+
+    serve()

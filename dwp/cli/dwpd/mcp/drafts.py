@@ -1,0 +1,42 @@
+"""Saving a task file that the person's agent wrote. Its checks are an agent's commands, so none is run."""
+
+import shlex
+from pathlib import Path
+
+from dwp.cli.dwpd.create.proposal import can_delegate, propose, task_file_defaults
+from dwp.errors import DwpError
+from dwp.plan.create.drafts import save_new_draft
+from dwp.plan.create.task_file import MAX_BYTES, TaskFile, document_in, task_file_from
+from dwp.record.format.encoding import MIB
+from dwp.supervisor.git import Repository
+
+_SOURCE = "the draft"
+
+
+def save_draft(text: str) -> str:
+    """Return the plan's preview, and how the person approves it."""
+    repo, content = Repository.around(Path.cwd()), text.encode()
+    proposal = propose(_read(content, repo), repo, review=True)
+    path = save_new_draft(repo.path, proposal.draft.title, content)
+    commands = [] if can_delegate(repo) else ["dwpd init"]
+    commands.append(shlex.join(["dwpd", "create", str(path.relative_to(repo.path))]))
+    return "\n".join(
+        [
+            *proposal.preview,
+            *(f"warning: {each}" for each in proposal.warnings),
+            "The draft is saved. No plan exists yet, and no check has run.",
+            f"Only the person can approve it. Ask them to type this in a terminal, in {repo.path}:",
+            *(f"  {each}" for each in commands),
+            f"Once they have, `status` lists it as PLAN_<number>_{proposal.draft.slug}. Then call `run`.",
+        ]
+    )
+
+
+def _read(content: bytes, repo: Repository) -> TaskFile:
+    if len(content) > MAX_BYTES:
+        raise DwpError(f"{_SOURCE} is over the limit of {MAX_BYTES // MIB} MiB", remedy="split the plan")
+    defaults = task_file_defaults(repo)
+    try:
+        return task_file_from(defaults | document_in(content.decode("utf-8-sig"), _SOURCE), _SOURCE)
+    except DwpError as error:
+        raise DwpError(f"{error}\nNothing was saved. Correct it, and send the whole text again.") from error
