@@ -97,9 +97,9 @@ def authorize_dispatch(
 
 
 def authorize_selection(
-    state: PlanState, task_id: str, *, meters: Meters = _JOURNAL_ONLY, may_overlap: bool = False
+    state: PlanState, task_id: str, *, meters: Meters = _JOURNAL_ONLY, beside: Iterable[Task] | None = None
 ) -> Refusal | None:
-    """`may_overlap` is for work that has a worktree of its own, and is merged later."""
+    """`beside` are the tasks whose files it may not share. By default, those are all that are in progress."""
     if refusal := authorize_dispatch(state, meters=meters, launch=True):
         return refusal
     task = state.contract.task_by_id.get(task_id)
@@ -113,7 +113,7 @@ def authorize_selection(
         return Refusal("task-in-progress", f"{task_id} started at seq {state.start_seq(task_id)}")
     if unmet := open_prerequisites(state, task):
         return Refusal("prerequisite-open", f"{task_id} needs {', '.join(unmet)} first")
-    return None if may_overlap else serialization(task, state.in_progress())
+    return serialization(task, state.in_progress() if beside is None else beside)
 
 
 def serialization(task: Task, in_flight: Iterable[Task]) -> Refusal | None:

@@ -19,19 +19,23 @@ from dwp.record.rules.append_rules import marked, person
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
 
-_REASON = "its task file was edited"
+_EDITED = "its task file was edited"
 _FROM_THE_FILE = ("title", "outcome", "acceptance", "scope", "dependencies", "resource_envelope", "tasks")
 
 
 def done_again(state: PlanState, draft: Draft) -> list[str]:
     """The completed tasks that would lose their evidence. Raises if the draft cannot follow the plan."""
+    return [task for task in with_changed_criteria(state, draft) if state.status(task) == "completed"]
+
+
+def with_changed_criteria(state: PlanState, draft: Draft) -> list[str]:
+    """The plan's tasks that the draft would judge in another way."""
     revised = next_revision(state, _revision(state, draft), "the task file")
     if revised is None:
         return []
     voided = set(amendment_fields(state.contract, revised, authority="", reason="")["evidence_invalidated"])
     kept = (task for task in revised.tasks if task.id in state.contract.task_by_id)
-    affected = (task.id for task in kept if any(each.criterion in voided for each in task.gate_intent))
-    return sorted(task for task in affected if state.status(task) == "completed")
+    return sorted(task.id for task in kept if any(each.criterion in voided for each in task.gate_intent))
 
 
 def lost_criteria(state: PlanState, draft: Draft) -> list[str]:
@@ -40,7 +44,7 @@ def lost_criteria(state: PlanState, draft: Draft) -> list[str]:
     return gates_outside(state, revised) if revised else []
 
 
-def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> None:
+def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str, reason: str = _EDITED) -> None:
     """Also lifts the hold of each limit that the draft raises."""
     with ledger.locked():
         before = {each.id: each.limit for each in ledger.state.contract.resource_envelope.limits}
@@ -48,15 +52,15 @@ def amend_plan(ledger: Ledger, draft: Draft, *, authority: str, marker: str) -> 
         next_revision(ledger.state, revision, "the task file")  # A refusal must leave the markdown alone.
         # Once the markdown is replaced, a second try after a crash could not tell what had changed.
         for task in _reworded(ledger, draft):
-            ledger.mark(task, Mark.AMENDED, _REASON, actor=person(authority), note=marked(None, marker))
+            ledger.mark(task, Mark.AMENDED, reason, actor=person(authority), note=marked(None, marker))
         for name, text in _pages(ledger, draft).items():  # First, since the approval cites its digest.
             write_atomic(ledger.folder.path / name, text.encode())
         ledger.folder.write_options(draft.options)
-        ledger.amend(revision, authority=authority, reason=_REASON, marker=marker)
+        ledger.amend(revision, authority=authority, reason=reason, marker=marker)
         raised = [each["id"] for each in draft.limits if each["limit"] > before.get(each["id"], 0)]
         for hold in holds(ledger.state):
             if hold.limit_id in raised:
-                recover(ledger, hold.limit_id, _REASON)
+                recover(ledger, hold.limit_id, reason)
         progress.write(ledger)
 
 

@@ -39,7 +39,7 @@ LIMITS = {
     "launches": ("launches", "dispatches"),
 }
 _REVIEW_TITLE = re.compile(r"(the )?final review( of .*| and .*|[:.].*)?", re.IGNORECASE)
-_REVIEW_INSTRUCTIONS = (
+REVIEW_INSTRUCTIONS = (
     "Read all that the plan has changed, and put right any fault or security risk in it."
     f" Write the findings to {SECURITY_REVIEW} in the plan's folder."
 )
@@ -205,7 +205,7 @@ def draft_of(
     own_reviews = [task.id for task in tasks if task.id in reviews or _is_named_as_the_review(task)]
     if review and not own_reviews:
         tasks.append(_final_review(tasks))
-        instructions[tasks[-1].id] = _REVIEW_INSTRUCTIONS
+        instructions[tasks[-1].id] = REVIEW_INSTRUCTIONS
     options = _options(file, entries, own_reviews or [task.id for task in tasks if task.id not in entries])
     signed = {task.id for task in tasks if "person" in options.reviewers(task.id)}
     criteria = [intent.criterion for task in tasks for intent in task.gate_intent]

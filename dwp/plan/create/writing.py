@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.items import InlineTable
 
 from dwp.plan.create.task_file import TaskFile, task_id
-from dwp.record.format.encoding import write_atomic
+from dwp.record.format.encoding import JsonObject, write_atomic
 
 MAX_NAME_LENGTH = 32
 
@@ -23,6 +24,26 @@ def rewrite(path: Path, file: TaskFile) -> None:
     document = tomlkit.parse(path.read_text(encoding="utf-8-sig"))
     _update(document, _keys_of(file))
     write_atomic(path, tomlkit.dumps(document).encode())
+
+
+def with_task(text: str, name: str, entry: JsonObject, *, ahead_of: Collection[str]) -> str:
+    """A task file with one more task, which those named in `ahead_of` follow. All else stays as it is."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    document = tomlkit.parse(text if text.endswith("\n") else text + newline)
+    tasks: Any = document["tasks"]
+    for other in ahead_of:
+        if isinstance(after := tasks[other].get("after"), list):
+            after.append(name)
+        elif after is None:
+            tasks[other]["after"] = followed = tomlkit.item([name])
+            followed.trivia.trail = newline
+        else:
+            tasks[other]["after"] = [after, name]
+    if isinstance(tasks, InlineTable):  # No table can be added to it from outside.
+        tasks[name] = entry
+        return document.as_string()
+    table = tomlkit.dumps({"tasks": {name: _laid_out(entry)}}).replace("\n", newline)
+    return document.as_string() + newline + table
 
 
 def name_for(title: str, taken: Collection[str] = ()) -> str:

@@ -13,6 +13,7 @@ from dwp.abilities import host_probe
 from dwp.record.format.encoding import MIB
 from dwp.record.vocabulary import NO_TASK
 from dwp.supervisor.capacity.fleet import Detected, Fleet
+from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import Account, Settings
 from dwp.supervisor.state.retry.cooldowns import Cooldown, cooldown_of
 from dwp.supervisor.state.run_spec import RunSpec
@@ -289,3 +290,8 @@ def _not_found(host: str, capabilities: HostCapabilities, problem: str, remedy: 
         f"{problem} with the PATH {capabilities.conditions.path}",
         f"{remedy}, or add its folder to dwpd.hosts.{host}.path in ~/.dwp/config.json",
     )
+
+
+def can_delegate(repo: Repository) -> bool:
+    enabled = read_config(repo.path / ".dwp").enabled_addons
+    return any(addon in enabled for addon in ADDON_OF.values())

@@ -165,9 +165,8 @@ def _select(
     if task.gate_intent and state.status(task.id) == "completed":
         raise NotNow(f"{task.id} is complete")
     if task.gate_intent and not state.start(task.id):
-        refusal = schedule.authorize_selection(
-            state, task.id, meters=plan.budget.meters(), may_overlap=state.options.merges
-        )
+        beside = [] if state.options.merges else attempts.holding_files(state)
+        refusal = schedule.authorize_selection(state, task.id, meters=plan.budget.meters(), beside=beside)
     else:
         refusal = schedule.authorize_dispatch(state, meters=plan.budget.meters(), launch=True)
     if not refusal and request.is_retry and (last := attempts.latest(state, task.id)):

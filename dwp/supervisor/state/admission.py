@@ -99,7 +99,7 @@ class UnderWay:
         under_way.race.next_in_line = [
             each for each in waiting_with_precedence(state) if each.task.id not in held
         ]
-        for task in state.in_progress():
+        for task in attempts.holding_files(state):
             under_way.started.add(task)
         return under_way
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from dwp.record import notes
 from dwp.record.format.contract import Contract, GateIntent, Task
+from dwp.record.rules.task_rules import open_prerequisites
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Cause, Mark
@@ -81,6 +82,15 @@ def in_flight(state: PlanState, identity: str) -> list[Task]:
 def _is_in_flight(state: PlanState, task: str, identity: str) -> bool:
     last = latest(state, task) if task in state.contract.task_by_id else None
     return last is not None and (not last.end or (last.launched_by == identity and may_yet_land(last)))
+
+
+def holding_files(state: PlanState) -> list[Task]:
+    """The tasks in progress, but for a final review that waits for a task that was added after it began."""
+    return [
+        task
+        for task in state.in_progress()
+        if not (state.options.is_final_review(task) and open_prerequisites(state, task))
+    ]
 
 
 def set_aside(state: PlanState, identity: str) -> list[Run]:

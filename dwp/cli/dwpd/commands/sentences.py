@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dwp.cli.dwpd.arguments import AsJson, Branch, Yes
+from dwp.cli.dwpd.arguments import AsJson, Branch, HumanNote, PlanOption, Yes
 
 app = typer.Typer()
 
@@ -58,3 +58,27 @@ def plan(
     from dwp.cli.dwpd.planning.command import plan
 
     raise typer.Exit(plan(goal, review=review, yes=yes, as_json=as_json))
+
+
+@app.command()
+def add(
+    text: Text,
+    plan: PlanOption = None,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COMMAND", help="A check beside the plan's own. Give it once for each."),
+    ] = None,
+    after: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TASK", help="A task that must land first. Give it once for each."),
+    ] = None,
+    files: Files = None,
+    human_note: HumanNote = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a task to a plan, even one that is running or complete, and to its task file."""
+    from dwp.cli.dwpd.sentences.add import add
+    from dwp.supervisor.steering.add_task import NewTask
+
+    new = NewTask(text, check=check or (), after=after or (), files=files or ())
+    raise typer.Exit(add(new, plan, human_note=human_note, as_json=as_json))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
-from dwp.cli.dwpd.create.proposal import can_delegate, create_approved, show
+from dwp.cli.dwpd.create.proposal import create_approved, show
 from dwp.cli.dwpd.create.reading import Request, read_amendment, read_new_plan
 from dwp.cli.dwpd.selection import find_plan, run_command
 from dwp.cli.terminal import complain, say
@@ -16,6 +16,7 @@ from dwp.plan.create.writing import rewrite
 from dwp.plan.origin import generated_task_file, remember_task_file
 from dwp.record.files.folder import PlanFolder
 from dwp.record.ledger import Ledger
+from dwp.supervisor.capacity.placement import can_delegate
 from dwp.supervisor.git import Repository
 
 

@@ -17,10 +17,7 @@ def preview_of(draft: Draft, settings: Settings, *, in_full: bool = False) -> It
         yield _row("goal", draft.goal)
     yield ""
     for task in draft.tasks:
-        yield f"{task.id}: {task.title}"
-        if in_full and task.id != draft.added_review and draft.instructions[task.id] != task.title:
-            yield _row("do", draft.instructions[task.id])
-        yield from (_row(name, fact) for name, fact in _facts(task, draft, settings) if fact)
+        yield from preview_of_task(task, draft, settings, in_full=in_full)
     if draft.options.check:
         yield "\nEvery task must also pass this, as must the branch before any agent starts:"
         yield _row("check", "\n".join(draft.options.check))
@@ -43,6 +40,13 @@ def preview_of(draft: Draft, settings: Settings, *, in_full: bool = False) -> It
     elif draft.options.branch:
         yield f"\nIt lands on the branch {draft.options.branch}."
     yield f"\nIt stops at {draft.budget}.\n"
+
+
+def preview_of_task(task: Task, draft: Draft, settings: Settings, *, in_full: bool) -> Iterator[str]:
+    yield f"{task.id}: {task.title}"
+    if in_full and task.id != draft.added_review and draft.instructions[task.id] != task.title:
+        yield _row("do", draft.instructions[task.id])
+    yield from (_row(name, fact) for name, fact in _facts(task, draft, settings) if fact)
 
 
 def _row(name: str, fact: str) -> str:

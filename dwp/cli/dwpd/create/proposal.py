@@ -15,10 +15,9 @@ from dwp.plan.origin import generated_task_file, remember_task_file
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import JsonObject, write_atomic
 from dwp.record.state import PlanState
-from dwp.supervisor.capacity.placement import ADDON_OF
+from dwp.supervisor.capacity.placement import can_delegate
 from dwp.supervisor.git import Repository
 from dwp.supervisor.settings import load_settings
-from dwp_addons.config import read_config
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,3 @@ def create_approved(proposal: Proposal, repo: Repository, task_file: Path | None
 def task_file_defaults(repo: Repository) -> JsonObject:
     """The keys that the repository's settings give to tasks that do not say otherwise."""
     return load_settings(repo.path / ".dwp")[0].task_file_defaults
-
-
-def can_delegate(repo: Repository) -> bool:
-    enabled = read_config(repo.path / ".dwp").enabled_addons
-    return any(addon in enabled for addon in ADDON_OF.values())

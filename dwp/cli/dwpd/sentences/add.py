@@ -1,0 +1,57 @@
+"""`dwpd add`: show the task that would join a plan, and add it on a person's word."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
+from dwp.cli.dwpd.create.preview import preview_of_task
+from dwp.cli.dwpd.selection import find_plan, run_command
+from dwp.cli.dwpd.sentences.text import text_of
+from dwp.cli.terminal import complain, say
+from dwp.control import client
+from dwp.control.session import refuse_delegates
+from dwp.home import state_directory
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.steering import add_task
+from dwp.supervisor.store import Store
+
+
+def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, as_json: bool) -> int:
+    refuse_delegates()
+    plan = PlanContext(find_plan(selector or "latest"), Store(state_directory()))
+    new = new._replace(text=text_of(new.text))
+    shown = add_task.prepare(plan, new)
+    _show(plan, shown, as_json=as_json)
+    if not (marker := human_marker(human_note)):
+        complain("Nothing was written. A new task needs your word at a terminal, or --human-note FILE.")
+        return NEEDS_A_PERSON
+    added = add_task.add(plan, new, authority=authority_in(plan.folder.repo_root), marker=marker)
+    facts = {"plan": plan.folder.name, "task": added.task.id, "task_file": str(added.task_file)}
+    text = f"Added {added.task.id} to {plan.folder.name}, and to {added.task_file}\n{_next(plan.folder.path)}"
+    report({"version": 1, **facts, "warnings": added.warnings}, text, as_json=as_json)
+    return 0
+
+
+def _show(plan: PlanContext, addition: add_task.Addition, *, as_json: bool) -> None:
+    """A person sees what they agree to even with `as_json`, which keeps standard output for itself."""
+    lines = [
+        f"{plan.folder.name} gains a task.\n",
+        *preview_of_task(addition.task, addition.draft, plan.settings, in_full=True),
+    ]
+    if checks := addition.draft.options.check:
+        lines.append(f"\nLike every task, it must pass: {'; '.join(checks)}")
+    (complain if as_json else say)("\n".join([*lines, "", *addition.effects]))
+    for warning in addition.warnings:
+        complain(f"warning: {warning}")
+
+
+def _next(folder: Path) -> str:
+    with suppress(client.NoDaemon, client.DaemonLost):
+        daemon, status = client.ask(state_directory(), "status")
+        known = Store(state_directory()).plans().get(folder)
+        if daemon["resident"] and known and known.mode == "driven":
+            return "The daemon goes on with it."
+        if not daemon["resident"] and any(each["folder"] == str(folder) for each in status["plans"]):
+            return f"A command that is running the plan takes it up. Otherwise: {run_command(folder)}"
+    return f"To go on with the plan: {run_command(folder)}"
