@@ -3,11 +3,12 @@
 import shlex
 from pathlib import Path
 
-from dwp.cli.dwpd.create.proposal import can_delegate, propose, task_file_defaults
+from dwp.cli.dwpd.create.proposal import propose, task_file_defaults
 from dwp.errors import DwpError
 from dwp.plan.create.drafts import save_new_draft
 from dwp.plan.create.task_file import MAX_BYTES, TaskFile, document_in, task_file_from
 from dwp.record.format.encoding import MIB
+from dwp.supervisor.capacity.placement import can_delegate
 from dwp.supervisor.git import Repository
 
 _SOURCE = "the draft"
