@@ -15,6 +15,7 @@ from dwp.plan.create.amend import amend_plan, with_changed_criteria
 from dwp.plan.create.approved import approved_document, name_of
 from dwp.plan.create.draft import LAUNCHES_PER_TASK, REVIEW, Draft, draft_of
 from dwp.plan.create.sentence import entry_for
+from dwp.plan.create.sources.appending import Appended, appended
 from dwp.plan.create.task_file import TaskFile, task_file_from, task_id
 from dwp.plan.create.task_file_edit import SavedFile, restored_unless_added, save, saved_file
 from dwp.plan.create.writing import as_toml, name_for
@@ -45,6 +46,7 @@ class Addition:
     draft: Draft  # the whole plan, with the task
     task_file: Path
     content: bytes  # what the task file is to hold
+    checklist: Appended | None  # if the plan was made from one
     effects: list[str]  # on the rest of the plan
     warnings: list[str]
 
@@ -75,7 +77,12 @@ def prepare(plan: PlanContext, new: NewTask) -> Addition:
     else:
         path, content = generated_task_file(plan.folder), as_toml(file).encode()
     warnings = [*_of_the_file(plan, saved, path, draft, task), *_of_the_budget(plan, draft)]
-    return Addition(task, draft, path, content, list(_effects(plan, draft)), warnings)
+    try:
+        checklist = appended(plan.folder, name, entry)
+    except DwpError as error:
+        checklist = None
+        warnings.append(f"the checklist stays as it is: {error}")
+    return Addition(task, draft, path, content, checklist, list(_effects(plan, draft)), warnings)
 
 
 def add(plan: PlanContext, new: NewTask, *, authority: str, marker: str) -> Addition:
@@ -91,6 +98,11 @@ def add(plan: PlanContext, new: NewTask, *, authority: str, marker: str) -> Addi
         for review in _begun_reviews(plan):
             _ask_to_review_too(plan, review, addition.task)
         remember_task_file(plan.folder, path)
+        if addition.checklist:
+            try:
+                addition.checklist.write(plan.folder)
+            except OSError as error:  # The task is added, and its task file keeps it through amendments.
+                addition.warnings.append(f"the checklist stays as it is: {error}")
     return addition
 
 

@@ -200,3 +200,24 @@ def test_several_can_be_added_at_once_to_what_do_made(project):
     project.run()
     assert sorted(project.landed()) == ["a", "b", "c"]
     assert_file_agrees(project)
+
+
+@pytest.mark.parametrize(
+    ("before", "item"),
+    [
+        ("\ufeff# Work\r\n\r\n* [ ] a", "\r\n- [ ] Add it\r\n\r\n  Add it.\r\n  - Test it\r\n"),
+        ("- a\n", "- Add it\n\n  Add it.\n  - Test it\n"),
+        ("- [ ] a\n\n```\nnever closed\n", ""),
+    ],
+    ids=["boxes", "bullets", "no room"],
+)
+def test_a_checklist_gets_an_item_that_no_amendment_adds_again(project, before, item):
+    (file := project.repo / "TODO.md").write_bytes(before.encode())
+    project.dwpd("create", file, "--check", "true", "--yes")
+    (project.folder,) = project.repo.glob(".dwp/plans/PLAN_*")
+
+    said = project.dwpd("add", "Add it.\n- Test it", "--human-note", file).stderr
+    assert file.read_bytes().decode() == before + item
+    assert ("the checklist stays as it is" in said) == (not item)
+    assert list(project.tasks()) == ["a", "add-it", "final-review"]
+    assert_file_agrees(project)

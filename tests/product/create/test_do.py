@@ -108,6 +108,11 @@ def test_the_others_go_on_when_the_command_that_is_the_daemon_ends(project, is_i
         commands[name] = do(project, name)
         project.wait_for(name)
     if is_interrupted:
+        commands["c"].send_signal(signal.SIGINT)
+        assert commands["c"].wait() == 130
+        commands["c"] = project.spawn(
+            *shlex.split(commands["c"].output.read_text().partition("plan: dwpd")[2])
+        )
         commands["a"].send_signal(signal.SIGINT)
     else:
         project.tell("go-a")
@@ -121,5 +126,5 @@ def test_the_others_go_on_when_the_command_that_is_the_daemon_ends(project, is_i
         run(*shlex.split(commands["a"].output.read_text().partition("the plan: ")[2]), expect=0)
     assert sorted(project.landed()) == ["a", "b", "c"]
     assert [len(project.starts(name)) for name in "abc"] == [1, 1, 1]
-    assert all(f" {name}.txt | 1 +" in commands[name].output.read_text() for name in "bc")
+    assert " b.txt | 1 +" in commands["b"].output.read_text()
     until(lambda: not project.processes())

@@ -27,6 +27,8 @@ def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, 
         complain("Nothing was written. A new task needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON
     added = add_task.add(plan, new, authority=authority_in(plan.folder.repo_root), marker=marker)
+    for warning in (each for each in added.warnings if each not in shown.warnings):
+        complain(f"warning: {warning}")
     facts = {"plan": plan.folder.name, "task": added.task.id, "task_file": str(added.task_file)}
     text = f"Added {added.task.id} to {plan.folder.name}, and to {added.task_file}\n{_next(plan.folder.path)}"
     report({"version": 1, **facts, "warnings": added.warnings}, text, as_json=as_json)
@@ -41,6 +43,8 @@ def _show(plan: PlanContext, addition: add_task.Addition, *, as_json: bool) -> N
     ]
     if checks := addition.draft.options.check:
         lines.append(f"\nLike every task, it must pass: {'; '.join(checks)}")
+    if addition.checklist:
+        lines.append(f"It also becomes an item of {addition.checklist.path}.")
     (complain if as_json else say)("\n".join([*lines, "", *addition.effects]))
     for warning in addition.warnings:
         complain(f"warning: {warning}")

@@ -19,7 +19,11 @@ def is_a_checklist(path: Path) -> bool:
 
 
 def read_checklist(path: Path, repo_root: Path) -> Source:
-    found = TaskList(_text(path))
+    return checklist_in(_text(path), path, repo_root)
+
+
+def checklist_in(text: str, path: Path, repo_root: Path) -> Source:
+    found = TaskList(text)
     if not found.items:
         why = "".join(f"; line {line} is none, as {why}" for line, why in list(found.skipped.items())[:1])
         raise DwpError(

@@ -61,6 +61,9 @@ class LastRead(Closed):
                 f"cannot read {folder.path / _NOTE}", remedy="amend the plan from its tasks.toml, by name"
             ) from error
 
+    def with_item(self, name: str, item: Item) -> "LastRead":
+        return self.model_copy(update={"tasks": self.tasks | {name: _entry(item, [])}})
+
     def write(self, folder: PlanFolder) -> None:
         write_atomic(folder.path / _NOTE, pretty(self.model_dump()))
 
