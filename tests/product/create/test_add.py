@@ -136,7 +136,7 @@ def test_other_edits_of_the_file_are_kept_and_not_approved(project):
 
 @pytest.mark.parametrize("content", [None, entry("other")], ids=["gone", "another plan's"])
 def test_a_plan_that_has_lost_its_file_gets_a_new_one(project, content):
-    own = entry("a", instructions="Two\nlines", review="person", protect="x", model="m")
+    own = entry("a", instructions="Two\nlines", review="person", protect="x", model="m", issue=3)
     file = plan(project, 'check = "true"\n[budget]\nhours = 1.5', own, review=True)
     file.write_text(content) if content else file.unlink()
 

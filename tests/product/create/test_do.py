@@ -15,6 +15,7 @@ def do(project, name, *flags):
     return project.spawn("do", name, "--check", f"grep right {name}.txt", *flags)
 
 
+@pytest.mark.long
 def test_a_sentence_lands_under_the_default_check(project):
     project.configure(check=["test ! -e wrong.txt"])
     project.agent(

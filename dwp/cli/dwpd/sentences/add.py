@@ -26,6 +26,7 @@ def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, 
     if not (marker := human_marker(human_note)):
         complain("Nothing was written. A new task needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON
+    new = new._replace(check=shown.draft.own_checks(shown.task))  # The default may have changed meanwhile.
     added = add_task.add(plan, new, authority=authority_in(plan.folder.repo_root), marker=marker)
     for warning in (each for each in added.warnings if each not in shown.warnings):
         complain(f"warning: {warning}")
