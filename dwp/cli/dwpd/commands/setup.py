@@ -32,6 +32,10 @@ def init(
     setup: Annotated[
         list[str] | None, typer.Option(metavar="COMMAND", help="Readies a fresh worktree. Repeatable.")
     ] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="COMMAND", help="What all work must pass. Repeatable.")
+    ] = None,
+    trying: Annotated[bool, typer.Option("--try/--no-try", help="Try commands before saving them.")] = True,
     parent: Annotated[
         bool | None, typer.Option(help="Have an agent do the final review, and what delegates cannot.")
     ] = None,
@@ -41,15 +45,16 @@ def init(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Set up this repository: its agent, settings and .gitignore.
+    """Set up this repository: its agent, set-up, check and .gitignore.
 
-    It shows each change, and makes none without your consent. Exits 3 if that is not given.
+    It shows each change, and runs and writes nothing without your consent. Exits 3 if that is not given,
+    and 1 if a command that you gave fails.
     """
-    from dwp.cli.dwpd.init import Choices, initialise
+    from dwp.cli.dwpd.init.choices import Choices
+    from dwp.cli.dwpd.init.command import initialise
 
-    raise typer.Exit(
-        initialise(Choices(agent, launcher, env, setup, parent, sandbox), yes=yes, as_json=as_json)
-    )
+    flags = Choices(agent, launcher, env, setup, check, parent, sandbox)
+    raise typer.Exit(initialise(flags, trying=trying, yes=yes, as_json=as_json))
 
 
 @app.command()

@@ -1,0 +1,45 @@
+"""What `init` says once the settings are saved."""
+
+from collections.abc import Iterator
+
+from dwp.cli.dwpd.init.choices import Choices, set_variables, why_no_sandbox, withheld_keys
+from dwp.supervisor.git import Repository
+from dwp.supervisor.run_files.left_out import left_out, rule_for
+from dwp.supervisor.run_files.worktree_inputs import INCLUDE_FILE
+from dwp.supervisor.settings import Settings
+from dwp_transports.runner.agents.variables import about_mistaken_keys
+
+_REGISTER_MCP = {
+    "codex": "codex mcp add dwpd -- dwpd mcp",
+    "claude": "claude mcp add dwpd -- dwpd mcp",
+    "opencode": 'add "mcp": {"dwpd": {"type": "local", "command": ["dwpd", "mcp"]}} to opencode.json',
+}
+
+
+def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:
+    kind = settings.agent.kind
+    for key in withheld_keys(kind, settings):
+        yield f"Agents do not get your {key}. If {kind} signs in with it: dwpd init --env {key}"
+    yield from (f"{each}." for each in about_mistaken_keys(kind, set_variables()))
+    for path in left_out(repo).env_files:
+        yield (
+            f"Worktrees do not get your {path}, which may hold secrets. "
+            f"If the tests need it, add the line {rule_for(path)} to {INCLUDE_FILE}."
+        )
+
+
+def what_next(chosen: Choices, settings: Settings) -> Iterator[str]:
+    """`settings` are those that are now in force."""
+    if chosen.setup and settings.setup_inputs:
+        yield "See that dwpd.setup_inputs names every file that this set-up depends on."
+    if "enabled" not in settings.sandbox.model_fields_set:
+        if obstacle := why_no_sandbox(settings):
+            yield f"The sandbox is not available here: {obstacle.cause}."
+        else:
+            yield "The sandbox works on this machine. To turn it on: dwpd init --sandbox"
+    if line := _REGISTER_MCP.get(settings.agent.kind):
+        yield f"To let your own {settings.agent.kind} hand tasks to dwpd: {line}"
+    if not settings.check:
+        yield "There is no default check. To set one: dwpd init --check COMMAND"
+    check = "" if settings.check else " --check COMMAND"
+    yield f'\nNext: `dwpd do "TEXT"{check}` for one task, or `dwpd plan "GOAL"` for several.'

@@ -1,0 +1,134 @@
+"""Trying recipes in a fresh worktree, as the checks of a real run would be run."""
+
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from rich.console import Console
+from rich.text import Text
+
+from dwp.cli.dwpd import display
+from dwp.cli.dwpd.init.recipe import Recipe, settings_of
+from dwp.record.evidence.control_pairs import conclusive
+from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, ok, with_sandbox_advice
+from dwp.supervisor.forges.token_variables import token_variables
+from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, Passed
+from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE
+from dwp.supervisor.settings import Settings
+from dwp.wording import duration, listed
+from dwp_transports.runner.util.redaction import redact
+from dwp_transports.runs import WorktreeInputs
+
+SHOWN_LINES = 20
+
+Setting = Literal["setup", "check", "regenerate"]
+
+_REMEDIES: dict[Setting, str] = {
+    "setup": "make it work in a fresh clone, or give another with `dwpd init --setup COMMAND`",
+    "check": "commit a fix and run `dwpd init` again, or give another with `dwpd init --check COMMAND`",
+    "regenerate": "without it, an agent resolves conflicts in that file; you can set dwpd.regenerate",
+}
+
+
+@dataclass(frozen=True)
+class Tried:
+    diagnosis: Diagnosis
+    command: str
+    seconds: float
+    output: str  # The last lines, if it failed.
+
+
+class Trial:
+    def __init__(self, commit: str, settings: Settings, inputs: WorktreeInputs, console: Console) -> None:
+        self.tried: list[Tried] = []
+        self._commit, self._settings, self._inputs, self._console = commit, settings, inputs, console
+
+    async def working_parts(self, recipes: Sequence[Recipe], runner: CheckRunner) -> list[Recipe]:
+        """A recipe whose set-up fails is dropped whole. Of the others, only what fails is dropped."""
+        ready: list[Recipe] = []
+        for each in recipes:
+            if not each.setup or await self._try(runner, [*ready, each], "setup", " && ".join(each.setup)):
+                ready.append(each)
+        working = []
+        for each in ready:
+            check = [command for command in each.check if await self._try(runner, ready, "check", command)]
+            regenerate = {
+                file: command
+                for file, command in each.regenerate.items()
+                if await self._try(runner, ready, "regenerate", command, outputs=[file])
+            }
+            working.append(replace(each, check=check, regenerate=regenerate))
+        return working
+
+    async def _try(
+        self,
+        runner: CheckRunner,
+        recipes: Sequence[Recipe],
+        setting: Setting,
+        command: str,
+        outputs: Sequence[str] = (),
+    ) -> bool:
+        settings = self._settings.model_copy(update=settings_of(recipes))
+        request = CheckRequest(
+            self._commit,
+            [] if setting == "setup" else [command],
+            replace(self._inputs, setup=settings.setup, setup_inputs=settings.setup_inputs),
+            settings.gate_timeout_s,
+            outputs=outputs,
+            gate_env=settings.gate_env,
+            sandbox=settings.sandbox,
+            agents_secrets=settings.agent.env,
+            forge_tokens=token_variables(settings),
+        )
+        began = time.monotonic()
+        with self._console.status(display.text(command)):
+            result = await runner.run(request, slots=1, on_quiet=lambda _: None)
+        diagnosis = with_sandbox_advice(_diagnose(setting, result), settings.sandbox)
+        output = redact(_output(result), os.environ, settings.agent.env)
+        last_lines = "\n".join(output.strip().splitlines()[-SHOWN_LINES:])
+        self.tried.append(Tried(diagnosis, command, round(time.monotonic() - began, 1), last_lines))
+        display.show(self._console, _lines(self.tried[-1]))
+        return diagnosis.state == "ok"
+
+
+def _diagnose(setting: Setting, result: CheckResult) -> Diagnosis:
+    remedy = _REMEDIES[setting]
+    if isinstance(result, Passed):
+        if result.made:
+            return failed(setting, "it rewrites a file that is up to date", remedy)
+        return ok(setting, "it passes")
+    if isinstance(result, CouldNotRun):
+        # The reason goes on to quote the output, which is shown by itself.
+        reason = result.step.stderr
+        is_a_command = reason.startswith(f"the set-up `{result.step.command}` ")
+        reason = f"the set-up exits with {result.step.exit_code}" if is_a_command else reason
+        return failed(setting, reason, _REMEDIES["setup"])
+    if result.changed_files:
+        return failed(setting, f"it changes {listed(result.changed_files, 3)}, which a check may not", remedy)
+    (run,) = result.runs.values()
+    if not conclusive(run):
+        return failed(setting, "it did not finish", f"raise dwpd.gate_timeout_s, or {remedy}")
+    if run.exit_code in NOT_RUNNABLE:
+        remedy = "install the program, or have `dwpd init --setup COMMAND` provide it"
+    return failed(setting, f"it exits with {run.exit_code}", remedy)
+
+
+def _output(result: CheckResult) -> str:
+    if isinstance(result, CouldNotRun):
+        return result.step.stdout
+    return "".join(f"{run.stdout.rstrip()}\n{run.stderr}" for run in result.runs.values() if not run.passed)
+
+
+def _lines(tried: Tried) -> list[Text]:
+    diagnosis = tried.diagnosis
+    state = display.state(diagnosis.state)
+    state.align("left", len("failed"))
+    rest = display.text(f"  {diagnosis.name:<10}  {tried.command}  ({duration(tried.seconds)})")
+    lines = [Text.assemble("  ", state, rest)]
+    if diagnosis.state != "ok":
+        lines += (display.text(f"    | {line}") for line in tried.output.splitlines())
+        lines.append(display.text(f"    Not saved: {diagnosis.detail}."))
+        lines.append(display.text(f"    next: {diagnosis.remedy}", "bold"))
+    return lines
