@@ -52,7 +52,8 @@ def ensure_set_up(repo: Repository, *, yes: bool, check: Sequence[str] = ()) -> 
     `check` is the caller's own. With one, no default check is proposed, and it is not saved.
     """
     config = read_config(repo.path / ".dwp")
-    if "dwpd" in config.repository.data or config.addons["agentkit"].enabled:
+    is_set_up_by_hand = config.addons["agentkit"].enabled and repo.ignores(".dwp/plans/")
+    if "dwpd" in config.repository.data or is_set_up_by_hand:
         return True
     init = _Init(repo, Choices(check=[] if check else None), asking=False, as_json=False)
     if agreed := init.carry_out(trying=True, yes=yes):
