@@ -2,13 +2,17 @@
 
 import json
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
+from tests.support.sandbox import need_bubblewrap
 from tests.support.terminal import Terminal
-from tests.support.tools import git, make_repo, run
+from tests.support.tools import git, make_repo, run, until
 
 
 @pytest.fixture
@@ -45,13 +49,13 @@ def test_nothing_is_enabled_without_consent(repo, home, install):
 
 def test_the_answers_become_settings_and_a_key_goes_by_name_only(repo, home, install):
     install("codex", "claude", "ak")
-    answers = {"Which agent": "claude", "through ak": "n", "npm ci": "make deps", "review": "n"}
+    answers = {"Which agent": "claude", "through ak": "n", "npm ci": "echo ready", "review": "n"}
 
     with Terminal("dwpd", "init", cwd=repo / "src", env={"ANTHROPIC_API_KEY": "dummy-value"}) as terminal:
         status = terminal.converse(lambda question: next((answers[q] for q in answers if q in question), "y"))
         assert status == 0 and "dummy-value" not in terminal.shown
 
-    chosen = {"agent": {"kind": "claude"}, "setup": ["make deps"]}
+    chosen = {"agent": {"kind": "claude"}, "setup": ["echo ready"]}
     assert settings(repo) == {"addons": {"agentkit": {"enabled": True}}, "dwpd": chosen}
     assert settings(home) == {
         "dwpd": {"agent": {"env": ["ANTHROPIC_API_KEY"]}, "hosts": {"local": {"ak": "builtin"}}}
@@ -66,14 +70,13 @@ def test_what_the_user_has_stays_and_no_key_is_passed_on_unasked(repo, home, ins
     (home / "dotfiles.json").write_text(json.dumps(own))
     (home / ".dwp").mkdir()
     (home / ".dwp/config.json").symlink_to(home / "dotfiles.json")
-    (repo / "tasks.toml").touch()
 
     said = run("dwpd", "init", "--yes", cwd=repo, env={"CODEX_API_KEY": "dummy"}, expect=0).stdout
 
     own["dwpd"]["hosts"]["here"]["ak"] = "builtin"
     assert json.loads((home / "dotfiles.json").read_text()) == own
     assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}}
-    assert "dwpd init --env CODEX_API_KEY" in said and "> tasks.toml" not in said
+    assert "dwpd init --env CODEX_API_KEY" in said and "codex mcp add dwpd -- dwpd mcp" in said
     said = run("dwpd", "init", "--yes", cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
     assert "codex ignores OPENAI_API_KEY" in said and "set CODEX_API_KEY" in said
 
@@ -88,3 +91,70 @@ def test_each_mistake_is_named_and_nothing_is_written(repo, home, install):
     (home / ".dwp/config.json").write_text("{,}")
     assert "config.json: unreadable" in run("dwpd", "init", "-y", cwd=repo, expect=1).stderr
     assert git(repo, "status", "--porcelain", "--ignored") == ""
+
+
+def init(repo, *flags, expect=0, env=None):
+    return run("dwpd", "init", "--agent", "codex", *flags, cwd=repo, expect=expect, env=env).stdout
+
+
+def test_commands_are_shown_first_and_tried_on_the_commit_alone(tmp_path, home):
+    ran = tmp_path / "ran"
+    repo = make_repo(tmp_path / "repo", {"Makefile": f"test:\n\ttouch {ran} built; test ! -e loose\n"})
+    (repo / "loose").touch()
+
+    assert 'dwpd.check = ["make test"]' in init(repo, expect=3) and not ran.exists()
+    (trial,) = json.loads(init(repo, "--yes", "--json"))["trials"]
+
+    assert (trial["name"], trial["command"], trial["state"]) == ("check", "make test", "ok") and ran.exists()
+    assert settings(repo)["dwpd"]["check"] == ["make test"]
+    assert not (repo / "built").exists() and list((home / ".local/state/dwpd").iterdir()) == []
+    assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
+    assert "set up already" in init(repo)
+
+
+@pytest.mark.long
+def test_what_fails_is_explained_and_not_saved(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"Makefile": "check:\n\t@echo broken $$KEY; false\n", "a.txt": ""})
+
+    said = init(repo, "--yes", "--setup", "true", "--env", "KEY", env={"KEY": "dummy-value"})
+    assert "| broken" in said and "dummy-value" not in said and "dwpd init --check COMMAND" in said
+    assert "| no luck" in init(repo, "--yes", "--setup", "echo no luck; exit 7", expect=1)
+    assert "it changes a.txt" in init(repo, "--yes", "--check", "echo more > a.txt", expect=1)
+    assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}, "setup": ["true"]}
+
+    init(repo, "--yes", "--no-try", "--check", "false")
+    assert settings(repo)["dwpd"]["check"] == ["false"]
+
+
+@pytest.mark.long
+def test_an_interrupted_trial_leaves_no_process_and_no_file(repo, home, tmp_path):
+    pid = tmp_path / "pid"
+    check = f"echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 1000"
+    with subprocess.Popen(["dwpd", "init", "-y", "--agent", "codex", "--check", check], cwd=repo) as command:
+        until(pid.exists)
+        command.send_signal(signal.SIGTERM)
+
+    assert command.returncode == 1 and not psutil.pid_exists(int(pid.read_text()))
+    assert git(repo, "status", "--porcelain") == "" and list((home / ".local/state/dwpd").iterdir()) == []
+
+
+@pytest.mark.long
+def test_the_trial_is_in_the_sandbox_that_is_being_turned_on(repo, home):
+    need_bubblewrap()
+    (home / "private").touch()
+    said = init(repo, "--yes", "--sandbox", "--check", f"cat {home}/private", expect=1)
+    assert "No such file" in said and "dwpd.sandbox.read" in said
+
+
+@pytest.mark.long
+def test_an_env_file_is_included_only_on_a_yes_to_that_file(tmp_path):
+    repo = make_repo(tmp_path / "repo", {".gitignore": ".env\nCLAUDE.local.md\n"})
+    (repo / ".env").write_text("KEY=dummy")
+    (repo / "CLAUDE.local.md").touch()
+
+    assert "add the line /.env to .worktreeinclude" in init(repo, "--yes")
+    assert (repo / ".worktreeinclude").read_text() == "/CLAUDE.local.md\n"
+    flags = "--agent", "codex", "--no-sandbox", "--check", "grep KEY .env"
+    with Terminal("dwpd", "init", *flags, cwd=repo) as terminal:
+        assert terminal.converse(lambda _: "y") == 0
+    assert (repo / ".worktreeinclude").read_text() == "/CLAUDE.local.md\n/.env\n"

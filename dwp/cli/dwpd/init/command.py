@@ -43,7 +43,7 @@ def initialise(flags: Choices, *, trying: bool, yes: bool, as_json: bool) -> int
         say("\n".join([*advice.what_agents_lack(settings, repo), *advice.what_next(init.chosen, settings)]))
     if not agreed:
         return NEEDS_A_PERSON
-    return 0 if all(each in init.recipes for each in init.given) else 1
+    return 1 if init.has_dropped_a_given_command else 0
 
 
 def ensure_set_up(repo: Repository, *, yes: bool, check: Sequence[str] = ()) -> bool:
@@ -77,12 +77,16 @@ class _Init:
         is_unknown = not any(each.has_commands for each in proposed) and flags.setup is None
         if asking and is_unknown and "dwpd" not in self._config.repository.data:
             self.chosen = ask_for_setup(self.chosen)
-        self.given = _given(self.chosen, self._settings)
-        self.recipes = [*self.given, *_left_open(proposed, self.chosen, self._settings)]
+        self.recipes = [*_given(self.chosen, self._settings), *_left_open(proposed, self.chosen, self._settings)]
         self.tried: list[Tried] = []
         self._litter = ignoring.missing_rules(self._top, litter_of(self.recipes)) if self._top else []
         self._included = files_to_include(repo, asking=asking)
         self.changes = self._changes()
+
+    @property
+    def has_dropped_a_given_command(self) -> bool:
+        failures = {each.diagnosis.name for each in self.tried if each.diagnosis.state == "failed"}
+        return any(asdict(self.chosen).get(setting) for setting in failures)
 
     def carry_out(self, *, trying: bool, yes: bool) -> bool:
         """Show the changes and, if they are agreed, try them and save those that work."""

@@ -26,7 +26,9 @@ def missing_rules(top: Project, rules: Sequence[str]) -> list[str]:
 
 def _example(rule: str) -> str:
     path = "./" + rule.removeprefix("/").replace("*", "a")
-    return f"{path}a.pyc" if rule.endswith("/") else path  # `*.pyc` does as well as `__pycache__/`.
+    if rule == "__pycache__/":
+        return f"{path}a.pyc"  # Many projects ignore `*.pyc` instead.
+    return f"{path}a" if rule.endswith("/") else path
 
 
 def commit_with(top: Project, rules: Sequence[str]) -> str:
