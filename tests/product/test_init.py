@@ -109,7 +109,7 @@ def test_commands_are_shown_first_and_tried_on_the_commit_alone(tmp_path, home):
     assert settings(repo)["dwpd"]["check"] == ["make test"]
     assert not (repo / "built").exists() and list((home / ".local/state/dwpd").iterdir()) == []
     assert git(repo, "for-each-ref", "--format=%(refname)") == "refs/heads/main"
-    assert "set up already" in init(repo)
+    assert git(repo, "check-ignore", "built") == "built" and "set up already" in init(repo)
 
 
 @pytest.mark.long

@@ -39,7 +39,8 @@ def proposal(tmp_path):
 CASES = {
     "uv with a group and an extra": (
         {
-            "pyproject.toml": "\ufeff[project.optional-dependencies]\r\ndev=[]\r\n[dependency-groups]\r\ntest=[]",
+            "pyproject.toml": "\ufeff[project.optional-dependencies]\r\ndev=[]\r\n"
+            "[dependency-groups]\r\ntest=[]",
             "uv.lock": "",
             ".gitignore": ".dwp\n.venv\n*.py[cod]\n",
             **TESTS,

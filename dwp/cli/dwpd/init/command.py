@@ -24,6 +24,10 @@ from dwp_addons.config import read_config
 from dwp_transports.runner.agents.registry import CLIS
 from dwp_transports.runner.util import file_bundle
 
+_ABOUT_THE_TRIAL = """\
+The commands run this repository's code. Each is saved only if it works in a fresh worktree,
+and git is told to ignore the files that a check leaves there."""
+
 
 def initialise(flags: Choices, *, trying: bool, yes: bool, as_json: bool) -> int:
     repo = Repository.around(Path.cwd())
@@ -77,7 +81,10 @@ class _Init:
         is_unknown = not any(each.has_commands for each in proposed) and flags.setup is None
         if asking and is_unknown and "dwpd" not in self._config.repository.data:
             self.chosen = ask_for_setup(self.chosen)
-        self.recipes = [*_given(self.chosen, self._settings), *_left_open(proposed, self.chosen, self._settings)]
+        self.recipes = [
+            *_given(self.chosen, self._settings),
+            *_left_open(proposed, self.chosen, self._settings),
+        ]
         self.tried: list[Tried] = []
         self._litter = ignoring.missing_rules(self._top, litter_of(self.recipes)) if self._top else []
         self._included = files_to_include(repo, asking=asking)
@@ -102,9 +109,8 @@ class _Init:
         return True
 
     def _changes(self) -> Changes:
-        litter = [rule for rule in self._litter if rule in litter_of(self.recipes)]
         values = new_values(self.chosen, self.recipes, self._config, self._settings)
-        return Changes(values, new_rules(self._repo, litter, self._included))
+        return Changes(values, new_rules(self._repo, self._litter, self._included))
 
     def _show(self, *, is_tried: bool) -> None:
         if self._as_json:
@@ -119,9 +125,7 @@ class _Init:
         how = "in the sandbox, with" if self._to_try().sandbox.enabled else "with your account's rights, and"
         say(f"\nAgents will run {how} their permission prompts off.")
         if is_tried:
-            say(
-                "The commands run this repository's code. Each is saved only if it works in a fresh worktree."
-            )
+            say(_ABOUT_THE_TRIAL)
 
     def _to_try(self) -> Settings:
         """The settings as a run on this machine will have them, but for the recipes."""
@@ -142,6 +146,8 @@ class _Init:
         console.print("\nTrying them in a fresh worktree:")
         self.recipes = with_scratch_runner(self._repo, partial(trial.working_parts, self.recipes))
         self.tried = trial.tried
+        needed = [rule for rule in self._litter if rule in litter_of(self.recipes)]
+        self._litter = list(dict.fromkeys([*needed, *trial.litter]))
         console.print()
 
 
@@ -162,7 +168,7 @@ def _left_open(proposed: list[Recipe], chosen: Choices, settings: Settings) -> l
     if "setup" in taken:
         taken |= {"setup_inputs"}  # Only its author knows what another set-up depends on.
     blanks = {key: value for key, value in asdict(Recipe()).items() if key in taken}
-    return [replace(each, **blanks) for each in proposed if each.has_commands]
+    return [replace(each, **blanks) for each in proposed]
 
 
 def _as_json(tried: Tried) -> dict[str, object]:

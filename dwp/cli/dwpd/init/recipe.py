@@ -51,7 +51,7 @@ def settings_of(recipes: Sequence[Recipe]) -> dict[str, Any]:
 
 
 def litter_of(recipes: Sequence[Recipe]) -> list[str]:
-    return _distinct(each.litter for each in recipes)
+    return _distinct(each.litter for each in recipes if each.has_commands)
 
 
 def _distinct(lists: Iterable[Sequence[str]]) -> list[str]:

@@ -43,6 +43,8 @@ class Tried:
 class Trial:
     def __init__(self, commit: str, settings: Settings, inputs: WorktreeInputs, console: Console) -> None:
         self.tried: list[Tried] = []
+        self.litter: list[str] = []
+        """Rules for the files that the checks which passed have left, and that git does not ignore."""
         self._commit, self._settings, self._inputs, self._console = commit, settings, inputs, console
 
     async def working_parts(self, recipes: Sequence[Recipe], runner: CheckRunner) -> list[Recipe]:
@@ -77,6 +79,7 @@ class Trial:
             replace(self._inputs, setup=settings.setup, setup_inputs=settings.setup_inputs),
             settings.gate_timeout_s,
             outputs=outputs,
+            find_litter=setting == "check",
             gate_env=settings.gate_env,
             sandbox=settings.sandbox,
             agents_secrets=settings.agent.env,
@@ -90,6 +93,10 @@ class Trial:
         last_lines = "\n".join(output.strip().splitlines()[-SHOWN_LINES:])
         self.tried.append(Tried(diagnosis, command, round(time.monotonic() - began, 1), last_lines))
         display.show(self._console, _lines(self.tried[-1]))
+        if isinstance(result, Passed) and (rules := result.litter.get(command)):
+            self.litter += rules
+            line = f"    It leaves files behind, so git will also ignore: {', '.join(rules)}"
+            display.show(self._console, [display.text(line)])
         return diagnosis.state == "ok"
 
 
