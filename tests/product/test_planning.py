@@ -7,6 +7,8 @@ import tomllib
 import psutil
 import pytest
 
+from dwp.errors import DwpError
+from dwp.plan.planner.answer import drafted_file, split_answer
 from tests.support import codex
 from tests.support.sandbox import need_bubblewrap
 from tests.support.scripted_model import Answer, Error, Shell, Usage
@@ -14,6 +16,7 @@ from tests.support.terminal import Terminal
 from tests.support.tools import until
 
 DEFAULT = "test -f .gitignore"
+NO_DEFAULTS = {"check": [], "regenerate": {}}
 long = pytest.mark.long
 
 
@@ -72,6 +75,30 @@ def test_with_no_terminal_it_shows_all_of_the_draft_and_saves_it_beside_the_pers
     assert not (project.repo / ".dwp/plans").exists()
     assert_nothing_is_left(project)
     project.dwpd("create", ".dwp/drafts/two-files-2.toml", "--yes", expect=0)
+
+
+def test_create_shows_all_that_an_agent_drafted(project):
+    project.configure(check=[DEFAULT])
+    text = split_answer(draft("check = 'true'\ngoal = 'Be\U000e0041 good'")).toml
+    (project.repo / ".dwp/drafts").mkdir(parents=True)
+    for name in ".dwp/drafts/theirs.toml", "mine.toml":
+        (project.repo / name).write_text(text)
+
+    theirs = project.dwpd("create", ".dwp/drafts/theirs.toml", expect=3)
+    mine = project.dwpd("create", "mine.toml", expect=3)
+
+    assert "goal    Be\\U000e0041 good" in theirs.stdout and "do      Put this in a.txt:" in theirs.stdout
+    assert f"leaves out the default check `{DEFAULT}`" in theirs.stderr
+    assert "Put this" not in mine.stdout and "leaves out" not in mine.stderr
+
+
+def test_text_cannot_be_hidden_in_variation_selectors():
+    with pytest.raises(DwpError, match=r"invisible character U\+E0151"):
+        drafted_file(split_answer(draft("goal = 'Be\U000e0151 good'")), NO_DEFAULTS, None)
+
+
+def test_a_draft_can_have_no_file_be_append_only():
+    assert drafted_file(split_answer(draft("append_only = []")), NO_DEFAULTS, None).append_only == []
 
 
 @long

@@ -237,6 +237,8 @@ def document_in(text: str, source: Path | str) -> dict[str, Any]:
         lines = text.split("\n")
         line = f", in {lines[int(at[1]) - 1]!r:.80}" if at else ""
         remedy = "text goes in straight quotes: '…' if it has a backslash, and '''…''' for several lines"
+        if re.search(r"^[-*+] \[[ xX]\]", bare, re.MULTILINE):
+            remedy = "a checklist needs a name that ends in .md"
         raise DwpError(f"{source} is not valid TOML: {error}{line}", remedy=remedy) from error
 
 

@@ -1,15 +1,13 @@
 """From a planner's answer to a task file, with nothing in it that is not the planner's to choose."""
 
-import json
 import re
-import unicodedata
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from dwp.plan.create.draft import draft_of
-from dwp.plan.create.task_file import InvalidTaskFile, TaskFile, document_in, task_file_from
+from dwp.plan.create.drafts import SOURCE, drafted_document, invisible_characters
+from dwp.plan.create.task_file import InvalidTaskFile, TaskFile, task_file_from
 
-SOURCE = "the draft"
 MAX_TASKS = 40
 PLAN_KEYS = ("version", "title", "goal", "overlap", "check", "regenerate", "append_only", "protect", "tasks")
 TASK_KEYS = ("title", "instructions", "files", "check", "after", "protect")
@@ -39,11 +37,14 @@ def drafted_file(answer: Answer, defaults: dict[str, Any], current: TaskFile | N
     """
     if answer.toml is None:
         raise InvalidTaskFile(SOURCE, ["your answer has no code block that opens with ```toml"])
-    document = document_in(answer.toml, SOURCE)
+    document = drafted_document(answer.toml)
     # The default checks are added here only because a file with no check at all is refused.
-    drafted = _given(task_file_from(defaults | {k: v for k, v in document.items() if v != []}, SOURCE))
+    written = task_file_from(
+        defaults | document | {"check": document.get("check") or defaults["check"]}, SOURCE
+    )
+    drafted = _given(written)
     theirs = _given(current) if current else {"tasks": {}, **defaults}
-    if problems := [*_overreach(drafted, theirs), *_invisible(drafted)]:
+    if problems := [*_overreach(drafted, theirs), *invisible_characters(written)]:
         raise InvalidTaskFile(SOURCE, problems)
     tasks = {
         name: task | _without(theirs["tasks"].get(name, {}), TASK_KEYS)
@@ -78,13 +79,6 @@ def _overreach(drafted: dict[str, Any], theirs: dict[str, Any]) -> Iterator[str]
     for place, table, chosen in tables:
         for key in (key for key, value in table.items() if chosen.get(key) != value):
             yield f"{place}{key}: only the person may set this; leave it out"
-
-
-def _invisible(drafted: dict[str, Any]) -> Iterator[str]:
-    """An agent would read what no terminal shows. Some scripts and emoji need the two joiners."""
-    characters = set(json.dumps(drafted, ensure_ascii=False)) - set("\u200c\u200d")
-    for each in sorted(each for each in characters if unicodedata.category(each) == "Cf"):
-        yield f"it has the invisible character U+{ord(each):04X}; remove that"
 
 
 def _refuse_own_review(file: TaskFile, theirs: Collection[str]) -> None:

@@ -16,6 +16,7 @@ from dwp.record.format.contract import Task, in_dependency_order
 from dwp.record.format.surfaces import covers
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
+from dwp.supervisor.forges.references import inert
 from dwp.supervisor.state import attempts, corrections, holds, pulls
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import PlanBlocker, StatusInputs, TaskStatus, needs_person
@@ -306,7 +307,8 @@ def _finished(task: Task, state: PlanState, inputs: StatusInputs) -> TaskStatus 
         if not inputs.is_checked_out:
             reason += f"; first commit or merge them on {inputs.branch}"
             return needs_person(task, reason, inputs.command(Next.RUN))
-        return needs_person(task, reason, inputs.command(Next.COMMIT, paths=loose, title=task.title))
+        title = inert(task.title) if state.options.reaches_a_forge else task.title
+        return needs_person(task, reason, inputs.command(Next.COMMIT, paths=loose, title=title))
     missing = state.marks_of(task.id).get(Mark.MISSING)
     if missing and missing.detail == inputs.tree and missing.seq > inputs.refusals_cleared_seq:
         reason = f"its gates passed, but {inputs.branch} has no change to its files and fails them"

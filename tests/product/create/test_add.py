@@ -221,3 +221,14 @@ def test_a_checklist_gets_an_item_that_no_amendment_adds_again(project, before, 
     assert ("the checklist stays as it is" in said) == (not item)
     assert list(project.tasks()) == ["a", "add-it", "final-review"]
     assert_file_agrees(project)
+
+
+def test_a_task_that_was_first_written_in_the_checklist_is_added_once(project):
+    (file := project.repo / "TODO.md").write_text("- [ ] a\n")
+    project.dwpd("create", file, "--check", "true", "--yes", "--no-review")
+    (project.folder,) = project.repo.glob(".dwp/plans/PLAN_*")
+    file.write_text(both := "- [ ] b\n- [ ] a\n")
+
+    add(project, "b", "--after", "a")
+    assert_file_agrees(project)
+    assert (file.read_text(), list(project.tasks())) == (both, ["a", "b"])

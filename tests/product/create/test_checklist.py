@@ -101,7 +101,8 @@ def test_a_checklist_gives_the_same_tasks_however_it_is_saved(read, saved):
             ["line 1: its box holds -", "line 2: it has no text beside its box"],
         ),
         ("- [ ] a\n- [ ] a\n- [ ] a\n  again", ["a", "a"], ["line 2: it repeats line 1"]),
-        ("    - [ ] a\n\n- [ ] b", ["b"], ["line 1: markdown does not take it for an item of a list"]),
+        ("    - [ ] a\n\n- [ ] b", ["b"], ["line 1: it is indented so far that markdown takes it for code"]),
+        ("- a\n## Done:\n- b\n## Done soon\n- c", ["a", "c"], ["line 3: it is under the heading Done:"]),
         ("---\n- [ ] a\n---\n- [ ] Allow `<!-- b -->`", ["a", "Allow `<!-- b -->`"], []),
         (f"- [ ] {'word ' * 13}\n      wrapped\n      Not this", ["word " * 13 + "wrapped"], []),
     ],
@@ -162,6 +163,9 @@ def test_flags_that_are_missing_or_misplaced_write_nothing(project):
     assert "--check COMMAND" in project.dwpd("create", "TODO.md", "--yes", expect=1).stderr
     assert "nothing left to do" in project.dwpd("create", "DONE.md", "--yes", expect=1).stderr
     assert "at the top of tasks.toml" in project.dwpd("create", "--check", "true", expect=1).stderr
+    assert "`dwpd create TODO.md`" in project.dwpd("create", expect=1).stderr
+    (project.repo / "list.txt").write_text("Monday\n- [ ] a\n")
+    assert "ends in .md" in project.dwpd("create", "list.txt", expect=1).stderr
     assert "not both" in project.dwpd("create", "TODO.md", "--issues", "bug", expect=2).stderr
     project.configure(check=["make test"])
     shown = project.dwpd("create", "TODO.md", expect=3).stdout

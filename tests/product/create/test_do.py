@@ -57,7 +57,7 @@ def test_a_question_is_shown_whole_and_its_command_names_its_own_plan(project):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["Do it"], "no check is known"),
+        (["Do it"], "let `dwpd init` find one"),
         ([" \n", "--check", "true"], "has no words"),
         (["x" * 30_001, "--check", "true"], "too long"),
         (["Do it", "--check", "if"], "cannot be parsed"),
@@ -129,3 +129,17 @@ def test_the_others_go_on_when_the_command_that_is_the_daemon_ends(project, is_i
     assert [len(project.starts(name)) for name in "abc"] == [1, 1, 1]
     assert " b.txt | 1 +" in commands["b"].output.read_text()
     until(lambda: not project.processes())
+
+
+@pytest.mark.long
+def test_files_are_named_from_the_current_folder(project):
+    (folder := project.repo / "sub").mkdir()
+    project.agent("a", "mkdir sub; echo right > sub/a.txt; echo right > top.txt")
+    flags = "--check", "true", "--files", "a.txt", "--files", "../top.txt"
+
+    done = run("dwpd", "do", "a", *flags, "--json", cwd=folder, expect=0)
+    run("dwpd", "add", "b", *flags, "--human-note", project.config, cwd=folder, expect=0)
+
+    assert json.loads(done.stdout)["files"] == ["sub/a.txt", "top.txt"]
+    (file,) = project.repo.glob(".dwp/plans/*/tasks.toml")
+    assert file.read_text().count('files = ["sub/a.txt", "top.txt"]') == 2

@@ -2,6 +2,9 @@
 
 import json
 
+import pytest
+
+from tests.support.task_files import create, entry
 from tests.support.tools import until
 
 HOSTILE = (
@@ -61,3 +64,31 @@ def test_a_pull_request_refers_to_its_issue_and_an_amendment_follows_the_label(
     by_title = {each["title"]: each["body"] for each in pulls}
     assert f"```\n\nRefs: #{first}\n" in by_title[f"Issue {first}: Add a"]
     assert f"```\n\nRefs: #{added}\n" in by_title[f"Issue {added}: Add c"]
+
+
+@pytest.mark.long
+def test_an_added_task_stays_when_the_issues_are_read_again(project, forge_server, put_on_forge):
+    hosted = put_on_forge(forge_server)
+    first = hosted.open_issue("Add a", labels=["ready"])
+    created(project, "--yes")
+    word = "--human-note", project.config
+    typo = project.dwpd("create", "--issues", "redy", "--amend", "latest", *word, expect=1)
+    project.dwpd("add", "b", "--after", f"issue-{first}", "--check", "grep right b.txt", *word)
+    hosted.update_issue(first, labels=["ready"], state="closed")
+    second = hosted.open_issue("Add c", labels=["ready"])
+
+    amended = created(project, "--amend", "latest", *word)
+
+    assert "no open issue has the label 'redy'" in typo.stderr
+    tasks = [(each["id"], each["prerequisites"], len(each["gate_intent"])) for each in amended["tasks"]]
+    assert tasks == [("T-b", [], 2), (f"T-issue-{second}", [], 1)]
+
+
+@pytest.mark.long
+def test_the_commit_that_status_suggests_closes_no_issue(project):
+    create(project, entry("a", title="Fixes #9", issue=1), "--yes", "--no-review")
+    project.ledger("start", "--task", "T-a")
+    (project.repo / "a.txt").write_text("right")
+    project.ledger("gate", "--task", "T-a", "--criterion", "AC-a", "--json", '"grep right a.txt"')
+
+    assert "commit -m 'Fixes #\N{ZERO WIDTH SPACE}9'" in project.run(expect=3).stdout

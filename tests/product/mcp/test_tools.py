@@ -73,6 +73,7 @@ def test_a_draft_is_only_saved_and_no_tool_gives_a_persons_word(project):
         mistake = call("draft_plan", fails=True, task_file=DRAFT.replace("files", "file"))
         assert "tasks.a.file: is not a key here; write files" in mistake
         assert "over the limit of 4 MiB" in call("draft_plan", fails=True, task_file="#" * (5 << 20))
+        assert "U+E0041" in call("draft_plan", fails=True, task_file=DRAFT.replace("e a", "e\U000e0041 a"))
         assert not drafts.exists()
 
         preview = call("draft_plan", task_file=DRAFT)

@@ -1,6 +1,6 @@
 """The plan that some tasks would make: proposed, shown, and created once it is approved."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dwp.cli.authority import authority_in
@@ -9,6 +9,7 @@ from dwp.cli.dwpd.create.warnings import warnings_of
 from dwp.cli.terminal import complain, say
 from dwp.plan.create import create_plan
 from dwp.plan.create.draft import Draft, draft_of
+from dwp.plan.create.invisible import spelled_out
 from dwp.plan.create.task_file import TaskFile
 from dwp.plan.create.writing import as_toml
 from dwp.plan.origin import generated_task_file, remember_task_file
@@ -26,6 +27,9 @@ class Proposal:
     draft: Draft
     preview: list[str]  # its lines
     warnings: list[str]
+
+    def with_warnings(self, *warnings: str) -> "Proposal":
+        return replace(self, warnings=[*self.warnings, *warnings])
 
     def as_json(self, folder: PlanFolder | None = None) -> JsonObject:
         """`folder` is the plan, once it is written."""
@@ -56,7 +60,8 @@ def propose(
     review = review and (live is None or bool(reviews))
     draft = draft_of(file, can_delegate=can_delegate(repo), review=review, reviews=reviews)
     warnings += warnings_of(draft, repo, settings, live)
-    return Proposal(file, draft, list(preview_of(draft, settings, in_full=in_full)), warnings)
+    preview = preview_of(draft, settings, in_full=in_full)
+    return Proposal(file, draft, list(map(spelled_out, preview) if in_full else preview), warnings)
 
 
 def show(proposal: Proposal, *, as_json: bool = False) -> None:

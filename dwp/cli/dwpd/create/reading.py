@@ -1,12 +1,13 @@
 """Where `dwpd create` takes its tasks from: a task file, a checklist or a forge's issues."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from dwp.cli.dwpd.create.issues import read_issues
 from dwp.cli.dwpd.create.proposal import Proposal, propose, task_file_defaults
 from dwp.errors import DwpError
+from dwp.plan.create.drafts import is_a_draft
 from dwp.plan.create.sources.checklist import is_a_checklist, read_checklist
 from dwp.plan.create.sources.items import LastRead, Source, merged
 from dwp.plan.create.task_file import read_task_file, task_file_from
@@ -42,10 +43,16 @@ class Reading(NamedTuple):
 
 def read_new_plan(request: Request, repo: Repository) -> Reading:
     path = request.file or Path("tasks.toml")
+    if (
+        request.label is None
+        and not (request.file or request.keys or path.exists())
+        and Path("TODO.md").exists()
+    ):
+        raise DwpError(
+            f"there is no {path}", remedy="to make a plan of your checklist: `dwpd create TODO.md`"
+        )
     if not (source := _source(request, path, repo)):
         return _from_task_file(request, path, repo)
-    if not source.items:
-        raise DwpError(f"no open issue has {source.name}", remedy="check how the forge spells it")
     top = {"title": source.title} | ({"goal": source.goal} if source.goal else {})
     return _from_source(request, source, task_file_defaults(repo) | top, LastRead(), repo)
 
@@ -85,8 +92,13 @@ def _from_task_file(request: Request, path: Path, repo: Repository, live: PlanSt
         raise DwpError(
             f"--{key} is for a checklist or for --issues", remedy=f"write `{key}` at the top of {path}"
         )
-    file = read_task_file(path, task_file_defaults(repo))
-    return Reading(propose(file, repo, review=request.review, live=live), path)
+    defaults, is_an_agents = task_file_defaults(repo), is_a_draft(repo.path, path)
+    file = read_task_file(path, defaults)
+    proposal = propose(file, repo, review=request.review, live=live, in_full=is_an_agents)
+    left_out = [f"`{each}`" for each in defaults["check"] if each.strip() not in file.check]
+    if is_an_agents and left_out:
+        proposal = proposal.with_warnings(f"this draft leaves out the default check {listed(left_out)}")
+    return Reading(proposal, path)
 
 
 def _from_source(
@@ -101,6 +113,8 @@ def _from_source(
     status = {task.id: live.status(task.id) for task in live.contract.tasks} if live else {}
     begun = {task for task, each in status.items() if each != "pending"}
     tasks, read, withdrawn = merged(source, document.get("tasks", {}), last, begun)
+    if not (tasks or source.items):  # A checklist with no items was refused when it was read.
+        raise DwpError(f"no open issue has {source.name}", remedy="check how the forge spells it")
     if not tasks:
         raise DwpError(
             "; ".join([f"{source.name} has nothing left to do", *source.warnings[:1]]),
@@ -114,13 +128,13 @@ def _from_source(
         )
     file = task_file_from(document, source.name)
     proposal = propose(file, repo, review=request.review, live=live, in_full=True)
-    warnings = [*source.warnings, *proposal.warnings]
+    warnings = list(source.warnings)
     if unfinished := [task for task in withdrawn if status[task] != "completed"]:
         warnings.append(
             f"the plan keeps {listed(unfinished)}, on which work has begun;"
             " to drop a task, delete it from tasks.toml in the plan's folder"
         )
-    return Reading(replace(proposal, warnings=warnings), None, read)
+    return Reading(proposal.with_warnings(*warnings), None, read)
 
 
 def _own_task_file(folder: PlanFolder) -> Path:

@@ -5,20 +5,17 @@ from pathlib import Path
 
 from dwp.cli.dwpd.create.proposal import propose, task_file_defaults
 from dwp.errors import DwpError
-from dwp.plan.create.drafts import save_new_draft
-from dwp.plan.create.task_file import MAX_BYTES, TaskFile, document_in, task_file_from
-from dwp.record.format.encoding import MIB
+from dwp.plan.create.drafts import SOURCE, drafted_document, invisible_characters, save_new_draft
+from dwp.plan.create.task_file import InvalidTaskFile, TaskFile, task_file_from
 from dwp.supervisor.capacity.placement import can_delegate
 from dwp.supervisor.git import Repository
-
-_SOURCE = "the draft"
 
 
 def save_draft(text: str) -> str:
     """Return the plan's preview, and how the person approves it."""
-    repo, content = Repository.around(Path.cwd()), text.encode()
-    proposal = propose(_read(content, repo), repo, review=True)
-    path = save_new_draft(repo.path, proposal.draft.title, content)
+    repo = Repository.around(Path.cwd())
+    proposal = propose(_read(text, repo), repo, review=True)
+    path = save_new_draft(repo.path, proposal.draft.title, text.encode())
     commands = [] if can_delegate(repo) else ["dwpd init"]
     commands.append(shlex.join(["dwpd", "create", str(path.relative_to(repo.path))]))
     return "\n".join(
@@ -33,11 +30,11 @@ def save_draft(text: str) -> str:
     )
 
 
-def _read(content: bytes, repo: Repository) -> TaskFile:
-    if len(content) > MAX_BYTES:
-        raise DwpError(f"{_SOURCE} is over the limit of {MAX_BYTES // MIB} MiB", remedy="split the plan")
-    defaults = task_file_defaults(repo)
+def _read(text: str, repo: Repository) -> TaskFile:
     try:
-        return task_file_from(defaults | document_in(content.decode("utf-8-sig"), _SOURCE), _SOURCE)
+        file = task_file_from(task_file_defaults(repo) | drafted_document(text), SOURCE)
+        if problems := invisible_characters(file):
+            raise InvalidTaskFile(SOURCE, problems)
     except DwpError as error:
         raise DwpError(f"{error}\nNothing was saved. Correct it, and send the whole text again.") from error
+    return file

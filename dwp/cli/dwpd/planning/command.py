@@ -17,7 +17,7 @@ from dwp.cli.dwpd.create.proposal import Proposal, create_approved, propose, sho
 from dwp.cli.dwpd.planning.drafting import Drafting
 from dwp.cli.dwpd.run import INTERRUPTED, run_plan
 from dwp.cli.dwpd.sentences.start import set_up_first, unseen_changes
-from dwp.cli.dwpd.sentences.text import text_of
+from dwp.cli.dwpd.sentences.typed import typed_text
 from dwp.cli.terminal import complain, ending_signals, say
 from dwp.control.session import Session, refuse_delegates
 from dwp.control.wire import Json
@@ -35,7 +35,7 @@ _CHOICES = ("approve", "edit", "change", "quit")
 
 def plan(text: str, *, review: bool, yes: bool, as_json: bool) -> int:
     refuse_delegates()
-    repo, goal = Repository.around(Path.cwd()), checked_text(text_of(text), "goal")
+    repo, goal = Repository.around(Path.cwd()), checked_text(typed_text(text), "goal")
     if not goal:
         raise DwpError("the goal is empty", remedy='say what you want, such as "Add search to the blog"')
     repo.head()

@@ -7,7 +7,7 @@ from dwp.cli.authority import authority_in, human_marker
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
 from dwp.cli.dwpd.create.preview import preview_of_task
 from dwp.cli.dwpd.selection import find_plan, run_command
-from dwp.cli.dwpd.sentences.text import text_of
+from dwp.cli.dwpd.sentences.typed import from_the_top, typed_text
 from dwp.cli.terminal import complain, say
 from dwp.control import client
 from dwp.control.session import refuse_delegates
@@ -20,7 +20,7 @@ from dwp.supervisor.store import Store
 def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, as_json: bool) -> int:
     refuse_delegates()
     plan = PlanContext(find_plan(selector or "latest"), Store(state_directory()))
-    new = new._replace(text=text_of(new.text))
+    new = new._replace(text=typed_text(new.text), files=from_the_top(new.files, plan.folder.repo_root))
     shown = add_task.prepare(plan, new)
     _show(plan, shown, as_json=as_json)
     if not (marker := human_marker(human_note)):

@@ -12,7 +12,7 @@ from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.create.proposal import create_approved, propose, task_file_defaults
 from dwp.cli.dwpd.run import conclude, run_until_idle
 from dwp.cli.dwpd.sentences.start import set_up_first, unseen_changes
-from dwp.cli.dwpd.sentences.text import text_of
+from dwp.cli.dwpd.sentences.typed import from_the_top, typed_text
 from dwp.cli.terminal import complain, say
 from dwp.control.session import refuse_delegates
 from dwp.errors import DwpError
@@ -42,7 +42,7 @@ def do(
     """`keys` are those of the top of a task file that the flags give."""
     refuse_delegates()
     repo = Repository.around(Path.cwd())
-    entry = entry_for(text_of(text)) | ({"files": list(files)} if files else {})
+    entry = entry_for(typed_text(text)) | ({"files": from_the_top(files, repo.path)} if files else {})
     _check_start(repo, keys.get("branch"))
     if not set_up_first(repo, yes=yes, as_json=as_json, check=check):
         return NEEDS_A_PERSON
@@ -82,7 +82,7 @@ def _task_file(entry: JsonObject, check: Sequence[str], top: JsonObject) -> Task
     elif not top["check"]:
         raise DwpError(
             "no check is known for this repository, and work lands only once it passes one",
-            remedy='add --check "COMMAND", or save a default with `dwpd init --check "COMMAND"`',
+            remedy='let `dwpd init` find one, or add --check "COMMAND"',
         )
     return task_file_from(top | {"overlap": "merge", "tasks": {name_for(entry["title"]): entry}}, "dwpd do")
 

@@ -31,6 +31,10 @@ def appended(folder: PlanFolder, name: str, entry: JsonObject) -> Appended | Non
     before, text = read_checklist(path, folder.repo_root).items, path.read_bytes().decode()
     if any(item.name for item in before):
         raise DwpError(f"the items of {path} have ids, which are not for dwpd to give")
+    known = {task.get("title") for task in last.tasks.values()}
+    for item in before:  # The person may have written it there first.
+        if item.title == entry["title"] and not item.is_done and item.title not in known:
+            return Appended(path, text.encode(), last.with_item(name, item))
     newline = "\r\n" if "\r\n" in text else "\n"
     text += "" if text.endswith("\n") else newline
     body = f"\n{textwrap.indent(entry['instructions'], '  ')}\n" if "instructions" in entry else ""

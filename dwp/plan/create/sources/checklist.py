@@ -25,9 +25,9 @@ def read_checklist(path: Path, repo_root: Path) -> Source:
 def checklist_in(text: str, path: Path, repo_root: Path) -> Source:
     found = TaskList(text)
     if not found.items:
-        why = "".join(f"; line {line} is none, as {why}" for line, why in list(found.skipped.items())[:1])
+        why = "".join(f"; line {n} is left out, as {why}" for n, why in list(found.skipped.items())[:1])
         raise DwpError(
-            f"{path} has no tasks{why}", remedy="write each on a line, as `- [ ] Add a search box`"
+            f"{path} has no tasks{why}", remedy="begin a line with each, as `- [ ] Add a search box`"
         )
     is_ordered = is_spec_kit(found.items)
     steps = steps_of(found.items) if is_ordered else list(map(Step, found.items))

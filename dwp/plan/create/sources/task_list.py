@@ -24,6 +24,11 @@ _PLAIN = re.compile(rf"[ \t]*+{_BULLET}(?P<text>.*)")
 _FRONT_MATTER = re.compile(r"\A(---|\+\+\+)\n(?=(?:\n+[a-z])?[\w-]+ *[:=]).*?\n\1$", re.DOTALL | re.MULTILINE)
 _CODE_OR_COMMENT = re.compile(r"(`[^`]*+`)|<!--.*?(?:-->|$)")
 _SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u202f\u3000"), " ") | dict.fromkeys(map(ord, "\u200b\ufeff"))
+_WHY_NO_ITEM = {
+    "code_block": "it is indented so far that markdown takes it for code",
+    "blockquote": "it is in a quotation",
+}
+_DONE_HEADING = re.compile(r"\W*(?:done|completed?|finished|shipped)\W*", re.IGNORECASE)
 _TICKS = ("x", "X", "✓", "✔", "☑", "☒", "✅")
 
 
@@ -71,7 +76,7 @@ class TaskList:
         if not node.type.endswith("_list"):
             for n in _span(node):
                 if n not in self._literal and _BOXED.match(self._lines[n].lstrip("> ")):
-                    self.skipped[n + 1] = "markdown does not take it for an item of a list"
+                    self.skipped[n + 1] = _WHY_NO_ITEM.get(node.type, "it is not in a list")
             return
         is_checklist = any(_span(item).start in self._boxes for item in node.children)
         for item in node.children:
@@ -80,12 +85,19 @@ class TaskList:
                 self._add(item, box["text"], (box["mark"] or box["sign"] or "☐")[0], under)
             elif plain := _PLAIN.match(self._lines[first]):
                 if not self._has_boxes:
-                    self._add(item, plain["text"], "☐", under)
+                    self._add_plain(item, plain["text"], under)
                     continue
                 if is_checklist and not any(n in self._boxes for n in _span(item)):
                     self.skipped[first + 1] = "it has no box"
                 for child in item.children:
                     self._read_block(child, (*under, _one_line(plain["text"]).removesuffix(":")))
+
+    def _add_plain(self, item: SyntaxTreeNode, text: str, under: tuple[str, ...]) -> None:
+        """With no box to tick, people move an item to another heading."""
+        done = next(filter(_DONE_HEADING.fullmatch, under), None)
+        if done:
+            self.skipped[_span(item).start + 1] = f"it is under the heading {done}"
+        self._add(item, text, "x" if done else "☐", under)
 
     def _add(self, item: SyntaxTreeNode, text: str, mark: str, under: tuple[str, ...]) -> None:
         span = _span(item)
