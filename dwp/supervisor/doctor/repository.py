@@ -91,5 +91,7 @@ def _is_for_dwpd(repo: Repository, path: str) -> bool:
     if path == ".gitignore" and (repo.path / path).exists():
         committed = repo.git("show", "HEAD:.gitignore", allow=[128]).split()
         added = set((repo.path / path).read_text(errors="replace").split()).difference(committed)
-        return all(".dwp" in rule for rule in added)
+        excludes = repo.common_dir / "info/exclude"  # Worktrees get its rules at once.
+        in_force = excludes.read_text(errors="replace").split() if excludes.is_file() else []
+        return all(".dwp" in rule or rule in in_force for rule in added)
     return path in ("tasks.toml", INCLUDE_FILE) or path.startswith(".dwp/")

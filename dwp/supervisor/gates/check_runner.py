@@ -51,6 +51,7 @@ class CheckRequest:
     afresh: bool = False
     """Whether the commands must see nothing that earlier ones built. They are then always run anew."""
     find_litter: bool = False
+    """Whether the result should name the new files that git does not ignore."""
     gate_env: Sequence[str] | None = None
     """If set, the only variables that the commands get beyond a login shell's."""
     inputs_for: Callable[[HostSettings], WorktreeInputs] | None = None
@@ -78,6 +79,7 @@ class Passed:
     made: str = ""  # The patch to the request's commit that its `outputs` got.
     litter: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """With `find_litter`, the rules that would have git ignore the new files that each command left."""
+    setup_litter: Sequence[str] = ()  # The same for the set-up.
 
 
 @dataclass(frozen=True)

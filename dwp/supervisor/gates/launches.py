@@ -101,7 +101,7 @@ def result_of(report: CheckReport, request: CheckRequest, host: Host, tree: str)
         if runs.keys() == set(asked) and all(run.passed for run in runs.values()):
             if request.trial:
                 return Passed(runs, Committed(report.patch, report.message))
-            return Passed(runs, made=report.patch, litter=report.litter)
+            return Passed(runs, made=report.patch, litter=report.litter, setup_litter=report.setup_litter)
     elif runs and report.verdict == "failed":
         return Failed(runs, report.changed_files, report.litter)
     elif runs:

@@ -77,6 +77,7 @@ def test_what_the_user_has_stays_and_no_key_is_passed_on_unasked(repo, home, ins
     assert json.loads((home / "dotfiles.json").read_text()) == own
     assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}}
     assert "dwpd init --env CODEX_API_KEY" in said and "codex mcp add dwpd -- dwpd mcp" in said
+    assert "required = true" in said and "env_vars" in said
     said = run("dwpd", "init", "--yes", cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
     assert "codex ignores OPENAI_API_KEY" in said and "set CODEX_API_KEY" in said
 
@@ -113,17 +114,61 @@ def test_commands_are_shown_first_and_tried_on_the_commit_alone(tmp_path, home):
 
 
 @pytest.mark.long
-def test_what_fails_is_explained_and_not_saved(tmp_path):
+def test_a_proposal_that_fails_is_explained_and_not_saved(tmp_path):
     repo = make_repo(tmp_path / "repo", {"Makefile": "check:\n\t@echo broken $$KEY; false\n", "a.txt": ""})
 
     said = init(repo, "--yes", "--setup", "true", "--env", "KEY", env={"KEY": "dummy-value"})
     assert "| broken" in said and "dummy-value" not in said and "dwpd init --check COMMAND" in said
-    assert "| no luck" in init(repo, "--yes", "--setup", "echo no luck; exit 7", expect=1)
-    assert "it changes a.txt" in init(repo, "--yes", "--check", "echo more > a.txt", expect=1)
     assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}, "setup": ["true"]}
 
-    init(repo, "--yes", "--no-try", "--check", "false")
+    assert "Trying" not in init(repo, "--yes", "--no-try", "--check", "false")
     assert settings(repo)["dwpd"]["check"] == ["false"]
+
+
+@pytest.mark.long
+def test_a_command_that_the_person_gave_is_saved_even_if_it_fails(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"Makefile": "test:\n", "a.txt": ""})
+    setup, check = "echo no luck; exit 7", "echo more > a.txt"
+
+    done = run("dwpd", "init", "--agent", "codex", "--yes", "--setup", setup, cwd=repo, expect=0)
+    assert "| no luck" in done.stdout and "your setup is saved, but the set-up failed (exit 7)" in done.stderr
+    assert settings(repo)["dwpd"]["setup"] == [setup] and "check" not in settings(repo)["dwpd"]
+
+    assert "it changes a.txt" in init(repo, "--yes", "--setup", "true", "--check", check)
+    assert settings(repo)["dwpd"]["check"] == [check]
+
+
+def test_what_was_given_is_saved_where_no_trial_can_be_made(tmp_path):
+    repo = make_repo(tmp_path / "repo", {"Makefile": "test:\n"})
+    (tmp_path / "file").touch()
+
+    said = init(repo, "--yes", "--json", "--setup", "true", env={"DWPD_HOME": str(tmp_path / "file/state")})
+
+    assert "no command could be tried" in json.loads(said)["notes"][0]
+    assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}, "setup": ["true"]}
+
+
+def test_changing_another_setting_later_runs_and_proposes_nothing(tmp_path, home):
+    own = json.dumps({"dwpd": {"agent": {"kind": "codex"}}})
+    files = {".gitignore": "", ".dwp/config.json": own, "Makefile": f"test:\n\ttouch {tmp_path}/ran\n"}
+    repo = make_repo(tmp_path / "repo", files)
+
+    init(repo, "--yes", "--env", "KEY")
+
+    assert settings(home)["dwpd"]["agent"]["env"] == ["KEY"]
+    assert "check" not in settings(repo)["dwpd"] and not (tmp_path / "ran").exists()
+    assert "make test" in run("dwpd", "init", cwd=repo, expect=3).stdout
+
+
+@pytest.mark.long
+def test_what_a_set_up_leaves_does_not_land_and_doctor_is_content(project):
+    project.agent("greet", "echo hello > hello.txt; git add -A")
+
+    project.dwpd("init", "--yes", "--setup", "mkdir -p deps; touch deps/a stamp", "--check", "test -e stamp")
+    project.dwpd("do", "Greet")
+
+    assert project.git("show", "--format=", "--name-only") == "hello.txt"
+    assert "will not see" not in run("dwpd", "doctor", cwd=project.repo).stdout
 
 
 @pytest.mark.long
@@ -142,7 +187,7 @@ def test_an_interrupted_trial_leaves_no_process_and_no_file(repo, home, tmp_path
 def test_the_trial_is_in_the_sandbox_that_is_being_turned_on(repo, home):
     need_bubblewrap()
     (home / "private").touch()
-    said = init(repo, "--yes", "--sandbox", "--check", f"cat {home}/private", expect=1)
+    said = init(repo, "--yes", "--sandbox", "--check", f"cat {home}/private")
     assert "No such file" in said and "dwpd.sandbox.read" in said
 
 

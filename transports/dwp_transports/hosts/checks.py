@@ -33,6 +33,7 @@ class CheckReport(BaseModel):
     steps: dict[str, Step] = {}
     changed_files: list[str] = []
     litter: dict[str, list[str]] = {}
+    setup_litter: list[str] = []
     patch: str = ""
     lfs_sizes: dict[_LfsOid, Annotated[int, Field(ge=0)]] = {}  # The objects that the patch points at.
     message: str | None = None

@@ -47,8 +47,7 @@ def init(
 ) -> None:
     """Set up this repository: its agent, set-up, check and .gitignore.
 
-    It shows each change, and runs and writes nothing without your consent. Exits 3 if that is not given,
-    and 1 if a command that you gave fails.
+    It shows each change, and runs and writes nothing without your consent. Exits 3 if that is not given.
     """
     from dwp.cli.dwpd.init.choices import Choices
     from dwp.cli.dwpd.init.command import initialise

@@ -10,7 +10,11 @@ from dwp.supervisor.settings import Settings
 from dwp_transports.runner.agents.variables import about_mistaken_keys
 
 _REGISTER_MCP = {
-    "codex": "codex mcp add dwpd -- dwpd mcp",
+    "codex": (
+        "codex mcp add dwpd -- dwpd mcp\n"
+        "  Then, under [mcp_servers.dwpd] in ~/.codex/config.toml, set `required = true`, and list\n"
+        "  in `env_vars` the keys and variables that agents and checks need."
+    ),
     "claude": "claude mcp add dwpd -- dwpd mcp",
     "opencode": 'add "mcp": {"dwpd": {"type": "local", "command": ["dwpd", "mcp"]}} to opencode.json',
 }

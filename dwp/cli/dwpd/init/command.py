@@ -13,10 +13,11 @@ from dwp.cli.dwpd.init import advice, ignoring, toolchains
 from dwp.cli.dwpd.init.changes import Changes, new_rules, new_values
 from dwp.cli.dwpd.init.choices import Choices, ask, ask_for_setup, files_to_include, local_host
 from dwp.cli.dwpd.init.project import Project
-from dwp.cli.dwpd.init.recipe import Recipe, litter_of
-from dwp.cli.dwpd.init.scratch_runner import with_scratch_runner
+from dwp.cli.dwpd.init.recipe import Recipe, given_among, litter_of
+from dwp.cli.dwpd.init.scratch_runner import Interrupted, with_scratch_runner
 from dwp.cli.dwpd.init.trial import Trial, Tried
 from dwp.cli.terminal import complain, say
+from dwp.errors import DwpError
 from dwp.supervisor.git import Repository
 from dwp.supervisor.run_files.worktree_inputs import gather
 from dwp.supervisor.settings import Settings, load_settings
@@ -25,8 +26,8 @@ from dwp_transports.runner.agents.registry import CLIS
 from dwp_transports.runner.util import file_bundle
 
 _ABOUT_THE_TRIAL = """\
-The commands run this repository's code. Each is saved only if it works in a fresh worktree,
-and git is told to ignore the files that a check leaves there."""
+The commands run this repository's code. One that dwpd proposed is saved only if it works
+in a fresh worktree, and git is told to ignore the files that the commands leave there."""
 
 
 def initialise(flags: Choices, *, trying: bool, yes: bool, as_json: bool) -> int:
@@ -45,9 +46,7 @@ def initialise(flags: Choices, *, trying: bool, yes: bool, as_json: bool) -> int
     elif agreed:
         settings, _ = load_settings(repo.path / ".dwp")
         say("\n".join([*advice.what_agents_lack(settings, repo), *advice.what_next(init.chosen, settings)]))
-    if not agreed:
-        return NEEDS_A_PERSON
-    return 1 if init.has_dropped_a_given_command else 0
+    return 0 if agreed else NEEDS_A_PERSON
 
 
 def ensure_set_up(repo: Repository, *, yes: bool, check: Sequence[str] = ()) -> bool:
@@ -77,9 +76,12 @@ class _Init:
         head = repo.git("rev-parse", "-q", "--verify", "HEAD", allow=[1])
         self._top = Project(repo, head) if head else None
         self.chosen = ask(flags, self._config, self._settings, _programs(), asking=asking)
-        proposed, self.notes = toolchains.propose(self._top) if self._top else ([], [])
+        is_new = "dwpd" not in self._config.repository.data
+        # Whoever adds a key to a repository that is set up does not expect its tests to run.
+        is_proposing = is_new or flags == Choices() or flags.setup or flags.check
+        proposed, self.notes = toolchains.propose(self._top) if self._top and is_proposing else ([], [])
         is_unknown = not any(each.has_commands for each in proposed) and flags.setup is None
-        if asking and is_unknown and "dwpd" not in self._config.repository.data:
+        if asking and is_unknown and is_new:
             self.chosen = ask_for_setup(self.chosen)
         self.recipes = [
             *_given(self.chosen, self._settings),
@@ -90,13 +92,8 @@ class _Init:
         self._included = files_to_include(repo, asking=asking)
         self.changes = self._changes()
 
-    @property
-    def has_dropped_a_given_command(self) -> bool:
-        failures = {each.diagnosis.name for each in self.tried if each.diagnosis.state == "failed"}
-        return any(asdict(self.chosen).get(setting) for setting in failures)
-
     def carry_out(self, *, trying: bool, yes: bool) -> bool:
-        """Show the changes and, if they are agreed, try them and save those that work."""
+        """Show the changes and, if they are agreed, try them and save all but the proposals that fail."""
         top = self._top if trying and any(each.has_commands for each in self.recipes) else None
         self._show(is_tried=bool(top))
         question = "Try the commands, and make these changes?" if top else "Make these changes?"
@@ -106,6 +103,9 @@ class _Init:
             self._try(top)
             self.changes = self._changes()
         self.changes.write()
+        for each in self.tried:
+            if each.is_given and each.diagnosis.state != "ok":
+                complain(f"warning: your {each.diagnosis.name} is saved, but {each.diagnosis.detail}")
         return True
 
     def _changes(self) -> Changes:
@@ -138,6 +138,20 @@ class _Init:
         return settings.model_copy(update={"sandbox": sandbox, "agent": agent})
 
     def _try(self, top: Project) -> None:
+        """Keep the recipes that work, and the ignore rules that those need."""
+        try:
+            found = self._run_trial(top)
+        except Interrupted:
+            raise
+        except (DwpError, OSError) as error:  # The other settings are worth saving all the same.
+            self.recipes, found = given_among(self.recipes), []
+            self.notes.append(f"no command could be tried, so none that dwpd proposed is saved: {error}")
+            complain(f"warning: {self.notes[-1]}")
+        needed = [rule for rule in self._litter if rule in litter_of(self.recipes)]
+        self._litter = list(dict.fromkeys([*needed, *found]))
+
+    def _run_trial(self, top: Project) -> list[str]:
+        """Returns the rules for the litter that it found."""
         settings, console = self._to_try(), display.new_console()
         console.quiet = self._as_json
         inputs = gather(self._repo.path, settings)
@@ -146,9 +160,8 @@ class _Init:
         console.print("\nTrying them in a fresh worktree:")
         self.recipes = with_scratch_runner(self._repo, partial(trial.working_parts, self.recipes))
         self.tried = trial.tried
-        needed = [rule for rule in self._litter if rule in litter_of(self.recipes)]
-        self._litter = list(dict.fromkeys([*needed, *trial.litter]))
         console.print()
+        return trial.litter
 
 
 def _programs() -> dict[str, str]:
@@ -159,7 +172,7 @@ def _given(chosen: Choices, settings: Settings) -> list[Recipe]:
     """The commands that the person gave, unless they are in force already."""
     setup = [Recipe(setup=chosen.setup)] if chosen.setup and chosen.setup != settings.setup else []
     check = [Recipe(check=chosen.check)] if chosen.check and chosen.check != settings.check else []
-    return [*setup, *check]
+    return [replace(each, is_given=True) for each in (*setup, *check)]
 
 
 def _left_open(proposed: list[Recipe], chosen: Choices, settings: Settings) -> list[Recipe]:

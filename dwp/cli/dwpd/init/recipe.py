@@ -19,6 +19,8 @@ class Recipe:
     regenerate: Mapping[str, str] = field(default_factory=dict)
     litter: Sequence[str] = ()
     """Ignore rules for what the commands leave behind. The only wildcard is `*`."""
+    is_given: bool = False
+    """Whether the person gave the commands. They are then saved even if they fail their trial."""
 
     @property
     def has_commands(self) -> bool:
@@ -48,6 +50,10 @@ def settings_of(recipes: Sequence[Recipe]) -> dict[str, Any]:
         "regenerate": {file: command for each in recipes for file, command in each.regenerate.items()},
     }
     return {key: value for key, value in values.items() if value}
+
+
+def given_among(recipes: Sequence[Recipe]) -> list[Recipe]:
+    return [each for each in recipes if each.is_given]
 
 
 def litter_of(recipes: Sequence[Recipe]) -> list[str]:

@@ -19,8 +19,12 @@ from dwp_transports.hosts import HostSettings, open_host
 T = TypeVar("T")
 
 
+class Interrupted(DwpError):
+    """A signal ended the trial."""
+
+
 def with_scratch_runner(repo: Repository, use: Callable[[CheckRunner], Awaitable[T]]) -> T:
-    """Blocks. A signal ends the commands that are running, and then raises `DwpError`."""
+    """Blocks. A signal ends the commands that are running, and then raises `Interrupted`."""
     home = state_directory()
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Beside the real worktrees, since /tmp may be small or may forbid running programs.
@@ -36,7 +40,7 @@ async def _serve(
 ) -> T | DwpError:
     host = open_host("local", HostSettings(dir=str(scratch.absolute())), home=home, commands={})
     runner = KeeperCheckRunner(scratch.name, repo, "", OneHost(host))
-    outcome: T | DwpError = DwpError("the trial was interrupted, and nothing was written")
+    outcome: T | DwpError = Interrupted("the trial was interrupted, and nothing was written")
     using = anyio.CancelScope()
 
     async def end_at_a_signal() -> None:

@@ -10,11 +10,12 @@ from rich.console import Console
 from rich.text import Text
 
 from dwp.cli.dwpd import display
-from dwp.cli.dwpd.init.recipe import Recipe, settings_of
+from dwp.cli.dwpd.init.recipe import Recipe, given_among, settings_of
 from dwp.record.evidence.control_pairs import conclusive
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, ok, with_sandbox_advice
 from dwp.supervisor.forges.token_variables import token_variables
-from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, Passed
+from dwp.supervisor.gates.check_runner import CheckResult, CheckRunner, CouldNotRun, Passed
+from dwp.supervisor.gates.plan_checks import check_request
 from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE
 from dwp.supervisor.settings import Settings
 from dwp.wording import duration, listed
@@ -25,8 +26,9 @@ SHOWN_LINES = 20
 
 Setting = Literal["setup", "check", "regenerate"]
 
+_REPAIR = "make it work in a fresh clone, or give another with `dwpd init --{} COMMAND`"
 _REMEDIES: dict[Setting, str] = {
-    "setup": "make it work in a fresh clone, or give another with `dwpd init --setup COMMAND`",
+    "setup": _REPAIR.format("setup"),
     "check": "commit a fix and run `dwpd init` again, or give another with `dwpd init --check COMMAND`",
     "regenerate": "without it, an agent resolves conflicts in that file; you can set dwpd.regenerate",
 }
@@ -36,6 +38,7 @@ _REMEDIES: dict[Setting, str] = {
 class Tried:
     diagnosis: Diagnosis
     command: str
+    is_given: bool
     seconds: float
     output: str  # The last lines, if it failed.
 
@@ -44,22 +47,30 @@ class Trial:
     def __init__(self, commit: str, settings: Settings, inputs: WorktreeInputs, console: Console) -> None:
         self.tried: list[Tried] = []
         self.litter: list[str] = []
-        """Rules for the files that the checks which passed have left, and that git does not ignore."""
+        """Rules for the files that the commands which passed have left, and that git does not ignore."""
         self._commit, self._settings, self._inputs, self._console = commit, settings, inputs, console
 
     async def working_parts(self, recipes: Sequence[Recipe], runner: CheckRunner) -> list[Recipe]:
-        """A recipe whose set-up fails is dropped whole. Of the others, only what fails is dropped."""
+        """A proposal whose set-up fails is dropped whole. Of the others, only what fails is dropped."""
         ready: list[Recipe] = []
         for each in recipes:
-            if not each.setup or await self._try(runner, [*ready, each], "setup", " && ".join(each.setup)):
+            setup = " && ".join(each.setup)
+            if not setup or await self._try(runner, [*ready, each], each, "setup", setup):
                 ready.append(each)
+            elif each.is_given:
+                self._say("Nothing else can be tried without it, so nothing that dwpd proposed is saved.")
+                return given_among(recipes)
         working = []
         for each in ready:
-            check = [command for command in each.check if await self._try(runner, ready, "check", command)]
+            check = [
+                command
+                for command in each.check
+                if await self._try(runner, ready, each, "check", command) or each.is_given
+            ]
             regenerate = {
                 file: command
                 for file, command in each.regenerate.items()
-                if await self._try(runner, ready, "regenerate", command, outputs=[file])
+                if await self._try(runner, ready, each, "regenerate", command, outputs=[file])
             }
             working.append(replace(each, check=check, regenerate=regenerate))
         return working
@@ -67,50 +78,53 @@ class Trial:
     async def _try(
         self,
         runner: CheckRunner,
-        recipes: Sequence[Recipe],
+        ready: Sequence[Recipe],
+        recipe: Recipe,
         setting: Setting,
         command: str,
         outputs: Sequence[str] = (),
     ) -> bool:
-        settings = self._settings.model_copy(update=settings_of(recipes))
-        request = CheckRequest(
-            self._commit,
-            [] if setting == "setup" else [command],
-            replace(self._inputs, setup=settings.setup, setup_inputs=settings.setup_inputs),
-            settings.gate_timeout_s,
+        """Whether a command of `recipe` works after the set-ups of `ready`."""
+        settings = self._settings.model_copy(update=settings_of(ready))
+        inputs = replace(self._inputs, setup=settings.setup, setup_inputs=settings.setup_inputs)
+        request = replace(
+            check_request(settings, self._commit, [] if setting == "setup" else [command], inputs),
             outputs=outputs,
-            find_litter=setting == "check",
-            gate_env=settings.gate_env,
-            sandbox=settings.sandbox,
-            agents_secrets=settings.agent.env,
+            find_litter=True,
             forge_tokens=token_variables(settings),
         )
         began = time.monotonic()
         with self._console.status(display.text(command)):
             result = await runner.run(request, slots=1, on_quiet=lambda _: None)
-        diagnosis = with_sandbox_advice(_diagnose(setting, result), settings.sandbox)
+        seconds = round(time.monotonic() - began, 1)
+        diagnosis = with_sandbox_advice(_diagnose(setting, result, recipe), settings.sandbox)
         output = redact(_output(result), os.environ, settings.agent.env)
         last_lines = "\n".join(output.strip().splitlines()[-SHOWN_LINES:])
-        self.tried.append(Tried(diagnosis, command, round(time.monotonic() - began, 1), last_lines))
+        self.tried.append(Tried(diagnosis, command, recipe.is_given, seconds, last_lines))
         display.show(self._console, _lines(self.tried[-1]))
-        if isinstance(result, Passed) and (rules := result.litter.get(command)):
-            self.litter += rules
-            line = f"    It leaves files behind, so git will also ignore: {', '.join(rules)}"
-            display.show(self._console, [display.text(line)])
+        if isinstance(result, Passed):
+            self._ignore([*result.setup_litter, *result.litter.get(command, ())])
         return diagnosis.state == "ok"
 
+    def _ignore(self, rules: Sequence[str]) -> None:
+        if new := [rule for rule in dict.fromkeys(rules) if rule not in self.litter]:
+            self.litter += new
+            self._say(f"It leaves files behind, so git will also ignore: {', '.join(new)}")
 
-def _diagnose(setting: Setting, result: CheckResult) -> Diagnosis:
-    remedy = _REMEDIES[setting]
+    def _say(self, line: str) -> None:
+        display.show(self._console, [display.text(f"    {line}")])
+
+
+def _diagnose(setting: Setting, result: CheckResult, recipe: Recipe) -> Diagnosis:
+    remedy = _REPAIR.format(setting) if recipe.is_given else _REMEDIES[setting]
     if isinstance(result, Passed):
         if result.made:
             return failed(setting, "it rewrites a file that is up to date", remedy)
         return ok(setting, "it passes")
     if isinstance(result, CouldNotRun):
-        # The reason goes on to quote the output, which is shown by itself.
-        reason = result.step.stderr
-        is_a_command = reason.startswith(f"the set-up `{result.step.command}` ")
-        reason = f"the set-up exits with {result.step.exit_code}" if is_a_command else reason
+        reason, subject = result.step.stderr, f"the set-up `{result.step.command}` "
+        if reason.startswith(subject):  # It goes on to quote the output, which is shown by itself.
+            reason = "the set-up " + reason.removeprefix(subject).partition(": ")[0]
         return failed(setting, reason, _REMEDIES["setup"])
     if result.changed_files:
         return failed(setting, f"it changes {listed(result.changed_files, 3)}, which a check may not", remedy)
@@ -136,6 +150,7 @@ def _lines(tried: Tried) -> list[Text]:
     lines = [Text.assemble("  ", state, rest)]
     if diagnosis.state != "ok":
         lines += (display.text(f"    | {line}") for line in tried.output.splitlines())
-        lines.append(display.text(f"    Not saved: {diagnosis.detail}."))
+        verdict = "Saved because you gave it, but" if tried.is_given else "Not saved:"
+        lines.append(display.text(f"    {verdict} {diagnosis.detail}."))
         lines.append(display.text(f"    next: {diagnosis.remedy}", "bold"))
     return lines

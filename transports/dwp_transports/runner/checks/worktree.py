@@ -97,7 +97,10 @@ class CheckRun:
             return {"verdict": "unprepared", "steps": {error.command: failure}}
         if trial := self._check["trial"]:
             return HookRun(self._git, self._commit, trial, self._hook_files, env, self._shell).run()
-        return self._make_outputs(env) if self._check["outputs"] else self._run_commands(env, excluded)
+        result = self._make_outputs(env) if self._check["outputs"] else self._run_commands(env, excluded)
+        if self._check.get("find_litter"):
+            result["setup_litter"] = litter.rules_for(self._git, list(excluded.leftovers))
+        return result
 
     def _run_commands(self, env: dict[str, str], excluded: ExcludedFiles) -> Json:
         spared = [f"--exclude={litter.rule_for(each)}" for each in (*excluded.lent, *excluded.leftovers)]
