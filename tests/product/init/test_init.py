@@ -161,13 +161,17 @@ def test_changing_another_setting_later_runs_and_proposes_nothing(tmp_path, home
 
 
 @pytest.mark.long
-def test_what_a_set_up_leaves_does_not_land_and_doctor_is_content(project):
-    project.agent("greet", "echo hello > hello.txt; git add -A")
+def test_what_a_set_up_leaves_does_not_land_but_an_agent_s_file_of_that_kind_does(project):
+    (project.repo / "local.example").touch()
+    project.git("add", "local.example")
+    project.git("commit", "-qm", "Add an example")
+    project.agent("greet", "echo hello > hello.ini; git add -A")
 
-    project.dwpd("init", "--yes", "--setup", "mkdir -p deps; touch deps/a stamp", "--check", "test -e stamp")
+    setup = "mkdir -p deps; touch deps/a; cp local.example local.ini"
+    project.dwpd("init", "--yes", "--setup", setup, "--check", "test -e local.ini")
     project.dwpd("do", "Greet")
 
-    assert project.git("show", "--format=", "--name-only") == "hello.txt"
+    assert project.git("show", "--format=", "--name-only") == "hello.ini"
     assert "will not see" not in run("dwpd", "doctor", cwd=project.repo).stdout
 
 

@@ -14,7 +14,8 @@ def mcp() -> None:
     """Give your own Claude Code or Codex tools to draft, run and steer plans.
 
     This is an MCP server on standard input and output, which the agent starts. Register it with
-    `claude mcp add dwpd -- dwpd mcp` or `codex mcp add dwpd -- dwpd mcp`.
+    `claude mcp add dwpd -- dwpd mcp` or `codex mcp add dwpd -- dwpd mcp`. Codex also needs `required = true`
+    and your keys' names in `env_vars`, both in ~/.codex/config.toml.
     """
     if not find_spec("mcp"):
         raise DwpError("`dwpd mcp` needs the package mcp, which is missing", remedy="install dwpd[mcp]")

@@ -11,6 +11,8 @@ from ..util.git import Git
 from .excluded_files import ExcludedFiles
 
 MAX_RULES = 20
+# A rule for every file of any other kind could hide one that an agent writes later.
+_COMPILED = {".a", ".beam", ".class", ".elc", ".gcda", ".gcno", ".hi", ".o", ".pyc", ".so"}
 _SERIAL_NUMBER = re.compile(r"(?<=[._-])\d{3,}|(?<=[^\W\d])\d{3,}")
 
 
@@ -43,7 +45,6 @@ class _Tracked:
         files = [PurePosixPath(path) for path in paths]
         self._folders = {folder for file in files for folder in file.parents}
         self._names = {name for file in files for name in file.parts}
-        self._stems = {file.parent / file.stem for file in files}
         self._is_taken: dict[str, bool] = {}
 
     def top_of(self, path: str) -> str:
@@ -66,8 +67,8 @@ class _Tracked:
 
     def _patterns(self, path: PurePosixPath, *, is_folder: bool) -> Iterator[list[str]]:
         """Each is the pieces of a name, between which anything may stand."""
-        if not is_folder and path.suffix and path.parent / path.stem in self._stems:
-            yield ["", path.suffix]  # It was made from its namesake, as `a.o` is from `a.c`.
+        if not is_folder and path.suffix in _COMPILED:
+            yield ["", path.suffix]
         yield _SERIAL_NUMBER.split(path.name)
         yield [path.name]
 
