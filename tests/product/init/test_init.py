@@ -98,6 +98,16 @@ def init(repo, *flags, expect=0, env=None):
     return run("dwpd", "init", "--agent", "codex", *flags, cwd=repo, expect=expect, env=env).stdout
 
 
+def test_plans_stay_ignored_when_the_new_rules_are_stashed(repo):
+    assert "commit .dwp/config.json, .gitignore." in init(repo, "--yes")
+    (journal := repo / ".dwp/plans/PLAN_001_a/journal.ndjson").parent.mkdir(parents=True)
+    journal.touch()
+
+    git(repo, "stash", "--include-untracked")
+
+    assert journal.exists() and git(repo, "status", "--porcelain") == ""
+
+
 def test_commands_are_shown_first_and_tried_on_the_commit_alone(tmp_path, home):
     ran = tmp_path / "ran"
     repo = make_repo(tmp_path / "repo", {"Makefile": f"test:\n\ttouch {ran} built; test ! -e loose\n"})

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+from dwp.cli.dwpd.init.changes import Changes
 from dwp.cli.dwpd.init.choices import Choices, set_variables, why_no_sandbox, withheld_keys
 from dwp.supervisor.git import Repository
 from dwp.supervisor.run_files.left_out import left_out, rule_for
 from dwp.supervisor.run_files.worktree_inputs import INCLUDE_FILE
 from dwp.supervisor.settings import Settings
+from dwp.wording import listed
 from dwp_transports.runner.agents.variables import about_mistaken_keys
 
+_SHARED_FILES = (".dwp/config.json", ".gitignore", INCLUDE_FILE)
 _REGISTER_MCP = {
     "codex": (
         "codex mcp add dwpd -- dwpd mcp\n"
@@ -30,6 +33,12 @@ def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:
             f"Worktrees do not get your {path}, which may hold secrets. "
             f"If the tests need it, add the line {rule_for(path)} to {INCLUDE_FILE}."
         )
+
+
+def what_to_commit(repo: Repository, changes: Changes) -> Iterator[str]:
+    written = changes.lines()
+    if names := [name for name in _SHARED_FILES if str(repo.path / name) in written]:
+        yield f"To keep these settings and share them, commit {listed(names)}."
 
 
 def what_next(chosen: Choices, settings: Settings) -> Iterator[str]:

@@ -82,10 +82,11 @@ def new_values(
 
 def new_rules(repo: Repository, litter: Sequence[str], included: Sequence[str]) -> dict[Path, list[str]]:
     """By file, the lines to add."""
+    ignored = [*([] if repo.ignores(".dwp/plans/") else IGNORE_RULES), *litter]
     wanted = {
-        repo.path / ".gitignore": [*([] if repo.ignores(".dwp/plans/") else IGNORE_RULES), *litter],
-        # Worktrees get this file at once, and .gitignore only when it is committed.
-        repo.common_dir / "info/exclude": litter,
+        repo.path / ".gitignore": ignored,
+        # Until .gitignore is committed, worktrees lack its new rules, and `git stash` takes them away.
+        repo.common_dir / "info/exclude": ignored,
         repo.path / INCLUDE_FILE: [rule_for(path) for path in included],
     }
     return {path: new for path, rules in wanted.items() if (new := _new_in(path, rules))}

@@ -45,7 +45,8 @@ def initialise(flags: Choices, *, trying: bool, yes: bool, as_json: bool) -> int
         say(json.dumps(document | {"trials": trials, "notes": init.notes}, indent=2))
     elif agreed:
         settings, _ = load_settings(repo.path / ".dwp")
-        say("\n".join([*advice.what_agents_lack(settings, repo), *advice.what_next(init.chosen, settings)]))
+        lines = [*advice.what_agents_lack(settings, repo), *advice.what_to_commit(repo, init.changes)]
+        say("\n".join([*lines, *advice.what_next(init.chosen, settings)]))
     return 0 if agreed else NEEDS_A_PERSON
 
 
@@ -60,7 +61,8 @@ def ensure_set_up(repo: Repository, *, yes: bool, check: Sequence[str] = ()) -> 
         return True
     init = _Init(repo, Choices(check=[] if check else None), asking=False, as_json=False)
     if agreed := init.carry_out(trying=True, yes=yes):
-        for line in advice.what_agents_lack(load_settings(repo.path / ".dwp")[0], repo):
+        settings, _ = load_settings(repo.path / ".dwp")
+        for line in *advice.what_agents_lack(settings, repo), *advice.what_to_commit(repo, init.changes):
             say(line)
     return agreed
 
