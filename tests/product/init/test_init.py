@@ -129,6 +129,7 @@ def test_a_proposal_that_fails_is_explained_and_not_saved(tmp_path):
 
     said = init(repo, "--yes", "--setup", "true", "--env", "KEY", env={"KEY": "dummy-value"})
     assert "| broken" in said and "dummy-value" not in said and "dwpd init --check COMMAND" in said
+    assert """dwpd do "TEXT" --check 'make check'""" in said
     assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}, "setup": ["true"]}
 
     assert "Trying" not in init(repo, "--yes", "--no-try", "--check", "false")

@@ -110,6 +110,8 @@ def test_a_plan_is_run_and_steered_with_no_daemon_and_a_wait_blocks_nothing(proj
         ]
         assert "from 1 to 4" in call("diff", fails=True, task="a", page=5)
         assert "the nearest is T-a" in call("say", fails=True, task="aa", text="Hello")
+        assert "has no task 'nope'" in call("logs", fails=True, task="nope")
+        assert "call `draft_plan`" in call("delegate", fails=True, task="Fix the typo")
         assert not waiting.done()
 
         assert "is interrupted" in call("say", task="a", text="Write only one word.")
@@ -117,6 +119,7 @@ def test_a_plan_is_run_and_steered_with_no_daemon_and_a_wait_blocks_nothing(proj
         until(lambda: not is_a_daemon_up(project))
         project.serve()  # The server has let go of the state directory.
         assert "completed" in call("status", plan="latest")
+        assert "nothing to run" in call("run", plan="1")
 
     assert project.landed() == ["a", "b"]
     assert "Write only one word." in project.brief("a", 2)

@@ -1,6 +1,7 @@
 """Trying recipes in a fresh worktree, as the checks of a real run would be run."""
 
 import os
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -133,6 +134,8 @@ def _diagnose(setting: Setting, result: CheckResult, recipe: Recipe) -> Diagnosi
         return failed(setting, "it did not finish", f"raise dwpd.gate_timeout_s, or {remedy}")
     if run.exit_code in NOT_RUNNABLE:
         remedy = "install the program, or have `dwpd init --setup COMMAND` provide it"
+    elif setting == "check" and not recipe.is_given:
+        remedy += f'. For an agent to fix it: dwpd do "TEXT" --check {shlex.quote(run.command)}'
     return failed(setting, f"it exits with {run.exit_code}", remedy)
 
 

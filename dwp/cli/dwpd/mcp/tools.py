@@ -31,6 +31,7 @@ Run = Annotated[str, Field(description="A task's name, for its latest run; or a 
 Page = Annotated[int, Field(description="Which page of 10,000 characters: 1 is the first, and -1 the last.")]
 
 _CALL_RUN = "The plan is not running, so nothing more is launched until you call `run`."
+_NEW_WORK = "For new work, even one task, call `draft_plan`."
 
 
 class Tools:
@@ -51,7 +52,7 @@ class Tools:
 
     def logs(self, task: Run, plan: Plan = None, page: Page = LAST_PAGE) -> str:
         """Show what a task's agent has said, run and edited, even while it works. By default, the end."""
-        folder, run_id = find_run(task, plan)
+        folder, run_id = find_run(task, plan or "latest")
         with self._connection.session() as session:
             log = captured(lambda console: draw_steps(console, session, folder, run_id, follow=False))
         return page_of(log or f"{run_id} has logged nothing.", page)
@@ -64,7 +65,7 @@ class Tools:
         page: Page = 1,
     ) -> str:
         """Show what a task's agent has changed, as a git diff, whether it is at work, rejected or landed."""
-        folder, run_id = find_run(task, plan, writing=True)
+        folder, run_id = find_run(task, plan or "latest", writing=True)
         warnings: list[str] = []
         with self._connection.session() as session:
             patch = diff_of(session, folder, run_id, stat=stat, warn=warnings.append)
@@ -89,7 +90,7 @@ class Tools:
         with self._connection.session() as session:
             if not task:
                 return self._wait_for_plan(session, find_plan(plan or "latest"), is_time_up)
-            return self._wait_for_run(session, *find_run(task, plan), is_time_up)
+            return self._wait_for_run(session, *find_run(task, plan or "latest"), is_time_up)
 
     def draft_plan(self, task_file: Annotated[str, Field(description="The whole text, in TOML.")]) -> str:
         """Check a task file and save it for the person to approve. It creates no plan and runs no check.
@@ -129,6 +130,8 @@ class Tools:
         """
         folder = find_plan(plan)
         with self._connection.session() as session:
+            if session.ask("progress", plan=str(folder))["state"] == "completed":
+                return f"{folder.name} is complete, so there is nothing to run. {_NEW_WORK}"
             started = session.ask("run", plan=str(folder))
             self._connection.keep_going(folder, drive=True)
             lines = [f"{folder.name} is started. Call `wait` to follow it."]
@@ -151,7 +154,10 @@ class Tools:
         Its work lands if the task's checks pass. It returns the run's id, which you pass to `wait`.
         To have all of the plan's tasks done, call `run` instead.
         """
-        folder, task = _task(task, plan)
+        try:
+            folder, task = _task(task, plan)
+        except DwpError as error:  # A model may well have described new work in place of a name.
+            raise DwpError(f"{error.message}. `status` lists the tasks of each plan. {_NEW_WORK}") from error
         with self._connection.session() as session, self._connection.launching(folder):
             run = session.ask("delegate", plan=str(folder), task=task, read_only=read_only, prompt=prompt)
             self._connection.keep_going(folder)
