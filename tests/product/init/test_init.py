@@ -80,6 +80,7 @@ def test_what_the_user_has_stays_and_no_key_is_passed_on_unasked(repo, home, ins
     assert "required = true" in said and "env_vars" in said
     said = run("dwpd", "init", "--yes", cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
     assert "codex ignores OPENAI_API_KEY" in said and "set CODEX_API_KEY" in said
+    assert "dwpd init --env NAME" in said
 
 
 def test_each_mistake_is_named_and_nothing_is_written(repo, home, install):

@@ -27,7 +27,8 @@ def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:
     kind = settings.agent.kind
     for key in withheld_keys(kind, settings):
         yield f"Agents do not get your {key}. If {kind} signs in with it: dwpd init --env {key}"
-    yield from (f"{each}." for each in about_mistaken_keys(kind, set_variables()))
+    for sentence in about_mistaken_keys(kind, set_variables()):
+        yield f"{sentence}. Agents get either one only after: dwpd init --env NAME"
     for path in left_out(repo).env_files:
         yield (
             f"Worktrees do not get your {path}, which may hold secrets. "

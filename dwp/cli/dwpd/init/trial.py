@@ -129,13 +129,13 @@ def _diagnose(setting: Setting, result: CheckResult, recipe: Recipe) -> Diagnosi
         return failed(setting, reason, _REMEDIES["setup"])
     if result.changed_files:
         return failed(setting, f"it changes {listed(result.changed_files, 3)}, which a check may not", remedy)
-    (run,) = result.runs.values()
+    ((command, run),) = result.runs.items()
     if not conclusive(run):
         return failed(setting, "it did not finish", f"raise dwpd.gate_timeout_s, or {remedy}")
     if run.exit_code in NOT_RUNNABLE:
         remedy = "install the program, or have `dwpd init --setup COMMAND` provide it"
     elif setting == "check" and not recipe.is_given:
-        remedy += f'. For an agent to fix it: dwpd do "TEXT" --check {shlex.quote(run.command)}'
+        remedy += f'. For an agent to fix it: dwpd do "TEXT" --check {shlex.quote(command)}'
     return failed(setting, f"it exits with {run.exit_code}", remedy)
 
 
