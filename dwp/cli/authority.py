@@ -25,6 +25,7 @@ def human_marker(note_file: str | None) -> str | None:
         complain(f"This is recorded as a person's decision. To confirm, type: {CONSENT}")
         if sys.stdin.readline().strip() == CONSENT:
             return "human authority marker: interactive confirmation"
+        complain("Those were not the words.")
     return None
 
 

@@ -271,9 +271,11 @@ def unmet_by(host: str, capabilities: HostCapabilities, needs: RunSpec) -> Unmet
         problem = f"on {host}, the {addon} addon cannot be used ({abilities.addons[addon].reason})"
         return _not_found(host, capabilities, problem)
     if not runnable_accounts(capabilities, needs):
-        return _not_found(
-            host, capabilities, f"on {host}, the agent {needs.kind} is not installed, or not found"
-        )
+        problem = f"on {host}, the agent {needs.kind} is not installed, or not found"
+        if needs.kind in capabilities.inventory.kinds:
+            return _not_found(host, capabilities, problem)
+        remedy = "if you added it to dwpd.commands after the daemon started, restart that; or else install it"
+        return _not_found(host, capabilities, problem, remedy)
     return None
 
 

@@ -7,6 +7,7 @@ import tomllib
 import pytest
 
 from tests.support.task_files import create, entry
+from tests.support.terminal import Terminal
 from tests.support.tools import run, until
 
 REVIEWER = """\
@@ -203,21 +204,22 @@ def test_several_can_be_added_at_once_to_what_do_made(project):
 
 
 @pytest.mark.parametrize(
-    ("before", "item"),
+    ("before", "item", "after"),
     [
-        ("\ufeff# Work\r\n\r\n* [ ] a", "\r\n- [ ] Add it\r\n\r\n  Add it.\r\n  - Test it\r\n"),
-        ("- a\n", "- Add it\n\n  Add it.\n  - Test it\n"),
-        ("- [ ] a\n\n```\nnever closed\n", ""),
+        ("\ufeff# Work\r\n\r\n* [ ] a", "\r\n* [ ] Add it\r\n\r\n  Add it.\r\n  - Test it\r\n", ""),
+        ("- a\n", "- Add it\n\n  Add it.\n  - Test it\n", ""),
+        ("- [ ] a\n  Well.\n", "- [ ] Add it\n\n  Add it.\n  - Test it\n", "\n## Done\n- [x] old\n"),
+        ("- [x] T001 One\n- [x] T002 Two\n- [ ] a\n", "", ""),
     ],
-    ids=["boxes", "bullets", "no room"],
+    ids=["boxes", "bullets", "a part that is done", "spec-kit"],
 )
-def test_a_checklist_gets_an_item_that_no_amendment_adds_again(project, before, item):
-    (file := project.repo / "TODO.md").write_bytes(before.encode())
+def test_a_checklist_gets_an_item_that_no_amendment_adds_again(project, before, item, after):
+    (file := project.repo / "TODO.md").write_bytes((before + after).encode())
     project.dwpd("create", file, "--check", "true", "--yes")
     (project.folder,) = project.repo.glob(".dwp/plans/PLAN_*")
 
     said = project.dwpd("add", "Add it.\n- Test it", "--human-note", file).stderr
-    assert file.read_bytes().decode() == before + item
+    assert file.read_bytes().decode() == before + item + after
     assert ("the checklist stays as it is" in said) == (not item)
     assert list(project.tasks()) == ["a", "add-it", "final-review"]
     assert_file_agrees(project)
@@ -232,3 +234,18 @@ def test_a_task_that_was_first_written_in_the_checklist_is_added_once(project):
     add(project, "b", "--after", "a")
     assert_file_agrees(project)
     assert (file.read_text(), list(project.tasks())) == (both, ["a", "b"])
+
+
+@pytest.mark.long
+def test_an_unfinished_plan_is_named_when_the_latest_is_complete(project):
+    plan(project, entry("a"))
+    project.dwpd("do", "side", "--check", "grep right side.txt")
+    assert f"to add to that: --plan {project.folder.name}" in add(project, "b").stderr
+
+
+def test_a_wrong_answer_at_a_terminal_is_named_as_the_cause(project):
+    plan(project, entry("a"))
+    with Terminal("dwpd", "add", "b", "--check", "true", cwd=project.repo) as terminal:
+        until(lambda: "To confirm" in terminal.shown)
+        terminal.type("y")
+        assert terminal.process.wait() == 3 and "Those were not the words" in terminal.shown

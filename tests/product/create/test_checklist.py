@@ -215,3 +215,12 @@ def test_the_order_closes_over_tasks_that_are_ticked_or_deleted_before_they_begi
 
     assert tasks == {"t001": {"title": "Step"}, "t004": {"title": "Step", "after": ["t001"]}}
     assert kept == ["T-t001"]
+
+
+def test_a_second_plan_of_the_same_items_points_to_the_first(project):
+    (file := project.repo / "TODO.md").write_text("# My work\n- [ ] a\n- [ ] b\n")
+    project.dwpd("create", "TODO.md", "--check", "true", "--yes")
+    file.write_text("- [x] a\n- [ ] b\n- [ ] c\n")
+
+    said = project.dwpd("create", "TODO.md", "--check", "true", expect=3).stderr
+    assert "already has 'b'; to plan only what is new, add --amend PLAN_001_my_work" in said

@@ -132,8 +132,9 @@ def test_the_others_go_on_when_the_command_that_is_the_daemon_ends(project, is_i
 
 
 @pytest.mark.long
-def test_files_are_named_from_the_current_folder(project):
+def test_files_start_at_the_current_folder_and_a_check_replaces_the_default(project):
     (folder := project.repo / "sub").mkdir()
+    project.configure(check=["false"])
     project.agent("a", "mkdir sub; echo right > sub/a.txt; echo right > top.txt")
     flags = "--check", "true", "--files", "a.txt", "--files", "../top.txt"
 
@@ -141,5 +142,14 @@ def test_files_are_named_from_the_current_folder(project):
     run("dwpd", "add", "b", *flags, "--human-note", project.config, cwd=folder, expect=0)
 
     assert json.loads(done.stdout)["files"] == ["sub/a.txt", "top.txt"]
+    assert "so `false` will not be run" in done.stderr
     (file,) = project.repo.glob(".dwp/plans/*/tasks.toml")
     assert file.read_text().count('files = ["sub/a.txt", "top.txt"]') == 2
+
+
+@pytest.mark.long
+def test_an_agent_that_is_newer_than_the_daemon_is_explained(project):
+    project.serve()
+    project.configure(commands={"late": ["true"]})
+    shown = project.dwpd("do", "a", "--check", "true", "--agent", "late", expect=3).stdout
+    assert "after the daemon started, restart that" in " ".join(shown.split())

@@ -1,6 +1,8 @@
 """Where `dwpd create` takes its tasks from: a task file, a checklist or a forge's issues."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from dwp.plan.create.sources.checklist import is_a_checklist, read_checklist
 from dwp.plan.create.sources.items import LastRead, Source, merged
 from dwp.plan.create.task_file import read_task_file, task_file_from
 from dwp.plan.origin import generated_task_file, task_file_of
+from dwp.record.files.catalogue import list_plans
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import JsonObject
 from dwp.record.format.options import Land
@@ -54,6 +57,7 @@ def read_new_plan(request: Request, repo: Repository) -> Reading:
     if not (source := _source(request, path, repo)):
         return _from_task_file(request, path, repo)
     top = {"title": source.title} | ({"goal": source.goal} if source.goal else {})
+    source = replace(source, warnings=[*source.warnings, *_planned_before(source, repo)])
     return _from_source(request, source, task_file_defaults(repo) | top, LastRead(), repo)
 
 
@@ -85,6 +89,20 @@ def _source(request: Request, path: Path, repo: Repository) -> Source | None:
     if request.label is not None:
         return read_issues(request.label, repo)
     return read_checklist(path, repo.path) if is_a_checklist(path) else None
+
+
+def _planned_before(source: Source, repo: Repository) -> Iterator[str]:
+    """dwpd ticks no item and closes no issue, so a second plan would have their work done again."""
+    titles = [item.title for item in source.items if not item.is_done]
+    for path in reversed(list_plans(repo.path / ".dwp" / "plans")):
+        with suppress(DwpError):
+            last = LastRead.of(PlanFolder(path))
+            known = {task.get("title") for task in last.tasks.values()}
+            again = [repr(each) for each in titles if each in known]
+            if again and last.checklist == source.checklist:
+                remedy = f"to plan only what is new, add --amend {path.name}"
+                yield f"{path.name} already has {listed(again, 3)}; {remedy}"
+                return
 
 
 def _from_task_file(request: Request, path: Path, repo: Repository, live: PlanState | None = None) -> Reading:

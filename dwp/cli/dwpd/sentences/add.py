@@ -11,10 +11,17 @@ from dwp.cli.dwpd.sentences.typed import from_the_top, typed_text
 from dwp.cli.terminal import complain, say
 from dwp.control import client
 from dwp.control.session import refuse_delegates
+from dwp.errors import DwpError
 from dwp.home import state_directory
+from dwp.record.files.catalogue import list_plans
+from dwp.record.files.folder import PlanFolder
+from dwp.record.ledger import Ledger
+from dwp.record.state import PlanState
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.steering import add_task
 from dwp.supervisor.store import Store
+
+_RECENT_PLANS = 20
 
 
 def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, as_json: bool) -> int:
@@ -23,6 +30,8 @@ def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, 
     new = new._replace(text=typed_text(new.text), files=from_the_top(new.files, plan.folder.repo_root))
     shown = add_task.prepare(plan, new)
     _show(plan, shown, as_json=as_json)
+    if not selector and (other := _left_unfinished(plan)):
+        complain(f"warning: this plan is complete, and {other} is not; to add to that: --plan {other}")
     if not (marker := human_marker(human_note)):
         complain("Nothing was written. A new task needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON
@@ -31,7 +40,8 @@ def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, 
     for warning in (each for each in added.warnings if each not in shown.warnings):
         complain(f"warning: {warning}")
     facts = {"plan": plan.folder.name, "task": added.task.id, "task_file": str(added.task_file)}
-    text = f"Added {added.task.id} to {plan.folder.name}, and to {added.task_file}\n{_next(plan.folder.path)}"
+    file = added.checklist.path if added.checklist else added.task_file
+    text = f"Added {added.task.id} to {plan.folder.name}, and to {file}\n{_next(plan.folder.path)}"
     report({"version": 1, **facts, "warnings": added.warnings}, text, as_json=as_json)
     return 0
 
@@ -49,6 +59,20 @@ def _show(plan: PlanContext, addition: add_task.Addition, *, as_json: bool) -> N
     (complain if as_json else say)("\n".join([*lines, "", *addition.effects]))
     for warning in addition.warnings:
         complain(f"warning: {warning}")
+
+
+def _left_unfinished(latest: PlanContext) -> str | None:
+    """The plan that was more likely meant, if the latest is complete, as after a `dwpd do` on the side."""
+
+    def is_complete(state: PlanState) -> bool:
+        return all(state.status(task.id) == "completed" for task in state.contract.tasks)
+
+    recent = list_plans(latest.folder.path.parent)[-_RECENT_PLANS:] if is_complete(latest.state) else []
+    for path in reversed(recent):
+        with suppress(DwpError, OSError):
+            if not is_complete(Ledger(PlanFolder(path)).state):
+                return path.name
+    return None
 
 
 def _next(folder: Path) -> str:

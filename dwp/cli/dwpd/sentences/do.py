@@ -27,6 +27,7 @@ from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
 from dwp.supervisor.store import Store
+from dwp.wording import listed
 
 
 class Outcome(NamedTuple):
@@ -46,7 +47,10 @@ def do(
     _check_start(repo, keys.get("branch"))
     if not set_up_first(repo, yes=yes, as_json=as_json, check=check):
         return NEEDS_A_PERSON
-    proposal = propose(_task_file(entry, check, task_file_defaults(repo) | keys), repo, review=False)
+    defaults = task_file_defaults(repo)
+    proposal = propose(_task_file(entry, check, defaults | keys), repo, review=False)
+    if check and (skipped := [f"`{each}`" for each in defaults["check"] if each not in check]):
+        complain(f"warning: --check takes the place of the default, so {listed(skipped)} will not be run")
     for warning in [*proposal.warnings, *unseen_changes(repo)]:
         complain(f"warning: {warning}")
     folder, (task,) = create_approved(proposal, repo).path, proposal.draft.tasks

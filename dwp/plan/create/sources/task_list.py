@@ -35,6 +35,7 @@ _TICKS = ("x", "X", "✓", "✔", "☑", "☒", "✅")
 @dataclass(frozen=True)
 class ListItem:
     line: int
+    last_line: int  # of what is below it too
     text: str  # on one line
     body: str
     is_done: bool
@@ -114,7 +115,8 @@ class TaskList:
         for n in below if is_done else ():
             if n in self._starts and (box := self._boxes.get(n)) and not (box["mark"] or box["sign"]):
                 self.skipped[n + 1] = "the item above it is ticked"
-        self.items.append(ListItem(span.start + 1, text, self._dedented(below), is_done, under))
+        last = max((n for n in span if self._lines[n]), default=span.start)
+        self.items.append(ListItem(span.start + 1, last + 1, text, self._dedented(below), is_done, under))
 
     def _wrapped(self, paragraph: range) -> Iterator[str]:
         """The lines that go on with the first, because their first word did not fit on it."""
