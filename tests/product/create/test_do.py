@@ -31,6 +31,13 @@ def test_a_sentence_lands_under_the_default_check(project):
 
 
 @pytest.mark.long
+def test_a_sentence_too_long_for_a_subject_is_whole_in_the_commit_s_body(project):
+    text = "a " + "—" * 40 + " " + "—" * 40
+    project.dwpd("do", text, "--check", "grep right a.txt")
+    assert project.git("log", "-1", "--format=%B").startswith(f"a {'—' * 40}…\n\n{text}\n")
+
+
+@pytest.mark.long
 def test_a_check_that_fails_already_can_be_given_as_the_task_s_own(project):
     project.configure(check=["grep right a.txt"])
     assert "with: --check 'grep right a.txt'" in project.dwpd("do", "a", expect=3).stdout

@@ -18,10 +18,10 @@ from dwp.control.session import refuse_delegates
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.plan.create.sentence import entry_for
-from dwp.plan.create.task_file import TaskFile, task_file_from
+from dwp.plan.create.task_file import MAX_MESSAGE_CHARACTERS, TaskFile, task_file_from
 from dwp.plan.create.writing import name_for
 from dwp.record.format.encoding import JsonObject
-from dwp.record.vocabulary import THE_BRANCH, Mark
+from dwp.record.vocabulary import THE_BRANCH, Cause, Mark
 from dwp.supervisor.git import Repository
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
@@ -81,6 +81,9 @@ def _check_start(repo: Repository, branch: str | None) -> None:
 
 
 def _task_file(entry: JsonObject, check: Sequence[str], top: JsonObject) -> TaskFile:
+    if entry["title"].endswith("…"):  # The history would otherwise hold only half a sentence.
+        message = f"{entry['title']}\n\n{entry.get('instructions', '')}"
+        entry = entry | {"commit_message": message[:MAX_MESSAGE_CHARACTERS]}
     if check:  # It is the task's own, since it may well fail until the work is done.
         entry, top = entry | {"check": list(check)}, top | {"check": []}
     elif not top["check"]:
@@ -96,7 +99,9 @@ def _outcome(plan: PlanContext, task: str) -> Outcome:
         return Outcome(task, None, [], "")
     commit = run.landed_commit
     files = plan.repo.changed(f"{commit}^", commit) if commit else []
-    return Outcome(task, commit, files, answer_of(plan.folder.path, run.id))
+    # An agent that could not log in said nothing, and its answer is only its CLI's raw events.
+    answer = "" if run.cause is Cause.LOGIN else answer_of(plan.folder.path, run.id)
+    return Outcome(task, commit, files, answer)
 
 
 def _account(plan: PlanContext, outcome: Outcome) -> Iterator[str]:
