@@ -13,7 +13,7 @@ DEMO := .venv/demo
 
 install:
 	test -x "$(INSTALLED)/bin/pip" || $(NEW_VENV) "$(INSTALLED)"
-	"$(INSTALLED)/bin/python" $(INSTALL) '.[mcp,metrics,notify]'
+	"$(INSTALLED)/bin/python" $(INSTALL) '.[mcp,metrics,notify,web]'
 	mkdir -p "$(PREFIX)/bin"
 	ln -sf "$(INSTALLED)/bin/dwpd" "$(INSTALLED)/bin/dwp" "$(PREFIX)/bin/"
 	@command -v dwpd >/dev/null || echo 'Now add it to your PATH: export PATH="$(PREFIX)/bin:$$PATH"'

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dwp.cli.dwpd.arguments import WITHOUT_PYDANTIC
-from dwp.cli.dwpd.commands import daemon, delegations, hosts, lead, mcp, plans, sentences, setup, tasks
+from dwp.cli.dwpd.commands import daemon, delegations, hosts, lead, mcp, plans, sentences, setup, tasks, web
 from dwp.cli.memory import collect_seldom
 from dwp.cli.terminal import complain, say_version, spell_what_cannot_be_encoded
 from dwp.control.client import RequestRefused
@@ -33,7 +33,7 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
         raise typer.Exit
 
 
-for group in sentences, setup, plans, tasks, daemon, hosts, delegations, lead, mcp:
+for group in sentences, setup, plans, tasks, daemon, hosts, delegations, lead, mcp, web:
     app.add_typer(group.app)
 
 

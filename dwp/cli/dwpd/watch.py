@@ -14,13 +14,11 @@ from rich.text import Text
 
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.display import age, state, text
+from dwp.cli.dwpd.following import on_change
 from dwp.cli.terminal import ending_signals
-from dwp.control import client
 from dwp.control.wire import Json
-from dwp.home import state_directory
 
 REFRESH_S = 1
-MAX_AGE_S = 10  # The feed says nothing of what only the clock changes, such as a limit on time.
 BAR = 12
 NARROWEST_CELL = 25
 WIDE = 110
@@ -37,7 +35,7 @@ def watch(gather: Callable[[], Json], *, as_json: bool) -> None:
         suppress(KeyboardInterrupt),
         Live(console=console, screen=True, auto_refresh=False) if is_live else nullcontext() as live,
     ):
-        for status in _every_second(gather) if as_json else _on_change(gather):
+        for status in _every_second(gather) if as_json else on_change(gather, pace_s=REFRESH_S):
             if as_json:
                 print(json.dumps(status), flush=True)
             elif live:
@@ -50,40 +48,6 @@ def _every_second(gather: Callable[[], Json]) -> Iterator[Json]:
     while True:
         yield gather()
         time.sleep(REFRESH_S)
-
-
-def _on_change(gather: Callable[[], Json]) -> Iterator[Json]:
-    """Ask for the status when the feed has news, at most once a second. In between, only its clock moves."""
-    news = _read_feed(None, wait_s=0)
-    while True:
-        status, gathered_at = gather(), time.monotonic()
-        yield status
-        while True:
-            news = _read_feed(news["cursor"] if news else None, wait_s=REFRESH_S)
-            age_s = time.monotonic() - gathered_at
-            if (
-                not news
-                or news["missed"]
-                or news["changes"]
-                or age_s >= MAX_AGE_S
-                or not _feed_covers(status)
-            ):
-                break
-            yield status | {"now": status["now"] + age_s}
-        time.sleep(max(REFRESH_S - age_s, 0))
-
-
-def _read_feed(since: str | None, *, wait_s: float) -> Json | None:
-    """Return None if no daemon with a feed is running."""
-    with suppress(client.NoDaemon, client.DaemonLost, client.DaemonTooOld):
-        return client.ask(state_directory(), "events", since=since, wait_s=wait_s).result
-    return None
-
-
-def _feed_covers(status: Json) -> bool:
-    """Whether the feed covers all of the status. Only a plan that the daemon supervises has `idle`."""
-    is_resident = bool(status["daemon"] and status["daemon"]["resident"])
-    return is_resident and all("idle" in plan for plan in status["plans"])
 
 
 def screen(status: Json, width: int, height: int) -> list[Text]:

@@ -1,0 +1,36 @@
+"""The page's addresses."""
+
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from dwp.cli.dwpd import report
+from dwp.cli.dwpd.web.access import Access, Guard
+from dwp.cli.dwpd.web.live import LiveStatus, live_page
+from dwp.cli.dwpd.web.pages import overview, plan, review, task
+from dwp.cli.terminal import inert
+from dwp.errors import DwpError
+
+
+def new_app(access: Access) -> Starlette:
+    routes = [
+        Route("/", live_page(overview.draw)),
+        Route("/plans/{plan}", live_page(plan.draw)),
+        Route("/plans/{plan}/tasks/{task}", live_page(task.draw)),
+        Route("/review", live_page(review.draw)),
+        Mount("/static", StaticFiles(packages=[("dwp.cli.dwpd.web", "static"), (report.__name__, "static")])),
+    ]
+    app = Starlette(
+        routes=[Mount(access.root, routes=routes)],
+        middleware=[Middleware(Guard, access)],
+        exception_handlers={DwpError: _refusal, OSError: _refusal},
+    )
+    app.state.root, app.state.status = access.root, LiveStatus()
+    return app
+
+
+def _refusal(_: Request, error: Exception) -> Response:
+    return PlainTextResponse(inert(str(error)), status_code=409)

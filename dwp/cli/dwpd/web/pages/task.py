@@ -1,0 +1,7 @@
+"""The view `task`."""
+
+from dwp.cli.dwpd.web.visit import Visit
+
+
+def draw(visit: Visit) -> str:
+    return visit.render("frame.html")
