@@ -50,9 +50,13 @@ def text(value: object, style: str = "") -> Text:
     return Text(inert("" if value is None else str(value)), style=style)
 
 
-def state(word: str) -> Text:
+def state_in_words(word: str) -> str:
     """A parent agent takes what it can by itself, so whatever is left as `needs_parent` is a person's."""
-    return text("needs you" if word == "needs_parent" else word.replace("_", " "), STYLE_OF.get(word, ""))
+    return "needs you" if word == "needs_parent" else word.replace("_", " ")
+
+
+def state(word: str) -> Text:
+    return text(state_in_words(word), STYLE_OF.get(word, ""))
 
 
 def progress_line(clock: str, subject: str, verb: str, detail: str) -> Text:

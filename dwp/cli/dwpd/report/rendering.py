@@ -5,6 +5,7 @@ from datetime import datetime
 import jinja2
 from markupsafe import Markup
 
+from dwp.cli.dwpd.display import state_in_words
 from dwp.cli.terminal import inert
 from dwp.wording import duration
 
@@ -22,7 +23,7 @@ def templates_of(package: str) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"moment": _moment, "duration": duration}
+    templates.filters |= {"moment": _moment, "duration": duration, "state": state_in_words}
     return templates
 
 
