@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from dwp.control.session import Session
+from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.supervisor.plan_context import PlanContext
@@ -20,9 +21,8 @@ def diff_of(
     plan = PlanContext(folder, Store(state_directory()))
     if delegation_id in plan.state.open_runs:
         try:
-            patch = session.ask("diff", plan=str(folder), id=delegation_id, stat=stat)["data"]
-            if patch is not None:
-                return os.fsdecode(base64.b64decode(patch)).removesuffix("\n")
+            if (patch := patch_so_far(session.ask, folder, delegation_id, stat=stat)) is not None:
+                return patch
         except DwpError as error:
             warn(f"warning: only work that has been fetched can be shown: {error}")
         plan = PlanContext(folder, plan.store)  # The run may have ended meanwhile.
@@ -35,3 +35,9 @@ def diff_of(
     return plan.repo.git(
         "diff", "--no-ext-diff", "--no-color", "--stat" if stat else "--binary", *revisions, "--"
     )
+
+
+def patch_so_far(ask: Callable[..., Json], folder: Path, run_id: str, *, stat: bool) -> str | None:
+    """What an open run has changed, by the daemon's word. None once its work has come home."""
+    patch = ask("diff", plan=str(folder), id=run_id, stat=stat)["data"]
+    return None if patch is None else os.fsdecode(base64.b64decode(patch)).removesuffix("\n")

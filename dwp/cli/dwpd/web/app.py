@@ -10,7 +10,8 @@ from starlette.staticfiles import StaticFiles
 from dwp.cli.dwpd import report
 from dwp.cli.dwpd.web.access import Access, Guard
 from dwp.cli.dwpd.web.live import LiveStatus, live_page
-from dwp.cli.dwpd.web.pages import overview, plan, review, task
+from dwp.cli.dwpd.web.pages import diff, overview, plan, review, task
+from dwp.cli.dwpd.web.pages.runs import fragment
 from dwp.cli.terminal import inert
 from dwp.errors import DwpError
 
@@ -20,6 +21,7 @@ def new_app(access: Access) -> Starlette:
         Route("/", live_page(overview.draw)),
         Route("/plans/{plan}", live_page(plan.draw)),
         Route("/plans/{plan}/tasks/{task}", live_page(task.draw)),
+        Route("/plans/{plan}/runs/{run}/diff", fragment(diff.draw)),
         Route("/review", live_page(review.draw)),
         Mount("/static", StaticFiles(packages=[("dwp.cli.dwpd.web", "static"), (report.__name__, "static")])),
     ]

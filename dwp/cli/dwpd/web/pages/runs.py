@@ -1,0 +1,32 @@
+"""Reading the run that an address names. Unlike a `Session`, this never becomes the daemon."""
+
+from collections.abc import Callable
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from dwp.cli.dwpd.web.visit import Visit, folder_of
+from dwp.control import client
+from dwp.control.wire import Json
+from dwp.errors import DwpError
+from dwp.home import state_directory
+from dwp.record.runs import Run
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.store import Store
+
+
+def fragment(draw: Callable[[Visit], str]) -> Callable[[Request], Response]:
+    """A piece of a page that a script fetches. It needs no status, and `draw` may block."""
+    return lambda request: HTMLResponse(draw(Visit(request, 0, {})))
+
+
+def run_in(visit: Visit) -> tuple[PlanContext, Run]:
+    named = visit.request.path_params
+    plan = PlanContext(folder_of(named["plan"]), Store(state_directory()))
+    if run := plan.state.runs.get(named["run"]):
+        return plan, run
+    raise DwpError(f"{plan.folder.name} has no attempt {named['run']}")
+
+
+def ask_daemon(op: str, /, **arguments: object) -> Json:
+    return client.ask(state_directory(), op, lambda _: None, **arguments).result
