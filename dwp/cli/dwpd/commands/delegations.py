@@ -92,13 +92,13 @@ def cancel(
 @app.command()
 def retry(plan: Plan = "latest", *, task: TaskId, as_json: AsJson = False) -> None:
     """Delegate a failed or cancelled task again. The contract's caps hold."""
-    from dwp.cli.dwpd.selection import find_plan, run_command
+    from dwp.cli.dwpd.selection import find_plan
+    from dwp.cli.dwpd.steering import runs
 
     folder = find_plan(plan)
     with Session(state_directory()) as session:
-        answer = session.ask("retry", plan=str(folder), task=task)
-    then = "" if answer["driven"] else f"; `{run_command(folder)}` launches it"
-    report(answer, f"{task} is ready again{then}", as_json=as_json)
+        retried = runs.retry(session, folder, task)
+    report(*retried, as_json=as_json)
 
 
 @app.command()

@@ -10,7 +10,7 @@ from anyio.to_thread import run_sync
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
-from dwp.cli.dwpd.mcp.connection import Connection
+from dwp.cli.dwpd.steering.connection import Connection
 from dwp.cli.dwpd.mcp.results import shortened
 from dwp.cli.dwpd.mcp.tools import USUAL_WAIT_S, Tools
 from dwp.cli.terminal import inert

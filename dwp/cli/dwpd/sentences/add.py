@@ -40,14 +40,16 @@ def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, 
     for warning in (each for each in added.warnings if each not in shown.warnings):
         complain(f"warning: {warning}")
     facts = {"plan": plan.folder.name, "task": added.task.id, "task_file": str(added.task_file)}
-    file = added.checklist.path if added.checklist else added.task_file
-    text = f"Added {added.task.id} to {plan.folder.name}, and to {file}\n{_next(plan.folder.path)}"
-    report({"version": 1, **facts, "warnings": added.warnings}, text, as_json=as_json)
+    report({"version": 1, **facts, "warnings": added.warnings}, outcome(plan, added), as_json=as_json)
     return 0
 
 
-def _show(plan: PlanContext, addition: add_task.Addition, *, as_json: bool) -> None:
-    """A person sees what they agree to even with `as_json`, which keeps standard output for itself."""
+def outcome(plan: PlanContext, added: add_task.Addition) -> str:
+    file = added.checklist.path if added.checklist else added.task_file
+    return f"Added {added.task.id} to {plan.folder.name}, and to {file}\n{_next(plan.folder.path)}"
+
+
+def preview(plan: PlanContext, addition: add_task.Addition) -> str:
     lines = [
         f"{plan.folder.name} gains a task.\n",
         *preview_of_task(addition.task, addition.draft, plan.settings, in_full=True),
@@ -56,7 +58,12 @@ def _show(plan: PlanContext, addition: add_task.Addition, *, as_json: bool) -> N
         lines.append(f"\nLike every task, it must pass: {'; '.join(checks)}")
     if addition.checklist:
         lines.append(f"It also becomes an item of {addition.checklist.path}.")
-    (complain if as_json else say)("\n".join([*lines, "", *addition.effects]))
+    return "\n".join([*lines, "", *addition.effects])
+
+
+def _show(plan: PlanContext, addition: add_task.Addition, *, as_json: bool) -> None:
+    """A person sees what they agree to even with `as_json`, which keeps standard output for itself."""
+    (complain if as_json else say)(preview(plan, addition))
     for warning in addition.warnings:
         complain(f"warning: {warning}")
 

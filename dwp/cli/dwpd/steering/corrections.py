@@ -12,6 +12,7 @@ from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
 from dwp.home import state_directory
+from dwp.record.files.folder import PlanFolder
 from dwp.supervisor.launch.messages import MAX_MESSAGE_BYTES
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.steering.undo.steps import check_undoable
@@ -38,9 +39,12 @@ def say(name: str, text: str, plan: str | None, *, as_json: bool) -> None:
 
 def send(session: Session, folder: Path, task: str, text: str, *, as_json: bool = False) -> None:
     """Hand a message to the daemon, and print what comes of it."""
-    said, effect = deliver(session, folder, task, text)
-    then = "" if said["driven"] else f"\nTo go on with the plan: {run_command(folder)}"
-    report(said, effect + then, as_json=as_json)
+    report(*with_next_step(folder, deliver(session, folder, task, text)), as_json=as_json)
+
+
+def with_next_step(folder: Path, said: Told) -> Told:
+    then = "" if said.document["driven"] else f"\nTo go on with the plan: {run_command(folder)}"
+    return said._replace(text=said.text + then)
 
 
 def deliver(session: Session, folder: Path, task: str, text: str) -> Told:
@@ -62,14 +66,20 @@ def undo(name: str, plan: str | None, *, human_note: str | None, as_json: bool) 
     if not (marker := human_marker(human_note)):
         complain("Nothing was written. An undo needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON
-    folder = ledger.folder.path
-    word = {"authority": authority_in(ledger.folder.repo_root), "marker": marker, "key": secrets.token_hex(8)}
     with Session(state_directory()) as session:
-        while not (outcome := session.ask("undo", plan=str(folder), task=task, **word)).pop("settled"):
-            pass
+        outcome, text = revert(session, ledger.folder, task, marker=marker)
+    report(outcome, text, as_json=as_json)
+    return 0 if outcome["undone"] else NEEDS_A_PERSON
+
+
+def revert(session: Session, folder: PlanFolder, task: str, *, marker: str) -> Told:
+    """Ask for an undo, and wait until it has landed or failed."""
+    word = {"authority": authority_in(folder.repo_root), "marker": marker, "key": secrets.token_hex(8)}
+    while not (outcome := session.ask("undo", plan=str(folder.path), task=task, **word)).pop("settled"):
+        pass
     others = ", ".join(outcome["built_on"])
     if outcome["undone"]:
-        names = {"plan": Store(state_directory()).selector_of(folder), "task": task}
+        names = {"plan": Store(state_directory()).selector_of(folder.path), "task": task}
         lines = [f"{task} is undone as of {outcome['commit'][:12]}, and is open again."]
         lines += [f"These tasks built on it, and are not undone: {others}"] if others else []
         lines += [
@@ -81,5 +91,4 @@ def undo(name: str, plan: str | None, *, human_note: str | None, as_json: bool) 
         lines = [f"{task} is not undone, and nothing has changed: {outcome['reason']}"]
         lines += (f"  | {line}" for line in (outcome["detail"] or "").splitlines())
         lines += [f"These tasks built on it, so you may have to undo them first: {others}"] if others else []
-    report(outcome, "\n".join(lines), as_json=as_json)
-    return 0 if outcome["undone"] else NEEDS_A_PERSON
+    return Told(outcome, "\n".join(lines))

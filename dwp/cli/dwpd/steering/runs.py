@@ -1,8 +1,9 @@
-"""Waiting for runs and cancelling them. Commands and MCP tools share this, so it prints nothing."""
+"""Waiting for runs, and cancelling or retrying them. Commands and servers share this, so it prints nothing."""
 
 from pathlib import Path
 from typing import NamedTuple
 
+from dwp.cli.dwpd.selection import run_command
 from dwp.control.session import Session
 from dwp.control.wire import Json
 from dwp.record.vocabulary import Mark
@@ -43,6 +44,12 @@ def failure_of(folder: Path, run: Json) -> list[str]:
     account = {Mark.REJECTED: paths.rejection_file, Mark.HELD: paths.hold_file}.get(run["fate"])
     detail = account and detail_of(folder / account(run["id"]))
     return [f"  | {line}" for line in (detail or "").splitlines()]
+
+
+def retry(session: Session, folder: Path, task: str) -> Told:
+    answer = session.ask("retry", plan=str(folder), task=task)
+    then = "" if answer["driven"] else f"; `{run_command(folder)}` launches it"
+    return Told(answer, f"{task} is ready again{then}")
 
 
 def cancel(session: Session, folder: Path, run_id: str | None, *, abandon: bool = False) -> Told:

@@ -1,6 +1,6 @@
-"""The server's connection to a daemon.
+"""The connection to a daemon that `dwpd mcp` and `dwpd web` keep.
 
-If no daemon is running, the server is one, as any command would be. But a server lasts as long as a chat,
+If no daemon is running, the server is one, as any command would be. But a server may last for days,
 so it is the daemon only while a call or a plan needs one. In between, `dwpd serve` is free to start.
 """
 
@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from dwp.cli.dwpd.steering import runs
 from dwp.cli.terminal import complain
 from dwp.control.session import Session
 from dwp.control.wire import Json
@@ -80,6 +81,20 @@ class Connection:
             # A new duty replaces the earlier one, which may already have seen the plan idle.
             self._duties[folder] = duty
         threading.Thread(target=self._attend, args=(held, session, folder, duty), daemon=True).start()
+
+    def keep_until_settled(self, folder: Path, run_id: str) -> None:
+        """See that the plan has a daemon until this run has landed, or needs a person again."""
+        held = ExitStack()
+        session = held.enter_context(self.session())
+
+        def attend() -> None:
+            with held:
+                try:
+                    runs.wait(session, folder, run_id)
+                except (DwpError, OSError) as error:
+                    complain(f"warning: {run_id} is no longer followed: {error}")
+
+        threading.Thread(target=attend, daemon=True).start()
 
     def follow(self, session: Session, folder: Path, *, tasks: bool) -> Iterator[Json]:
         """The plan's progress: at once, and then after each change or a short wait."""
