@@ -10,9 +10,9 @@ from anyio.to_thread import run_sync
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
-from dwp.cli.dwpd.steering.connection import Connection
 from dwp.cli.dwpd.mcp.results import shortened
 from dwp.cli.dwpd.mcp.tools import USUAL_WAIT_S, Tools
+from dwp.cli.dwpd.steering.connection import Connection
 from dwp.cli.terminal import inert
 from dwp.control.client import RequestRefused
 from dwp.control.session import enclosing_delegation

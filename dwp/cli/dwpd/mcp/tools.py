@@ -11,12 +11,12 @@ from pydantic import Field
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.diff import diff_of
 from dwp.cli.dwpd.logs import draw_steps
-from dwp.cli.dwpd.steering.connection import Connection
 from dwp.cli.dwpd.mcp.drafts import save_draft
 from dwp.cli.dwpd.mcp.results import LAST_PAGE, captured, drawn, page_of, shortened
 from dwp.cli.dwpd.selection import find_plan, find_run, find_task
 from dwp.cli.dwpd.status import gather, labelled, warnings_in
 from dwp.cli.dwpd.steering import corrections, runs
+from dwp.cli.dwpd.steering.connection import Connection
 from dwp.control.session import Session
 from dwp.control.wire import Json
 from dwp.errors import DwpError

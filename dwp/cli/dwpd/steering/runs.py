@@ -1,4 +1,4 @@
-"""Waiting for runs, and cancelling or retrying them. Commands and servers share this, so it prints nothing."""
+"""Waiting for runs, and cancelling or retrying them. Servers share this, so it prints nothing."""
 
 from pathlib import Path
 from typing import NamedTuple

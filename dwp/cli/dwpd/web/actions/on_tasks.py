@@ -51,7 +51,9 @@ def approve(order: Order) -> str:
 def recheck(order: Order) -> str:
     with order.connection.session() as session:
         run = session.ask("recheck", plan=str(order.folder), task=order.task)
-        return f"{order.task} is being checked again, and lands if it passes.{_land(order, session, run['id'])}"
+        return (
+            f"{order.task} is being checked again, and lands if it passes.{_land(order, session, run['id'])}"
+        )
 
 
 def _land(order: Order, session: Session, run_id: str) -> str:

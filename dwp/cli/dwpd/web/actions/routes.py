@@ -39,7 +39,9 @@ class Actions:
         if (ask := action.ask) is None:
             raise HTTPException(404, "This action asks nothing.")
         form = _TEMPLATES.get_template("question.html")
-        return HTMLResponse(await run_sync(lambda: form.render(question=ask(order), action=action, order=order)))
+        return HTMLResponse(
+            await run_sync(lambda: form.render(question=ask(order), action=action, order=order))
+        )
 
     async def perform(self, request: Request) -> Response:
         action, order = await self._read(request)
