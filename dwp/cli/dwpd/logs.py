@@ -13,6 +13,7 @@ from dwp.cli.dwpd.display import OPENINGS, new_console, text
 from dwp.cli.terminal import complain, inert
 from dwp.control.client import DaemonTooOld
 from dwp.control.session import Session
+from dwp.control.wire import Json
 from dwp.home import state_directory
 from dwp_transports.runner.agents.steps import Step
 
@@ -50,12 +51,21 @@ def _steps(session: Session, folder: Path, run_id: str, *, follow: bool) -> Iter
     offset = 0
     while True:
         answer = session.ask("steps", plan=str(folder), id=run_id, offset=offset)
-        yield from (Step(*(step[name] for name in Step._fields)) for step in answer["steps"])
+        yield from steps_in_answer(answer)
         is_caught_up, offset = answer["offset"] == offset, answer["offset"]
         if answer["ended"] or (is_caught_up and not follow):
             return
         if is_caught_up:
             time.sleep(FOLLOW_POLL_S)
+
+
+def steps_in_answer(answer: Json) -> list[Step]:
+    return [Step(*(step[name] for name in Step._fields)) for step in answer["steps"]]
+
+
+def words_of(step: Step) -> str | None:
+    """A CLI's closing event repeats the words of its last message or error, which need showing only once."""
+    return step.text if step.kind in ("message", "error") else None
 
 
 def draw_steps(console: Console, session: Session, folder: Path, run_id: str, *, follow: bool) -> None:
@@ -65,11 +75,11 @@ def draw_steps(console: Console, session: Session, folder: Path, run_id: str, *,
             quiet_calls.add(step.call)
         elif step.kind == "command":
             quiet_calls.discard(step.call)
-        # A CLI's closing event repeats its last message or error, and what a tool read is of little interest.
-        is_repeat = step.kind in ("message", "error") and step.text == last_words
+        is_repeat = last_words is not None and words_of(step) == last_words
+        # What a tool read is of little interest.
         if is_repeat or (step.kind == "result" and not step.failed and step.call in quiet_calls):
             continue
-        last_words = step.text if step.kind in ("message", "error") else None
+        last_words = words_of(step)
         if step.kind == "output":
             print(
                 inert(step.text), file=console.file, flush=True

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from dwp.record.runs import Run
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.runs import log_archive
+from dwp_transports.hosts import directory_of
+from dwp_transports.hosts.local import log_file
 from dwp_transports.runner.agents.registry import cli_of, steps_in
 from dwp_transports.runner.agents.steps import Step
 from dwp_transports.runner.util.json_lines import MAX_LINE
@@ -48,10 +51,7 @@ class RunReader:
         is_over = run_id not in self._plan.state.open_runs
         status = None if is_over and fleet.why_gone(host) else await fleet.host(host).status(run_id)
         if status is None and is_over:
-            raise DwpError(
-                f"the log of {run_id} was cleaned up on {host}",
-                remedy=f"its result is in {self._plan.results(run_id)}; `keep_days` sets how long logs stay",
-            )
+            raise _cleaned_up(self._plan, self._run)
         data = await fleet.host(host).read_log(run_id, offset, log_archive.CHUNK) if status else b""
         return LogPart(data, ended=status is not None and status.state == "ended")
 
@@ -64,11 +64,7 @@ class RunReader:
             if not part.data or b"\n" in part.data or len(data) > MAX_LINE:
                 break
         ended = part.ended and not part.data
-        if b"\n" in data or not (ended or len(data) > MAX_LINE):
-            data = data[: data.rfind(b"\n") + 1]
-        kind = str(self._run.launch.get("kind"))
-        steps = await run_sync(lambda: list(read_steps(data, kind, self._plan.redacted)))
-        return Steps(steps, offset + len(data), ended)
+        return await run_sync(_whole_steps, self._plan, self._run, offset, LogPart(data, ended))
 
     async def diff(self, *, stat: bool) -> bytes | None:
         """All that an open run has changed, committed or not. None once its work has come home."""
@@ -76,6 +72,46 @@ class RunReader:
             return None
         await self._fleet.settled(self._run.host)
         return await self._fleet.host(self._run.host).diff(self._run.id, stat=stat)
+
+
+def stored_steps(plan: PlanContext, run: Run, offset: int) -> Steps:
+    """What `RunReader.steps` gives, read from this machine's disk without a daemon. Blocks."""
+    home, host = plan.store.home, plan.settings.hosts.get(run.host)
+    is_over = run.id not in plan.state.open_runs
+    files = [log_archive.folder_of(home) / run.id]
+    if host and host.is_local:
+        files.append(log_file(directory_of(run.host, host, home), run.id))
+    for file in files:
+        with suppress(FileNotFoundError), file.open("rb") as log:
+            log.seek(offset)
+            data = log.read(log_archive.CHUNK)
+            if b"\n" not in data:
+                data += log.readline(MAX_LINE)
+            return _whole_steps(plan, run, offset, LogPart(data, is_over and not log.read(1)))
+    if not (host and host.is_local):
+        raise DwpError(
+            f"the log of {run.id} is on {run.host}, which only a daemon reaches",
+            remedy="start one with `dwpd serve`, or use `dwpd logs`",
+        )
+    if is_over:
+        raise _cleaned_up(plan, run)
+    return Steps([], offset, ended=False)
+
+
+def _cleaned_up(plan: PlanContext, run: Run) -> DwpError:
+    return DwpError(
+        f"the log of {run.id} was cleaned up on {run.host}",
+        remedy=f"its result is in {plan.results(run.id)}; `keep_days` sets how long logs stay",
+    )
+
+
+def _whole_steps(plan: PlanContext, run: Run, offset: int, read: LogPart) -> Steps:
+    """A line that may yet grow is left for the next reading."""
+    data = read.data
+    if not read.ended and (b"\n" in data or len(data) <= MAX_LINE):
+        data = data[: data.rfind(b"\n") + 1]
+    steps = read_steps(data, str(run.launch.get("kind")), plan.redacted)
+    return Steps(list(steps), offset + len(data), read.ended)
 
 
 def read_steps(log: bytes, kind: str, redact: Callable[[str], str]) -> Iterator[Step]:

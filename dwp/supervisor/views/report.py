@@ -52,6 +52,10 @@ def history(plan: PlanContext, status: JsonObject) -> JsonObject:
     }
 
 
+def gates_of(plan: PlanContext, task: str) -> list[JsonObject]:
+    return [_gate(plan, event) for event in plan.state.of_type("gate_run") if event["task"] == task]
+
+
 def critical_path(state: PlanState) -> list[str]:
     """From the task that was worked on last, back through the prerequisite that each waited for longest."""
 

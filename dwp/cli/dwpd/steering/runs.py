@@ -39,10 +39,15 @@ def with_answer(folder: Path, run: Json) -> Told:
     return Told(run | {"answer": answer}, f"{verdict}\n\n{answer}".strip())
 
 
+def account_of(folder: Path, run: Json) -> Path | None:
+    """The file that says why a run's work was rejected or held."""
+    account = {Mark.REJECTED: paths.rejection_file, Mark.HELD: paths.hold_file}.get(run["fate"])
+    return folder / account(run["id"]) if account else None
+
+
 def failure_of(folder: Path, run: Json) -> list[str]:
     """The lines of output that show why a run's work was rejected or held."""
-    account = {Mark.REJECTED: paths.rejection_file, Mark.HELD: paths.hold_file}.get(run["fate"])
-    detail = account and detail_of(folder / account(run["id"]))
+    detail = detail_of(account) if (account := account_of(folder, run)) else None
     return [f"  | {line}" for line in (detail or "").splitlines()]
 
 

@@ -11,7 +11,7 @@ from dwp.cli.dwpd import report
 from dwp.cli.dwpd.web.access import Access, Guard
 from dwp.cli.dwpd.web.actions.routes import Actions
 from dwp.cli.dwpd.web.live import LiveStatus, live_page
-from dwp.cli.dwpd.web.pages import diff, overview, plan, review, task
+from dwp.cli.dwpd.web.pages import conversation, diff, overview, plan, review, task
 from dwp.cli.dwpd.web.pages.runs import fragment
 from dwp.cli.terminal import inert
 from dwp.errors import DwpError
@@ -23,6 +23,7 @@ def new_app(access: Access) -> Starlette:
         Route("/", live_page(overview.draw)),
         Route("/plans/{plan}", live_page(plan.draw)),
         Route("/plans/{plan}/tasks/{task}", live_page(task.draw)),
+        Route("/plans/{plan}/runs/{run}/conversation", fragment(conversation.draw)),
         Route("/plans/{plan}/runs/{run}/diff", fragment(diff.draw)),
         Route("/review", live_page(review.draw)),
         Route("/plans/{plan}/review/{task}", live_page(review.draw)),

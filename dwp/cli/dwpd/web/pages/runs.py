@@ -8,9 +8,9 @@ from starlette.responses import HTMLResponse, Response
 from dwp.cli.dwpd.web.visit import Visit, folder_of
 from dwp.control import client
 from dwp.control.wire import Json
-from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.runs import Run
+from dwp.supervisor.operations import own_delegation
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
 
@@ -23,9 +23,7 @@ def fragment(draw: Callable[[Visit], str]) -> Callable[[Request], Response]:
 def run_in(visit: Visit) -> tuple[PlanContext, Run]:
     named = visit.request.path_params
     plan = PlanContext(folder_of(named["plan"]), Store(state_directory()))
-    if run := plan.state.runs.get(named["run"]):
-        return plan, run
-    raise DwpError(f"{plan.folder.name} has no attempt {named['run']}")
+    return plan, own_delegation(plan, named["run"])
 
 
 def ask_daemon(op: str, /, **arguments: object) -> Json:
