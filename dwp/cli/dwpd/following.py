@@ -11,32 +11,39 @@ from dwp.home import state_directory
 MAX_AGE_S = 10  # The feed says nothing of what only the clock changes, such as a limit on time.
 
 
+class Feed:
+    """A place in the daemon's event feed. Make it before reading the status, and no change is missed."""
+
+    def __init__(self) -> None:
+        self._cursor: str | None = None
+        self.has_news(wait_s=0)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._cursor is not None
+
+    def has_news(self, *, wait_s: float) -> bool:
+        """A daemon's coming or going is news too. With no feed to wait on, it answers at once."""
+        was_connected, news = self.is_connected, None
+        with suppress(client.NoDaemon, client.DaemonLost, client.DaemonTooOld):
+            news = client.ask(state_directory(), "events", since=self._cursor, wait_s=wait_s).result
+        self._cursor = news["cursor"] if news else None
+        return bool(news["missed"] or news["changes"]) if news else was_connected
+
+
 def on_change(gather: Callable[[], Json], *, pace_s: float) -> Iterator[Json]:
     """Give the status when the feed has news, at most once in `pace_s`. In between, only its clock moves."""
-    news = _read_feed(None, wait_s=0)
+    feed = Feed()
     while True:
         status, gathered_at = gather(), time.monotonic()
         yield status
         while True:
-            news = _read_feed(news["cursor"] if news else None, wait_s=pace_s)
+            has_news = feed.has_news(wait_s=pace_s)
             age_s = time.monotonic() - gathered_at
-            if (
-                not news
-                or news["missed"]
-                or news["changes"]
-                or age_s >= MAX_AGE_S
-                or not _feed_covers(status)
-            ):
+            if has_news or age_s >= MAX_AGE_S or not (feed.is_connected and _feed_covers(status)):
                 break
             yield status | {"now": status["now"] + age_s}
         time.sleep(max(pace_s - age_s, 0))
-
-
-def _read_feed(since: str | None, *, wait_s: float) -> Json | None:
-    """Return None if no daemon with a feed is running."""
-    with suppress(client.NoDaemon, client.DaemonLost, client.DaemonTooOld):
-        return client.ask(state_directory(), "events", since=since, wait_s=wait_s).result
-    return None
 
 
 def _feed_covers(status: Json) -> bool:

@@ -41,9 +41,7 @@ def labelled(status: Json) -> Json:
 
 def gather(selector: str | None) -> Json:
     """Ask the daemon about the plans that it has, and read the records of any other."""
-    live = None
-    with suppress(client.NoDaemon, client.DaemonLost):
-        live = client.ask(state_directory(), "status").result
+    live = from_the_daemon()
     if live and live["daemon"]["resident"] and selector is None:
         return live
     from dwp.cli.dwpd.selection import all_plans, find_plan
@@ -52,6 +50,12 @@ def gather(selector: str | None) -> Json:
     if selector and not status["plans"][0]["tasks"]:
         raise DwpError(status["plans"][0]["reason"])
     return status
+
+
+def from_the_daemon() -> Json | None:
+    with suppress(client.NoDaemon, client.DaemonLost):
+        return client.ask(state_directory(), "status").result
+    return None
 
 
 def _of_plans(folders: list[Path], live: Json | None) -> Json:

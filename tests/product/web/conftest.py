@@ -1,12 +1,12 @@
 """The real Chromium, on the page of a project."""
 
-import json
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.tools import missing_peer, until
+from tests.support.tools import missing_peer
+from tests.support.web import start_web
 
 SIZES = {"desktop": {"width": 1280, "height": 800}, "phone": {"width": 375, "height": 700}}
 PATIENCE_MS = 60_000
@@ -16,9 +16,8 @@ expect.set_options(timeout=PATIENCE_MS)
 @pytest.fixture
 def addresses(project):
     """Start `dwpd web`, and give its addresses `owner` and `read_only`."""
-    server = project.spawn("web", "--json")
-    until(lambda: "}" in server.output.read_text() or server.poll() is not None)
-    yield json.loads(server.output.read_text())
+    server, addresses = start_web(project)
+    yield addresses
     assert "Traceback" not in server.output.read_text()
 
 

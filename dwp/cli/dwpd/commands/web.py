@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from dwp.cli.dwpd.arguments import AsJson
+from dwp.cli.dwpd.web import require_libraries
 
 app = typer.Typer()
 
@@ -18,6 +19,7 @@ def web(
     as_json: AsJson = False,
 ) -> None:
     """Serve a live page on loopback, to watch, review and steer."""
+    require_libraries()
     from dwp.cli.dwpd.web.server import serve_page
 
     serve_page(port=port, origins=origin or [], as_json=as_json)

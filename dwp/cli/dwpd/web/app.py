@@ -2,8 +2,6 @@
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -13,12 +11,12 @@ from dwp.cli.dwpd.web.actions.routes import Actions
 from dwp.cli.dwpd.web.live import LiveStatus, live_page
 from dwp.cli.dwpd.web.pages import conversation, diff, overview, plan, review, task
 from dwp.cli.dwpd.web.pages.runs import fragment
-from dwp.cli.terminal import inert
+from dwp.cli.dwpd.web.problems import not_found, refused
 from dwp.errors import DwpError
 
 
 def new_app(access: Access) -> Starlette:
-    actions = Actions(access.owner_token)
+    actions = Actions(access.owner.token)
     routes = [
         Route("/", live_page(overview.draw)),
         Route("/plans/{plan}", live_page(plan.draw)),
@@ -32,14 +30,10 @@ def new_app(access: Access) -> Starlette:
         Mount("/static", StaticFiles(packages=[("dwp.cli.dwpd.web", "static"), (report.__name__, "static")])),
     ]
     app = Starlette(
-        routes=[Mount(access.root, routes=routes)],
+        routes=routes,
         middleware=[Middleware(Guard, access)],
         lifespan=actions.lifespan,
-        exception_handlers={DwpError: _refusal, OSError: _refusal},
+        exception_handlers={DwpError: refused, OSError: refused, 404: not_found},
     )
-    app.state.root, app.state.status = access.root, LiveStatus()
+    app.state.status = LiveStatus()
     return app
-
-
-def _refusal(_: Request, error: Exception) -> Response:
-    return PlainTextResponse(inert(str(error)), status_code=409)

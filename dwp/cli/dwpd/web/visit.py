@@ -2,26 +2,29 @@
 
 import hashlib
 import os
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import quote
 
 from starlette.requests import Request
 
 from dwp.cli.dwpd.report.rendering import templates_of
 from dwp.cli.dwpd.selection import all_plans
-from dwp.cli.dwpd.status import gather
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 
 _TEMPLATES = templates_of("dwp.cli.dwpd.web")
+_NO_SUCH_PLAN = "there is no such plan any more"
 
 
 @dataclass(frozen=True)
 class Visit:
     request: Request
-    version: int
     status: Json
+    version: ClassVar[str] = secrets.token_hex()
+    """It marks the place for the drawing's digest, which is known only once the page is drawn."""
 
     @property
     def is_owner(self) -> bool:
@@ -29,7 +32,7 @@ class Visit:
 
     @property
     def root(self) -> str:
-        return str(self.request.app.state.root)
+        return str(self.request.state.root)
 
     def url(self, folder: str | Path, task: str | None = None) -> str:
         return f"{self.root}/plans/{key_of(folder)}" + (f"/tasks/{quote(task, safe='')}" if task else "")
@@ -40,7 +43,7 @@ class Visit:
         if plans := [each for each in self.status["plans"] if key_of(each["folder"]) == key]:
             runs = [each for each in self.status["delegations"] if each["folder"] == plans[0]["folder"]]
             return self.status | {"plans": plans, "delegations": runs}
-        return gather(str(folder_of(key)))
+        raise DwpError(_NO_SUCH_PLAN)
 
     def render(self, template: str, **values: object) -> str:
         return _TEMPLATES.get_template(template).render(visit=self, **values)
@@ -55,4 +58,4 @@ def folder_of(key: str) -> Path:
     for folder in all_plans():
         if key_of(folder) == key:
             return folder
-    raise DwpError("there is no such plan any more")
+    raise DwpError(_NO_SUCH_PLAN)

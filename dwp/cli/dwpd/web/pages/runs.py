@@ -17,7 +17,7 @@ from dwp.supervisor.store import Store
 
 def fragment(draw: Callable[[Visit], str]) -> Callable[[Request], Response]:
     """A piece of a page that a script fetches. It needs no status, and `draw` may block."""
-    return lambda request: HTMLResponse(draw(Visit(request, 0, {})))
+    return lambda request: HTMLResponse(draw(Visit(request, {})))
 
 
 def run_in(visit: Visit) -> tuple[PlanContext, Run]:

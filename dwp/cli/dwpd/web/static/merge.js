@@ -7,11 +7,19 @@ const READERS_OWN = new Set(["open"]);
 export function merge(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
   if (shown.nodeType !== Node.ELEMENT_NODE) {
-    shown.nodeValue = fresh.nodeValue;
+    mergeText(shown, fresh.data);
   } else if (!shown.hasAttribute("data-keep")) {
     mergeAttributes(shown, fresh);
     mergeChildren(shown, fresh);
   }
+}
+
+// Replacing all of a text would drop a selection in the part that has stayed.
+function mergeText(shown, text) {
+  const old = shown.data;
+  let same = 0;
+  while (same < old.length && old[same] === text[same]) same++;
+  shown.replaceData(same, old.length - same, text.slice(same));
 }
 
 function mergeAttributes(shown, fresh) {
@@ -24,19 +32,28 @@ function mergeAttributes(shown, fresh) {
 }
 
 function mergeChildren(shown, fresh) {
-  const keyOf = (node) => `${node.nodeName}#${node.id ?? ""}`;
+  const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
   const unused = Map.groupBy([...shown.childNodes].reverse(), keyOf);
   const wanted = [...fresh.childNodes].map((node) => {
     const old = unused.get(keyOf(node))?.pop();
     if (old) merge(old, node);
     return old ?? node;
   });
-  // Moving an element takes its focus away, so what has gone is removed first, and text moves around it.
   for (const node of [...unused.values()].flat()) node.remove();
-  let next = shown.firstChild;
+  arrange(shown, wanted);
+}
+
+// Moving an element resets its focus, selection and scrolling. So text moves around elements, and
+// elements move around the one that the reader is using.
+function arrange(parent, wanted) {
+  const inUse = [document.activeElement, getSelection().anchorNode];
+  let next = parent.firstChild;
   for (const node of wanted) {
-    if (node.parentNode === shown && node.contains(document.activeElement)) next = node;
+    if (node.parentNode === parent && node.nodeType === Node.ELEMENT_NODE) {
+      const isNextElement = next?.nodeType === Node.TEXT_NODE && next.nextElementSibling === node;
+      if (isNextElement || inUse.some((each) => node.contains(each))) next = node;
+    }
     if (node === next) next = next.nextSibling;
-    else shown.insertBefore(node, next);
+    else parent.insertBefore(node, next);
   }
 }

@@ -1,0 +1,93 @@
+"""Who may use `dwpd web`, over real sockets."""
+
+import signal
+import socket
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+
+from tests.support.tools import run, until
+from tests.support.web import signed_in, start_web, version_of
+
+PROXY = "https://dwpd.example.com"
+
+
+def test_every_request_needs_its_token_and_our_host_and_origin(project):
+    _, addresses = start_web(project, "--origin", "HTTPS://Dwpd.Example.com:443/")
+    owner, reader = signed_in(addresses["owner"]), signed_in(addresses["read_only"])
+    home, token = addresses["owner"].split("?token=")
+    local = home.rsplit("/", 2)[0]
+
+    for path in "", "review", "static/live.js", "absent", "?token=wrong", "?token=%C3%A9%FF", "?since=1":
+        assert httpx.get(home + path).status_code == 403
+    assert httpx.get(f"{local}/?token={token}").status_code == 403
+    assert httpx.get(f"{home}?{urlsplit(addresses['read_only']).query}").status_code == 403
+    assert reader.get(home).status_code == 403
+    refusal = httpx.get(local, headers={"Accept": "text/html"})
+    assert "<h1>No access</h1>" in refusal.text
+    assert urlsplit(home).path not in refusal.text
+
+    page = owner.get("")
+    assert page.status_code == owner.get("static/live.js").status_code == 200
+    assert "default-src 'none'; script-src 'self'" in page.headers["content-security-policy"]
+    assert token not in page.text
+    assert urlsplit(home).path not in reader.get("").text
+
+    hosts = {"localhost:9": 200, "[::1]:9": 200, "dwpd.example.com": 200, "dwpd.example.com:443": 200}
+    hosts |= dict.fromkeys(["example.org", "localhost.example.org", "dwpd.example.com:9", ""], 403)
+    assert {host: owner.get("", headers={"Host": host}).status_code for host in hosts} == hosts
+    for origin in "http://127.0.0.1:9", "null", PROXY:
+        assert owner.get("", headers={"Origin": origin}).status_code == 403
+        assert owner.post("", headers={"Origin": origin}).status_code == 403
+    assert owner.post("").status_code == 403
+    assert owner.post("", headers={"Origin": local}).status_code == 405
+    assert reader.post("", headers={"Origin": local}).text == "This view is read-only."
+
+    proxied = {"Host": "dwpd.example.com"}
+    assert addresses["proxied"][0]["owner"] == addresses["owner"].replace(local, PROXY)
+    entry = httpx.get(addresses["owner"], headers=proxied)
+    assert entry.headers["location"] == urlsplit(home).path
+    assert {"HttpOnly", "Secure"} <= set(entry.headers["set-cookie"].split("; "))
+    assert owner.get("review/", headers=proxied).headers["location"] == f"{home}review".replace(local, PROXY)
+
+
+@pytest.mark.parametrize(
+    "origin", ["example.com", "https://example.com/dwpd", "https://a@b", "http://a:70000"]
+)
+def test_an_origin_is_a_scheme_and_a_host(project, origin):
+    assert "is not an origin" in project.dwpd("web", "--origin", origin, expect=1).stderr
+
+
+def test_a_busy_port_is_named(project):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        port = busy.getsockname()[1]
+        said = project.dwpd("web", "--port", port, expect=1).stderr
+    assert f"cannot listen on port {port}: address already in use" in said
+
+
+def test_only_the_page_needs_the_extra(project):
+    without = (
+        "import sys; sys.modules.update(starlette=None, uvicorn=None); import dwp.cli.dwpd as d; d.main()"
+    )
+    run(sys.executable, "-c", without, "status", cwd=project.repo, expect=0)
+    assert "install dwpd[web]" in run(sys.executable, "-c", without, "web", expect=1).stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_it_while_a_page_waits(project, ending):
+    server, addresses = start_web(project)
+    owner, printed = signed_in(addresses["owner"]), server.output.read_text()
+    asked = []
+    trace = {"trace": lambda step, _: asked.append(step)}
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(owner.get, "", params={"since": version_of(owner.get(""))}, extensions=trace)
+        until(lambda: "http11.receive_response_headers.started" in asked)
+        owner.get("")
+        server.send_signal(ending)
+        assert held.result().status_code == 204
+    assert server.wait() == 0
+    assert server.output.read_text() == printed
