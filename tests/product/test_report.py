@@ -79,7 +79,9 @@ def test_the_report_tells_the_night_and_what_agents_wrote_stays_text(project, tm
     assert page.text.count(HOSTILE[:-6]) == 4  # A title twice, an answer and a gate's log.
     assert not re.search("[\x1b\u202e]", page.text)
     bars = [
-        each["title"].partition(" on ")[2] for _, each in page.tags if "bar" in each.get("class", "").split()
+        each["aria-label"].partition(" on ")[2]
+        for _, each in page.tags
+        if "bar" in each.get("class", "").split()
     ]
     assert bars.count("two: rejected") == 1 and "one: landed" in bars and len(bars) == 4
     for fact in ("<b>\\udcff.bin", "binary", "2,468", "no agent reported a cost", "dwpd done T-own"):

@@ -86,7 +86,7 @@ class _Rows:
                 yield Segment.line()
 
 
-def headline(plan: Json) -> Text:
+def progress_of(plan: Json) -> str:
     counts = Counter(task["state"] for task in plan["tasks"])
     # Until a plan's one pull request is merged, its tasks are only on dwpd's own branch.
     is_on_base = plan["state"] == "completed" or any(
@@ -97,7 +97,11 @@ def headline(plan: Json) -> Text:
     if idle := sum(bool(task.get("changed_nothing")) for task in plan["tasks"]):
         done = f"{counts['completed']} of {len(plan['tasks'])} tasks done: "
         done += f"{counts['completed'] - idle} on {branch}, and {idle} changed nothing"
-    return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(done)])
+    return done
+
+
+def headline(plan: Json) -> Text:
+    return Text("  ").join([text(plan["plan"], "bold"), state(plan["state"]), text(progress_of(plan))])
 
 
 def doing(entry: Json) -> str:
@@ -168,7 +172,7 @@ def waits_of(plan: Json) -> dict[tuple[str, str | None], list[str]]:
     return waiting
 
 
-def _grouped(plan: Json) -> Iterator[tuple[str, str | None, list[str]]]:
+def needs_of(plan: Json) -> Iterator[tuple[str, str | None, list[str]]]:
     """Tasks with choices have output and commands of their own, even if their reasons read the same."""
     alone = {task["id"] for task in plan["tasks"] if task.get("choices")}
     for (reason, command), ids in waits_of(plan).items():
@@ -180,7 +184,7 @@ def needs(plans: Sequence[Json]) -> list[Text]:
     lines = []
     for plan in plans:
         by_id = {task["id"]: task for task in plan["tasks"]}
-        for reason, command, ids in _grouped(plan):
+        for reason, command, ids in needs_of(plan):
             more = [f"and {len(ids) - _MOST_IDS} more"] if len(ids) > _MOST_IDS else []
             lines.append(text(f"  {' '.join([plan['plan'], *ids[:_MOST_IDS], *more])}: {reason}"))
             lines += _advice(by_id[ids[0]] if ids else {}, command)
@@ -213,15 +217,16 @@ def age(status: Json, moment: float | None) -> str:
     return f"{seconds // size}{unit}"
 
 
-def _limits(plan: Json) -> RenderableType:
-    def use(limit: Json) -> str:
-        spent = "unknown" if limit["spent"] is None else f"{limit['spent']:,.10g}"
-        return f"{spent} of {limit['limit']:,.10g} {limit['unit']}"
+def use_of(limit: Json) -> str:
+    spent = "unknown" if limit["spent"] is None else f"{limit['spent']:,.10g}"
+    return f"{spent} of {limit['limit']:,.10g} {limit['unit']}"
 
+
+def _limits(plan: Json) -> RenderableType:
     return _Rows(
         [
             text(f"limit {each['limit_id']}"),
-            text(use(each)),
+            text(use_of(each)),
             state("exhausted") if each["held"] else text(each["effective_mode"]),
         ]
         for each in plan["limits"]
@@ -243,7 +248,7 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
         ]
         rows = (
             [
-                *map(text, (each["id"], each["host"], _agent(each))),
+                *map(text, (each["id"], each["host"], agent_of(each))),
                 *(text(age(status, each[moment])) for moment in ("launched_at", "last_activity")),
                 text("-" if each["tokens"] is None else f"{each['tokens']:,}"),
                 text(age(status, each["heard_at"]) + (", cancel pending" if each["fate"] else "")),
@@ -265,17 +270,22 @@ def _delegates(status: Json) -> Iterator[RenderableType]:
         yield from section("Work that has not landed", rows)
 
 
-def _host(status: Json, host: Json) -> list[Text]:
+def load_of(host: Json) -> list[str]:
     def use(used: int | None, most: int, what: str) -> str:
         return f"{most} {what}" if used is None else f"{used} of {most} {what}"
 
-    facts = ["drained"] if host.get("drained") else []
+    facts = []
     if host["workers"] is not None:
         facts.append(use(host["workers"], host["max_workers"], "workers"))
     elif host["slots"]:
         facts.append(use(host["running"], host["slots"], "slots"))
     if gate_slots := host.get("gate_slots"):  # An older daemon does not send it.
         facts.append(use(host["checking"], gate_slots * (host["max_workers"] or 1), "check slots"))
+    return facts
+
+
+def _host(status: Json, host: Json) -> list[Text]:
+    facts = (["drained"] if host.get("drained") else []) + load_of(host)
     if host["slots"]:
         facts.append(f"launcher {host['launcher']}")
     if host["reason"]:
@@ -311,5 +321,5 @@ def overview(status: Json) -> Iterator[RenderableType]:
     yield _Rows(_host(status, host) for host in status["hosts"])
 
 
-def _agent(run: Json) -> str:
+def agent_of(run: Json) -> str:
     return " ".join(filter(None, [run["agent"], run.get("model"), run.get("effort")]))

@@ -5,7 +5,7 @@ Times are seconds since the epoch. It reads the plan's folder and repository, an
 
 import os
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from dwp.record import notes
@@ -25,35 +25,46 @@ VERSION = 1
 LOG_BYTES = 16_000
 
 
-def history(plan: PlanContext, status: JsonObject) -> JsonObject:
-    """`status` is the status document of this plan alone."""
-    state, (entry,) = plan.state, status["plans"]
+def outline(state: PlanState, status: JsonObject) -> JsonObject:
+    """The part of the history that the journal alone tells. `status` is that of this plan alone."""
+    (entry,), contract = status["plans"], state.contract
     times = {event["seq"]: epoch(event["ts"]) for event in state.events}
-    runs = [_run(plan, each, times) for each in status["delegations"] if each["id"] in state.runs]
-    gates = defaultdict(list)
-    for event in state.of_type("gate_run"):
-        gates[event["task"]].append(_gate(plan, event))
-    tasks = [
-        each
-        | {
-            "after": state.contract.task_by_id[each["id"]].prerequisites,
-            "gates": gates[each["id"]],
-        }
-        for each in entry["tasks"]
-    ]
+
+    def judged_at(run: JsonObject) -> float | None:
+        verdict = state.runs[run["id"]].marks.get(run["fate"])
+        return times[verdict.seq] if verdict else None
+
     return {
         **entry,
         "version": VERSION,
-        "title": state.contract.title or state.contract.outcome.statement,
-        "tasks": tasks,
-        "runs": runs,
+        "title": contract.title or contract.outcome.statement,
+        "tasks": [
+            each | {"after": contract.task_by_id[each["id"]].prerequisites}
+            for each in entry["tasks"]
+            if each["id"] in contract.task_by_id
+        ],
+        "runs": [
+            each | {"judged_at": judged_at(each)}
+            for each in status["delegations"]
+            if each["id"] in state.runs
+        ],
         "critical_path": critical_path(state),
-        "costs": _costs(plan, runs),
     }
 
 
 def gates_of(plan: PlanContext, task: str) -> list[JsonObject]:
     return [_gate(plan, event) for event in plan.state.of_type("gate_run") if event["task"] == task]
+
+
+def history(plan: PlanContext, status: JsonObject) -> JsonObject:
+    """The outline, with what each run changed and said, the checks' logs and the costs."""
+    document = outline(plan.state, status)
+    runs = [_run(plan, each) for each in document["runs"]]
+    gates = defaultdict(list)
+    for event in plan.state.of_type("gate_run"):
+        gates[event["task"]].append(_gate(plan, event))
+    tasks = [each | {"gates": gates[each["id"]]} for each in document["tasks"]]
+    return document | {"tasks": tasks, "runs": runs, "costs": _costs(plan, runs)}
 
 
 def critical_path(state: PlanState) -> list[str]:
@@ -82,21 +93,16 @@ def revisions_of(plan: PlanContext, run: Run) -> list[str] | None:
     return [landed.tip, landed.commit] if landed else None
 
 
-def _run(plan: PlanContext, entry: JsonObject, times: Mapping[int, float | None]) -> JsonObject:
+def _run(plan: PlanContext, entry: JsonObject) -> JsonObject:
     run = plan.state.runs[entry["id"]]
-    facts = {"judged_at": times[run.marks[entry["fate"]].seq] if entry["fate"] in run.marks else None}
     if entry["host"] is None:  # Somebody else launched it, so none of its files are ours.
-        return entry | facts | {"answer": "", "brief_bytes": None, "changes": None}
+        return entry | {"answer": "", "brief_bytes": None, "changes": None}
     brief = plan.folder.path / paths.brief_file(run.id)
-    return (
-        entry
-        | facts
-        | {
-            "answer": answer_of(plan.folder.path, run.id),
-            "brief_bytes": brief.stat().st_size if brief.exists() else None,
-            "changes": _changes(plan, run),
-        }
-    )
+    return entry | {
+        "answer": answer_of(plan.folder.path, run.id),
+        "brief_bytes": brief.stat().st_size if brief.exists() else None,
+        "changes": _changes(plan, run),
+    }
 
 
 def _changes(plan: PlanContext, run: Run) -> list[JsonObject] | None:

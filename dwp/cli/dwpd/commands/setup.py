@@ -14,11 +14,12 @@ app = typer.Typer()
 @app.command()
 def demo(
     directory: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="An empty or new folder.")] = None,
+    web: Annotated[bool, typer.Option("--web", help="Watch and review it on the live page.")] = False,
 ) -> None:
     """Run a small plan with a scripted agent, in a new repository."""
     from dwp.cli.dwpd.demo import run_demo
 
-    raise typer.Exit(run_demo(directory))
+    raise typer.Exit(run_demo(directory, web=web))
 
 
 @app.command()

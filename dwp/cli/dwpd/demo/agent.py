@@ -26,7 +26,9 @@ def unwritten(name: str) -> str:
 def main() -> None:
     name = os.environ["DWP_TASK"].removeprefix("T-")
     told_of_failure = "` failed (exit " in sys.stdin.read()
-    time.sleep(0.6)  # This leaves a person time to watch.
+    for step in (f"Reading test_{name}.py", f"Writing {name}.py", "Updating README.md"):
+        print(step, flush=True)
+        time.sleep(float(sys.argv[1]))  # This leaves a person time to watch.
     Path(f"{name}.py").write_text((CAREFUL if told_of_failure else CAREFUL | CARELESS)[name])
     readme = Path("README.md")
     readme.write_text(readme.read_text().replace(unwritten(name), f"Import it from {name}.py."))

@@ -5,8 +5,9 @@ from itertools import groupby
 from pathlib import Path
 
 from dwp.cli.dwpd.display import waits_of
-from dwp.cli.dwpd.report.layout import graph, timeline
+from dwp.cli.dwpd.report.graph import graph
 from dwp.cli.dwpd.report.rendering import templates_of
+from dwp.cli.dwpd.report.timeline import timeline
 from dwp.cli.dwpd.status import gather
 from dwp.cli.terminal import say
 from dwp.errors import DwpError

@@ -5,7 +5,7 @@ from datetime import datetime
 import jinja2
 from markupsafe import Markup
 
-from dwp.cli.dwpd.display import state_in_words
+from dwp.cli.dwpd import display
 from dwp.cli.terminal import inert
 from dwp.wording import duration
 
@@ -23,7 +23,8 @@ def templates_of(package: str) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"moment": _moment, "duration": duration, "state": state_in_words}
+    templates.filters |= {"moment": _moment, "duration": duration, "state": display.state_in_words}
+    templates.globals["display"] = display
     return templates
 
 
