@@ -1,6 +1,7 @@
 """What a run has printed, done and changed so far. Reading any of it changes nothing in a plan."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import groupby
@@ -19,6 +20,9 @@ from dwp_transports.hosts.local import log_file
 from dwp_transports.runner.agents.registry import cli_of, steps_in
 from dwp_transports.runner.agents.steps import Step
 from dwp_transports.runner.util.json_lines import MAX_LINE
+
+# A line that may be an event, or else all the lines up to the next such.
+_EVENT_OR_OUTPUT = re.compile(r"\{[^\n]*\n|.*?\n(?=\{|\Z)", re.DOTALL)
 
 
 class LogPart(NamedTuple):
@@ -116,8 +120,10 @@ def _whole_steps(plan: PlanContext, run: Run, offset: int, read: LogPart) -> Ste
 
 def read_steps(log: bytes, kind: str, redact: Callable[[str], str]) -> Iterator[Step]:
     """Lines of plain output stay together, since a secret may span several."""
-    lines = log.decode(errors="backslashreplace").removesuffix("\n").split("\n") if log else []
-    steps = (step for line in lines for step in _steps_of(line, is_known_cli=cli_of(kind) is not None))
+    text = log.decode(errors="backslashreplace").removesuffix("\n") + "\n" if log else ""
+    is_known_cli = cli_of(kind) is not None
+    pieces = _EVENT_OR_OUTPUT.findall(text.replace("\r\n", "\n"))
+    steps = (step for piece in pieces for step in _steps_of(piece[:-1], is_known_cli=is_known_cli))
     for is_output, group in groupby(steps, key=lambda step: step.kind == "output"):
         for step in [Step("output", "\n".join(each.text for each in group))] if is_output else group:
             yield step._replace(text=redact(step.text), detail=_redacted_lines(step, redact))
@@ -126,7 +132,7 @@ def read_steps(log: bytes, kind: str, redact: Callable[[str], str]) -> Iterator[
 def _redacted_lines(step: Step, redact: Callable[[str], str]) -> str:
     """The marks of an edit's lines would hide a secret that spans them."""
     if step.kind != "edit":
-        return redact(step.detail)
+        return step.detail and redact(step.detail)
     marked = []
     for sign, group in groupby(step.detail.splitlines(), key=lambda line: line[:1]):
         marked += [sign + line for line in redact("\n".join(line[1:] for line in group)).split("\n")]
@@ -143,4 +149,4 @@ def _steps_of(line: str, *, is_known_cli: bool) -> list[Step]:
         is_known = is_known_cli or str(event["type"]).startswith("acp.")
         if (steps := steps_in(event)) or is_known:
             return steps
-    return [Step("output", line.removesuffix("\r"))]
+    return [Step("output", line)]

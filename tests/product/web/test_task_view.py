@@ -71,7 +71,8 @@ def test_a_task_is_followed_from_a_rejected_attempt_to_its_landing(project, visi
 
     page.get_by_role("link", name=project.starts("a")[0]).click()
     expect(log).to_have_text("first try")
-    expect(page.locator("#checks")).to_contain_text(f"{HOSTILE} checked")
+    expect(page.locator("#gate-1 pre")).to_contain_text(f"{HOSTILE} checked")
+    expect(page.locator("#account")).to_contain_text("It was rejected")
     expect(page.locator(".line.added .code")).to_have_text("wrong")
     assert not page.locator("main img").count()
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+from functools import lru_cache
+from pathlib import Path
 
 from dwp.cli.dwpd.diff import patch_so_far
 from dwp.cli.dwpd.web.diffs.colours import coloured
@@ -10,6 +12,7 @@ from dwp.cli.dwpd.web.pages.runs import ask_daemon, run_in
 from dwp.cli.dwpd.web.visit import Visit
 from dwp.errors import DwpError
 from dwp.record.runs import Run
+from dwp.supervisor.git import Repository
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.views.report import revisions_of
 
@@ -43,8 +46,14 @@ def _patch(plan: PlanContext, run: Run, version: str | None) -> str:
     if version is None or version != version_of(plan, run):
         raise DwpError(_CHANGED)
     if run.id not in plan.state.open_runs:
-        # Unlike `git diff`, this heeds none of the user's settings for drawing a diff.
-        return plan.repo.git("diff-tree", "-r", "--find-renames", "--patch", *version.split("-"), "--")
+        return _between_commits(plan.repo.path, version, plan.settings.git_timeout_s)
     if (patch := patch_so_far(ask_daemon, plan.folder.path, run.id, stat=False)) is None:
         raise DwpError(_CHANGED)
     return patch
+
+
+@lru_cache(maxsize=2)  # Each part asks again, and commits never change.
+def _between_commits(repository: Path, version: str, timeout_s: float) -> str:
+    """Unlike `git diff`, this heeds none of the user's settings for drawing a diff."""
+    commits = version.split("-")
+    return Repository(repository, timeout_s).git("diff-tree", "-r", "--find-renames", "-p", *commits, "--")
