@@ -81,7 +81,7 @@ def test_a_hub_links_its_children(project, visit):
     project.plan(task("inner"), name="PLAN_search_api")
     project.run()
     project.repo = own
-    (project.plan(task("outer")) / "README.md").write_text(CHILDREN)
+    (project.plan(task("execute-child-dwp-api")) / "README.md").write_text(CHILDREN)
     for size in "desktop", "phone":
         page = visit(size)
         page.get_by_role("region", name="Plans").get_by_role("link", name=project.folder.name).click()
