@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import check_hosts, crowd, growth, history, overhead, pool, remote, sandbox, train
+from benchmarks import check_hosts, crowd, growth, history, overhead, pool, remote, sandbox, train, web
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -34,6 +34,9 @@ TARGETS = {
     10: ("checks on four SSH hosts", check_hosts.over_ssh),
     11: ("checks on a pool of four workers", check_hosts.on_a_pool),
     12: ("a run in the sandbox", sandbox.added_time),
+    13: ("the overview with 500 agents", web.crowded_overview),
+    14: ("a plan with five pages open", web.open_pages),
+    15: ("a large diff and log on the page", web.large_task),
 }
 
 

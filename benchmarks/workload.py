@@ -40,13 +40,13 @@ class Workload:
         self.gates = {f"T-n{number}": f"{pause}grep right {file_of(number)}" for number in range(tasks)}
         git(self.root, "clone", "-q", _origin(max(files, tasks)), self.repo)
 
-    def plan(self, **settings):
+    def plan(self, *, surface=None, **settings):
         """Write the tasks as a plan, and point dwpd at an empty state directory."""
         os.environ["DWPD_HOME"] = str(self.state)
         usual = {"agent": {"kind": "script"}, "commands": {"script": self.agent}, "fan_out": self.width}
         write_settings(usual | {"hosts": {"local": {"ak": "builtin", "slots": self.width}}} | settings)
         tasks = [
-            contracts.task(name, surface=file_of(number), check=gate)
+            contracts.task(name, surface=surface or file_of(number), check=gate)
             for number, (name, gate) in enumerate(self.gates.items())
         ]
         self.folder = make_plan(self.repo, "PLAN_001_the_bench", tasks)
