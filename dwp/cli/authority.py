@@ -14,7 +14,7 @@ from dwp.record.format.encoding import sha256_hex
 CONSENT = "yes, I authorize this"
 
 
-def _refuse_agents() -> None:
+def refuse_agents() -> None:
     from dwp.control.session import refuse_delegates
 
     refuse_delegates()  # An agent can write a note, or open a terminal, as well as a person can.
@@ -24,12 +24,12 @@ def _refuse_agents() -> None:
 
 def page_marker(owner_token: str) -> str:
     """The digest tells one start of the page from another, and does not give the token away."""
-    _refuse_agents()
+    refuse_agents()
     return f"human authority marker: dwpd web, owner token sha256:{sha256_hex(owner_token.encode())[:16]}"
 
 
 def human_marker(note_file: str | None) -> str | None:
-    _refuse_agents()
+    refuse_agents()
     if note_file is not None:
         return f"human authority marker: note {note_file} sha256:{file_digest(Path(note_file))[:16]}"
     if sys.stdin.isatty():

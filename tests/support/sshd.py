@@ -68,7 +68,7 @@ class Sshd:
         self.alias, self.address, self.prefix = alias, address, [str(word) for word in prefix]
         self.real = has_openssh()
         self.account = ordinary_account() if self.real else pwd.getpwuid(os.getuid())
-        self.port = port or (2222 if prefix else _free_port(address))
+        self.port = port or (2222 if prefix else free_port(address))
         self.folder = Path(tempfile.mkdtemp(prefix="dwpd-sshd-")).resolve()
         self.folder.chmod(0o755)
         self.home = self.folder / "home"
@@ -178,7 +178,7 @@ class Sshd:
         return [sys.executable, "-I", Path(__file__).with_name("stand_in_sshd.py"), where]
 
 
-def _free_port(address):
+def free_port(address):
     with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         probe.bind((address, 0))
         return probe.getsockname()[1]

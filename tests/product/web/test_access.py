@@ -1,5 +1,6 @@
 """Who may use `dwpd web`, over real sockets."""
 
+import json
 import signal
 import socket
 import sys
@@ -9,6 +10,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from tests.support.project import task
 from tests.support.tools import run, until
 from tests.support.web import signed_in, start_web, version_of
 
@@ -91,3 +93,24 @@ def test_a_signal_ends_it_while_a_page_waits(project, ending):
         assert held.result().status_code == 204
     assert server.wait() == 0
     assert server.output.read_text() == printed
+
+
+@pytest.mark.long
+def test_agents_and_checks_get_no_token_and_cannot_serve_a_page(project, home):
+    server, addresses = start_web(project)
+    owner = signed_in(addresses["owner"])
+    look = f"env; env -u DWP_DELEGATION {sys.prefix}/bin/dwpd web 2>&1"
+    project.plan(task("a", check=f"({look}) > {project.signals}/check; grep right a.txt"))
+    project.agent("a", f"({look}) > $SIGNALS/agent; echo right > a.txt")
+    project.run()
+    assert project.folder.name in owner.get("").text
+
+    assert "a delegate steers and launches nothing" in (project.signals / "agent").read_text()
+    assert "a check runs an agent's code" in (project.signals / "check").read_text()
+    files = [each for top in (home, project.repo.parent) for each in top.rglob("*") if each.is_file()]
+    seen = b"".join(each.read_bytes() for each in files if each != server.output).decode(errors="replace")
+    seen += json.dumps([[each.cmdline(), each.environ()] for each in project.processes()])
+    for address in addresses["owner"], addresses["read_only"]:
+        assert address.partition("token=")[2] not in seen
+        assert urlsplit(address).path not in seen
+    assert json.loads(server.output.read_text()) == addresses

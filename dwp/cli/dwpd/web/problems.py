@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from http import HTTPStatus
 
 from markupsafe import Markup
 from starlette.requests import Request
@@ -40,5 +41,7 @@ def refused(request: Request, error: Exception) -> Response:
     return response
 
 
-def not_found(request: Request, _: Exception) -> Response:
-    return problem(request, 404, "Not found", "There is no page at this address.")
+def not_found(request: Request, error: Exception) -> Response:
+    detail = getattr(error, "detail", None)  # The router's own is only the phrase.
+    reason = "There is no page at this address." if detail in (None, HTTPStatus.NOT_FOUND.phrase) else detail
+    return problem(request, 404, "Not found", str(reason))

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import uvicorn
 from starlette.applications import Starlette
 
+from dwp.cli.authority import refuse_agents
 from dwp.cli.dwpd.arguments import report
 from dwp.cli.dwpd.web.access import Access, parse_origin
 from dwp.cli.dwpd.web.app import new_app
 from dwp.cli.terminal import complain, ending_signals
-from dwp.control.session import refuse_delegates
 from dwp.errors import DwpError
 
 LOOPBACK = "127.0.0.1"
@@ -20,7 +20,7 @@ GRACE_S = 10  # for an action that is under way when the command is told to end
 
 
 def serve_page(*, port: int, origins: Sequence[str], as_json: bool) -> None:
-    refuse_delegates()
+    refuse_agents()
     access = Access([parse_origin(each) for each in origins])
     server = _Server(new_app(access))
     with _listen(port) as listener:
