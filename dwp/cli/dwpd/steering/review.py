@@ -21,6 +21,7 @@ from dwp.supervisor.store import Store
 from dwp.supervisor.views import review as view
 
 _ANSWERS = {"a": "approve", "b": "send back", "s": "skip"}
+_VERDICTS = {"pass": "passes it", "changes": "asks for changes", None: "gave no verdict"}
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -83,14 +84,15 @@ def _show(entry: JsonObject) -> None:
         say(f"{label:<10}{textwrap.indent(text, ' ' * 10).lstrip()}")
 
 
+def verdict_in_words(review: JsonObject) -> str:
+    return f"{review['agent']} {_VERDICTS[review['verdict']]}, in {review['run']}"
+
+
 def _facts(entry: JsonObject) -> Iterator[tuple[str, str]]:
     yield "change", f"{entry['change']}, from {entry['run']}"
     yield "summary", entry["summary"].strip() or "The agent gave none."
     yield from (("passed", each["command"]) for each in entry["checks"])
     if review := entry["agent_review"]:
-        verdict = {"pass": "passes it", "changes": "asks for changes", None: "gave no verdict"}[
-            review["verdict"]
-        ]
-        yield "reviewer", f"{review['agent']} {verdict}, in {review['run']}\n{review['findings']}".strip()
+        yield "reviewer", f"{verdict_in_words(review)}\n{review['findings']}".strip()
     yield from (("warning", each) for each in entry["warnings"])
     yield from (("you sign", f"{each['criterion']}: {each['statement']}") for each in entry["signs"])

@@ -1,7 +1,80 @@
-"""The view `review`."""
+"""The review: all that waits for a person in every plan, and one of those changes in full."""
 
-from dwp.cli.dwpd.web.visit import Visit
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from dwp.cli.dwpd.status import labelled
+from dwp.cli.dwpd.steering.review import verdict_in_words
+from dwp.cli.dwpd.web.pages.diff import draw_patch
+from dwp.cli.dwpd.web.visit import Visit, folder_of, key_of
+from dwp.control.wire import Json
+from dwp.errors import DwpError
+from dwp.home import state_directory
+from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.review.approval import run_to_approve
+from dwp.supervisor.state.review import reviews
+from dwp.supervisor.store import Store
+from dwp.supervisor.views import review as view
+
+_READING = threading.Lock()
+
+
+class Waiting(NamedTuple):
+    plan: str
+    folder: str
+    task: str
+    title: str
+    change: str
 
 
 def draw(visit: Visit) -> str:
-    return visit.render("frame.html")
+    """A refresh has only the list. The change on the screen stays until the reader leaves it."""
+    waiting = [each for plan in labelled(visit.status)["plans"] for each in _waiting_in(plan)]
+    named = visit.request.path_params.get("plan"), visit.request.path_params.get("task")
+    shown = next((each for each in waiting if (key_of(each.folder), each.task) == named), None)
+    is_gone = shown is None and any(named)
+    shown, entry = shown or next(iter(waiting), None), None
+    if shown and "since" not in visit.request.query_params:
+        entry = _entry(Path(shown.folder), shown.task, None)
+    values = {"waiting": waiting, "shown": shown, "entry": entry, "verdict_in_words": verdict_in_words}
+    return visit.render("review.html", gone=named[1] if is_gone else None, **values)
+
+
+def draw_diff(visit: Visit) -> str:
+    """The diff that is on record for the change that the address names, and for no other."""
+    named = visit.request.path_params
+    entry = _entry(folder_of(named["plan"]), named["task"], visit.request.query_params.get("change", ""))
+    return draw_patch(visit, entry["diff"])
+
+
+def _waiting_in(status: Json) -> list[Waiting]:
+    """The overview says why a plan cannot be read."""
+    if any(task["state"] == "needs_parent" for task in status["tasks"]):
+        with suppress(DwpError, OSError), _current(Path(status["folder"])) as plan:
+            tasks, where = plan.state.contract.task_by_id, (status["plan"], status["folder"])
+            runs = view.waiting(plan)
+            return [Waiting(*where, run.task, tasks[run.task].title, reviews.change_of(run)) for run in runs]
+    return []
+
+
+def _entry(folder: Path, task: str, change: str | None) -> Json:
+    with _current(folder) as plan:
+        return view.entry(plan, run_to_approve(plan.ledger, task, change))
+
+
+@contextmanager
+def _current(folder: Path) -> Iterator[PlanContext]:
+    """A plan is kept open, so that a refresh reads only what its journal has gained."""
+    with _READING:
+        plan = _opened(folder)
+        plan.ledger.refresh()
+        yield plan
+
+
+@lru_cache(maxsize=32)
+def _opened(folder: Path) -> PlanContext:
+    return PlanContext(folder, Store(state_directory()))

@@ -81,10 +81,10 @@ async function ask(action, values, earlier) {
   show(form);
 }
 
-export function start(button, more = {}) {
+function start(button) {
   const { action: address, values } = button.dataset;
   const action = { name: button.name, address, key: address + JSON.parse(values).task };
-  once(action, button, () => (button.ariaHasPopup ? ask : perform)(action, { ...JSON.parse(values), ...more }, null));
+  once(action, button, () => (button.ariaHasPopup ? ask : perform)(action, JSON.parse(values), null));
 }
 
 document.addEventListener("click", (event) => {
