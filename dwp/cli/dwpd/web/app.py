@@ -25,6 +25,7 @@ def new_app(access: Access) -> Starlette:
         Route("/plans/{plan}/runs/{run}/diff", fragment(diff.draw)),
         Route("/review", live_page(review.draw)),
         Route("/plans/{plan}/review/{task}", live_page(review.draw)),
+        Route("/plans/{plan}/review/{task}/diff", fragment(review.draw_diff)),
         Route("/plans/{plan}/actions/{action}", actions.perform, methods=["POST"]),
         Route("/plans/{plan}/actions/{action}/question", actions.ask, methods=["POST"]),
         Mount("/static", StaticFiles(packages=[("dwp.cli.dwpd.web", "static"), (report.__name__, "static")])),

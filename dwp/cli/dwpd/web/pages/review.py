@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from dwp.cli.dwpd.status import labelled
 from dwp.cli.dwpd.steering.review import verdict_in_words
-from dwp.cli.dwpd.web.pages.diff import draw_patch
+from dwp.cli.dwpd.web.diffs.colours import coloured
+from dwp.cli.dwpd.web.diffs.patch import files_in, parts_of
 from dwp.cli.dwpd.web.visit import Visit, folder_of, key_of
 from dwp.control.wire import Json
 from dwp.errors import DwpError
@@ -46,9 +47,12 @@ def draw(visit: Visit) -> str:
 
 def draw_diff(visit: Visit) -> str:
     """The diff that is on record for the change that the address names, and for no other."""
-    named = visit.request.path_params
-    entry = _entry(folder_of(named["plan"]), named["task"], visit.request.query_params.get("change", ""))
-    return draw_patch(visit, entry["diff"])
+    named, query = visit.request.path_params, visit.request.query_params
+    entry = _entry(folder_of(named["plan"]), named["task"], query.get("version", ""))
+    parts = parts_of(files := files_in(entry["diff"]))
+    if part := {str(number): each for number, each in enumerate(parts)}.get(query.get("part", "")):
+        return visit.render("diff_part.html", part=part, coloured=coloured)
+    return visit.render("diff_whole.html", files=files, parts=parts, digest="", coloured=coloured)
 
 
 def _waiting_in(status: Json) -> list[Waiting]:
@@ -71,7 +75,11 @@ def _current(folder: Path) -> Iterator[PlanContext]:
     """A plan is kept open, so that a refresh reads only what its journal has gained."""
     with _READING:
         plan = _opened(folder)
-        plan.ledger.refresh()
+        try:
+            plan.ledger.refresh()
+        except (DwpError, OSError):
+            _opened.cache_clear()  # Another plan may have taken its folder.
+            raise
         yield plan
 
 
