@@ -39,7 +39,9 @@ def send_back(order: Order) -> str:
 def ask_approve(order: Order) -> Question:
     approval.run_to_approve(order.plan.ledger, order.task, order.values.change)
     text = f"This lets the change {order.values.change} land, and is recorded as your decision."
-    return Question(f"Approve {order.task}?", text, "Approve")
+    if order.values.comments:
+        text += " These comments are discarded, and not sent:"
+    return Question(f"Approve {order.task}?", text, "Approve", order.values.comments)
 
 
 def approve(order: Order) -> str:

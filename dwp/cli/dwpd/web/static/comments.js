@@ -24,10 +24,11 @@ function save() {
   sessionStorage.setItem(address, JSON.stringify(written));
 
   const message = written.map((each) => `${placeOf(each)}:\n> ${each.quote}\n${each.text.trim()}`).join("\n\n");
-  const { dataset } = shown.querySelector("[name=send-back]");
-  dataset.values = JSON.stringify({ ...JSON.parse(dataset.values), comments: message });
+  for (const { dataset } of shown.querySelectorAll("[data-action]")) {
+    dataset.values = JSON.stringify({ ...JSON.parse(dataset.values), comments: message });
+  }
 
-  const count = written.length ? `${written.length} ${written.length === 1 ? "comment" : "comments"}` : "";
+  const count = written.length ? `${written.length} unsent ${written.length === 1 ? "comment" : "comments"}` : "";
   const unsent = document.getElementById("unsent");
   if (unsent.textContent !== count) unsent.textContent = count;
 }
