@@ -33,14 +33,13 @@ class Waiting(NamedTuple):
 
 
 def draw(visit: Visit) -> str:
-    """A refresh has only the list. The change on the screen stays until the reader leaves it."""
+    """A refresh merges only the list. The diff is no part of the page, and is fetched once."""
     waiting = [each for plan in labelled(visit.status)["plans"] for each in _waiting_in(plan)]
     named = visit.request.path_params.get("plan"), visit.request.path_params.get("task")
     shown = next((each for each in waiting if (key_of(each.folder), each.task) == named), None)
     is_gone = shown is None and any(named)
-    shown, entry = shown or next(iter(waiting), None), None
-    if shown and "since" not in visit.request.query_params:
-        entry = _entry(Path(shown.folder), shown.task, None)
+    shown = shown or next(iter(waiting), None)
+    entry = _entry(Path(shown.folder), shown.task, None) if shown else None
     values = {"waiting": waiting, "shown": shown, "entry": entry, "verdict_in_words": verdict_in_words}
     return visit.render("review.html", gone=named[1] if is_gone else None, **values)
 

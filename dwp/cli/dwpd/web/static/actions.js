@@ -1,6 +1,8 @@
 // Performs the action of any button with `data-action`. The server draws each question that comes first.
 // When an action is done, the document gets the event "acted", with its name and its result.
 
+import { refresh } from "./live.js";
+
 const dialog = document.getElementById("question");
 const result = document.getElementById("result");
 const underWay = new Set();
@@ -48,6 +50,7 @@ async function perform(action, values, form) {
   drafts.delete(action.key);
   if (isShown(form)) dialog.close();
   announce(text);
+  refresh();
   document.dispatchEvent(new CustomEvent("acted", { detail: { name: action.name, text } }));
 }
 
