@@ -40,7 +40,7 @@ def draw(visit: Visit) -> str:
     is_gone = shown is None and any(named)
     shown = shown or next(iter(waiting), None)
     entry = _entry(Path(shown.folder), shown.task, None) if shown else None
-    values = {"waiting": waiting, "shown": shown, "entry": entry, "verdict_in_words": verdict_in_words}
+    values = {"changes": waiting, "shown": shown, "entry": entry, "verdict_in_words": verdict_in_words}
     return visit.render("review.html", gone=named[1] if is_gone else None, **values)
 
 

@@ -35,6 +35,7 @@ function warnIfOutdated(listed) {
 }
 
 function compareWithList() {
+  document.querySelector(".top a[href$='/review']").ariaCurrent = "page";
   const listed = links().find(isShown);
   if (listed) {
     listed.ariaCurrent = "page";
