@@ -134,7 +134,7 @@ def test_a_plan_is_paused_added_to_resumed_and_given_more(project, visit, size):
     assert [each["limit"] for each in project.status()["plans"][0]["limits"]] == [7]
 
     person.does("Cancel all", "Cancel all runs", "is cancelled")
-    assert project.events("delegation")[-1]["state"] == "cancelled", (person.result.inner_text(), project.events()[-5:])
+    assert project.marks("cancelled: by an operator")
     assert project.landed() == ["a"]
 
 

@@ -77,7 +77,9 @@ function commentOn(line) {
     comments.push(comment);
     line.after(newEditor(comment, line));
   }
-  editors.get(comment).querySelector("textarea").focus();
+  const field = editors.get(comment).querySelector("textarea");
+  field.focus();
+  field.scrollIntoView({ block: "nearest" });
 }
 
 // A long diff comes in parts, so a comment's line may appear at any time.
