@@ -13,6 +13,7 @@ from tests.support.tools import PROJECT, missing_peer, run
 
 
 @pytest.mark.long
+@pytest.mark.timeout(400)
 def test_the_benchmarks_measure_at_a_small_size():
     need_openssh()
     if not shutil.which("chromium"):

@@ -165,6 +165,7 @@ def test_a_trust_tool_serves_agents_and_checks_once_the_set_up_trusts(
     project, monkeypatch, file, text, through
 ):
     need(through.split()[0])
+    monkeypatch.delenv("CI", raising=False)  # Where it is set, mise trusts every file.
     monkeypatch.setenv("MISE_OFFLINE", "1")
     project.configure(agent={"kind": "script", "pass_env": ["MISE_OFFLINE"]})
     commit(project, {file: text})
