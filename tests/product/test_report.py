@@ -86,6 +86,7 @@ def test_the_report_tells_the_night_and_what_agents_wrote_stays_text(project, tm
     assert bars.count("two: rejected") == 1 and "one: landed" in bars and len(bars) == 4
     for fact in ("<b>\\udcff.bin", "binary", "2,468", "no agent reported a cost", "dwpd done T-own"):
         assert fact in page.text
+    assert "T-slow → T-last" in page.text and "T-last, after " in page.text
 
 
 def test_no_output_replaces_a_record(project):

@@ -1,4 +1,4 @@
-"""Starting `dwpd web`, and visiting it without a browser."""
+"""Starting `dwpd web`, and visiting it."""
 
 import json
 import re
@@ -20,6 +20,10 @@ def signed_in(address):
     """A client that has traded the token for a cookie. Its paths start at the overview."""
     cookies = dict(httpx.get(address, timeout=60).cookies)
     return httpx.Client(base_url=address.partition("?")[0], cookies=cookies, timeout=60)
+
+
+def fits_its_width(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def version_of(response):

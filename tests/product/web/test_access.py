@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from dwp.cli.dwpd.web.access import parse_origin
+from dwp.errors import DwpError
 from tests.support.project import task
 from tests.support.tools import run, until
 from tests.support.web import signed_in, start_web, version_of
@@ -59,8 +61,9 @@ def test_every_request_needs_its_token_and_our_host_and_origin(project):
 @pytest.mark.parametrize(
     "origin", ["example.com", "https://example.com/dwpd", "https://a@b", "http://a:70000"]
 )
-def test_an_origin_is_a_scheme_and_a_host(project, origin):
-    assert "is not an origin" in project.dwpd("web", "--origin", origin, expect=1).stderr
+def test_an_origin_is_a_scheme_and_a_host(origin):
+    with pytest.raises(DwpError, match="is not an origin"):
+        parse_origin(origin)
 
 
 def test_a_busy_port_is_named(project):

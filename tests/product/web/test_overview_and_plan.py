@@ -12,6 +12,7 @@ from dwp.cli.dwpd.report.rendering import templates_of
 from tests.support.project import task
 from tests.support.task_files import entry, plan_from
 from tests.support.tools import git, make_repo, until
+from tests.support.web import fits_its_width
 
 HOSTILE = "</title><script>document.title='owned'</script><img src=x onerror=alert(1)>" + "w" * 90
 CHILDREN = """# Search
@@ -30,7 +31,7 @@ SHAPES = {
 
 
 def assert_fits_and_stays_text(page):
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert fits_its_width(page)
     assert page.locator("main :is(img, script)").count() == 0
     expect(page.locator("main")).to_contain_text(HOSTILE)
 
@@ -112,6 +113,7 @@ def test_only_a_web_address_becomes_a_link(address):
 
 @pytest.mark.long
 def test_the_demo_waits_for_a_review_on_the_page_and_leaves_nothing_running(project, chromium, tmp_path):
+    project.plan(task("of-the-user"))
     demo = project.spawn("demo", "--web", tmp_path / "demo")
     address = until(lambda: re.search(r"http://\S+", demo.output.read_text()))[0]
     with chromium.new_page() as page:
@@ -119,6 +121,7 @@ def test_the_demo_waits_for_a_review_on_the_page_and_leaves_nothing_running(proj
         expect(page.get_by_role("region", name="Agents")).to_contain_text("Writing")
         expect(page.get_by_role("navigation")).to_contain_text(re.compile("Review [12]"))
         expect(page.locator(".progress")).to_contain_text(re.compile("[123] of 6 tasks"))
+        expect(page.locator("main")).not_to_contain_text(project.folder.name)
     demo.send_signal(signal.SIGTERM)
     assert demo.wait() == 0
     assert "words.py" in git(tmp_path / "demo" / "blog", "ls-files").split()

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from dwp.cli.dwpd.web.visit import key_of
 from tests.support.task_files import entry, plan_from
 from tests.support.tools import until
+from tests.support.web import fits_its_width
 
 pytestmark = pytest.mark.long
 each_size = pytest.mark.parametrize("size", ["desktop", "phone"])
@@ -107,6 +108,7 @@ def test_a_plan_is_paused_added_to_resumed_and_given_more(project, visit, size):
 
     person.does("Pause", None, "is paused")
     assert project.status()["plans"][0]["state"] == "paused"
+    expect(person.page.get_by_role("button", name="Cancel all").first).to_be_visible()
 
     person.press("Add a task")
     person.dialog.get_by_label("What to do").fill("Write b")
@@ -147,7 +149,7 @@ def test_changes_are_commented_on_sent_back_and_approved(project, visit, address
     person = Person(page := visit(size), project)
     page.goto(urljoin(person.root, "review"))
     person.reviews("a")
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert fits_its_width(page)
 
     page.locator(".line").nth(1).click()
     page.keyboard.type("a joke, say jk?")
@@ -162,6 +164,7 @@ def test_changes_are_commented_on_sent_back_and_approved(project, visit, address
     person.reviews("b")
     page.keyboard.press("a")
     expect(person.dialog).to_contain_text("Approve T-b?")
+    expect(person.dialog.locator("form")).to_be_focused()  # So a stray space agrees to nothing.
     page.keyboard.press("Enter")
     expect(person.result).to_contain_text("T-b is approved")
     person.reviews("a")
@@ -214,10 +217,14 @@ def test_with_no_daemon_only_the_owner_decides_and_the_work_lands(project, visit
         assert reader.page.goto(address).ok
         assert not reader.page.locator("[data-action]").count()
     reader.reviews("a")
+    owner.open()
+    expect(owner.page.get_by_role("button", name="Add a task")).to_be_visible()
+    expect(owner.page.get_by_role("button", name="Pause")).to_have_count(0)
     change = reader.page.locator("#change").get_attribute("data-change")
     assert reader.post("approve", {"task": "T-a", "change": change}).status == 403
     for action, body, status in [
         ("approve", {"task": "T-a"}, 409),
+        ("cancel", {"task": "T-b"}, 409),
         ("say", {"task": "T-unknown", "text": "Hello"}, 409),
         ("say", {"task": "T-a", "text": "x" * 300_000}, 413),
         ("say", {"task": ["T-a"]}, 400),
@@ -228,9 +235,23 @@ def test_with_no_daemon_only_the_owner_decides_and_the_work_lands(project, visit
     assert "dwpd serve" in owner.post("resume", {}).text()
     assert project.events() == journal
 
+    owner.page.route("**/diff?*", lambda request: request.abort(), times=1)
     owner.page.goto(f"{owner.plan}/review/T-a")
+    expect(owner.page.locator(".diff")).to_contain_text("does not answer")
+    expect(owner.page.get_by_role("button", name="Approve:")).to_be_disabled()
+    owner.page.get_by_role("button", name="Reload").click()
     owner.does("Approve", "Approve", "To go on with the plan: dwpd run")
     until(lambda: project.landed() == ["a"])
     assert "while `dwpd web` runs" in owner.post("raise", {"limit": "launches"}).text()
     until(lambda: project.landed() == ["a", "b"])
     until(lambda: project.status()["daemon"] is None)
+
+
+def test_work_that_changed_nothing_is_counted_and_linked_for_a_reader_too(project, visit):
+    plan_from(project, entry("a", check="true"))
+    project.agent("a", "echo It is done already.")
+    project.run(expect=3)
+    page = visit("phone", "read_only")
+    expect(page.get_by_role("navigation")).to_contain_text("Review 1")
+    page.get_by_role("link", name="Review: T-a").click()
+    expect(page.locator("#change")).to_contain_text("Nothing is changed")

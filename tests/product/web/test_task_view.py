@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from dwp.cli.dwpd.web.visit import key_of
 from tests.support.agents.recordings import Recording
 from tests.support.project import task
+from tests.support.web import fits_its_width
 
 pytestmark = pytest.mark.long
 
@@ -28,10 +29,6 @@ printf '%05000dend\n' 0 > long.js
 def open_task(page, project, name):
     page.goto(f"{page.url.split('/plans/')[0].rstrip('/')}/plans/{key_of(project.folder)}/tasks/T-{name}")
     return page
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 @pytest.mark.parametrize("size", ["desktop", "phone"])
@@ -67,7 +64,7 @@ def test_a_task_is_followed_from_a_rejected_attempt_to_its_landing(project, visi
     assert log.evaluate("log => log.scrollHeight - log.scrollTop - log.clientHeight") < 2
     expect(page.locator("#state")).to_contain_text("completed")
     expect(page.locator("#checks")).to_contain_text("passed")
-    assert project.landed() == ["a"] and fits(page)
+    assert project.landed() == ["a"] and fits_its_width(page)
 
     page.get_by_role("link", name=project.starts("a")[0]).click()
     expect(log).to_have_text("first try")
@@ -132,7 +129,7 @@ def test_the_records_show_every_kind_of_change_and_all_of_a_large_one_without_a_
     assert "".join(file("long.js").locator(".code").all_text_contents()) == "0" * 5000 + "end"
     expect(file(f"{HOSTILE}.py").locator(".string")).to_have_text(f'"{HOSTILE}"')
     expect(file(f"{HOSTILE}.py").locator(".comment")).to_have_text(r"# \u202eevil")
-    assert not page.locator("main img").count() and fits(page)
+    assert not page.locator("main img").count() and fits_its_width(page)
 
     assert project.events() == journal and project.status()["daemon"] is None
     project.serve()

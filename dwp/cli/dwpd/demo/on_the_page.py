@@ -1,5 +1,6 @@
 """`dwpd demo --web`: a daemon of the demo's own and the live page, until Ctrl-C."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ _SERVE = [sys.executable, "-P", "-c", "from dwp.cli.dwpd import main; main()", "
 def run_on_the_page(folder: Path) -> int:
     from dwp.cli.dwpd.web.server import serve_page
 
+    os.chdir(folder)  # Or the page would also offer the plans of the repository that the user is in.
     for each in ending_signals():
         signal.signal(each, signal.default_int_handler)
     log = state_directory().with_name("daemon.log")

@@ -35,14 +35,11 @@ def page(document: JsonObject) -> str:
     by_task = groupby(
         sorted(document["runs"], key=lambda run: run["task"] or ""), key=lambda run: run["task"]
     )
-    return (
-        templates_of(__name__)
-        .get_template("report.html")
-        .render(
-            plan=document,
-            runs_of={task: list(runs) for task, runs in by_task},
-            needs=waits_of(document),
-            timeline=timeline(document),
-            graph=graph(document),
-        )
+    template = templates_of(__name__).get_template("report.html")
+    return template.render(
+        plan=document,
+        runs_of={task: list(runs) for task, runs in by_task},
+        needs=waits_of(document),
+        timeline=timeline(document),
+        graph=graph(document),
     )

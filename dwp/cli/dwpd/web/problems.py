@@ -8,12 +8,11 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from dwp.cli.dwpd.report.rendering import templates_of
+from dwp.cli.dwpd.web.rendering import render
 from dwp.cli.terminal import inert
 
 RETRY_S = 3
 
-_TEMPLATES = templates_of("dwp.cli.dwpd.web")
 # A visitor without a token cannot fetch a style sheet, so this one is in the page.
 _STYLE = (
     ":root { color-scheme: light dark; font: 1rem/1.5 system-ui, sans-serif; }"
@@ -29,8 +28,7 @@ def problem(request: Request, status: int, title: str, reason: str) -> Response:
     if "text/html" not in request.headers.get("accept", ""):
         return PlainTextResponse(inert(reason), status)
     root = getattr(request.state, "root", None)  # Only a visitor who was let in has one.
-    page = _TEMPLATES.get_template("problem.html")
-    html = page.render(title=title, reason=reason, root=root, style=Markup(_STYLE))
+    html = render("problem.html", title=title, reason=reason, root=root, style=Markup(_STYLE))
     return HTMLResponse(html, status, {"Content-Security-Policy": _POLICY})
 
 

@@ -10,12 +10,11 @@ from urllib.parse import quote
 
 from starlette.requests import Request
 
-from dwp.cli.dwpd.report.rendering import templates_of
 from dwp.cli.dwpd.selection import all_plans
+from dwp.cli.dwpd.web.rendering import render
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 
-_TEMPLATES = templates_of("dwp.cli.dwpd.web")
 _NO_SUCH_PLAN = "there is no such plan any more"
 
 
@@ -46,7 +45,7 @@ class Visit:
         raise DwpError(_NO_SUCH_PLAN)
 
     def render(self, template: str, **values: object) -> str:
-        return _TEMPLATES.get_template(template).render(visit=self, **values)
+        return render(template, visit=self, **values)
 
 
 def key_of(folder: str | Path) -> str:

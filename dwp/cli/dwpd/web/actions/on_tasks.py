@@ -5,6 +5,7 @@ from dwp.cli.dwpd.steering import corrections, runs
 from dwp.cli.dwpd.web.actions.order import Order, Question
 from dwp.control.session import Session
 from dwp.errors import DwpError
+from dwp.supervisor.operations import own_delegation
 from dwp.supervisor.review import approval
 from dwp.supervisor.state import attempts
 from dwp.supervisor.steering.undo.steps import check_undoable
@@ -84,8 +85,9 @@ def ask_cancel(order: Order) -> Question:
 
 
 def cancel(order: Order) -> str:
+    run = own_delegation(order.plan, order.values.run)  # With no run named, the daemon would cancel all.
     with order.connection.session() as session:
-        return runs.cancel(session, order.folder, order.values.run).text
+        return runs.cancel(session, order.folder, run.id).text
 
 
 def ask_undo(order: Order) -> Question:

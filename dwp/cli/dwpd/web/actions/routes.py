@@ -11,16 +11,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from dwp.cli.authority import page_marker
-from dwp.cli.dwpd.report.rendering import templates_of
 from dwp.cli.dwpd.steering.connection import Connection
 from dwp.cli.dwpd.web.actions import table
 from dwp.cli.dwpd.web.actions.order import Order, Values
+from dwp.cli.dwpd.web.rendering import render
 from dwp.cli.dwpd.web.visit import folder_of
 from dwp.cli.terminal import inert
 from dwp.home import state_directory
 
 MAX_BODY_BYTES = 256 * 1024
-_TEMPLATES = templates_of("dwp.cli.dwpd.web")
 
 
 class Actions:
@@ -30,7 +29,6 @@ class Actions:
 
     @asynccontextmanager
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
-        app.state.actions = table  # The buttons are drawn from it.
         yield
         await run_sync(self._connection.close)
 
@@ -38,10 +36,10 @@ class Actions:
         action, order = await self._read(request)
         if (ask := action.ask) is None:
             raise HTTPException(404, "This action asks nothing.")
-        form = _TEMPLATES.get_template("question.html")
-        return HTMLResponse(
-            await run_sync(lambda: form.render(question=ask(order), action=action, order=order))
+        form = await run_sync(
+            lambda: render("question.html", question=ask(order), action=action, order=order)
         )
+        return HTMLResponse(form)
 
     async def perform(self, request: Request) -> Response:
         action, order = await self._read(request)

@@ -10,6 +10,8 @@ from dwp.supervisor.state.next_commands import Next
 
 Fits = Callable[[Json], bool]
 
+_UNDER_WAY = ("running", "landing")
+
 
 @dataclass(frozen=True)
 class Action:
@@ -33,20 +35,28 @@ def _advised(*kinds: Next) -> Fits:
     return fits
 
 
-def _in(*states: str) -> Fits:
-    return lambda entry: entry["state"] in states
-
-
 def awaits_review(task: Json) -> bool:
+    """A change, an agent's finding that none is needed, or work that lacks a sign-off."""
+    if task["state"] != "needs_parent":
+        return False
     return _advised(Next.READ_CHANGE, Next.APPROVE)(task) or " signoff --task " in (task["next"] or "")
 
 
 def _is_under_way(task: Json) -> bool:
-    return task["state"] in ("running", "landing") or _advised(Next.CANCEL)(task)
+    return task["state"] in _UNDER_WAY or _advised(Next.CANCEL)(task)
 
 
 def _has_landed(task: Json) -> bool:
     return task["state"] == "completed" and not task["changed_nothing"]
+
+
+def _may_launch(plan: Json) -> bool:
+    """Only a plan that a daemon has is said to be `idle` or not."""
+    return "idle" in plan and plan["state"] in ("running", "waiting", "needs_parent")
+
+
+def _has_runs(plan: Json) -> bool:
+    return plan["state"] == "running" or any(task["state"] in _UNDER_WAY for task in plan["tasks"])
 
 
 def _has_a_budget(plan: Json) -> bool:
@@ -64,10 +74,10 @@ TASK_ACTIONS = {
     "send-back": Action("Send back", on_tasks.ask_send_back, on_tasks.send_back),
 }
 PLAN_ACTIONS = {
-    "pause": Action("Pause", None, on_plans.pause, _in("running", "waiting", "needs_parent", "stopped")),
-    "resume": Action("Resume", on_plans.ask_resume, on_plans.resume, _in("paused")),
+    "pause": Action("Pause", None, on_plans.pause, _may_launch),
+    "resume": Action("Resume", on_plans.ask_resume, on_plans.resume, lambda plan: plan["state"] == "paused"),
     "add": Action("Add a task", on_plans.ask_add, on_plans.add, lambda plan: bool(plan["tasks"])),
     "raise": Action("Raise a budget", on_plans.ask_raise, on_plans.raise_budget, _has_a_budget),
-    "cancel-all": Action("Cancel all", on_plans.ask_cancel, on_plans.cancel, _in("running"), destroys=True),
+    "cancel-all": Action("Cancel all", on_plans.ask_cancel, on_plans.cancel, _has_runs, destroys=True),
 }
 ACTIONS = TASK_ACTIONS | PLAN_ACTIONS

@@ -65,7 +65,7 @@ function show(form) {
   dialog.ariaLabel = form.querySelector("h2").textContent;
   dialog.ariaDescription = form.querySelector(".effect").textContent;
   if (!dialog.open) dialog.showModal();
-  form.querySelector("[autofocus]").focus();
+  dialog.querySelector("[autofocus]").focus();
 }
 
 async function ask(action, values, earlier) {
@@ -100,7 +100,7 @@ document.addEventListener("click", (event) => {
 dialog.addEventListener("keydown", (event) => {
   if (event.key !== "Enter") return;
   if (event.repeat && !event.target.matches("textarea")) event.preventDefault();
-  else if (event.ctrlKey || event.metaKey) dialog.querySelector("form").requestSubmit();
+  else if (event.ctrlKey || event.metaKey || event.target.matches("form")) dialog.querySelector("form").requestSubmit();
 });
 
 result.querySelector("button").addEventListener("click", () => announce(""));

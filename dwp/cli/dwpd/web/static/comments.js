@@ -107,6 +107,11 @@ function onKey(event) {
   event.preventDefault();
 }
 
+// A diff that is still on its way, or that could not be fetched, is not there to be approved.
+function offerApproval() {
+  shown.querySelector("[name=approve]").disabled = !diff.querySelector(".diff-top");
+}
+
 function afterDecision({ detail: { name, text } }) {
   if (!DECISIONS.includes(name)) return;
   sessionStorage.removeItem(address);
@@ -121,8 +126,10 @@ if (diff) {
     if (line && !getSelection().toString()) commentOn(line);
   });
   diff.addEventListener("diff-loaded", putBack);
+  diff.addEventListener("diff-loaded", offerApproval);
   document.addEventListener("keydown", onKey);
   document.addEventListener("acted", afterDecision);
+  offerApproval();
   putBack();
   save();
 }
