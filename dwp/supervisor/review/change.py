@@ -25,7 +25,7 @@ def identify(plan: PlanContext, run: Run, *, work: str, tip: str, commit: str) -
     if known and known.detail == name:
         return name, None
     path = paths.candidate_diff(run.id, name if known else "")
-    keep_diff(plan.folder, plan.state, run, path, _diff(plan.repo, tip, commit))
+    keep_diff(plan.folder, plan.state, run, path, _diff(plan.repo, tip, commit, "--find-renames"))
     return name, path
 
 

@@ -29,6 +29,11 @@ def outline(state: PlanState, status: JsonObject) -> JsonObject:
     """The part of the history that the journal alone tells. `status` is that of this plan alone."""
     (entry,), contract = status["plans"], state.contract
     times = {event["seq"]: epoch(event["ts"]) for event in state.events}
+    # The status may be a little older than the journal, and so may not know of an amendment.
+    in_both = {each["id"] for each in entry["tasks"]} & contract.task_by_id.keys()
+
+    def after(task: str) -> list[str]:
+        return [each for each in contract.task_by_id[task].prerequisites if each in in_both]
 
     def judged_at(run: JsonObject) -> float | None:
         verdict = state.runs[run["id"]].marks.get(run["fate"])
@@ -38,11 +43,7 @@ def outline(state: PlanState, status: JsonObject) -> JsonObject:
         **entry,
         "version": VERSION,
         "title": contract.title or contract.outcome.statement,
-        "tasks": [
-            each | {"after": contract.task_by_id[each["id"]].prerequisites}
-            for each in entry["tasks"]
-            if each["id"] in contract.task_by_id
-        ],
+        "tasks": [each | {"after": after(each["id"])} for each in entry["tasks"] if each["id"] in in_both],
         "runs": [
             each | {"judged_at": judged_at(each)}
             for each in status["delegations"]

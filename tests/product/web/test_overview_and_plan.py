@@ -9,6 +9,9 @@ from playwright.sync_api import expect
 
 from dwp.cli.dwpd.report.graph import HEIGHT, NARROW, WIDE, WIDTH, graph
 from dwp.cli.dwpd.report.rendering import templates_of
+from dwp.record.files.folder import PlanFolder
+from dwp.record.ledger import Ledger
+from dwp.supervisor.views.report import outline
 from tests.support.project import task
 from tests.support.task_files import entry, plan_from
 from tests.support.tools import git, make_repo, until
@@ -103,6 +106,14 @@ def test_a_task_links_its_pull_request(project, visit, github, put_on_forge):
         link = page.locator("#task-T-a").get_by_role("link", name="Pull request")
         expect(link).to_have_attribute("href", address)
         expect(link).to_have_attribute("rel", "noreferrer")
+
+
+def test_a_graph_is_drawn_from_a_status_that_is_older_than_an_amendment(project):
+    project.plan(task("last"))
+    before = project.status()
+    project.amend(task("new"), task("last", after=["new"]))
+    drawn = graph(outline(Ledger(PlanFolder(project.folder)).state, before))
+    assert [each["id"] for each, _ in drawn.nodes] == ["T-last"]
 
 
 @pytest.mark.parametrize("address", ["javascript:alert(1)", "//example.org", None])

@@ -208,7 +208,10 @@ def test_changes_are_commented_on_sent_back_and_approved(project, visit, address
 
 
 def test_with_no_daemon_only_the_owner_decides_and_the_work_lands(project, visit):
-    plan_from(project, "budget.launches = 1", entry("a", review="person"), entry("b", after=["a"]))
+    project.commit("old.txt", "This file is moved.\n")
+    a = entry("a", review="person", files=["a.txt", "old.txt", "new.txt"])
+    plan_from(project, "budget.launches = 1", a, entry("b", after=["a"], review="person"))
+    project.agent("a", "git mv old.txt new.txt; echo right > a.txt")
     project.run(expect=3)
     journal = project.events()
     reader, owner = Person(visit(who="read_only"), project), Person(visit(), project)
@@ -217,6 +220,7 @@ def test_with_no_daemon_only_the_owner_decides_and_the_work_lands(project, visit
         assert reader.page.goto(address).ok
         assert not reader.page.locator("[data-action]").count()
     reader.reviews("a")
+    expect(reader.page.locator(".diff")).to_contain_text("renamed from old.txt")
     owner.open()
     expect(owner.page.get_by_role("button", name="Add a task")).to_be_visible()
     expect(owner.page.get_by_role("button", name="Pause")).to_have_count(0)
@@ -232,7 +236,6 @@ def test_with_no_daemon_only_the_owner_decides_and_the_work_lands(project, visit
         ("dance", {}, 404),
     ]:
         assert owner.post(action, body).status == status
-    assert "dwpd serve" in owner.post("resume", {}).text()
     assert project.events() == journal
 
     owner.page.route("**/diff?*", lambda request: request.abort(), times=1)
@@ -243,6 +246,9 @@ def test_with_no_daemon_only_the_owner_decides_and_the_work_lands(project, visit
     owner.does("Approve", "Approve", "To go on with the plan: dwpd run")
     until(lambda: project.landed() == ["a"])
     assert "while `dwpd web` runs" in owner.post("raise", {"limit": "launches"}).text()
+    owner.reviews("b")
+    expect(owner.result).to_contain_text("T-a is approved")
+    owner.does("Approve", "Approve", "T-b is approved")
     until(lambda: project.landed() == ["a", "b"])
     until(lambda: project.status()["daemon"] is None)
 
@@ -255,3 +261,17 @@ def test_work_that_changed_nothing_is_counted_and_linked_for_a_reader_too(projec
     expect(page.get_by_role("navigation")).to_contain_text("Review 1")
     page.get_by_role("link", name="Review: T-a").click()
     expect(page.locator("#change")).to_contain_text("Nothing is changed")
+
+
+def test_work_that_could_not_land_is_run_again_from_the_overview(project, visit):
+    project.commit("a.txt", "old\n")
+    plan_from(project, entry("a"))
+    project.agent("a", f"echo mine > {shlex.quote(str(project.repo / 'a.txt'))}; echo right > a.txt")
+    project.run(expect=3)
+    person = Person(visit(), project)
+    expect(person.page.get_by_role("navigation")).to_contain_text("Overview 1")
+    project.git("checkout", "a.txt")
+    person.does("Run", "Run", "goes on")
+    until(lambda: project.landed() == ["a"])
+    until(lambda: project.status()["daemon"] is None)
+    assert len(project.starts("a")) == 1

@@ -4,9 +4,6 @@ from dwp.cli.dwpd.selection import run_command
 from dwp.cli.dwpd.sentences import add as adding
 from dwp.cli.dwpd.steering import limits, runs
 from dwp.cli.dwpd.web.actions.order import Order, Question
-from dwp.control import client
-from dwp.errors import DwpError
-from dwp.home import state_directory
 from dwp.plan.create.raise_limit import limit_named, new_amount, raise_limit
 from dwp.supervisor.steering import add_task
 
@@ -22,12 +19,24 @@ def ask_resume(order: Order) -> Question:
 
 
 def resume(order: Order) -> str:
-    try:
-        plan = client.ask(state_directory(), "resume", plan=str(order.folder)).result
-    except client.NoDaemon as error:
-        remedy = f"start `dwpd serve`, or go on with `{run_command(order.folder)}`"
-        raise DwpError("no daemon is running", remedy=remedy) from error
-    return _with_warnings(f"{order.folder.name} is resumed.", plan["warnings"])
+    return f"{order.folder.name} is resumed. {run(order)}"
+
+
+def ask_run(order: Order) -> Question:
+    text = "Whatever was refused or held back is tried again, and agents are launched for its tasks."
+    return Question(f"Run {order.folder.name}?", text, "Run")
+
+
+def run(order: Order) -> str:
+    folder = order.folder
+    with order.connection.session() as session:
+        plan = session.ask("run", plan=str(folder))
+        if session.daemon and session.daemon["resident"]:
+            text = f"The daemon goes on with {folder.name}."
+        else:
+            order.connection.keep_going(folder, drive=True)
+            text = f"The plan goes on while `dwpd web` runs. After that: {run_command(folder)}"
+    return _with_warnings(text, plan["warnings"])
 
 
 def ask_cancel(order: Order) -> Question:
@@ -51,18 +60,10 @@ def ask_raise(order: Order) -> Question:
 
 
 def raise_budget(order: Order) -> str:
-    folder, ledger, name = order.folder, order.plan.ledger, order.values.limit
+    ledger, name = order.plan.ledger, order.values.limit
     amount = raise_limit(ledger, name, order.values.amount, **order.word)
-    with order.connection.session() as session:
-        session.ask("progress", plan=str(folder), tasks=False)
-        if session.daemon and session.daemon["resident"]:
-            session.ask("submit", plan=str(folder))
-            then = f"The daemon goes on with {folder.name}."
-        else:
-            session.ask("run", plan=str(folder))
-            order.connection.keep_going(folder, drive=True)
-            then = f"The plan goes on while `dwpd web` runs. After that: {run_command(folder)}"
-    return "\n".join(filter(None, [f"{name} is raised to {amount:,.15g}.", then, limits.reminder(ledger)]))
+    lines = [f"{name} is raised to {amount:,.15g}.", run(order), limits.reminder(ledger)]
+    return "\n".join(filter(None, lines))
 
 
 def ask_add(order: Order) -> Question:

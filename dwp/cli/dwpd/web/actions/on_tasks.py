@@ -48,7 +48,8 @@ def ask_approve(order: Order) -> Question:
 def approve(order: Order) -> str:
     run = approval.approve(order.plan.ledger, order.task, order.values.change, **order.word)
     with order.connection.session() as session:
-        return f"{order.task} is approved.{_land(order, session, run.id)}"
+        then = _land(order, session, run.id)
+    return f"{order.task} is approved. If it cannot land, the overview says why.{then}"
 
 
 def recheck(order: Order) -> str:

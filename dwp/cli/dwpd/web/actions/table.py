@@ -24,8 +24,12 @@ class Action:
     destroys: bool = False
 
 
+def _start_of(command: Next) -> str:
+    return command.value.partition("{")[0]
+
+
 def _advised(*kinds: Next) -> Fits:
-    starts = tuple(kind.value.partition("{")[0] for kind in kinds)
+    starts = tuple(map(_start_of, kinds))
 
     def fits(task: Json) -> bool:
         commands = [task["next"] or "", *(choice["command"] for choice in task["choices"])]
@@ -55,6 +59,24 @@ def _may_launch(plan: Json) -> bool:
     return "idle" in plan and plan["state"] in ("running", "waiting", "needs_parent")
 
 
+def _is_paused(plan: Json) -> bool:
+    return bool(plan["state"] == "paused")
+
+
+def _waits_to_be_run(plan: Json) -> bool:
+    return not _is_paused(plan) and any("run" in remedies(each) for each in (plan, *plan["tasks"]))
+
+
+def remedies(entry: Json) -> list[str]:
+    """The actions on the whole plan that would help a task or a plan that waits."""
+    if entry["state"] == "paused":
+        return ["resume"]
+    if entry["waits_for"] == "limit":
+        return ["raise"]
+    is_advised = (entry["next"] or "").startswith(_start_of(Next.RUN))
+    return ["run"] if is_advised or entry["state"] == "stopped" else []
+
+
 def _has_runs(plan: Json) -> bool:
     return plan["state"] == "running" or any(task["state"] in _UNDER_WAY for task in plan["tasks"])
 
@@ -75,7 +97,8 @@ TASK_ACTIONS = {
 }
 PLAN_ACTIONS = {
     "pause": Action("Pause", None, on_plans.pause, _may_launch),
-    "resume": Action("Resume", on_plans.ask_resume, on_plans.resume, lambda plan: plan["state"] == "paused"),
+    "resume": Action("Resume", on_plans.ask_resume, on_plans.resume, _is_paused),
+    "run": Action("Run", on_plans.ask_run, on_plans.run, _waits_to_be_run),
     "add": Action("Add a task", on_plans.ask_add, on_plans.add, lambda plan: bool(plan["tasks"])),
     "raise": Action("Raise a budget", on_plans.ask_raise, on_plans.raise_budget, _has_a_budget),
     "cancel-all": Action("Cancel all", on_plans.ask_cancel, on_plans.cancel, _has_runs, destroys=True),

@@ -58,5 +58,10 @@ if (shown.dataset.change) {
     if (control) document.querySelector(control)?.click();
   });
 } else {
-  document.addEventListener("merged", () => links()[0]?.click());
+  document.addEventListener("merged", () => {
+    // What came of the last decision stays on the screen when the next change opens by itself.
+    const result = document.querySelector("#result p")?.textContent;
+    if (result && links().length) sessionStorage.setItem("result", result);
+    links()[0]?.click();
+  });
 }
