@@ -4,6 +4,7 @@ import os
 import re
 import socket
 import time
+from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
@@ -40,7 +41,7 @@ from dwp.supervisor.store import KnownPlan, Mode, Store
 from dwp_transports.hosts import HostSettings
 from dwp_transports.hosts.leads import Lead
 from dwp_transports.runner.util import own_tokens
-from dwp_transports.runner.util.redaction import redact
+from dwp_transports.runner.util.redaction import redactor
 from dwp_transports.runs import WorktreeInputs
 
 
@@ -259,7 +260,10 @@ class PlanContext:
         return names
 
     def redacted(self, text: str) -> str:
-        return redact(text, os.environ, self.settings.agent.env)
+        return self.redactor()(text)
+
+    def redactor(self) -> Callable[[str], str]:
+        return redactor(os.environ, self.settings.agent.env)
 
     def one_line(self, text: str) -> str:
         """Text from an agent, a gate or git, made fit for a note in the journal."""

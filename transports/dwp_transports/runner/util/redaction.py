@@ -34,17 +34,27 @@ def find_secret(text: str, environ: Mapping[str, str], names: Collection[str] = 
 
     `names` are variables to treat as secret whatever they are called.
     """
-    return next((name for _, _, name in _occurrences(text, environ, names)), None)
+    return next((name for _, _, name in _occurrences(text, _patterns(environ, names))), None)
 
 
 def redact(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -> str:
     """Put `[redacted: NAME]` in the place of each secret. Secrets that overlap go as one."""
-    pieces, hidden_to = [], 0
-    for start, end, name in sorted(_occurrences(text, environ, names), key=lambda at: (at[0], -at[1])):
-        if start >= hidden_to:
-            pieces += [text[hidden_to:start], f"[redacted: {name}]"]
-        hidden_to = max(hidden_to, end)
-    return "".join([*pieces, text[hidden_to:]])
+    return redactor(environ, names)(text)
+
+
+def redactor(environ: Mapping[str, str], names: Collection[str] = ()) -> Callable[[str], str]:
+    """`redact` for many texts. Searching the environment takes longer than searching a short text."""
+    patterns = _patterns(environ, names)
+
+    def redacted(text: str) -> str:
+        pieces, hidden_to = [], 0
+        for start, end, name in sorted(_occurrences(text, patterns), key=lambda at: (at[0], -at[1])):
+            if start >= hidden_to:
+                pieces += [text[hidden_to:start], f"[redacted: {name}]"]
+            hidden_to = max(hidden_to, end)
+        return "".join([*pieces, text[hidden_to:]])
+
+    return redacted
 
 
 def url_login_mask(environ: Mapping[str, str]) -> Callable[[bytes], bytes]:
@@ -71,9 +81,7 @@ def _url_logins(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
                 yield name, login
 
 
-def _occurrences(
-    text: str, environ: Mapping[str, str], names: Collection[str]
-) -> Iterator[tuple[int, int, str]]:
+def _patterns(environ: Mapping[str, str], names: Collection[str]) -> list[tuple[str, re.Pattern[str]]]:
     named = [
         (name, value)
         for name, value in sorted(environ.items())
@@ -85,6 +93,10 @@ def _occurrences(
         if len(value) >= SHORTEST_VALUE
     ]
     values += [(name, re.compile(re.escape(login) + "(?=@)")) for name, login in _url_logins(environ)]
-    for name, pattern in values + SHAPES:
+    return values + SHAPES
+
+
+def _occurrences(text: str, patterns: list[tuple[str, re.Pattern[str]]]) -> Iterator[tuple[int, int, str]]:
+    for name, pattern in patterns:
         for match in pattern.finditer(text):
             yield match.start(), match.end(), name
