@@ -250,7 +250,7 @@ class Handlers:
             patch = await reader.diff(stat=request.stat)
             return {"data": None if patch is None else base64.b64encode(patch).decode()}
         if request.op == "steps":
-            steps, offset, ended = await reader.steps(request.offset)
-            return {"steps": [step._asdict() for step in steps], "offset": offset, "ended": ended}
+            read = await reader.steps(request.offset, skip=request.skip)
+            return read._asdict() | {"steps": [step._asdict() for step in read.steps]}
         data, ended = await reader.log(request.offset)
         return {"data": base64.b64encode(data).decode(), "ended": ended}

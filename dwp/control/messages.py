@@ -188,6 +188,7 @@ class Logs(_Request):
     plan: Folder
     id: str
     offset: int = Field(default=0, ge=0)
+    skip: bool = False
 
 
 class Attach(_Request):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -22,7 +22,7 @@ from dwp_transports.runner.agents.steps import Step
 from dwp_transports.runner.util.json_lines import MAX_LINE
 
 # A line that may be an event, or else all the lines up to the next such.
-_EVENT_OR_OUTPUT = re.compile(r"\{[^\n]*\n|.*?\n(?=\{|\Z)", re.DOTALL)
+_EVENT_OR_OUTPUT = re.compile(r"\{.*\n|(?:(?!\{).*\n)++")
 
 
 class LogPart(NamedTuple):
@@ -37,6 +37,8 @@ class Steps(NamedTuple):
     """Where to read on."""
     ended: bool
     """There will be no more."""
+    skipped_to: Sequence[int] = ()
+    """Where each reading that was skipped would have ended. The steps follow the last of these."""
 
 
 class RunReader:
@@ -59,16 +61,23 @@ class RunReader:
         data = await fleet.host(host).read_log(run_id, offset, log_archive.CHUNK) if status else b""
         return LogPart(data, ended=status is not None and status.state == "ended")
 
-    async def steps(self, offset: int) -> Steps:
-        """The steps in the whole lines that follow `offset`, with secrets redacted."""
-        data = b""
-        while True:
+    async def steps(self, offset: int, *, skip: bool = False) -> Steps:
+        """The steps in the whole lines that follow `offset`, with secrets redacted.
+
+        With `skip`, the readings before the last are not turned into steps, which is what takes time.
+        """
+        skipped_to = []
+        part = await self.log(offset)
+        while skip and (length := _skippable(part.data)):
+            skipped_to.append(offset := offset + length)
+            part = await self.log(offset)
+        data = part.data
+        while part.data and b"\n" not in part.data and len(data) <= MAX_LINE:
             part = await self.log(offset + len(data))
             data += part.data
-            if not part.data or b"\n" in part.data or len(data) > MAX_LINE:
-                break
         ended = part.ended and not part.data
-        return await run_sync(_whole_steps, self._plan, self._run, offset, LogPart(data, ended))
+        steps = await run_sync(_whole_steps, self._plan, self._run, offset, LogPart(data, ended))
+        return steps._replace(skipped_to=skipped_to)
 
     async def diff(self, *, stat: bool) -> bytes | None:
         """All that an open run has changed, committed or not. None once its work has come home."""
@@ -78,7 +87,7 @@ class RunReader:
         return await self._fleet.host(self._run.host).diff(self._run.id, stat=stat)
 
 
-def stored_steps(plan: PlanContext, run: Run, offset: int) -> Steps:
+def stored_steps(plan: PlanContext, run: Run, offset: int, *, skip: bool = False) -> Steps:
     """What `RunReader.steps` gives, read from this machine's disk without a daemon. Blocks."""
     home, host = plan.store.home, plan.settings.hosts.get(run.host)
     is_over = run.id not in plan.state.open_runs
@@ -87,11 +96,16 @@ def stored_steps(plan: PlanContext, run: Run, offset: int) -> Steps:
         files.append(log_file(directory_of(run.host, host, home), run.id))
     for file in files:
         with suppress(FileNotFoundError), file.open("rb") as log:
+            skipped_to = []
             log.seek(offset)
             data = log.read(log_archive.CHUNK)
+            while skip and (length := _skippable(data)):
+                skipped_to.append(offset := log.seek(offset + length))
+                data = log.read(log_archive.CHUNK)
             if b"\n" not in data:
                 data += log.readline(MAX_LINE)
-            return _whole_steps(plan, run, offset, LogPart(data, is_over and not log.read(1)))
+            steps = _whole_steps(plan, run, offset, LogPart(data, is_over and not log.read(1)))
+            return steps._replace(skipped_to=skipped_to)
     if not (host and host.is_local):
         raise DwpError(
             f"the log of {run.id} is on {run.host}, which only a daemon reaches",
@@ -100,6 +114,11 @@ def stored_steps(plan: PlanContext, run: Run, offset: int) -> Steps:
     if is_over:
         raise _cleaned_up(plan, run)
     return Steps([], offset, ended=False)
+
+
+def _skippable(data: bytes) -> int:
+    """The whole lines of a full reading. So a log is cut, and redacted, just as if nothing were skipped."""
+    return data.rfind(b"\n") + 1 if len(data) == log_archive.CHUNK else 0
 
 
 def _cleaned_up(plan: PlanContext, run: Run) -> DwpError:
@@ -114,7 +133,7 @@ def _whole_steps(plan: PlanContext, run: Run, offset: int, read: LogPart) -> Ste
     data = read.data
     if not read.ended and (b"\n" in data or len(data) <= MAX_LINE):
         data = data[: data.rfind(b"\n") + 1]
-    steps = read_steps(data, str(run.launch.get("kind")), plan.redacted)
+    steps = read_steps(data, str(run.launch.get("kind")), plan.redactor())
     return Steps(list(steps), offset + len(data), read.ended)
 
 
