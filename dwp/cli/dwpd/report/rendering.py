@@ -18,6 +18,7 @@ def templates_of(package: str) -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(*each) for each in folders]),
         autoescape=True,
+        auto_reload=False,
         finalize=_as_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

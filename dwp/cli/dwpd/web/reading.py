@@ -16,7 +16,7 @@ from dwp.home import state_directory
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.status import from_records
 
-PACE_S = 0.6  # The rest of a second is left for reading, drawing and merging.
+PACE_S = 0.7  # The rest of a second is left for reading, drawing and merging.
 MAX_RECORD_AGE_S = 60  # A plan's files do not show that its branch has moved or its settings have changed.
 
 Stamp = tuple[object, ...]

@@ -4,6 +4,7 @@ import hashlib
 import os
 import secrets
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote
@@ -48,6 +49,7 @@ class Visit:
         return render(template, visit=self, **values)
 
 
+@cache
 def key_of(folder: str | Path) -> str:
     """A plan's name in an address. No path is ever taken from a request."""
     return hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]

@@ -33,23 +33,26 @@ class Place(NamedTuple):
     """A digest of the message or error that came just before."""
 
 
-Unshown = list[tuple[Place, int]]
-"""Places in the log, each with how many of the steps that follow it are yet to be shown."""
+Unshown = list[tuple[Place, int | None]]
+"""Places in the log, each with how many of the steps that follow it are yet to be shown. None means all."""
 
 
 def draw(visit: Visit) -> str:
     query = visit.request.query_params
+    steps: list[Step] = []
     following = None
     if "earlier" in query:
         unshown = [(Place(*place), count) for place, count in json.loads(_verified(visit, query["earlier"]))]
-        steps = _read(visit, unshown[-1][0])[0][: unshown[-1][1]]
     else:
         place = Place(*json.loads(_verified(visit, query["after"]))) if "after" in query else Place()
         unshown, steps, following = _read_to_the_end(visit, place)
-    shown = _last_few(steps)
-    if shown:
-        unshown[-1] = unshown[-1][0], len(steps) - len(shown)
-    unshown = [(place, count) for place, count in unshown if count]
+    shown: list[Step] = []
+    while unshown and not shown:
+        place, count = unshown.pop()
+        steps = steps or _to_show(_steps_from(visit, place.offset), place)[:count]
+        shown = _last_few(steps)
+        if len(shown) < len(steps):
+            unshown.append((place, len(steps) - len(shown)))
     return visit.render(
         "conversation.html",
         steps=shown,
@@ -59,38 +62,45 @@ def draw(visit: Visit) -> str:
 
 
 def _read_to_the_end(visit: Visit, place: Place) -> tuple[Unshown, list[Step], Place | None]:
-    """All that is new, the steps of the last reading that had any, and where to read on."""
+    """All that is new, the steps of its last place if they have been read, and where to read on."""
     unshown: Unshown = []
     last: list[Step] = []
     while True:
-        steps, following = _read(visit, place)
-        if steps:
+        read = _steps_from(visit, place.offset, skip=True)
+        for offset in read.skipped_to:
+            unshown.append((place, None))
+            place, last = Place(offset), []
+        if steps := _to_show(read, place):
             unshown.append((place, len(steps)))
             last = steps
+        following = Place(read.offset, _digest(words_of(read.steps[-1])) if read.steps else place.last_words)
         # A short reading has caught up with an agent that may never pause.
-        if following is None or following.offset - place.offset < CHUNK // 2:
-            return unshown, last, following
+        if read.ended or following.offset - place.offset < CHUNK // 2:
+            return unshown, last, None if read.ended else following
         place = following
 
 
-def _read(visit: Visit, place: Place) -> tuple[list[Step], Place | None]:
-    read, last_words = _steps_from(visit, place.offset), place.last_words
+def _to_show(read: Steps, place: Place) -> list[Step]:
     steps: list[Step] = []
+    last_words = place.last_words
     for step in read.steps:
         words = _digest(words_of(step))
         if not words or words != last_words:
             steps += _pieces(step)
         last_words = words
-    return steps, None if read.ended else Place(read.offset, last_words)
+    return steps
 
 
-def _steps_from(visit: Visit, offset: int) -> Steps:
+def _steps_from(visit: Visit, offset: int, *, skip: bool = False) -> Steps:
     named = visit.request.path_params
+    folder = folder_of(named["plan"])
     try:
-        answer = ask_daemon("steps", plan=str(folder_of(named["plan"])), id=named["run"], offset=offset)
+        answer = ask_daemon("steps", plan=str(folder), id=named["run"], offset=offset, skip=skip)
     except (NoDaemon, DaemonLost):
-        return stored_steps(*run_in(visit), offset)
-    return Steps(steps_in_answer(answer), answer["offset"], answer["ended"])
+        with run_in(visit) as (plan, run):
+            return stored_steps(plan, run, offset, skip=skip)
+    # An older daemon skips nothing.
+    return Steps(steps_in_answer(answer), answer["offset"], answer["ended"], answer.get("skipped_to", ()))
 
 
 def _pieces(step: Step) -> Iterator[Step]:

@@ -12,6 +12,7 @@ from dwp.cli.dwpd.web.pages.runs import ask_daemon, run_in
 from dwp.cli.dwpd.web.visit import Visit
 from dwp.errors import DwpError
 from dwp.record.runs import Run
+from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import Repository
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.views.report import revisions_of
@@ -23,14 +24,21 @@ def version_of(plan: PlanContext, run: Run) -> str | None:
     """Names the work that the macro `diff` is to show. None if there is none here."""
     if run.id in plan.state.open_runs:
         return "open"
-    revisions = revisions_of(plan, run)
+    return (_landed_version if Mark.LANDED in run.marks else _version_in_git)(plan, run.id)
+
+
+def _version_in_git(plan: PlanContext, run_id: str) -> str | None:
+    revisions = revisions_of(plan, plan.state.runs[run_id])
     return "-".join(revisions) if revisions else None
+
+
+_landed_version = lru_cache(maxsize=8)(_version_in_git)  # Every drawing asks, and landed work never changes.
 
 
 def draw(visit: Visit) -> str:
     """Without `part`, the list of files, the first part, and a place for each other part."""
     query = visit.request.query_params
-    patch = _patch(*run_in(visit), query.get("version"))
+    patch = _patch(visit, query.get("version"))
     digest = hashlib.sha256(os.fsencode(patch)).hexdigest()[:16]
     files = files_in(patch)
     parts = parts_of(files)
@@ -42,10 +50,11 @@ def draw(visit: Visit) -> str:
     return visit.render("diff_part.html", part=part, coloured=coloured)
 
 
-def _patch(plan: PlanContext, run: Run, version: str | None) -> str:
-    if version is None or version != version_of(plan, run):
-        raise DwpError(_CHANGED)
-    if run.id not in plan.state.open_runs:
+def _patch(visit: Visit, version: str | None) -> str:
+    with run_in(visit) as (plan, run):
+        if version is None or version != version_of(plan, run):
+            raise DwpError(_CHANGED)
+    if version != "open":
         return _between_commits(plan.repo.path, version, plan.settings.git_timeout_s)
     if (patch := patch_so_far(ask_daemon, plan.folder.path, run.id, stat=False)) is None:
         raise DwpError(_CHANGED)

@@ -4,11 +4,10 @@ from pathlib import Path
 
 from dwp.cli.dwpd.report.graph import NARROW, graph
 from dwp.cli.dwpd.report.timeline import timeline
+from dwp.cli.dwpd.web.open_plans import current_plan
 from dwp.cli.dwpd.web.pages.overview import needs_in
 from dwp.cli.dwpd.web.visit import Visit
 from dwp.errors import DwpError
-from dwp.record.files.folder import PlanFolder
-from dwp.record.ledger import Ledger
 from dwp.supervisor.views.report import outline
 
 
@@ -17,7 +16,8 @@ def draw(visit: Visit) -> str:
     (entry,) = status["plans"]
     if not entry["tasks"]:
         raise DwpError(entry["reason"])
-    plan = outline(Ledger(PlanFolder(Path(entry["folder"]))).state, status) | {"as_of": status["now"]}
+    with current_plan(Path(entry["folder"])) as opened:
+        plan = outline(opened.state, status) | {"as_of": status["now"]}
     return visit.render(
         "plan.html",
         plan=plan,

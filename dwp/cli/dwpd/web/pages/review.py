@@ -1,9 +1,6 @@
 """The review: all that waits for a person in every plan, and one of those changes in full."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import lru_cache
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,17 +8,13 @@ from dwp.cli.dwpd.status import labelled
 from dwp.cli.dwpd.steering.review import verdict_in_words
 from dwp.cli.dwpd.web.diffs.colours import coloured
 from dwp.cli.dwpd.web.diffs.patch import files_in, parts_of
+from dwp.cli.dwpd.web.open_plans import current_plan
 from dwp.cli.dwpd.web.visit import Visit, folder_of, key_of
 from dwp.control.wire import Json
 from dwp.errors import DwpError
-from dwp.home import state_directory
-from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.review.approval import run_to_approve
 from dwp.supervisor.state.review import reviews
-from dwp.supervisor.store import Store
 from dwp.supervisor.views import review as view
-
-_READING = threading.Lock()
 
 
 class Waiting(NamedTuple):
@@ -57,7 +50,7 @@ def draw_diff(visit: Visit) -> str:
 def _waiting_in(status: Json) -> list[Waiting]:
     """The overview says why a plan cannot be read."""
     if any(task["state"] == "needs_parent" for task in status["tasks"]):
-        with suppress(DwpError, OSError), _current(Path(status["folder"])) as plan:
+        with suppress(DwpError, OSError), current_plan(Path(status["folder"])) as plan:
             tasks, where = plan.state.contract.task_by_id, (status["plan"], status["folder"])
             runs = view.waiting(plan)
             return [Waiting(*where, run.task, tasks[run.task].title, reviews.change_of(run)) for run in runs]
@@ -65,23 +58,5 @@ def _waiting_in(status: Json) -> list[Waiting]:
 
 
 def _entry(folder: Path, task: str, change: str | None) -> Json:
-    with _current(folder) as plan:
+    with current_plan(folder) as plan:
         return view.entry(plan, run_to_approve(plan.ledger, task, change))
-
-
-@contextmanager
-def _current(folder: Path) -> Iterator[PlanContext]:
-    """A plan is kept open, so that a refresh reads only what its journal has gained."""
-    with _READING:
-        plan = _opened(folder)
-        try:
-            plan.ledger.refresh()
-        except (DwpError, OSError):
-            _opened.cache_clear()  # Another plan may have taken its folder.
-            raise
-        yield plan
-
-
-@lru_cache(maxsize=32)
-def _opened(folder: Path) -> PlanContext:
-    return PlanContext(folder, Store(state_directory()))

@@ -1,10 +1,12 @@
 """Reading the run that an address names. Unlike a `Session`, this never becomes the daemon."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from dwp.cli.dwpd.web.open_plans import current_plan
 from dwp.cli.dwpd.web.visit import Visit, folder_of
 from dwp.control import client
 from dwp.control.wire import Json
@@ -12,7 +14,6 @@ from dwp.home import state_directory
 from dwp.record.runs import Run
 from dwp.supervisor.operations import own_delegation
 from dwp.supervisor.plan_context import PlanContext
-from dwp.supervisor.store import Store
 
 
 def fragment(draw: Callable[[Visit], str]) -> Callable[[Request], Response]:
@@ -20,10 +21,11 @@ def fragment(draw: Callable[[Visit], str]) -> Callable[[Request], Response]:
     return lambda request: HTMLResponse(draw(Visit(request, {})))
 
 
-def run_in(visit: Visit) -> tuple[PlanContext, Run]:
+@contextmanager
+def run_in(visit: Visit) -> Iterator[tuple[PlanContext, Run]]:
     named = visit.request.path_params
-    plan = PlanContext(folder_of(named["plan"]), Store(state_directory()))
-    return plan, own_delegation(plan, named["run"])
+    with current_plan(folder_of(named["plan"])) as plan:
+        yield plan, own_delegation(plan, named["run"])
 
 
 def ask_daemon(op: str, /, **arguments: object) -> Json:

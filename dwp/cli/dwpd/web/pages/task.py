@@ -5,23 +5,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from dwp.cli.dwpd.steering.runs import account_of
+from dwp.cli.dwpd.web.open_plans import current_plan
 from dwp.cli.dwpd.web.pages.diff import version_of
 from dwp.cli.dwpd.web.visit import Visit
 from dwp.control.wire import Json
 from dwp.errors import DwpError
-from dwp.home import state_directory
 from dwp.plan.markdown import task_markdown
 from dwp.supervisor.operations import task_named
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
-from dwp.supervisor.store import Store
 from dwp.supervisor.views.report import gates_of
 
 
 def draw(visit: Visit) -> str:
     status = visit.status_of_its_plan()
+    with current_plan(Path(status["plans"][0]["folder"])) as plan:
+        return _draw(visit, status, plan)
+
+
+def _draw(visit: Visit, status: Json, plan: PlanContext) -> str:
     (entry,) = status["plans"]
-    plan = PlanContext(Path(entry["folder"]), Store(state_directory()))
     defined = task_named(plan, visit.request.path_params["task"])
     task = next((each for each in entry["tasks"] if each["id"] == defined.id), None)
     if task is None:

@@ -3,6 +3,7 @@
 import { fetchFragment, onEach } from "./fragment.js";
 
 const PACE_MS = 500;
+const SLOWEST_PACE_MS = 4000;
 const RETRY_MS = 3000;
 const NEAR_THE_END_PX = 24;
 
@@ -19,13 +20,27 @@ function say(log, words) {
   if (log.nextElementSibling.textContent !== words) log.nextElementSibling.textContent = words;
 }
 
+// A quiet log is asked for ever less often, unless the page has news.
+async function rest(quietMs) {
+  let wake;
+  const news = new Promise((done) => (wake = done));
+  document.addEventListener("merged", wake);
+  setTimeout(wake, Math.min(quietMs / 4, SLOWEST_PACE_MS));
+  await Promise.all([pause(PACE_MS), news]);
+  document.removeEventListener("merged", wake);
+}
+
 async function follow(log) {
-  for (let query = {}; log.isConnected; await pause(PACE_MS)) {
+  let grewAt = performance.now();
+  for (let query = {}; log.isConnected; await rest(performance.now() - grewAt)) {
     if (document.hidden) continue;
     try {
       const steps = await fetchSteps(log, query);
       query = { after: steps.dataset.after };
-      if (steps.childElementCount) append(log, steps);
+      if (steps.childElementCount) {
+        append(log, steps);
+        grewAt = performance.now();
+      }
       say(log, log.childElementCount ? "" : query.after ? "Nothing has been printed yet." : "Nothing was printed.");
       if (!query.after) return;
     } catch (error) {

@@ -4,13 +4,14 @@
 
 const READERS_OWN = new Set(["open"]);
 
-export function merge(shown, fresh) {
+// `inUse` is found once, before any change, since asking for the selection makes a browser lay the page out.
+export function merge(shown, fresh, inUse = [document.activeElement, getSelection().anchorNode]) {
   if (shown.isEqualNode(fresh)) return;
   if (shown.nodeType !== Node.ELEMENT_NODE) {
     mergeText(shown, fresh.data);
   } else if (!shown.hasAttribute("data-keep")) {
     mergeAttributes(shown, fresh);
-    mergeChildren(shown, fresh);
+    mergeChildren(shown, fresh, inUse);
   }
 }
 
@@ -31,22 +32,21 @@ function mergeAttributes(shown, fresh) {
   }
 }
 
-function mergeChildren(shown, fresh) {
+function mergeChildren(shown, fresh, inUse) {
   const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
   const unused = Map.groupBy([...shown.childNodes].reverse(), keyOf);
   const wanted = [...fresh.childNodes].map((node) => {
     const old = unused.get(keyOf(node))?.pop();
-    if (old) merge(old, node);
+    if (old) merge(old, node, inUse);
     return old ?? node;
   });
   for (const node of [...unused.values()].flat()) node.remove();
-  arrange(shown, wanted);
+  arrange(shown, wanted, inUse);
 }
 
 // Moving an element resets its focus, selection and scrolling. So text moves around elements, and
 // elements move around the one that the reader is using.
-function arrange(parent, wanted) {
-  const inUse = [document.activeElement, getSelection().anchorNode];
+function arrange(parent, wanted, inUse) {
   let next = parent.firstChild;
   for (const node of wanted) {
     if (node.parentNode === parent && node.nodeType === Node.ELEMENT_NODE) {
