@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager
 from functools import partial
 from subprocess import PIPE, Popen
+from typing import NamedTuple
 
 import psutil
 from playwright.sync_api import Error, sync_playwright
@@ -23,11 +24,13 @@ new PerformanceObserver((list) => {
 }).observe({ type: "longtask" });
 """
 NEXT_FRAME = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
+FROZEN = "ms", "limit", 0.2, 1  # A person notices a page that does not answer for longer.
 LARGE_AGENT = """
 echo right > d0/f0.txt
 seq {lines} | sed 's/.*/total = add(total, &, "some words")  # and a comment/' > d0/large.py
-yes 'A line of output, such as a run of tests might print again and again.' | head -c {log_bytes}
-printf '\\nThe last line.\\n'
+say() {{ sed 's/.*/{{"type":"item.completed","item":{{"id":"0","type":"agent_message","text":"&"}}}}/'; }}
+seq -f 'Step %g of an agent that has a great deal to say about its work.' 999999 | say | head -c {log_bytes}
+echo; echo 'The last line.' | say
 """
 
 
@@ -78,6 +81,11 @@ def _cpu_s(processes):
     return sum(sum(each.cpu_times()[:2]) for each in processes)
 
 
+def _browser_cpu_s(browser):
+    processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return sum(each["cpuTime"] for each in processes)
+
+
 def crowded_overview(bench):
     size = bench.size(500)
     # The page does not depend on the repository's size, and one file makes the crowd quick to start.
@@ -90,45 +98,61 @@ def crowded_overview(bench):
         work.dwpd("submit", work.folder)
         await_count(size, "agents started", lambda: len(list(marks.iterdir())))
         time.sleep(SETTLE_S * bench.scale)
+        began = time.perf_counter()
         page, runs = site.open(site.overview), bench.runs(5)
+        page.evaluate(NEXT_FRAME)
+        first_s = time.perf_counter() - began
         ours = [site.server, psutil.Process(daemon.pid)]
         if f"T-n{size - 1}" not in page.content():
             raise Unmeasured("the overview does not show every agent")
         before = _cpu_s(ours)
         took = medians({"load": partial(timed, lambda: (page.reload(), page.evaluate(NEXT_FRAME)))}, runs)
         yield Figure(f"The overview, {size} agents", took["load"], "ms", "limit", 1, most=1)
-        yield Figure("CPU of dwpd for that load", (_cpu_s(ours) - before) / runs, "ms")
+        yield Figure("Its first load, in a new tab", first_s, "ms", "limit", 1, most=1)
+        yield Figure("CPU of dwpd for a load", (_cpu_s(ours) - before) / runs, "ms")
 
 
 def open_pages(bench):
+    sides = {False: [], True: []}
     with _chromium() as browser:
-        rounds = [
-            [_run_watched(bench, browser, is_watched=each) for each in (False, True)]
-            for _ in range(bench.runs(3))
-        ]
-    (alone_s, alone_cpu_s), (watched_s, watched_cpu_s) = (
-        map(statistics.median, zip(*side, strict=True)) for side in zip(*rounds, strict=True)
-    )
-    yield Figure("A plan with five pages open", watched_s, "s", "with none", alone_s, most=1.05)
-    yield Figure("CPU of the daemon and of dwpd web", watched_cpu_s, "s", "with none", alone_cpu_s)
-    yield Figure("That extra CPU", 100 * (watched_cpu_s - alone_cpu_s) / watched_s, "% of a core")
+        for number in range(bench.runs(5)):
+            for is_watched in sorted(sides, reverse=bool(number % 2)):  # Neither side is always first.
+                sides[is_watched].append(_run_watched(bench, browser, is_watched=is_watched))
+    alone, watched = (Cost(*map(statistics.median, zip(*side, strict=True))) for side in sides.values())
+    yield Figure("A plan with five pages open", watched.seconds, "s", "with none", alone.seconds, most=1.05)
+    yield Figure("CPU of the daemon", watched.daemon_s, "s", "with none", alone.daemon_s)
+    yield Figure("CPU of dwpd web", 100 * watched.server_s / watched.seconds, "% of a core")
+    yield Figure("CPU of Chromium", 100 * watched.browser_s / watched.seconds, "% of a core")
+
+
+class Cost(NamedTuple):
+    """How long a plan took, and the CPU time that was used meanwhile."""
+
+    seconds: float
+    daemon_s: float
+    server_s: float
+    browser_s: float
 
 
 def _run_watched(bench, browser, *, is_watched):
-    """The plan's seconds, and the seconds of CPU of dwpd's two servers."""
     work = Workload(tasks=bench.size(32), width=4)
     work.plan()
     with work.daemon() as daemon, _site(work, browser) as site:
         first, last = (f"{site.plan}/tasks/T-n{number}" for number in (0, len(work.gates) - 1))
         addresses = [site.overview, site.plan, first, last, f"{site.overview}review"]
         pages = [site.open(each) for each in addresses if is_watched]
-        ours = [site.server, psutil.Process(daemon.pid)]
-        before = _cpu_s(ours)
+        time.sleep(SETTLE_S * bench.scale)  # Opening the pages is no part of having them open.
+
+        def cpu_s():
+            daemon_s = sum(psutil.Process(daemon.pid).cpu_times()[:2])
+            return daemon_s, sum(site.server.cpu_times()[:4]), _browser_cpu_s(browser)
+
+        before = cpu_s()
         seconds = work.time(work.dwpd, "run", work.folder)
-        cpu_s = _cpu_s(ours) - before
+        used = [late - early for early, late in zip(before, cpu_s(), strict=True)]
         if pages:
             pages[3].wait_for_selector("#state .completed")
-        return seconds, cpu_s
+        return Cost(seconds, *used)
 
 
 def large_task(bench):
@@ -136,7 +160,7 @@ def large_task(bench):
     work = Workload(tasks=1, width=1, agent=LARGE_AGENT.format(lines=lines, log_bytes=log_bytes))
     work.plan(surface="d0/")
     work.dwpd("run", work.folder)
-    with _chromium() as browser, _site(work, browser) as site:
+    with work.daemon(), _chromium() as browser, _site(work, browser) as site:
         began = time.perf_counter()
         page = site.open(f"{site.plan}/tasks/T-n0")
 
@@ -148,8 +172,8 @@ def large_task(bench):
         yield Figure(f"The start of a diff of {lines:,} lines", shown(".diff .line"), "ms")
         took = shown(".step:has-text('The last line.')")
         yield Figure(f"That, and the end of a log of {log_bytes / 2**20:.2g} MiB", took, "ms")
-        yield Figure("The longest task of the page", page.evaluate("longest") / 1000, "ms")
+        yield Figure("The longest task of the page", page.evaluate("longest") / 1000, *FROZEN)
         began = time.perf_counter()
         page.evaluate("longest = 0, document.querySelector('[data-load=all]')?.click()")
         yield Figure("All the rest of that diff", shown(f".line[data-number='{lines}']"), "ms")
-        yield Figure("The longest task meanwhile", page.evaluate("longest") / 1000, "ms")
+        yield Figure("The longest task meanwhile", page.evaluate("longest") / 1000, *FROZEN)
