@@ -18,6 +18,8 @@ from dwp.wording import listed
 
 # The notes and fields of a run's events.
 
+BY_AN_OPERATOR = "by an operator"
+
 
 def ending(cause: Cause, detail: str) -> str:
     """The note on a run's end. A stop is given its reason in this form too, and the host hands it back."""

@@ -136,6 +136,9 @@ class PlanState:
             case statements.ParentEnd(name, state, note):
                 if (run := self.open_runs.get(name)) and not run.role.is_delegate:
                     self._apply_run(event | {"delegation_id": name, "state": state, "note": note}, run.role)
+                # For a parent's run, the mark of a cancellation is spelt just like an end. It counts as both.
+                if (state, note) == (Mark.CANCELLED, notes.BY_AN_OPERATOR) and name in self.runs:
+                    self._apply_statement(event, statements.Marking("PARENT", name, Mark.CANCELLED, note))
             case statements.Lead():
                 self._apply_lead(statement)
             case statements.Consent(checkpoint):

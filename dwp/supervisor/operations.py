@@ -5,6 +5,7 @@ from functools import partial
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.record import notes
 from dwp.record.errors import DelegationRefused
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
@@ -188,9 +189,9 @@ def _release(plan: PlanContext, task: Task, inputs: StatusInputs, tip: str, tran
         raise DwpError(f"a retry cannot help {task.id}: {status.reason}", remedy=status.next)
     if dropped := inputs.missing.dropped.get(task.id):
         rechecking.reopen(transaction, dropped, branch=plan.branch, tip=tip)
-        transaction.mark(dropped.landing.run, Mark.RELEASED, "by an operator")
+        transaction.mark(dropped.landing.run, Mark.RELEASED, notes.BY_AN_OPERATOR)
     if last and corrections.rests_after_undo(plan.state, task):
-        transaction.mark(last.id, Mark.RELEASED, "by an operator")
+        transaction.mark(last.id, Mark.RELEASED, notes.BY_AN_OPERATOR)
         return
     if last is None or state_of(last) is AttemptState.RELEASED or corrections.unsent(plan.state, task.id):
         return
@@ -199,4 +200,4 @@ def _release(plan: PlanContext, task: Task, inputs: StatusInputs, tip: str, tran
         renew_invariants(plan, transaction, inputs.tree)
         if refusal := record_retry(transaction, task, last, plan.budget.meters()):
             raise DelegationRefused(f"{refusal.reason}; amend the contract, or do the task yourself")
-    transaction.mark(last.id, Mark.RELEASED, "by an operator")
+    transaction.mark(last.id, Mark.RELEASED, notes.BY_AN_OPERATOR)

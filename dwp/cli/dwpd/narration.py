@@ -48,7 +48,8 @@ def narrate(event: JsonObject, state: PlanState) -> Line | None:
 def _cancelled_twice(run: Run, seq: int) -> bool:
     """Whether this is the later of a cancellation's two records: the operator's word, and the run's end."""
     mark = run.marks.get(Mark.CANCELLED)
-    return bool(mark and run.state == "cancelled" and seq == max(mark.seq, run.latest["seq"]))
+    records = sorted({mark.seq, run.latest["seq"]}) if mark and run.state == "cancelled" else []
+    return records[1:] == [seq]
 
 
 def _narrate_statement(statement: Statement | None, seq: int, state: PlanState) -> Line | None:

@@ -78,7 +78,7 @@ class LandingJournal:
             return True
         if was_offered(self.run) and not self.is_undecided():
             return False
-        transaction.mark(self._id, Mark.CANCELLED, "by an operator")
+        transaction.mark(self._id, Mark.CANCELLED, notes.BY_AN_OPERATOR)
         return True
 
     def record_rejected(self, rejection: Rejection, basis: CheckBasis, transaction: Transaction) -> None:

@@ -69,6 +69,11 @@ def test_a_page_follows_a_run_a_daemon_and_the_records_and_recovers(project, vis
     shutil.copy(saved, database)
     expect(connection).to_be_empty()
 
+    page.route("**/*", lambda request: request.fulfill(status=500))
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    expect(connection).to_contain_text("could not be drawn")
+    page.unroute("**/*")
+
     resident = project.serve()
     expect(daemon).to_be_empty()
     project.plan(task("other"), name="PLAN_002_not_submitted")

@@ -8,6 +8,7 @@ const POLL_MS = 300;
 const RETRY_MS = 1000;
 const PATIENCE_MS = 45_000; // A tunnel can go silent without closing.
 const NO_ANSWER = "dwpd web does not answer, so this page may be out of date. Trying again…";
+const FAILED = "This page could not be drawn, so it may be out of date. The terminal of dwpd web says why.";
 
 const page = document.getElementById("page");
 const connection = document.getElementById("connection");
@@ -33,7 +34,8 @@ async function ask(since) {
   const response = await fetch(address, { signal, cache: "no-store" });
   const text = await response.text();
   if (response.ok) return text;
-  throw response.status < 500 ? new Refusal(text) : new Error(response.statusText);
+  if (response.status === 500) throw new Refusal(FAILED);
+  throw response.status < 500 ? new Refusal(text) : new Error(response.statusText); // A proxy cannot reach it.
 }
 
 function show(html) {
