@@ -170,6 +170,7 @@ def test_changes_are_commented_on_sent_back_and_approved(project, visit, address
     person.reviews("a")
     expect(page.locator(".diff")).to_contain_text("<i>try 2</i>")
     expect(page.locator(".review-comment")).to_have_count(0)
+    expect(page.locator(".review-facts")).to_contain_text("a joke, say jk?")
     assert len(project.marks("said")) == 1
     for comment in "a.txt, line 1:\n> right\nOk", "a.txt, line 2:\n> <i>try 1</i>\na joke, say jk?":
         assert comment in project.brief("a", 2)

@@ -12,6 +12,7 @@ from dwp.cli.dwpd.web.open_plans import current_plan
 from dwp.cli.dwpd.web.visit import Visit, folder_of, key_of
 from dwp.control.wire import Json
 from dwp.errors import DwpError
+from dwp.supervisor.launch.messages import text_of
 from dwp.supervisor.review.approval import run_to_approve
 from dwp.supervisor.state.review import reviews
 from dwp.supervisor.views import review as view
@@ -32,7 +33,7 @@ def draw(visit: Visit) -> str:
     shown = next((each for each in waiting if (key_of(each.folder), each.task) == named), None)
     is_gone = shown is None and any(named)
     shown = shown or next(iter(waiting), None)
-    entry = _entry(Path(shown.folder), shown.task, None) if shown else None
+    entry = _entry(Path(shown.folder), shown.task, None) | {"asked": _last_message(shown)} if shown else None
     values = {"changes": waiting, "shown": shown, "entry": entry, "verdict_in_words": verdict_in_words}
     return visit.render("review.html", gone=named[1] if is_gone else None, **values)
 
@@ -60,3 +61,11 @@ def _waiting_in(status: Json) -> list[Waiting]:
 def _entry(folder: Path, task: str, change: str | None) -> Json:
     with current_plan(folder) as plan:
         return view.entry(plan, run_to_approve(plan.ledger, task, change))
+
+
+def _last_message(shown: Waiting) -> str | None:
+    """What a person last said to the task's agent, which the change should answer."""
+    with suppress(DwpError), current_plan(Path(shown.folder)) as plan:
+        if said := plan.state.messages_of(shown.task):
+            return plan.redacted(text_of(plan, said[-1]))
+    return None
