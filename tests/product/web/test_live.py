@@ -38,13 +38,16 @@ MERGES = """async () => {
   typed.focus();
   seen.orders.push(after("cdb"), after("bdc"));
   const open = shown.querySelector("#c details").open;
-  return { ...seen, open, typed: document.activeElement.value };
+  const buttons = parse('<div><button name="resume"></button><button name="add"></button></div>');
+  const first = buttons.firstChild;
+  merge(buttons, parse('<div><button name="add"></button></div>'));
+  return { ...seen, open, button: first.name, typed: document.activeElement.value };
 }"""
 
 
 def test_a_merge_keeps_scrolling_selection_focus_and_typed_text(visit):
     kept = {"orders": [True] * 6, "scroll": 50, "selection": "Some", "open": True, "typed": "typed"}
-    assert visit().evaluate(MERGES) == kept
+    assert visit().evaluate(MERGES) == kept | {"button": "resume"}
 
 
 def test_a_page_follows_a_run_a_daemon_and_the_records_and_recovers(project, visit):

@@ -124,6 +124,7 @@ def test_a_plan_is_paused_added_to_resumed_and_given_more(project, visit, size):
     expect(person.result).to_contain_text("Added T-write-b")
     assert len(project.events("amendment")) == 1 and "Write b" in (project.signals / "tasks.toml").read_text()
 
+    expect(person.page.locator("#task-T-write-b")).to_be_visible()
     person.does("Resume", "Resume", "is resumed")
     assert project.reaches("needs_parent")["waits_for"] == "limit"
 

@@ -1,5 +1,6 @@
 // Makes a node equal to a fresh copy while touching as little as it can, so that scrolling, focus,
-// selection and typed text survive. Elements are matched by id, or else by their order.
+// selection and typed text survive. Elements are matched by id or name, or else by their order,
+// so a button that is about to be pressed never turns into that of another action.
 // An element with `data-keep` belongs to a script, and is replaced only when its id changes.
 
 const READERS_OWN = new Set(["open"]);
@@ -33,7 +34,7 @@ function mergeAttributes(shown, fresh) {
 }
 
 function mergeChildren(shown, fresh, inUse) {
-  const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
+  const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? node.getAttribute?.("name") ?? ""}`;
   const unused = Map.groupBy([...shown.childNodes].reverse(), keyOf);
   const wanted = [...fresh.childNodes].map((node) => {
     const old = unused.get(keyOf(node))?.pop();
