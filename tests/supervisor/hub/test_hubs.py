@@ -102,7 +102,8 @@ def test_a_hub_creates_and_runs_two_children_in_order_over_two_ssh_hosts(project
 
 def test_a_plan_waits_for_one_of_another_repository_through_a_restart(project):
     first = plan_in(project, make_repo(project.signals / "other"), task("a"), name="PLAN_the_first")
-    second = project.plan(task("b"))
+    limit = {"id": "n", "limit": 9, "unit": "dispatches", "enforcement": "enforced", "metering_source": "a"}
+    second = project.plan(task("b"), resource_envelope={"limits": [limit]})
     project.agent("a", "tell began; await go; echo right > a.txt")
     daemon = project.serve()
     project.dwpd("submit", second, "--after", first)
@@ -111,6 +112,7 @@ def test_a_plan_waits_for_one_of_another_repository_through_a_restart(project):
     assert "wait for itself" in project.dwpd("submit", first, "--after", first, expect=1).stderr
     project.ask("submit", plan=str(first))
     project.wait_for("began")
+    project.dwpd("raise", "n", "10", "--plan", second, "--human-note", second / "README.md")
 
     daemon.kill()
     daemon.wait()

@@ -33,7 +33,8 @@ def raise_and_go_on(
         complain(advice)
     with suppress(client.NoDaemon, client.DaemonLost):
         if client.ask(state_directory(), "status").result["daemon"]["resident"]:
-            submitted = client.ask(state_directory(), "submit", plan=str(folder.path)).result
+            # `submit` would also forget the plans that this one comes after.
+            submitted = client.ask(state_directory(), "run", plan=str(folder.path)).result
             report(submitted, f"The daemon goes on with {folder.name}.", as_json=as_json)
             return 0
     return run_plan(folder.path, as_json=as_json)
