@@ -13,7 +13,7 @@ from playwright.sync_api import Error, sync_playwright
 
 from benchmarks.crowd import PATIENCE_S, SETTLE_S, await_count
 from benchmarks.figures import Figure, Unmeasured, medians, timed
-from benchmarks.workload import Workload
+from benchmarks.workload import REWRITE, Workload
 from dwp.cli.dwpd.web.visit import key_of
 
 # A browser reports only the tasks that take 50 ms or more.
@@ -113,13 +113,20 @@ def crowded_overview(bench):
 
 
 def open_pages(bench):
+    """Instant tasks fill both cores, so there the plan loses whatever time the browser takes."""
+    for agent_s in 2, 0:
+        yield from _open_pages(bench, agent_s)
+
+
+def _open_pages(bench, agent_s):
     sides = {False: [], True: []}
     with _chromium() as browser:
-        for number in range(bench.runs(5)):
+        for number in range(bench.runs(3)):
             for is_watched in sorted(sides, reverse=bool(number % 2)):  # Neither side is always first.
-                sides[is_watched].append(_run_watched(bench, browser, is_watched=is_watched))
+                sides[is_watched].append(_run_watched(bench, browser, agent_s, is_watched=is_watched))
     alone, watched = (Cost(*map(statistics.median, zip(*side, strict=True))) for side in sides.values())
-    yield Figure("A plan with five pages open", watched.seconds, "s", "with none", alone.seconds, most=1.05)
+    name = f"A plan of {agent_s} s agents, with five pages open"
+    yield Figure(name, watched.seconds, "s", "with none", alone.seconds, most=1.05)
     yield Figure("CPU of the daemon", watched.daemon_s, "s", "with none", alone.daemon_s)
     yield Figure("CPU of dwpd web", 100 * watched.server_s / watched.seconds, "% of a core")
     yield Figure("CPU of Chromium", 100 * watched.browser_s / watched.seconds, "% of a core")
@@ -134,8 +141,8 @@ class Cost(NamedTuple):
     browser_s: float
 
 
-def _run_watched(bench, browser, *, is_watched):
-    work = Workload(tasks=bench.size(32), width=4)
+def _run_watched(bench, browser, agent_s, *, is_watched):
+    work = Workload(tasks=bench.size(32), width=4, agent=f"sleep {agent_s * bench.scale:g}; {REWRITE}")
     work.plan()
     with work.daemon() as daemon, _site(work, browser) as site:
         first, last = (f"{site.plan}/tasks/T-n{number}" for number in (0, len(work.gates) - 1))
