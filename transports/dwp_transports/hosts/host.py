@@ -304,7 +304,8 @@ class Host:
 
     async def release(self, run_id: str) -> bool:
         """Remove the worktree. False if it stays, being in use or the only copy of some work."""
-        released = (await self.ask("release", run=run_id).get()).header.get("released") is True
+        reply = await self.ask("release", run=run_id, spare_mib=self.settings.spare_mib).get()
+        released = reply.header.get("released") is True
         if released:
             self._bases.pop(run_id, None)
         return released

@@ -47,6 +47,7 @@ class HostSettings(_Section):
     include_files: bool = Field(
         default=False, description="Whether another machine is sent the files that .worktreeinclude names."
     )
+    spare_mib: int = Field(default=512, ge=0, description="How much disk its unused worktrees may take.")
     sandbox: SandboxSettings = Field(default=SandboxSettings(), description="Overrides `sandbox` by key.")
 
     @property
@@ -59,7 +60,7 @@ class HostSettings(_Section):
 
     def is_reached_like(self, other: Self) -> bool:
         """Whether the links that were made for `other` serve for these settings too."""
-        same_links = {"slots", "gate_slots", "abandon_after_s", "include_files", "sandbox"}
+        same_links = {"slots", "gate_slots", "abandon_after_s", "include_files", "spare_mib", "sandbox"}
         ignored: dict[str, Any] = dict.fromkeys(same_links, True) | {"nomad": {"max_workers", "idle_s"}}
         return self.model_dump(exclude=ignored) == other.model_dump(exclude=ignored)
 

@@ -3,11 +3,14 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from dwp_transports.hosts import sweeping
+from dwp_transports.runner.checks import store
+from dwp_transports.runner.unused_worktrees import UnusedWorktrees
 from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runner.util.git import Git
 from dwp_transports.runner.worktree import git_worktree
@@ -145,6 +148,34 @@ async def test_set_up_runs_again_when_it_must(repo, turn, tmp_path):
 async def test_a_set_up_that_fails_in_a_used_worktree_gets_a_fresh_one(turn):
     await turn("touch cache/old", setup=["mkdir cache"])
     await turn("test ! -e cache/old", setup=["mkdir cache"])
+
+
+async def test_unused_worktrees_are_kept_within_a_size(host, repo):
+    for id in "abc":
+        await finish(host, repo, "head -c 2000000 /dev/urandom > cache", id)
+    paths = {id: Path(host.worktree_of(id)).resolve() for id in "abc"}
+    root = paths["a"].parents[1]
+    old, new, busy = (root / "check-worktrees" / f"owner-{name}" for name in ("old", "new", "busy"))
+    for path in old, new, busy:
+        git_worktree.add(Git(repo), path, git(repo, "rev-parse", "HEAD"))
+    for since, path in enumerate([old, new], 1):
+        store.offer_worktree(path, None)
+        os.utime(path.with_suffix(".free"), (since, since))
+    for id in "abc":
+        assert await host.release(id)
+
+    def left(most_mib, unused_since):
+        UnusedWorktrees(root).trim(most_mib, unused_since=unused_since)
+        names = {each.name for each in spares(host)}
+        return "".join(id for id in "abc" if paths[id].name in names), [
+            *filter(Path.exists, [old, new, busy])
+        ]
+
+    assert left(1, unused_since=0) == ("abc", [old, new, busy])
+    assert left(5, time.time()) == ("bc", [new, busy])
+    assert left(1, time.time()) == ("c", [new, busy])
+    assert left(0, time.time()) == ("", [busy])
+    assert len(git(repo, "for-each-ref", "refs/dwp/borrowed").splitlines()) == 1
 
 
 async def test_spares_go_with_the_runner(new_host, repo):

@@ -49,13 +49,35 @@ def discard_worktrees(root: Path, owner: str = "") -> None:
         for path in unused:
             path.with_suffix(_FREE).unlink(missing_ok=True)
     for path in unused:
-        with suppress(GitError, OSError):
-            lender = git_directory.lender_of(git_directory.of(path))
-            if lender and lender.exists():
-                git_worktree.remove(Git(lender, {"GIT_DIR": "."}), path)
-            else:
-                git_worktree.delete(path)
-                git_worktree.delete(git_directory.of(path))
+        _remove_worktree(path)
+
+
+def free_worktrees(root: Path) -> list[tuple[float, Path]]:
+    """Each after the time at which it became free."""
+    folder = _worktrees(root)
+    with folder_lock(folder):
+        return [(each.stat().st_mtime, each.with_suffix("")) for each in folder.glob(f"*{_FREE}")]
+
+
+def owner_of(worktree: Path) -> str:
+    return worktree.name.rpartition("-")[0]
+
+
+def discard_if_free(path: Path) -> None:
+    with suppress(FileNotFoundError):  # A check has claimed it.
+        with folder_lock(path.parent):
+            path.with_suffix(_FREE).unlink()
+        _remove_worktree(path)
+
+
+def _remove_worktree(path: Path) -> None:
+    with suppress(GitError, OSError):
+        lender = git_directory.lender_of(git_directory.of(path))
+        if lender and lender.exists():
+            git_worktree.remove(Git(lender, {"GIT_DIR": "."}), path)
+        else:
+            git_worktree.delete(path)
+            git_worktree.delete(git_directory.of(path))
 
 
 def held(root: Path, owner: str) -> list[RunDir]:

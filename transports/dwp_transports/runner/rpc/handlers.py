@@ -27,6 +27,7 @@ from ..run.log import Log
 from ..sandbox import bubblewrap, confined_call
 from ..sandbox.worktree_guard import guard_of
 from ..sync.replicas import Replicas
+from ..unused_worktrees import UnusedWorktrees
 from ..util import file_bundle
 from ..util.commands import ProbeFailed, probe
 from ..util.frames import MAX_PAYLOAD, Frame
@@ -48,6 +49,7 @@ class Handlers:
         self._fork_server = fork_server
         self._replicas = replicas = Replicas(root)
         self._leads = Leads(root)
+        self._unused_worktrees = UnusedWorktrees(root)
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
             "read_lead": self._leads.read,
@@ -269,6 +271,7 @@ class Handlers:
 
     def _release(self, header: Json, _: bytes) -> Frame:
         run = self._run(header)
+        self._unused_worktrees.keep_within(header["spare_mib"])
         return Frame({"released": not run.path.exists() or lifecycle.release(run)})
 
 

@@ -11,11 +11,9 @@ from __future__ import annotations
 import hashlib
 import os
 import sys
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,31 +80,27 @@ def offer(root: Path, repo: Git, path: Path, drop_claim: Callable[[], None]) -> 
         with folder_lock(spares_folder):
             if not _is_full(spares_folder):
                 draft.rename(spares_folder / path.name)
-        _start_discarding_idle(root)
     except (GitError, OSError, ProbeFailed, ValueError):
         return
     finally:
         git_worktree.delete(draft)
 
 
+def held(root: Path) -> list[tuple[float, Path]]:
+    """The spares of every repository, each after the time of its release."""
+    return [(_released_at(spare), spare) for spare in root.glob("spares/*/*")]
+
+
 def discard(root: Path, *, idle_s: float = 0) -> None:
     """Remove the spares that no run has used for `idle_s`."""
-    for spare in list(root.glob("spares/*/*")):
-        if time.time() - _released_at(spare) >= idle_s:
-            with suppress(OSError):
-                git_worktree.delete(spare.rename(_scratch(root)))
+    for released_at, spare in held(root):
+        if time.time() - released_at >= idle_s:
+            discard_one(root, spare)
 
 
-@cache
-def _start_discarding_idle(root: Path) -> None:
-    """From the first call on, discard idle spares."""
-
-    def watch() -> None:
-        while True:
-            time.sleep(IDLE_S / 4)
-            discard(root, idle_s=IDLE_S)
-
-    threading.Thread(target=watch, daemon=True).start()
+def discard_one(root: Path, spare: Path) -> None:
+    with suppress(OSError):  # A run may have claimed it.
+        git_worktree.delete(spare.rename(_scratch(root)))
 
 
 def _spares_folder(root: Path, common_dir: Path) -> Path:
