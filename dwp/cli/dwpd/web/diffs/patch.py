@@ -1,6 +1,5 @@
 """Reading a patch that `git diff-tree` wrote, and dividing it into parts that a browser draws quickly."""
 
-import codecs
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,8 @@ ROWS_IN_A_PART = 500
 LONGEST_ROW = 2000
 _CHARACTERS_IN_A_ROW = 200
 _ROWS_IN_A_HEADING = 4
-_HUNK = re.compile(r"@@ -(\d+)\S* \+(\d+)")
+_HUNK = re.compile(r"@@ -(\d{1,18})(?:,\d+)? \+(\d{1,18})")
+_ESCAPE = re.compile(rb'\\(?:[0-3][0-7]{2}|[abfnrtv"\\])')
 _SPECIAL_MODES = {"100755": "executable", "120000": "symbolic link", "160000": "submodule"}
 
 
@@ -94,7 +94,8 @@ def _unquoted(name: str) -> str:
     """Git quotes an odd name as C would."""
     if len(name) < 2 or not name[0] == name[-1] == '"':
         return name
-    return os.fsdecode(codecs.decode(os.fsencode(name[1:-1]), "unicode_escape").encode("latin-1", "replace"))
+    quoted = os.fsencode(name[1:-1])
+    return os.fsdecode(_ESCAPE.sub(lambda found: found[0].decode("unicode_escape").encode("latin-1"), quoted))
 
 
 def _lines(hunks: str) -> Iterator[Line]:
