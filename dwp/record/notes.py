@@ -6,12 +6,13 @@ Anybody can write those, so each reader answers None for text that is not what i
 
 import json
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from dwp.record.format.encoding import JsonObject, sha256_hex
+from dwp.record.format.encoding import JsonObject, UnreadableJson, parse_json, sha256_hex
 from dwp.record.format.events import MAX_NOTE_LENGTH
 from dwp.record.vocabulary import Cause, RejectionKind
 from dwp.wording import listed
@@ -92,9 +93,22 @@ def figures(values: JsonObject) -> str:
 
 
 def read_figures(detail: str) -> JsonObject | None:
-    with suppress(ValueError, RecursionError):
-        return values if isinstance(values := json.loads(detail), dict) else None
+    with suppress(UnreadableJson):
+        return values if isinstance(values := parse_json(detail, source="a mark"), dict) else None
     return None
+
+
+def read_usage(detail: str) -> JsonObject | None:
+    """The figures of a `used` mark, unless one of them is no amount."""
+    used = read_figures(detail)
+    for name, kinds in ("tokens", (int,)), ("cost_usd", (int, float)):
+        if (
+            used
+            and name in used
+            and not (type(used[name]) in kinds and 0 <= used[name] <= sys.float_info.max)
+        ):
+            return None
+    return used
 
 
 def rejection(kind: RejectionKind) -> str:
@@ -136,7 +150,7 @@ class Held:
 
 
 def read_held(note: str) -> Held:
-    found = re.fullmatch(r"tree (\w+) try (\d{1,9}) until (?:never|(\d+\.\d+))(?: for (.*))?", note)
+    found = re.fullmatch(r"tree (\w+) try (\d{1,9}) until (?:never|(\d{1,11}\.\d+))(?: for (.*))?", note)
     if found is None:
         return Held()
     return Held(found[1], int(found[2]), float(found[3]) if found[3] else None, found[4] or "")

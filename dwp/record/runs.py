@@ -84,7 +84,7 @@ class Run:
     def used(self) -> JsonObject | None:
         """Its final tokens and cost, once they are recorded."""
         used = self.marks.get(Mark.USED)
-        return notes.read_figures(used.detail) if used else None
+        return notes.read_usage(used.detail) if used else None
 
     @property
     def chosen(self) -> dict[str, str | None]:

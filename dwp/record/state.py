@@ -127,7 +127,7 @@ class PlanState:
                 marks = run.marks if run else self._task_marks[subject]
                 marks[word] = Marked(seq, detail, event.get("note", ""))
                 self._latest_marks[word] = seq
-                if word == Mark.SAID and "evidence_path" in event:
+                if word == Mark.SAID and event.get("evidence_path"):
                     message = Message(seq, event["evidence_path"], notes.read_request(marks[word].note))
                     self._messages[run.task if run else subject].append(message)
                 self.touched.append(run.task if run else subject)

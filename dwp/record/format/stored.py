@@ -76,6 +76,8 @@ def stored_problem(event: JsonObject, contract: Contract, *, after_seq: int) -> 
     for field in ("note", "limit_id"):
         if field in event and not isinstance(event[field], str):
             return f"the {name} event needs `{field}` to be a string"
+    if not isinstance(event.get("evidence_path"), str | None):
+        return f"the {name} event needs `evidence_path` to be a string"
     impact = event.get("resource_impact")
     if isinstance(impact, dict) and _is_out_of_range(impact.get("declared")):
         return f"the {name} event needs `resource_impact.declared` to be a finite number"
