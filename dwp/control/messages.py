@@ -12,6 +12,7 @@ from dwp_transports.runner.agents.usage import CONVERSATION_ID
 
 MAX_DAYS = 36_500
 MAX_WAIT_S = 20
+MAX_OFFSET = 1 << 53
 
 
 def _absolute(path: str) -> str:
@@ -187,7 +188,7 @@ class Logs(_Request):
     op: Literal["logs", "steps"]
     plan: Folder
     id: str
-    offset: int = Field(default=0, ge=0)
+    offset: int = Field(default=0, ge=0, le=MAX_OFFSET)
     skip: bool = False
 
 
