@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from dwp.supervisor.runs.log_archive import CHUNK
 from dwp.supervisor.runs.reading import read_steps
 from tests.support.agents.clis import CLAUDE
 from tests.support.agents.record import EDIT
@@ -38,6 +39,37 @@ def test_every_cli_tells_the_same_story(kind):
 
     *_, last = read_steps(Recording.load(f"{kind}-401").stdout.encode(), kind, str)
     assert last.kind == "error" and "invalid key" in last.text
+
+
+@pytest.mark.long
+def test_a_secret_of_several_lines_is_redacted_wherever_a_reading_ends(project):
+    value, pem = "hidden one\nhidden two\n", "-----{} PRIVATE " + "KEY-----"
+    project.plan(task("a"))
+    project.agent(
+        "a",
+        f"""printf '%0{CHUNK - 15}d\\n' 0; printf %s {shlex.quote(value)}
+        printf '%s\\r\\n' between '{pem.format("BEGIN")}' hidden; await more
+        printf '%s\\n' hidden '{pem.format("END")}' after 'hidden one'; await finish; echo right > a.txt""",
+    )
+    project.serve(env=os.environ | {"SOME_TOKEN": value})
+    project.dwpd("submit")
+    (run,) = until(lambda: project.starts("a"))
+    until(lambda: project.ask("logs", plan=str(project.folder), id=run, offset=CHUNK)["data"])
+    shown, offset = [], 0
+
+    def has_shown(words):
+        nonlocal offset
+        read = project.ask("steps", plan=str(project.folder), id=run, offset=offset)
+        offset = read["offset"]
+        shown.extend(line for step in read["steps"] for line in step["text"].split("\n"))
+        return words in shown
+
+    until(lambda: has_shown("between"))
+    project.tell("more")
+    until(lambda: has_shown("after"))
+    assert shown[1:] == ["[redacted: SOME_TOKEN]", "between", "[redacted: a private key]", "after"]
+    project.tell("finish")
+    until(lambda: has_shown("hidden one"))  # At the log's end, it has turned out to be no secret.
 
 
 @pytest.mark.long

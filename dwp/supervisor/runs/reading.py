@@ -1,6 +1,7 @@
 """What a run has printed, done and changed so far. Reading any of it changes nothing in a plan."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -20,9 +21,12 @@ from dwp_transports.hosts.local import log_file
 from dwp_transports.runner.agents.registry import cli_of, steps_in
 from dwp_transports.runner.agents.steps import Step
 from dwp_transports.runner.util.json_lines import MAX_LINE
+from dwp_transports.runner.util.redaction import unfinished_lines
 
 # A line that may be an event, or else all the lines up to the next such.
 _EVENT_OR_OUTPUT = re.compile(r"\{.*\n|(?:(?!\{).*\n)++")
+_EVENT = re.compile(r"(?m)^\{.*\}\n")
+_LONGEST_SECRET = 16 << 10
 
 
 class LogPart(NamedTuple):
@@ -68,11 +72,11 @@ class RunReader:
         """
         skipped_to = []
         part = await self.log(offset)
-        while skip and (length := _skippable(part.data)):
+        while skip and (length := _skippable(self._plan, part.data)):
             skipped_to.append(offset := offset + length)
             part = await self.log(offset)
         data = part.data
-        while part.data and b"\n" not in part.data and len(data) <= MAX_LINE:
+        while part.data and not _readable(self._plan, data) and len(data) <= MAX_LINE:
             part = await self.log(offset + len(data))
             data += part.data
         ended = part.ended and not part.data
@@ -99,10 +103,10 @@ def stored_steps(plan: PlanContext, run: Run, offset: int, *, skip: bool = False
             skipped_to = []
             log.seek(offset)
             data = log.read(log_archive.CHUNK)
-            while skip and (length := _skippable(data)):
+            while skip and (length := _skippable(plan, data)):
                 skipped_to.append(offset := log.seek(offset + length))
                 data = log.read(log_archive.CHUNK)
-            if b"\n" not in data:
+            if not _readable(plan, data):
                 data += log.readline(MAX_LINE)
             steps = _whole_steps(plan, run, offset, LogPart(data, is_over and not log.read(1)))
             return steps._replace(skipped_to=skipped_to)
@@ -116,9 +120,20 @@ def stored_steps(plan: PlanContext, run: Run, offset: int, *, skip: bool = False
     return Steps([], offset, ended=False)
 
 
-def _skippable(data: bytes) -> int:
+def _readable(plan: PlanContext, data: bytes) -> int:
+    """The length of the whole lines, less the last few if they begin a secret, which must be read whole."""
+    end = data.rfind(b"\n") + 1
+    tail = data[max(end - _LONGEST_SECRET, 0) : end].decode(errors="backslashreplace").replace("\r\n", "\n")
+    # An event holds its secrets whole, so a key's header in one is no reason to wait.
+    output = _EVENT.split(tail)[-1]
+    for _ in range(unfinished_lines(output, os.environ, plan.settings.agent.env)):
+        end = data.rfind(b"\n", 0, end - 1) + 1
+    return end
+
+
+def _skippable(plan: PlanContext, data: bytes) -> int:
     """The whole lines of a full reading. So a log is cut, and redacted, just as if nothing were skipped."""
-    return data.rfind(b"\n") + 1 if len(data) == log_archive.CHUNK else 0
+    return _readable(plan, data) if len(data) == log_archive.CHUNK else 0
 
 
 def _cleaned_up(plan: PlanContext, run: Run) -> DwpError:
@@ -129,10 +144,10 @@ def _cleaned_up(plan: PlanContext, run: Run) -> DwpError:
 
 
 def _whole_steps(plan: PlanContext, run: Run, offset: int, read: LogPart) -> Steps:
-    """A line that may yet grow is left for the next reading."""
+    """A line or a secret that may yet grow is left for the next reading."""
     data = read.data
-    if not read.ended and (b"\n" in data or len(data) <= MAX_LINE):
-        data = data[: data.rfind(b"\n") + 1]
+    if not read.ended and ((length := _readable(plan, data)) or len(data) <= MAX_LINE):
+        data = data[:length]
     steps = read_steps(data, str(run.launch.get("kind")), plan.redactor())
     return Steps(list(steps), offset + len(data), read.ended)
 

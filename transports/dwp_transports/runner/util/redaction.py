@@ -17,9 +17,12 @@ def _word_starting(prefix: str, rest: str) -> re.Pattern[str]:
     return re.compile(rf"{prefix}(?<!\w{prefix}){rest}", re.ASCII)
 
 
+_KEY_HEADER = r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
+_KEY_FOOTER = r"-----END [A-Z ]*-----"
+
 SHAPES = [
     # The header is what tells, but the body is what must be hidden.
-    ("a private key", re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?s:.*?)(?:-----END [A-Z ]*-----|\Z)")),
+    ("a private key", re.compile(rf"{_KEY_HEADER}(?s:.*?)(?:{_KEY_FOOTER}|\Z)")),
     ("a GitHub token", _word_starting("gh", r"[pousr]_[A-Za-z0-9]{36}\b")),
     ("a GitHub token", _word_starting("github_pat_", r"\w{40,}\b")),
     ("an Anthropic key", _word_starting("sk-ant-", r"[\w-]{20,}")),
@@ -57,6 +60,17 @@ def redactor(environ: Mapping[str, str], names: Collection[str] = ()) -> Callabl
     return redacted
 
 
+def unfinished_lines(text: str, environ: Mapping[str, str], names: Collection[str] = ()) -> int:
+    """How many of the whole lines at the end of `text` begin a secret that more lines may finish."""
+    starts = [len(text)]
+    if key := re.search(_KEY_HEADER, re.split(_KEY_FOOTER, text)[-1]):
+        starts.append(len(text) - len(key.string) + key.start())
+    for _, value in _values(environ, names):
+        ends = (line_end.end() for line_end in re.finditer("\n", value))
+        starts += [len(text) - end for end in ends if text.endswith(value[:end])]
+    return text.count("\n", min(starts))
+
+
 def url_login_mask(environ: Mapping[str, str]) -> Callable[[bytes], bytes]:
     """A function that stars out the user and password of each proxy and base URL in a program's output.
 
@@ -81,17 +95,18 @@ def _url_logins(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
                 yield name, login
 
 
-def _patterns(environ: Mapping[str, str], names: Collection[str]) -> list[tuple[str, re.Pattern[str]]]:
+def _values(environ: Mapping[str, str], names: Collection[str]) -> list[tuple[str, str]]:
+    """A line feed at either end of a value is no part of the secret, and may not be printed with it."""
     named = [
-        (name, value)
+        (name, value.strip("\n"))
         for name, value in sorted(environ.items())
         if name in names or name.upper().endswith(SECRET_SUFFIXES)
     ]
-    values = [
-        (name, re.compile(re.escape(value)))
-        for name, value in [*named, *own_tokens.by_name()]
-        if len(value) >= SHORTEST_VALUE
-    ]
+    return [(name, value) for name, value in [*named, *own_tokens.by_name()] if len(value) >= SHORTEST_VALUE]
+
+
+def _patterns(environ: Mapping[str, str], names: Collection[str]) -> list[tuple[str, re.Pattern[str]]]:
+    values = [(name, re.compile(re.escape(value))) for name, value in _values(environ, names)]
     values += [(name, re.compile(re.escape(login) + "(?=@)")) for name, login in _url_logins(environ)]
     return values + SHAPES
 
