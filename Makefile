@@ -9,7 +9,7 @@ INSTALLED := $(PREFIX)/share/dwpd
 DEV := .venv
 DEMO := .venv/demo
 
-.PHONY: install demo test test-long lint bench soak
+.PHONY: install demo test test-long lint bench soak fuzz
 
 install:
 	test -x "$(INSTALLED)/bin/pip" || $(NEW_VENV) "$(INSTALLED)"
@@ -38,6 +38,9 @@ bench: $(DEV)/installed
 
 soak: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks.soak $(ARGS)
+
+fuzz: $(DEV)/installed
+	$(DEV)/bin/python -m tests.fuzz $(ARGS)
 
 $(DEV)/installed: pyproject.toml
 	test -x $(DEV)/bin/pip || $(NEW_VENV) $(DEV)
