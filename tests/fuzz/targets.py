@@ -100,13 +100,17 @@ def agent_events(data):
     for step in read_steps(data, "codex", _REDACT):
         (step.text + step.detail + step.call).encode()
     if b"jsonrpc" in data:
-        agent = SimpleNamespace(stdin=io.BytesIO(), stdout=io.BytesIO(data))
-        with (
-            redirect_stdout(io.StringIO()),
-            redirect_stderr(io.TextIOWrapper(io.BytesIO())),
-            suppress(acp.Failure),
-        ):
-            acp.Client(agent, Turn("prompt", model="m")).take_turn()
+        acp_turn(data)
+
+
+def acp_turn(data):
+    agent = SimpleNamespace(stdin=io.BytesIO(), stdout=io.BytesIO(data))
+    with (
+        redirect_stdout(io.StringIO()),
+        redirect_stderr(io.TextIOWrapper(io.BytesIO())),
+        suppress(acp.Failure),
+    ):
+        acp.Client(agent, Turn("prompt", model="m")).take_turn()
 
 
 def peer_messages(data):

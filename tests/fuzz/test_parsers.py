@@ -12,7 +12,7 @@ from dwp.record import notes
 from dwp.record.format.stored import stored_problem
 from tests.fuzz.mutation import mutated
 from tests.fuzz.seeds import CONTRACT
-from tests.fuzz.targets import TARGETS
+from tests.fuzz.targets import TARGETS, acp_turn
 from tests.support.events import event
 
 
@@ -30,6 +30,11 @@ def test_damaged_input_is_read_or_refused(name):
 def test_a_figure_that_is_no_amount_leaves_usage_unknown(figure, junk):
     assert notes.read_usage(f'{{"{figure}": 3}}') == {figure: 3}
     assert notes.read_usage(f'{{"{figure}": {junk}}}') is None
+
+
+def test_an_acp_agent_cannot_nest_a_message_too_deeply_to_be_answered():
+    for depth in range(800, 1000):
+        acp_turn(b'{"method": "unknown", "id": %s%s}' % (b"[" * depth, b"]" * depth))
 
 
 def test_a_hold_until_a_time_that_no_calendar_has_is_not_timed():

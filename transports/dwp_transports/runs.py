@@ -13,6 +13,7 @@ from dwp_transports.errors import HostError
 from dwp_transports.runner.agents.steps import StepKind
 from dwp_transports.runner.agents.usage import CONVERSATION_ID
 from dwp_transports.runner.network.refusals import MAX_REFUSALS
+from dwp_transports.runner.util.json_lines import nests_within
 from dwp_transports.runner.worktree.setup import WorktreeInputs as WorktreeInputs
 from dwp_transports.sandbox_settings import SandboxSettings
 
@@ -38,15 +39,8 @@ _EVENT_CHARACTERS = 1 << 20
 _EVENT_DEPTH = 32
 
 
-def _nests_within(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    inner = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_nests_within(each, depth - 1) for each in inner)
-
-
 def _drop_oversized(events: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    shallow = (event for event in events if _nests_within(event, _EVENT_DEPTH))
+    shallow = (event for event in events if nests_within(event, _EVENT_DEPTH))
     return [event for event in shallow if len(json.dumps(event)) <= _EVENT_CHARACTERS]
 
 

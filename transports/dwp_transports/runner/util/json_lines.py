@@ -41,6 +41,14 @@ def event_in(line: bytes, wanted: re.Pattern[bytes]) -> Json | None:
     return event if isinstance(event, dict) else None
 
 
+def nests_within(value: object, depth: int) -> bool:
+    """Just under Python's limit on recursion, a value can be parsed and yet not be written out again."""
+    if not isinstance(value, (dict, list)):
+        return True
+    inner = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(nests_within(each, depth - 1) for each in inner)
+
+
 def dig(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None

@@ -15,13 +15,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from ...util.json_lines import Json, dig, text_of
+from ...util.json_lines import Json, dig, nests_within, text_of
 from ..adapter import Turn
 from ..steps import items_of
 
 PROTOCOL = 1
 _NO_SUCH_METHOD = -32601
 _MAX_LINE_BYTES = 64 << 20
+_MAX_DEPTH = 128
 _EXIT_GRACE_S = 3
 _WORDS = {"agent_message_chunk": "acp.message", "agent_thought_chunk": "acp.thought"}
 
@@ -173,7 +174,7 @@ class Client:
 
 def _message_in(line: bytes) -> Json:
     with suppress(ValueError, RecursionError):
-        if isinstance(message := json.loads(line), dict):
+        if isinstance(message := json.loads(line), dict) and nests_within(message, _MAX_DEPTH):
             return message
     sys.stderr.buffer.write(line)  # It belongs in the log.
     sys.stderr.buffer.flush()
