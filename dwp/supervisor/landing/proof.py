@@ -8,7 +8,6 @@ from dwp.errors import DwpError
 from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
 from dwp.record.format.encoding import pretty, write_atomic
-from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import invariants
@@ -63,6 +62,5 @@ def read_proof(plan: PlanContext, run_id: str) -> Proof | None:
 
 
 def write_proof(plan: PlanContext, run_id: str, proof: Proof) -> None:
-    """Its candidate is on disk first. Blocks."""
-    candidate_refs.hold(plan, run_id, proof.candidate.commit, tip=proof.candidate.tip)
+    """Its candidate must be on disk already, as `candidate_refs.hold` leaves it. Blocks."""
     write_atomic(plan.results(run_id) / FILE, pretty(proof.model_dump(mode="json")))

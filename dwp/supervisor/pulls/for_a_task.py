@@ -203,6 +203,7 @@ class TaskPull:
         if (candidate.tree, basis) != (proof.candidate.tree, proof.terms):
             result = await CandidateChecks(plan, self._lander.checks, self._journal.run).run(candidate, basis)
         if isinstance(result, Proof):
+            await run_sync(partial(candidate_refs.hold, plan, self._id, commit, tip=candidate.tip))
             await run_sync(write_proof, plan, self._id, result)
         elif isinstance(result, Rejection):
             self._failed = (candidate.tree, basis), result
