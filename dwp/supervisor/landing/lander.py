@@ -151,7 +151,7 @@ class _Landing:
             return True
         basis = journal.basis()
         tip = entry.base or await self._target.tip()
-        result = await self._build_and_check(entry, earlier, basis)
+        result = await self._build_and_check(entry, earlier, basis, tip)
         if result is None:
             return False
         if isinstance(result, Unchanged):
@@ -178,13 +178,12 @@ class _Landing:
         return await self._move_branch(entry, result)
 
     async def _build_and_check(
-        self, entry: Entry, earlier: Proof | None, basis: CheckBasis
+        self, entry: Entry, earlier: Proof | None, basis: CheckBasis, tip: str
     ) -> Proof | Rejection | Hold | Unchanged | None:
         """None while the branch lacks a prerequisite's work. A later loss moves the tip, and so is seen."""
         plan, journal, contract = self._plan, self._journal, self._plan.state.contract
         task, work_branch = contract.task_by_id[journal.task_id], paths.branch_of(plan.state, self._id)
         checks, may_wait = self._candidate_checks(), journal.may_wait_for_a_person()
-        tip = entry.base or await self._target.tip()
         if task.id in (await run_sync(plan.branch_watch.read, plan.state)).held:
             return None
         work = await run_sync(plan.repo.find, work_branch)
@@ -204,7 +203,7 @@ class _Landing:
         if await run_sync(wait_for_gc, plan.repo.common_dir) != last_gc:
             # Some of its objects may have been deleted before the ref held them.
             await run_sync(candidate_refs.release, plan, self._id)
-            return await self._build_and_check(entry, None, basis)
+            return await self._build_and_check(entry, None, basis, tip)
         # Nobody builds on work that will probably have to wait for a person.
         if not self._target.lands_in_order:
             entry.withdraw()
