@@ -5,10 +5,10 @@ import posixpath
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from dwp.supervisor.git import Checkout, Repository
 from dwp_transports.runner.util.file_bundle import inside
@@ -20,6 +20,12 @@ BASE, OURS, THEIRS = 1, 2, 3  # These are git's stages.
 class Entry(NamedTuple):
     mode: str
     blob: str
+
+    @classmethod
+    def listed_as(cls, line: str) -> Self:
+        """From a line of `git ls-tree`."""
+        mode, _, blob, *_ = line.split(maxsplit=3)
+        return cls(mode, blob)
 
     @property
     def is_file(self) -> bool:
@@ -52,7 +58,7 @@ def merge(repo: Repository, ours: str, theirs: str, *, base: str) -> Merge:
             "GIT_INDEX_FILE": f"{scratch}/index",
             "GIT_ATTR_SOURCE": ours,  # A newer git would otherwise follow the person's `attr.tree`.
         }
-        files = entries(repo, ours)
+        files = repo.files(ours, [])
         _write_attributes(repo, files, folder.path)
         if drivers := _drivers_among(repo, files):
             changed = "".join(f"{path}\0" for path in repo.changed(base, theirs))
@@ -69,10 +75,9 @@ def merge(repo: Repository, ours: str, theirs: str, *, base: str) -> Merge:
     return Merge(tree, dict(conflicts))
 
 
-def entries(repo: Repository, tree: str, paths: Sequence[str] = ()) -> dict[str, Entry]:
-    """Those of `paths` that the tree has, or with no paths all that it has."""
-    fields = {path: line.split(maxsplit=3) for path, line in repo.files(tree, paths).items()}
-    return {path: Entry(mode, blob) for path, (mode, _, blob, *_) in fields.items()}
+def entries(repo: Repository, tree: str, paths: Sequence[str]) -> dict[str, Entry]:
+    """Those of `paths` that the tree has."""
+    return {path: Entry.listed_as(line) for path, line in repo.files(tree, paths).items()}
 
 
 def read(repo: Repository, blobs: Sequence[str]) -> list[bytes]:
@@ -94,11 +99,11 @@ def replaced(repo: Repository, tree: str, files: Mapping[str, Entry]) -> str:
     return repo.edited(tree, "update-index", "-z", "--index-info", stdin=lines)
 
 
-def _write_attributes(repo: Repository, files: Mapping[str, Entry], folder: Path) -> None:
+def _write_attributes(repo: Repository, files: Mapping[str, str], folder: Path) -> None:
     found = {
         path: entry.blob
-        for path, entry in files.items()
-        if posixpath.basename(path) == ".gitattributes" and entry.is_file
+        for path, line in files.items()
+        if f"/{path}".endswith("/.gitattributes") and (entry := Entry.listed_as(line)).is_file
     }
     for path, content in zip(found, read(repo, list(found.values())), strict=True):
         file = inside(folder, path)
@@ -106,7 +111,7 @@ def _write_attributes(repo: Repository, files: Mapping[str, Entry], folder: Path
         file.write_bytes(content)
 
 
-def _drivers_among(repo: Repository, files: Mapping[str, Entry]) -> set[str]:
+def _drivers_among(repo: Repository, files: Container[str]) -> set[str]:
     """The merge drivers whose command names a committed file. Only these are worth a whole checkout."""
     settings = repo.git("config", "-z", "--get-regexp", r"^merge\..*\.driver$", allow=[1])
     return {
