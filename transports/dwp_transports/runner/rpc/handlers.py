@@ -289,6 +289,8 @@ def _git_in_worktree(request: Json) -> Git:
 
 def _other_records(git: Git, plan_path: str, run_id: str) -> dict[str, file_bundle.File]:
     """What else was written under `.dwp`, where no commit may hold it, named as results of the plan."""
+    if not os.path.lexists(git.cwd / ".dwp"):
+        return {}
     worktree, written = git.cwd, git.records("ls-files", "-z", "--others", "--", ".dwp")
     paths = (
         path
