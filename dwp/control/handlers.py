@@ -27,6 +27,19 @@ PROGRESS_WAIT_S = 0.2  # The first release's `dwpd run` prints its news at this 
 SETTLED_WAIT_S = 5
 CANCEL_PATIENCE_S = 45
 
+_LaneRequest = (
+    messages.Progress
+    | messages.Delegate
+    | messages.Wait
+    | messages.Cancel
+    | messages.Attach
+    | messages.Recheck
+    | messages.Say
+    | messages.Undo
+    | messages.Done
+    | messages.Retry
+)
+
 
 class Handlers:
     def __init__(self, supervisor: Supervisor, stopping: anyio.Event) -> None:
@@ -78,6 +91,14 @@ class Handlers:
                     await supervisor.family.withdraw(lane)
                 return status.of_lane(lane)
         lane = await supervisor.lane(Path(request.plan))
+        lane.requests += 1
+        try:
+            return await self._answer_with(lane, request)
+        finally:
+            lane.requests -= 1
+
+    async def _answer_with(self, lane: Lane, request: _LaneRequest) -> Json:
+        supervisor = self._supervisor
         match request:
             case messages.Progress():
                 await self._feed.until(lambda: lane.idle, PROGRESS_WAIT_S)

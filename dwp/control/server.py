@@ -22,6 +22,7 @@ from dwp.record.errors import Refused
 from dwp.supervisor.alerts.watch import alerting
 from dwp.supervisor.daemon import supervising
 from dwp.supervisor.jobs import describe, is_expected
+from dwp.supervisor.letting_go import tend_finished_plans
 
 CLIENT_PATIENCE_S = 10
 MAX_CLIENTS = 256
@@ -47,6 +48,8 @@ async def serve(home: Path, *, resident: bool, stopping: anyio.Event, on_ready: 
         async with anyio.create_task_group() as clients:
             async with listener, anyio.create_task_group() as accepting:
                 accepting.start_soon(_accept, listener, clients, handlers)
+                if resident:
+                    accepting.start_soon(tend_finished_plans, supervisor)
                 await stopping.wait()
                 supervisor.feed.close()
                 accepting.cancel_scope.cancel()

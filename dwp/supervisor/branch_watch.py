@@ -1,6 +1,7 @@
 """Notices landings that leave a plan's branch. It runs no git while the tip and the landings stand still."""
 
 import threading
+from collections.abc import Hashable
 from contextlib import suppress
 
 from dwp.record.evidence.dropped_landings import Dropped, Landing, are_ancestors, find_dropped, landings_of
@@ -14,6 +15,8 @@ class BranchWatch:
     def __init__(self, repo: Repository, branch: str) -> None:
         self.latest = MissingWork()
         """The last answer of `read`."""
+        self.tip: str | None = None
+        """The commit that it was about. None without a landing or a branch."""
         self._repo = repo
         self._branch = branch
         self._reading = threading.Lock()
@@ -22,7 +25,6 @@ class BranchWatch:
         self._landings: dict[str, list[Landing]] = {}
         self._unasked: set[str] = set()
         self._stamp: object = None
-        self._tip: str | None = None
         self._dropped: list[Dropped] = []
         self._missing: set[str] | None = None
 
@@ -57,24 +59,27 @@ class BranchWatch:
                 self._unasked.update(each.commit for each in landings if each not in known)
 
     def _ask_git(self) -> None:
-        if not self._landings or ((stamp := self._ref_stamp()) == self._stamp and not self._unasked):
+        if not self._landings:
+            return
+        if (stamp := ref_stamp(self._repo, self._branch)) == self._stamp and not self._unasked:
             return
         git, tip = Git(self._repo.path, timeout_s=self._repo.timeout_s), self._repo.find(self._branch)
         if tip is None:  # Deleting a branch once it is merged drops nothing, and nothing can land without it.
             self._dropped = []
-        elif self._dropped or not (self._tip and are_ancestors(git, [self._tip, *self._unasked], of=tip)):
+        elif self._dropped or not (self.tip and are_ancestors(git, [self.tip, *self._unasked], of=tip)):
             self._dropped = find_dropped(
                 git, tip, [each for some in self._landings.values() for each in some]
             )
-        self._stamp, self._tip, self._unasked = stamp, tip, set()
+        self._stamp, self.tip, self._unasked = stamp, tip, set()
 
-    def _ref_stamp(self) -> object:
-        """It changes whenever the branch moves, however git stores its refs."""
-        common, stamp = self._repo.common_dir, list[object]()
-        for name in f"refs/heads/{self._branch}", "packed-refs", "reftable/tables.list":
-            with suppress(OSError):
-                file = (common / name).stat()
-                # Git reuses inodes, and two moves can fall within one tick of the file system's clock.
-                content = b"" if name == "packed-refs" else (common / name).read_bytes()
-                stamp.append((file.st_ino, file.st_mtime_ns, file.st_size, content))
-        return stamp
+
+def ref_stamp(repo: Repository, branch: str) -> Hashable:
+    """It changes whenever the branch moves, however git stores its refs."""
+    common, stamp = repo.common_dir, list[Hashable]()
+    for name in f"refs/heads/{branch}", "packed-refs", "reftable/tables.list":
+        with suppress(OSError):
+            file = (common / name).stat()
+            # Git reuses inodes, and two moves can fall within one tick of the file system's clock.
+            content = b"" if name == "packed-refs" else (common / name).read_bytes()
+            stamp.append((file.st_ino, file.st_mtime_ns, file.st_size, content))
+    return tuple(stamp)

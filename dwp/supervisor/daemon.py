@@ -19,6 +19,7 @@ from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.family import Family
 from dwp.supervisor.feed import MemoryFeed, Subject
+from dwp.supervisor.finished_plan import FinishedPlan
 from dwp.supervisor.forges.token_variables import token_variables
 from dwp.supervisor.gates.hosts import ConfiguredHosts
 from dwp.supervisor.gates.keeper_runner import KeeperCheckRunner
@@ -52,6 +53,8 @@ class Supervisor:
         self.feed = MemoryFeed()
         self.fleet = Fleet(self.store, settings, home, on_change=self._on_fleet_change)
         self.lanes: dict[Path, Lane] = {}
+        self.finished: dict[Path, FinishedPlan] = {}
+        """Plans that the status still lists, although their lanes are closed."""
         self.family = Family(self)
         self.planner_notes = PlannerNotes(home, self.fleet)
         self.unopened: dict[Path, str] = {}
@@ -59,7 +62,8 @@ class Supervisor:
         self.on_reload: list[Callable[[], Awaitable[list[str]]]] = []
         """Each takes on the new settings, and returns its warnings."""
         self._branches: dict[tuple[Path, str], SharedBranch] = {}
-        self._opening = anyio.Lock()
+        self.opening = anyio.Lock()
+        """Held while a lane is opened or closed."""
         self._cleaning = anyio.Lock()
         self._keep_days = settings.keep_days
         self._group = group
@@ -69,7 +73,7 @@ class Supervisor:
 
     async def lane(self, folder: Path) -> Lane:
         """The plan's lane. A new one sees to what is in flight, and launches only if it was submitted."""
-        async with self._opening:
+        async with self.opening:
             return await self._lane(folder)
 
     async def _close_if_replaced(self, folder: Path) -> None:
@@ -83,7 +87,7 @@ class Supervisor:
 
     async def set_branch(self, folder: Path, branch: str) -> Lane:
         """Have the plan land on this branch from now on. It is made if need be."""
-        async with self._opening:
+        async with self.opening:
             await self._close_if_replaced(folder)
             plan = await run_sync(PlanContext, folder, self.store, branch)
             await run_sync(plan.check)
@@ -117,7 +121,7 @@ class Supervisor:
     async def set_mode(self, folder: Path, mode: Mode, *, remember: bool = True) -> Lane:
         """Read the settings again, and try again whatever was refused or faulted before."""
         # The lock keeps requests in their order, and the lane from being closed halfway.
-        async with self._opening:
+        async with self.opening:
             lane = await self._lane(folder)
             if mode == "driven":
                 await lane.plan.journal.refresh()
@@ -132,7 +136,7 @@ class Supervisor:
 
     async def reload(self) -> dict[str, list[str]]:
         """Read the hosts and notifiers again. Launches that the old hosts refused are tried again."""
-        async with self._opening:
+        async with self.opening:
             settings, warnings = await run_sync(load_settings, None)
             own_tokens.add_variables(token_variables(settings))
             changes = self.fleet.reload(settings)
@@ -163,6 +167,7 @@ class Supervisor:
         return self._branches[key]
 
     def stop_dispatching(self) -> None:
+        self.finished.clear()
         for lane in self.lanes.values():
             lane.plan.mode = "attended"
 
@@ -182,12 +187,14 @@ class Supervisor:
             plan, inputs, self.fleet, branch, self._group, self.feed, self.family
         )
         self.unopened.pop(folder, None)
+        self.finished.pop(folder, None)
         lane.monitor.adopt()
         self._group.start_soon(lane.serve)
 
     async def _stored(self) -> list[Path]:
         plans = (await run_sync(self.store.plans)).values()
-        return [plan.folder for plan in plans if plan.mode != "completed" and plan.folder.exists()]
+        folders = (plan.folder for plan in plans if plan.mode != "completed")
+        return [folder for folder in folders if folder not in self.finished and folder.exists()]
 
     async def recover(self) -> None:
         """Open the stored plans. Their runs take their slots before any lane may launch."""
@@ -196,10 +203,13 @@ class Supervisor:
                 try:
                     await self.lane(folder)
                 except Exception as error:  # One plan's failure never stops another.
-                    if self.unopened.get(folder) != (problem := describe(error)):
-                        log.error("open_failed", plan=folder.name, problem=problem)
-                    self.unopened[folder] = problem
-                    self.feed.publish(Subject("plan", str(folder)), problem)
+                    self.note_unopened(folder, describe(error))
+
+    def note_unopened(self, folder: Path, problem: str) -> None:
+        if self.unopened.get(folder) != problem:
+            log.error("open_failed", plan=folder.name, problem=problem)
+        self.unopened[folder] = problem
+        self.feed.publish(Subject("plan", str(folder)), problem)
 
     async def _count_other_plans(self, folder: Path) -> None:
         """A daemon that lasts for one command leaves other plans alone, but their agents do hold slots."""
@@ -239,7 +249,7 @@ class Supervisor:
             if lane.idle and (lane.plan.presence.is_removed() or lane.plan.is_replaced()):
                 self.lanes.pop(folder).close()
             elif is_long_complete(lane):
-                async with self._opening:  # Or it could be opened again, and then stored as completed.
+                async with self.opening:  # Or it could be opened again, and then stored as completed.
                     if is_long_complete(lane):  # It may have been submitted again during the wait.
                         self.lanes.pop(folder).close()
                         await run_sync(lane.plan.remember, "completed")

@@ -69,7 +69,9 @@ class Lane:
         self.inputs = inputs
         self.family = family
         self.statuses = TaskStatuses(plan.state, self.inputs)
-        self.reconciled_at = time.time()
+        self.opened_at = self.reconciled_at = time.time()
+        self.requests = 0
+        """How many are being answered with it. It must stay open for them."""
         self.idle = False
         """Nothing is under way, and nothing will be until somebody else acts."""
         self._log = structlog.get_logger().bind(plan=plan.folder.name)

@@ -129,6 +129,7 @@ class _Watch:
             status.of_lane(lane) | {"driven": lane.plan.mode == "driven"}
             for lane in supervisor.lanes.values()
         ]
+        plans += [each.entry() | {"driven": each.is_driven} for each in supervisor.finished.values()]
         plans += [
             {
                 "folder": str(folder),

@@ -65,9 +65,14 @@ def from_records(folders: Iterable[Path], store: Store) -> JsonObject:
 
 
 def from_memory(supervisor: Supervisor) -> JsonObject:
-    lanes = supervisor.lanes.values()
-    plans = [*map(of_lane, lanes), *(_unreadable(*each) for each in supervisor.unopened.items())]
-    delegations = [of_delegation(lane, each) for lane in lanes for each in lane.plan.state.runs]
+    held = [
+        (lane.opened_at, of_lane(lane), [of_delegation(lane, each) for each in lane.plan.state.runs])
+        for lane in supervisor.lanes.values()
+    ]
+    held += [(each.opened_at, each.entry(), each.delegations()) for each in supervisor.finished.values()]
+    held.sort(key=lambda each: each[0])
+    plans = [*(entry for _, entry, _ in held), *(_unreadable(*each) for each in supervisor.unopened.items())]
+    delegations = [each for _, _, runs in held for each in runs]
     return _document(of_daemon(supervisor), plans, delegations, of_hosts(supervisor.fleet))
 
 

@@ -1,0 +1,61 @@
+"""A daemon that has let go of a finished plan's journal."""
+
+import shutil
+import sys
+
+import pytest
+
+from tests.support.task_files import entry, plan_from
+from tests.support.tools import until
+
+# The real command, with the waits for a finished plan cut short.
+HASTY = """
+import runpy, shutil, sys
+from dwp.supervisor import daemon, letting_go
+daemon.UPKEEP_S, letting_go.KEEP_LANE_S, letting_go.POLL_S = 0.2, 0, 0.05
+del sys.argv[0]
+runpy.run_path(shutil.which("dwpd"), run_name="__main__")
+"""
+
+
+@pytest.mark.long
+def test_a_finished_plan_is_still_listed_and_taken_up_again(project):
+    plan_from(project, entry("a"))
+    daemon = project.serve(prefix=[sys.executable, "-c", HASTY])
+
+    def after(action):
+        """The status, once the daemon has taken the plan up and let go of it again."""
+        before = daemon.output.read_text().count('"let_go"')
+        action()
+        until(lambda: daemon.output.read_text().count('"let_go"') > before)
+        return project.ask("status")
+
+    def states(status):
+        return [task["state"] for plan in status["plans"] for task in plan["tasks"]]
+
+    kept = after(lambda: project.dwpd("submit", project.folder))
+    assert states(kept) == ["completed"]
+    assert [each["fate"] for each in kept["delegations"]] == ["landed"]
+    live = {}
+    after(lambda: live.update(project.reaches("completed")))
+    assert kept["plans"][0] | {"as_of": 0, "stall": None} == live | {"as_of": 0}
+
+    project.commit("mine", "The branch may grow.\n")
+    note = project.signals / "tasks.toml"
+    add = ("add", "b", "--check", "grep right b.txt", "--human-note", note)
+    assert states(after(lambda: project.dwpd(*add))) == ["completed", "completed"]
+    assert project.landed() == ["a", "b"]
+
+    project.agent("a", "echo right again > a.txt")
+    assert len(after(lambda: project.dwpd("say", "a", "Once more."))["delegations"]) == 3
+    assert project.git("show", "main:a.txt") == "right again"
+
+    after(lambda: project.git("commit", "-q", "--amend", "--no-edit", "--date=2001-01-01T00:00:00"))
+    shutil.copy(journal := project.folder / "journal.ndjson", project.signals / "journal")
+    journal.write_text("damaged\n" + journal.read_text())
+    until(lambda: project.ask("status")["plans"][0]["state"] == "error")
+    assert len(after(lambda: (project.signals / "journal").replace(journal))["plans"]) == 1
+
+    project.dwpd("undo", "b", "--human-note", note)
+    assert not (project.repo / "b.txt").exists()
+    project.assert_sound()
