@@ -2,11 +2,15 @@
 
 import os
 import shutil
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
+from tests.support.sandbox import need_bubblewrap
+from tests.support.tools import until
 
 # Root may read anything, unless it gives that right up.
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
@@ -129,6 +133,25 @@ def test_a_git_that_is_killed_once_costs_nothing(project, monkeypatch, words):
     assert (project.signals / "killed").exists()
     assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
     assert not project.marks("kept")
+
+
+@pytest.mark.long
+def test_a_capture_that_is_killed_in_the_sandbox_costs_nothing(project, monkeypatch):
+    need_bubblewrap()
+    break_git(project, monkeypatch, "add --all", 'mkdir "$SIGNALS/held" 2>/dev/null && exec sleep 1000')
+    project.configure(sandbox={"enabled": True, "write": [str(project.signals)]})
+    project.plan(task("a"))
+    running = project.spawn("run", project.folder)
+    [held] = until(lambda: [each for each in project.processes() if is_held(each)])
+    held.parent().kill()  # It is the sandbox's first process, which nothing inside can kill.
+    assert running.wait() == 0, running.output.read_text()
+    assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
+    assert not project.marks("kept")
+
+
+def is_held(process):
+    with suppress(psutil.Error):
+        return process.cmdline() == ["sleep", "1000"]
 
 
 def test_a_run_that_never_had_a_worktree_is_not_said_to_keep_one(project, monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -145,8 +146,8 @@ class Git:
             guard.tidy(self.cwd)
         if warnings is not None and complaint:
             warnings.append(complaint)
-        if process.returncode < 0:
-            raise GitInterrupted(f"{name} was killed by signal {-process.returncode}")
+        if killed_by := _fatal_signal(process.returncode, is_sandboxed=guard is not None):
+            raise GitInterrupted(f"{name} was killed by signal {killed_by}")
         if process.returncode and process.returncode not in allow:
             reason = " ".join(complaint[-2000:].decode(errors="replace").split())
             kind = GitInterrupted if any(words in reason for words in _INTERRUPTIONS) else GitError
@@ -181,3 +182,10 @@ class Git:
         if self._common_dir is None:
             self._common_dir = (self.cwd / self("rev-parse", "--git-common-dir")).resolve()
         return self._common_dir
+
+
+def _fatal_signal(status: int, *, is_sandboxed: bool) -> int | None:
+    """A sandbox reports a signal as a shell does, by adding 128. Git itself exits with 128, 129 and 255."""
+    if is_sandboxed and 129 < status < 128 + signal.NSIG:
+        return status - 128
+    return -status if status < 0 else None
