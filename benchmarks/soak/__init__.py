@@ -1,0 +1,1 @@
+"""A long run with everything on, which looks for leaks."""
