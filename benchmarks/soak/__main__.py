@@ -99,8 +99,8 @@ def mib_under(*roots):
 
 def kill_git(homes):
     """Kill the first git to show up with one of these scratch folders as its HOME, if any does."""
-    for _ in range(200):
-        for pid in psutil.pids()[-8:]:
+    for _ in range(50):
+        for pid in psutil.pids():
             with suppress(psutil.Error):
                 if (each := psutil.Process(pid)).name() == "git" and each.environ().get("HOME") in homes:
                     each.kill()
