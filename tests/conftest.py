@@ -23,9 +23,7 @@ KEPT = {"PATH", "LANG", "CI", "TMPDIR"}
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--kills", type=int, default=30, help="how many kills and git commands the chaos test makes"
-    )
+    parser.addoption("--kills", type=int, default=30, help="how many kills and commands the chaos test makes")
 
 
 def pytest_configure():

@@ -13,6 +13,7 @@ class Person:
         project.commit("notes", "one\n")
         self._first_commits = int(project.git("rev-list", "--count", "main"))
         self._left = self._files()
+        self._first_settings = self._settings()
 
     def act(self):
         """Do one thing, and return its name."""
@@ -25,6 +26,7 @@ class Person:
 
     def assert_untouched(self):
         assert self._files() == self._left, "the person's files on main are not as they left them"
+        assert self._settings() == self._first_settings
         for branch in self._project.git("for-each-ref", "--format=%(refname)", "refs/heads/side").split():
             moves = self._project.git("reflog", "show", "--format=%gs", branch).splitlines()
             assert all(move.startswith("branch: Created") for move in moves), f"{branch} was moved"
@@ -47,6 +49,10 @@ class Person:
 
     def _files(self):
         return self._project.git("ls-tree", "-r", "main", "mine", "notes")
+
+    def _settings(self):
+        folder = self._project.repo / ".git"
+        return {file: file.read_bytes() for file in (folder / "config", *folder.glob("hooks/*"))}
 
     def _is_on_main(self):
         return self._project.git("branch", "--show-current") == "main"
