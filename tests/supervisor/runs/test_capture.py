@@ -128,7 +128,7 @@ def test_a_git_that_is_killed_once_costs_nothing(project, monkeypatch, words):
     once = '[ -e "$SIGNALS/done" ] && mkdir "$SIGNALS/killed" 2>/dev/null && kill -9 $$'
     break_git(project, monkeypatch, words, once)
     project.plan(task("a"))
-    project.agent("a", "echo right > a.txt; tell done")
+    project.agent("a", "mkdir -p .dwp; echo right > a.txt; tell done")
     project.run(cold=True)
     assert (project.signals / "killed").exists()
     assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
