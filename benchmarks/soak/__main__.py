@@ -30,6 +30,7 @@ from benchmarks.soak.plans import CODEX, Checkout, submit_plan
 from dwp.control import client
 from dwp.errors import DwpError
 from dwp_transports.runner.sandbox.bubblewrap import NoSandbox, try_out
+from tests.support.chaos.kills import kill_git
 from tests.support.sshd import Sshd, has_openssh
 
 PROFILES = ("one", "two", "three")
@@ -95,17 +96,6 @@ def mib_under(*roots):
                 with suppress(OSError):
                     used[is_object] += Path(folder, name).lstat().st_blocks * 512
     return used[False] / MIB, used[True] / MIB
-
-
-def kill_git(homes):
-    """Kill the first git to show up with one of these scratch folders as its HOME, if any does."""
-    for _ in range(50):
-        for pid in psutil.pids():
-            with suppress(psutil.Error):
-                if (each := psutil.Process(pid)).name() == "git" and each.environ().get("HOME") in homes:
-                    each.kill()
-                    return True
-    return False
 
 
 class Soak:
@@ -207,7 +197,7 @@ class Soak:
             self.start_daemon()
             self.events["daemon killed"] += 1
         elif self.chance.random() < self.options.events:
-            homes = {str(Path.home()), *(str(host.home) for host in self.hosts)}
+            homes = {str(Path.home()): "local"} | {str(host.home): "far" for host in self.hosts}
             if self.chance.random() < 0.5:
                 self.events[f"git {self.chance.choice(self.checkouts).person.act()}"] += 1
             elif kill_git(homes):

@@ -20,7 +20,7 @@ def processes_in(*homes):
 def kill_one(chance, daemon, homes):
     """Return what was killed, if anything. `homes` maps each scratch HOME to its host's name."""
     if chance.random() < 0.5:
-        return _kill_git(homes)
+        return kill_git(homes)
     victims = {}
     for process in processes_in(*homes):
         with suppress(psutil.Error):
@@ -43,7 +43,7 @@ def _role(process, daemon):
     return "keeper" if Path(process.cwd()).parent.name in ("runs", "checks") else "runner"
 
 
-def _kill_git(homes):
+def kill_git(homes):
     """Git's processes live for milliseconds, so each new process is looked at until one is git."""
     give_up, older = time.monotonic() + 1, set(psutil.pids())
     while time.monotonic() < give_up:
