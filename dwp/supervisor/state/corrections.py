@@ -2,7 +2,7 @@
 
 from dwp.record import statements
 from dwp.record.format.contract import Task
-from dwp.record.runs import Marked, Message
+from dwp.record.runs import Marked, Message, Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.state import attempts
@@ -15,11 +15,19 @@ def unsent(state: PlanState, task: str) -> list[Message]:
     since = [state.undone_seq(task), attempts.done_by_hand_seq(state, task)]
     if last := attempts.latest(state, task):
         cancelled = last.marks.get(Mark.CANCELLED)
-        since += [run.launch["seq"] for run in attempts.of_task(state, task)]
+        since += [
+            run.launch["seq"] for run in attempts.of_task(state, task) if not _is_passed_over(run, last)
+        ]
         since.append(cancelled.seq if cancelled else 0)
     if (start := state.start(task)) and not statements.is_dwpd(start["actor"]):
         since.append(start["seq"])
     return [each for each in messages if each.seq > max(since)]
+
+
+def _is_passed_over(run: Run, last: Run) -> bool:
+    """Whether dropped work from before it was taken up in its place, so that its messages are unanswered."""
+    is_settled = Mark.LANDED in run.marks or Mark.CANCELLED in run.marks
+    return run.launch["seq"] > last.launch["seq"] and not is_settled
 
 
 def open_undo(state: PlanState, task: str) -> Marked | None:

@@ -93,6 +93,24 @@ def test_a_dependant_in_flight_waits_until_the_work_is_back(project, way_back):
     verify(project, 0)
 
 
+def test_a_message_is_still_answered_when_the_work_before_it_lands_again(project):
+    project.plan(task("a"))
+    follow_up = 'grep -q "Add more" "$SIGNALS/$DWP_TASK.brief$ATTEMPT" && echo right more > a.txt'
+    project.agent("a", f"[ $ATTEMPT = 1 ] && echo right > a.txt || {{ tell began; await go; {follow_up}; }}")
+    project.run()
+    project.dwpd("say", "a", "Add more.")
+    running = project.spawn("run", project.folder)
+    project.wait_for("began")
+    project.git("reset", "-q", "--hard", "HEAD^")
+    project.tell("go")
+    assert running.wait() == 3, running.output.read_text()
+
+    project.dwpd("recheck", "a", expect=None)
+    project.run()
+    assert project.git("show", "main:a.txt").split() == ["right", "more"]
+    project.assert_sound()
+
+
 def test_only_a_change_that_is_really_gone_counts_as_dropped(project):
     project.commit("shared.txt", "".join(f"line {number}\n" for number in range(20)))
     project.plan(task("a", surface="."), task("b", surface=".", after=["a"]))
