@@ -36,9 +36,12 @@ _landed_version = lru_cache(maxsize=8)(_version_in_git)  # Every drawing asks, a
 
 
 def draw(visit: Visit) -> str:
+    return draw_patch(visit, _patch(visit, visit.request.query_params.get("version")))
+
+
+def draw_patch(visit: Visit, patch: str) -> str:
     """Without `part`, the list of files, the first part, and a place for each other part."""
     query = visit.request.query_params
-    patch = _patch(visit, query.get("version"))
     digest = hashlib.sha256(os.fsencode(patch)).hexdigest()[:16]
     files = files_in(patch)
     parts = parts_of(files)

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from dwp.cli.dwpd.status import labelled
 from dwp.cli.dwpd.steering.review import verdict_in_words
-from dwp.cli.dwpd.web.diffs.colours import coloured
-from dwp.cli.dwpd.web.diffs.patch import files_in, parts_of
 from dwp.cli.dwpd.web.open_plans import current_plan
+from dwp.cli.dwpd.web.pages.diff import draw_patch
 from dwp.cli.dwpd.web.visit import Visit, folder_of, key_of
 from dwp.control.wire import Json
 from dwp.errors import DwpError
@@ -42,10 +41,7 @@ def draw_diff(visit: Visit) -> str:
     """The diff that is on record for the change that the address names, and for no other."""
     named, query = visit.request.path_params, visit.request.query_params
     entry = _entry(folder_of(named["plan"]), named["task"], query.get("version", ""))
-    parts = parts_of(files := files_in(entry["diff"]))
-    if part := {str(number): each for number, each in enumerate(parts)}.get(query.get("part", "")):
-        return visit.render("diff_part.html", part=part, coloured=coloured)
-    return visit.render("diff_whole.html", files=files, parts=parts, digest="", coloured=coloured)
+    return draw_patch(visit, entry["diff"])
 
 
 def _waiting_in(status: Json) -> list[Waiting]:
