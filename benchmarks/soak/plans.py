@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tests.support.person import Person
 from tests.support.task_files import entry
-from tests.support.tools import git, make_repo
+from tests.support.tools import GitCommands, make_repo
 
 WIDTH = 4  # tasks of one plan that may run at once
 
@@ -43,20 +43,12 @@ echo '{"type":"turn.completed","usage":{"input_tokens":900,"cached_input_tokens"
 """
 
 
-class Checkout:
+class Checkout(GitCommands):
     """A repository, and the person who uses git in it."""
 
     def __init__(self, path, chance):
         self.repo = make_repo(path, {"CHANGELOG.md": "# Changes\n"})
         self.person = Person(self, chance)
-
-    def git(self, *arguments):
-        return git(self.repo, *arguments)
-
-    def commit(self, name, text):
-        (self.repo / name).write_text(text)
-        self.git("add", name)
-        self.git("commit", "-qm", f"Change {name}")
 
     def dwpd(self, *arguments, check=True):
         return subprocess.run(["dwpd", *arguments], cwd=self.repo, check=check, capture_output=True).stdout

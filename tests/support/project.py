@@ -12,7 +12,7 @@ from dwp.control import client
 from dwp.record.files.folder import PlanFolder
 from dwp.record.materialize import materialize
 from tests.support import contracts
-from tests.support.tools import git, make_repo, run, until
+from tests.support.tools import GitCommands, make_repo, run, until
 
 AGENT = """\
 SIGNALS={signals}
@@ -34,7 +34,7 @@ def task(name, **changes):
     )
 
 
-class Project:
+class Project(GitCommands):
     def __init__(self, root, home, files=None):
         self.repo = make_repo(root / "the répo", files)
         self.signals = root / "signals"
@@ -141,14 +141,6 @@ class Project:
 
     def marks(self, word):
         return [each["statement"] for each in self.events("observation") if f": {word}" in each["statement"]]
-
-    def git(self, *arguments):
-        return git(self.repo, *arguments)
-
-    def commit(self, name, text):
-        (self.repo / name).write_text(text)
-        self.git("add", name)
-        self.git("commit", "-qm", f"Change {name}")
 
     def landed(self, branch="main"):
         """The tasks on a branch, oldest first."""

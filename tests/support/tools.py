@@ -34,6 +34,18 @@ def git(repo, *arguments):
     return run("git", *arguments, cwd=repo, expect=0).stdout.strip()
 
 
+class GitCommands:
+    """For a class whose `repo` is the path of a repository."""
+
+    def git(self, *arguments):
+        return git(self.repo, *arguments)
+
+    def commit(self, name, text):
+        (self.repo / name).write_text(text)
+        self.git("add", name)
+        self.git("commit", "-qm", f"Change {name}")
+
+
 def make_repo(path, files=None):
     """A repository with one commit on `main`, which ignores `.dwp/`."""
     for name, text in {".gitignore": ".dwp/\n", **(files or {})}.items():
