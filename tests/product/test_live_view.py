@@ -156,7 +156,8 @@ def test_claude_code_is_seen_while_it_works_and_a_pipe_still_ends_in_its_result(
 def test_a_limit_on_money_stops_claude_code_in_mid_run_and_is_nobodys_failure(project, names):
     def script(prompt, step):
         # Each of two runs spends about 0.08, so neither reaches the limit by itself.
-        if len(names) == 2 and step == 2:
+        # If a stop ends the sleep first, Claude Code takes one more step.
+        if len(names) == 2 and step >= 2:
             return Shell("sleep 1000", Usage(input=41, output=1))
         return Shell("echo half > a.txt", Usage(input=10_000))
 
