@@ -165,12 +165,14 @@ class Detection:
 async def detect_hosts(
     fleet: Fleet, settings: Settings, dwp_root: Path, all_needs: Collection[RunSpec]
 ) -> Detection:
-    """Detect afresh on every host that has room for one of `wants`. A slow one waits for a later round."""
+    """Detect afresh on every host that has room for one of these runs. A slow one waits for a later round."""
     config = read_config(dwp_root)
     # One task may speak for others of another role, so the usual transport is always looked for.
     transports = {settings.of_task(NO_TASK).transport, *(needs.transport for needs in all_needs)}
     detected: dict[str, HostCapabilities] = {}
     faults: dict[str, str] = {}
+    asked: set[str] = set()
+    answered: set[str] = set()
 
     async def detect(host: Host) -> None:
         try:
@@ -189,11 +191,24 @@ async def detect_hosts(
             scope = group.cancel_scope
             scope.deadline = min(scope.deadline, anyio.current_time() + SLOW_HOST_GRACE_S)
 
+    async def ask(host: Host) -> None:
+        await detect(host)
+        answered.add(host.name)
+        if answered == asked:
+            group.cancel_scope.cancel()
+
+    def unasked() -> list[Host]:
+        hosts = (host for host in fleet.hosts.values() if not wanted.isdisjoint({None, host.entry}))
+        return [host for host in hosts if host.name not in asked and fleet.free_slots(host) > 0]
+
     wanted = {needs.host for needs in all_needs}
     async with anyio.create_task_group() as group:
-        for host in fleet.hosts.values():
-            if not wanted.isdisjoint({None, host.entry}) and fleet.free_slots(host) > 0:
-                group.start_soon(detect, host)
+        # A host that comes up or gets room meanwhile joins the round, or one that hangs would hold it up.
+        while newcomers := unasked():
+            for host in newcomers:
+                asked.add(host.name)
+                group.start_soon(ask, host)
+            await fleet.until(lambda: bool(unasked()))
     return Detection(fleet, settings, detected, faults, shutil.disk_usage(dwp_root).free)
 
 

@@ -143,3 +143,19 @@ def test_a_host_that_hangs_holds_up_neither_status_nor_the_plan(project):
 
     assert targets(project) == {"a": "fine"}
     assert all(each["since"] for each in json.loads(project.dwpd("status", "--json").stdout)["hosts"])
+
+
+def test_a_host_that_gets_room_while_the_only_other_one_hangs_runs_the_task(project):
+    hung, _ = far_hosts(project, hung={"slots": 9, "silence_s": 3600}, fine={})
+    project.plan(task("a"))
+    project.serve()
+    until(lambda: host_state(project, "hung") == host_state(project, "fine") == "up")
+    hung.link().suspend()
+    project.dwpd("drain", "fine")
+    project.dwpd("submit", "1")
+    until(lambda: project.tasks()["a"]["state"] == "ready")
+
+    project.dwpd("drain", "fine", "--undo")
+    project.run()
+
+    assert targets(project) == {"a": "fine"}
