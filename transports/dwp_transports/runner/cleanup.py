@@ -23,7 +23,7 @@ from .util.commands import ProbeFailed, probe
 from .util.git import Git, GitError
 from .util.json_lines import Json
 from .util.locks import folder_lock
-from .worktree import spares
+from .worktree import spares, trash
 from .worktree.git_directory import PINS
 
 PAGE = 200
@@ -71,6 +71,7 @@ class _Sweeper:
                 self._remove_unless("staging", staged, None)
         if not self._dry_run:
             spares.discard(self._root, idle_s=min(older_than_s, spares.IDLE_S))
+            trash.empty(self._root)
             self._old_checks()
         self._panes()
         self._runners()

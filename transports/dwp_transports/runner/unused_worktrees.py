@@ -1,4 +1,4 @@
-"""Bounding the disk that agents' spares and the free worktrees of checks take on a host.
+"""Bounding the disk that agents' spares, the free worktrees of checks and the trash take on a host.
 
 Measuring a worktree visits every file in it. So that is done in the background, only for one that has lain
 unused for a while, and only once until it is used again. A worktree that goes straight to the next run is
@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .checks import store
-from .worktree import spares
+from .worktree import spares, trash
 
 SETTLE_S = 15
 
@@ -33,22 +33,24 @@ class _Unused(NamedTuple):
 class UnusedWorktrees:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._most_mib = 0
-        self._started = threading.Lock()
+        self._most_mib: int | None = None
         self._sizes: dict[tuple[float, Path], int] = {}
 
     def keep_within(self, most_mib: int) -> None:
         """From now on, and in place of any earlier limit."""
         self._most_mib = most_mib
-        if self._started.acquire(blocking=False):
-            threading.Thread(target=self._watch, daemon=True).start()
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, daemon=True).start()
 
     def _watch(self) -> None:
         while True:
-            time.sleep(SETTLE_S)
             with suppress(OSError):
-                spares.discard(self._root, idle_s=spares.IDLE_S)
-                self.trim(self._most_mib, unused_since=time.time() - SETTLE_S)
+                trash.empty(self._root)  # The first time, it has what a killed runner left.
+                if self._most_mib is not None:
+                    spares.discard(self._root, idle_s=spares.IDLE_S)
+                    self.trim(self._most_mib, unused_since=time.time() - SETTLE_S)
+            time.sleep(SETTLE_S)
 
     def trim(self, most_mib: int, *, unused_since: float) -> None:
         """Keep the most recently used that fit.

@@ -185,6 +185,37 @@ async def test_spares_go_with_the_runner(new_host, repo):
     await eventually(lambda: not spares(host))
 
 
+@pytest.mark.parametrize("emptied_by", ["gc", "the runner's end"])
+async def test_a_worktree_that_is_no_spare_leaves_its_place_at_once_and_the_disk_later(
+    new_host, repo, emptied_by
+):
+    async with serving(new_host()) as host:
+        await finish(host, repo, "mkdir -p cache/in; touch cache/in/f; chmod 500 cache/in; git bisect start")
+        root = Path(host.worktree_of("d1")).parents[1]
+        assert await host.release("d1")
+        assert not [*root.glob("worktrees/*"), *spares(host)]
+        assert not git(repo, "for-each-ref", "refs/dwp")
+        if emptied_by == "gc":
+            await sweeping.sweep_leftovers(host, older_than_s=0, dry_run=False)
+            assert not list(root.glob("trash/*"))
+    await eventually(lambda: not list(root.glob("trash/*")))
+
+
+async def test_a_runner_empties_the_trash_that_a_killed_one_left(new_host, repo, tmp_path):
+    (kept := tmp_path / "kept").mkdir()
+    (kept / "file").touch()
+    async with serving(new_host()) as host:
+        await finish(host, repo, "true")
+        root = Path(host.worktree_of("d1")).parents[1]
+    (root / "trash/left/in").mkdir(parents=True)
+    (root / "trash/link").symlink_to(kept)
+
+    async with serving(new_host()) as host:
+        await host.wait("d1")
+        await eventually(lambda: not list(root.glob("trash/*")))
+    assert (kept / "file").exists()
+
+
 def test_a_cleared_worktree_leaves_no_ref_for_a_crash_to_orphan(repo, tmp_path):
     git_worktree.add(Git(repo), tmp_path / "used", git(repo, "rev-parse", "HEAD"))
     assert git(repo, "for-each-ref", "refs/dwp")

@@ -19,7 +19,7 @@ from pathlib import Path
 from ..checks import store
 from ..run.directory import RunDir
 from ..util.processes import end_marked
-from ..worktree import spares
+from ..worktree import spares, trash
 from .lifecycle import keep
 
 _MARKER = "DWP_RUNNER"
@@ -44,6 +44,7 @@ class ForkServer:
             end_marked(_MARKER, token)
             spares.discard(root)  # Here, where nobody waits for it.
             store.discard_worktrees(root)
+            trash.empty(root)
 
         self._pid = _fork(serve)
         theirs.close()

@@ -8,7 +8,7 @@ import shutil
 import threading
 import time
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from ..run.command_line import agent_env
@@ -19,9 +19,10 @@ from ..sandbox.worktree_guard import guard_of
 from ..sync import hand_in
 from ..util import file_bundle
 from ..util.git import SHORTAGES, TIMEOUT_S, Git, GitError, GitInterrupted
+from ..util.git_files import loose_ref
 from ..util.json_lines import Json
 from ..util.processes import Tree
-from ..worktree import git_directory, git_worktree, spares
+from ..worktree import git_directory, git_worktree, spares, trash
 from ..worktree.capture import Captured, capture
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
@@ -216,16 +217,16 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
     with _release_slots(repo.cwd), run.lock(wait=True):
         if run.read("released"):
             return True
-        if commit != request["base"] and not _is_with_the_controller(run, request, commit):
+        if commit != request["base"] and not _is_with_the_controller(run, request, repo, commit):
             return False
         with suppress(OSError):  # A full disk must not stop what makes room on it.
             (run.path / _RELEASING).touch()
-        path, worktree = worktree_of(run), run.read("worktree") or {}
+        root, path, worktree = run.path.parents[1], worktree_of(run), run.read("worktree") or {}
         # Only a keeper that lived to the end has seen all of the run's processes go.
         if "path" in worktree and not (run.path / TAKEN_OVER).exists():
-            spares.offer(run.path.parents[1], repo, path, drop_claim)
+            spares.offer(root, repo, path, drop_claim)
         if not run.read("released"):
-            git_worktree.remove(repo, path)
+            git_worktree.remove(repo, path, partial(trash.put, root))
             drop_claim()
     return True
 
@@ -236,10 +237,9 @@ def _release_slots(_repository: Path) -> threading.Semaphore:
     return threading.Semaphore(_RELEASES_AT_ONCE)
 
 
-def _is_with_the_controller(run: RunDir, request: Json, commit: str) -> bool:
+def _is_with_the_controller(run: RunDir, request: Json, repo: Git, commit: str) -> bool:
     if "repository" in request:
         return run.read("retrieved") == {"commit": commit}
-    repo = Git(Path(request["repo"]))
-    if repo.commit_at(f"refs/heads/{request['branch']}") == commit:
+    if loose_ref(repo.common_dir(), f"refs/heads/{request['branch']}") == commit:
         return True
     return bool(repo("for-each-ref", "--count=1", "--contains", commit, "refs/heads"))

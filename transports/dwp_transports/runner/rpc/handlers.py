@@ -50,6 +50,7 @@ class Handlers:
         self._replicas = replicas = Replicas(root)
         self._leads = Leads(root)
         self._unused_worktrees = UnusedWorktrees(root)
+        self._unused_worktrees.start()
         self._handlers: dict[str, Callable[[Json, bytes], Frame]] = {
             "probe": self._probe,
             "read_lead": self._leads.read,

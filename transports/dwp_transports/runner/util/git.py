@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -180,8 +181,18 @@ class Git:
 
     def common_dir(self) -> Path:
         if self._common_dir is None:
-            self._common_dir = (self.cwd / self("rev-parse", "--git-common-dir")).resolve()
+            usual = self.cwd / self.env.get("GIT_DIR", ".git")
+            found = usual if _is_whole_repository(usual) else self.cwd / self("rev-parse", "--git-common-dir")
+            self._common_dir = found.resolve()
         return self._common_dir
+
+
+def _is_whole_repository(git_dir: Path) -> bool:
+    """Whether it is a git directory that shares nothing with another, as that of a linked worktree does."""
+    with suppress(OSError):
+        has_parts = all((git_dir / name).exists() for name in ("HEAD", "objects", "refs"))
+        return has_parts and not (git_dir / "commondir").exists()
+    return False
 
 
 def _fatal_signal(status: int, *, is_sandboxed: bool) -> int | None:

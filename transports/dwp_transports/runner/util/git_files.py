@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,3 +11,8 @@ def read_or_empty(file: Path) -> bytes:
     with suppress(FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return file.read_bytes()
     return b""
+
+
+def loose_ref(git_dir: Path, ref: str) -> str:
+    """What the ref's own file says. If that is nothing, git may still have the ref in another form."""
+    return os.fsdecode(read_or_empty(git_dir / ref)).removesuffix("\n")

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -134,14 +135,17 @@ def _check_index(worktree: Git) -> None:
             raise GitError(f"{folder!r} has become a repository")
 
 
-def remove(repo: Git, path: Path) -> None:
-    """Remove a worktree in any state: whole, half made, half removed or gone."""
-    git_dir = git_directory.of(path)
-    delete(path)
+def remove(repo: Git, path: Path, discard: Callable[[Path], None] | None = None) -> None:
+    """Remove a worktree in any state: whole, half made, half removed or gone.
+
+    `discard` takes its folders away, in place of `delete`.
+    """
+    git_dir, discard = git_directory.of(path), discard or delete
+    discard(path)
     git_directory.unpin(repo, git_dir)
     if not git_dir.exists():
         _unregister(repo.common_dir(), path)
-    delete(git_dir)
+    discard(git_dir)
 
 
 def _unregister(common_dir: Path, path: Path) -> None:

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from ..util.commands import ProbeFailed, probe
 from ..util.git import Git, GitError
 from ..util.locks import folder_lock
-from . import git_directory, git_worktree
+from . import git_directory, git_worktree, trash
 
 MOST_PER_REPOSITORY = 8
 IDLE_S = 600
@@ -83,7 +83,7 @@ def offer(root: Path, repo: Git, path: Path, drop_claim: Callable[[], None]) -> 
     except (GitError, OSError, ProbeFailed, ValueError):
         return
     finally:
-        git_worktree.delete(draft)
+        trash.put(root, draft)
 
 
 def held(root: Path) -> list[tuple[float, Path]]:
