@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import check_hosts, crowd, growth, history, overhead, pool, remote, sandbox, train, web
+from benchmarks import busy, check_hosts, crowd, growth, history, overhead, pool, remote, sandbox, train, web
 from benchmarks.figures import Unmeasured, print_table
 from benchmarks.scratch import use_scratch_home
 from dwp.errors import DwpError
@@ -37,6 +37,7 @@ TARGETS = {
     13: ("the overview with 500 agents", web.crowded_overview),
     14: ("a plan with five pages open", web.open_pages),
     15: ("a large diff and log on the page", web.large_task),
+    16: ("status while 100 tasks land", busy.status_under_load),
 }
 
 

@@ -45,7 +45,7 @@ def on_a_pool(bench):
 
 
 def _workload(bench):
-    return Workload(tasks=bench.size(TASKS), width=AGENTS, gate_s=CHECK_S)
+    return Workload(tasks=bench.size(TASKS), width=AGENTS, before_gate=f"sleep {CHECK_S:g} && ")
 
 
 def _time(work, hosts):

@@ -118,7 +118,7 @@ def real_history(bench):
     source, agent_s = Path(path).resolve(), 10 * bench.scale
     commits = read_window(source, last, COMMITS)
     depth = depth_of(commits)
-    for overlap, (longest, most_runs) in {"merge": (1.5, 1.1), "wait": (None, None)}.items():
+    for overlap, (longest, most_runs) in {"merge": (1.25, 1.1), "wait": (None, None)}.items():
         seconds, runs = replay(source, commits, overlap, agent_s)
         name = f'{len(commits)} real commits, overlap = "{overlap}"'
         yield Figure(name, seconds / agent_s, "agent-lengths", "their depth", depth, longest)

@@ -14,7 +14,7 @@ from dwp_addons.abilities import effective_abilities
 from dwp_addons.config import read_config
 from dwp_transports.runner.run.command_line import BUILTIN, launcher_argv
 
-MOST = {"GNU parallel": 2, "pueue": 1}
+MOST = {"GNU parallel": 1.5, "pueue": 1}
 
 
 def small_repository(bench):
@@ -38,7 +38,7 @@ def large_repository(bench):
         yield Figure(name, each["dwpd"], "ms")
     for place, peer in enumerate(sorted(found, key=lambda peer: each[peer, False])):
         is_faster = place == 0 and len(found) == len(peers.PEERS)
-        yield Figure(name, each["dwpd"], "ms", peer, each[peer, False], most=0.5 if is_faster else None)
+        yield Figure(name, each["dwpd"], "ms", peer, each[peer, False], most=0.33 if is_faster else None)
 
 
 def _per_task(bench, found, *, files, runs, bare):

@@ -32,12 +32,11 @@ def _origin(files):
 class Workload:
     """A fresh clone, with independent tasks to do in it."""
 
-    def __init__(self, *, tasks, width, files=200, agent=REWRITE, gate_s=0):
+    def __init__(self, *, tasks, width, files=200, agent=REWRITE, before_gate=""):
         self.root = Path(tempfile.mkdtemp(dir=Path.home()))
         self.repo, self.state = self.root / "repo", self.root / "state"
         self.width, self.agent = width, ["sh", "-c", agent]
-        pause = f"sleep {gate_s:g} && " if gate_s else ""
-        self.gates = {f"T-n{number}": f"{pause}grep right {file_of(number)}" for number in range(tasks)}
+        self.gates = {f"T-n{each}": f"{before_gate}grep right {file_of(each)}" for each in range(tasks)}
         git(self.root, "clone", "-q", _origin(max(files, tasks)), self.repo)
 
     def plan(self, *, surface=None, **settings):
@@ -73,14 +72,14 @@ class Workload:
         """The seconds in which `side` does every task, if it does them right."""
         os.sync()  # What the set-up wrote is not for this side's first fsync to pay for.
         seconds = timed(side, *arguments)
-        self._verify()
+        self.verify()
         return seconds
 
     def time_dwpd(self, **settings):
         self.plan(**settings)
         return self.time(self.dwpd, "run", self.folder)
 
-    def _verify(self):
+    def verify(self):
         landed = git(self.repo, "log", "--format=%(trailers:key=DWP-Task,valueonly)", "main").split()
         if sorted(landed) != sorted(self.gates):
             raise Unmeasured(f"{self.repo} has {len(landed)} landings for {len(self.gates)} tasks")

@@ -23,7 +23,7 @@ def test_the_benchmarks_measure_at_a_small_size():
             program(name)
     except Unmeasured as error:
         missing_peer(str(error))
-    measures = "1", "3", "4", "5", "7", "13", "14", "15"
+    measures = "1", "3", "4", "5", "7", "13", "14", "15", "16"
 
     small = "--scale", "0.02", "--runs", "1"
     done = run(sys.executable, "-m", "benchmarks.bench", *measures, *small, cwd=PROJECT, expect=0)
