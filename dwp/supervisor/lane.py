@@ -41,6 +41,7 @@ from dwp.supervisor.steering import by_child, by_hand
 from dwp.supervisor.steering.undo import steps as undo
 
 JOURNAL_POLL_S = 0.2
+PAUSE_PER_WORK = 8  # A pass that took 1 ms is followed by no other for 8 ms.
 LOGGED_FIELDS = ("task", "delegation_id", "state", "exit_code")
 
 
@@ -86,6 +87,7 @@ class Lane:
         self._unreadable: str | None = None
         self._feed = feed
         self._outcome: object = None
+        self._next_pass_at = 0.0
         for_each_task, insist = (
             plan.state.options.land == "pull-requests",
             partial(insist_on_lead, plan, fleet),
@@ -227,6 +229,7 @@ class Lane:
             self._outcome = self._reconciled_to()
             self._publish()
             await self._until_news()
+            await anyio.sleep_until(self._next_pass_at)
         except Exception as error:  # One plan's failure never stops another.
             if self.plan.presence.is_away():
                 return  # The next pass waits for the folder.
@@ -263,7 +266,10 @@ class Lane:
         # Asked first too, since another plan may come to its end just after we have read its records.
         follows_another = self.family.is_moving(self)
         self.inputs = await plan.inputs()
+        began = time.thread_time()
         self.statuses.update(plan.state, self.inputs)
+        # When hundreds of runs end at once, a pass for each would leave no time to record them.
+        self._next_pass_at = anyio.current_time() + PAUSE_PER_WORK * (time.thread_time() - began)
         self.reconciled_at, pending = time.time(), self.statuses.pending()
         current = plan.state.last_seq == read_seq
 

@@ -43,13 +43,16 @@ class SurfaceIndex:
 
     def __init__(self, surfaces: Iterable[Sequence[str]] = ()) -> None:
         self._size = 0
+        # Indexing waits for the first question, since most indexes are never asked one.
+        self._unindexed = list(surfaces)
         # Entries are grouped by their number of clues, because a short one says nothing of deeper names.
         self._members: dict[int, int] = defaultdict(int)
         self._by_clue: dict[tuple[int, int], _PrefixIndex] = defaultdict(_PrefixIndex)
-        for surface in surfaces:
-            self.add(surface)
 
     def add(self, surface: Sequence[str]) -> None:
+        self._unindexed.append(surface)
+
+    def _index(self, surface: Sequence[str]) -> None:
         bit, self._size = 1 << self._size, self._size + 1
         for clues in map(_clues, surface):
             self._members[len(clues)] |= bit
@@ -58,6 +61,9 @@ class SurfaceIndex:
 
     def near(self, surface: Sequence[str]) -> int:
         """Bit n is set if the nth surface that was added may overlap this one."""
+        for each in self._unindexed:
+            self._index(each)
+        self._unindexed.clear()
         found = 0
         for clues in map(_clues, surface):
             for count, members in self._members.items():
