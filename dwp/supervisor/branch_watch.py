@@ -66,11 +66,17 @@ class BranchWatch:
         git, tip = Git(self._repo.path, timeout_s=self._repo.timeout_s), self._repo.find(self._branch)
         if tip is None:  # Deleting a branch once it is merged drops nothing, and nothing can land without it.
             self._dropped = []
-        elif self._dropped or not (self.tip and are_ancestors(git, [self.tip, *self._unasked], of=tip)):
+        elif self._dropped or not self._has_only_grown(git, tip):
             self._dropped = find_dropped(
                 git, tip, [each for some in self._landings.values() for each in some]
             )
         self._stamp, self.tip, self._unasked = stamp, tip, set()
+
+    def _has_only_grown(self, git: Git, tip: str) -> bool:
+        if self.tip is None:
+            return False
+        unknown = {self.tip, *self._unasked} - self._repo.known_history(tip)
+        return not unknown or are_ancestors(git, unknown, of=tip)
 
 
 def ref_stamp(repo: Repository, branch: str) -> Hashable:

@@ -1,21 +1,64 @@
 """The git commands that the supervisor runs in a plan's repository. All of them block."""
 
 import os
+import re
 import tempfile
+import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from dwp.errors import DwpError
 from dwp_transports.runner.util import git as plumbing
-from dwp_transports.runner.util.durable import sync_files
+from dwp_transports.runner.util.durable import sync_files, sync_folder
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
+_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_FOLDER = "040000"
+_REMEMBERED = 64  # This outlasts a long merge train.
+_MOST_CHANGES_REMEMBERED = 500
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 class RepositoryError(DwpError):
     """Something cannot be done in a plan's repository. Unlike a bare `GitError`, it says where."""
+
+
+class Change(NamedTuple):
+    """The mode of a side that lacks the path is all zeros."""
+
+    path: str
+    old_mode: str
+    mode: str
+    old_blob: str
+    blob: str
+    status: str
+
+
+class _Commit(NamedTuple):
+    tree: str
+    parents: tuple[str, ...]
+
+
+class _Recent(Generic[K, V]):
+    """The latest answers that follow from object ids alone, and so never go out of date."""
+
+    def __init__(self) -> None:
+        self._answers: dict[K, V] = {}
+        self._adding = threading.Lock()
+
+    def get(self, key: K) -> V | None:
+        return self._answers.get(key)
+
+    def add(self, key: K, answer: V) -> None:
+        with self._adding:
+            self._answers[key] = answer
+            if len(self._answers) > _REMEMBERED:
+                del self._answers[next(iter(self._answers))]
 
 
 class Checkout:
@@ -36,8 +79,8 @@ class Checkout:
     ) -> str:
         """Run git as its user has configured it. Any exit status but 0 and those in `allow` is an error."""
         author = {
-            name: value
-            for name, value in os.environ.items()
+            name: os.environ[name]
+            for name in os.environ
             if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))
         }
         # No optional locks: merely looking must not make somebody's `git commit` fail.
@@ -74,6 +117,11 @@ class Checkout:
 
 
 class Repository(Checkout):
+    def __init__(self, path: Path, timeout_s: float = plumbing.TIMEOUT_S) -> None:
+        super().__init__(path, timeout_s)
+        self._made = _Recent[str, _Commit]()
+        self._compared = _Recent[tuple[str, str], list[Change]]()
+
     @classmethod
     def around(cls, path: Path) -> Self:
         """The repository that a folder is in."""
@@ -105,6 +153,10 @@ class Repository(Checkout):
         raise RepositoryError(f"{self.path} has no commit yet", remedy="make one, for agents to start from")
 
     def find(self, branch: str) -> str | None:
+        # A branch is a file that holds an id, unless it has been packed or is in a reftable.
+        with suppress(OSError, ValueError):
+            if _ID.fullmatch(commit := (self.common_dir / f"refs/heads/{branch}").read_text("ascii").strip()):
+                return commit
         return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None
 
     def is_new_branch(self, name: str) -> bool:
@@ -137,9 +189,14 @@ class Repository(Checkout):
 
     def sync_objects(self, commit: str, *, beyond: str) -> None:
         """Git has synced only those that are in a pack."""
-        names = self.git("rev-list", "--objects", "--no-object-names", commit, "--not", beyond).split()
+        if (made := self._made.get(commit)) and made.parents == (beyond,):
+            changes = self._changes_with_folders(beyond, commit)
+            names = [commit, made.tree, *(each.blob for each in changes if each.status != "D")]
+        else:
+            names = self.git("rev-list", "--objects", "--no-object-names", commit, "--not", beyond).split()
         objects = self.common_dir / "objects"
-        sync_files([*(objects / name[:2] / name[2:] for name in names), objects])
+        sync_files(objects / name[:2] / name[2:] for name in set(names))
+        sync_folder(objects)
 
     def tip(self, branch: str) -> str:
         if commit := self.find(branch):
@@ -148,7 +205,33 @@ class Repository(Checkout):
         raise RepositoryError(problem, remedy=f"commit there, or make it again with `git branch {branch}`")
 
     def tree(self, commit: str) -> str:
-        return self.git("rev-parse", f"{commit}^{{tree}}")
+        made = self._made.get(commit)
+        return made.tree if made else self.git("rev-parse", f"{commit}^{{tree}}")
+
+    def changes(self, old: str, new: str) -> list[Change]:
+        """The files, links and submodules that differ between two commits or trees."""
+        changes = self._changes_with_folders(old, new)
+        return [each for each in changes if _FOLDER not in (each.old_mode, each.mode)]
+
+    def _changes_with_folders(self, old: str, new: str) -> list[Change]:
+        if made := self._made.get(new):
+            new = made.tree  # A candidate's tree is compared before it is committed.
+        if (changes := self._compared.get((old, new))) is None:
+            options = ("-r", "-t", "--no-renames", "--ignore-submodules=none")
+            fields = self.paths("diff-tree", *options, old, new, "--")
+            changes = [
+                Change(path, *raw[1:].split()) for raw, path in zip(fields[::2], fields[1::2], strict=True)
+            ]
+            if _ID.fullmatch(old) and _ID.fullmatch(new) and len(changes) <= _MOST_CHANGES_REMEMBERED:
+                self._compared.add((old, new), changes)
+        return changes
+
+    def known_history(self, commit: str) -> set[str]:
+        """The commit, and those of its ancestors that are known without asking git."""
+        history = {commit}
+        while (made := self._made.get(commit)) and made.parents:
+            history.add(commit := made.parents[0])
+        return history
 
     def has_commit(self, name: str) -> bool:
         return bool(self.git("rev-parse", "-q", "--verify", f"{name}^{{commit}}", allow=[1]))
@@ -177,6 +260,8 @@ class Repository(Checkout):
             return git("write-tree")
 
     def contains(self, branch: str, commit: str) -> bool:
+        if self.find(branch) == commit:
+            return True
         # Status 128: the commit never landed, and has been collected since.
         return self.git("merge-base", f"refs/heads/{branch}", commit, allow=[1, 128]) == commit
 
@@ -185,7 +270,10 @@ class Repository(Checkout):
         options = [word for parent in parents for word in ("-p", parent)]
         if signed and self.git("config", "--type=bool", "commit.gpgSign", allow=[1]) == "true":
             options.append("-S")
-        return self.git("commit-tree", *options, "-m", message, tree, config=self._identity)
+        commit = self.git("commit-tree", *options, "-m", message, tree, config=self._identity)
+        if all(map(_ID.fullmatch, (tree, *parents))):
+            self._made.add(commit, _Commit(tree, tuple(parents)))
+        return commit
 
     @cached_property
     def _identity(self) -> list[str]:

@@ -15,12 +15,11 @@ from dwp.record.format.encoding import sha256_hex
 from dwp.supervisor.gates import launches
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CouldNotRun, Passed
 from dwp.supervisor.gates.hosts import CheckHosts
-from dwp.supervisor.git import Repository
+from dwp.supervisor.git import Repository, RepositoryError
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts import Host
 from dwp_transports.hosts.checks import discard_worktrees, fetch_lfs_objects, held_checks, read_report
 from dwp_transports.runner.util import activity
-from dwp_transports.runner.util.git import Git, GitError
 from dwp_transports.runs import Outcome
 
 CLAIM_S = 10
@@ -133,8 +132,8 @@ class KeeperCheckRunner:
                 await discard_worktrees(host, self._owner)
 
     def _tree_of(self, commit: str) -> str:
-        with suppress(GitError):  # The keeper says what is wrong with it.
-            return Git(self._repo.path, timeout_s=self._repo.timeout_s).tree_of(commit)
+        with suppress(RepositoryError):  # The keeper says what is wrong with it.
+            return self._repo.tree(commit)
         return ""
 
     async def _search(self) -> None:

@@ -99,10 +99,10 @@ def of_tree(
 ) -> Candidate | Rejection:
     """Commit `tree` on `tip`, if it stays within the task's bounds. Blocks."""
     repo = plan.repo
-    if not (changed := bounds.changes(repo, tip, tree)):
+    if not (changed := repo.changes(tip, tree)):
         return Candidate(tip, work, tip, tree)
     if (given := shared_history.given(plan, run.task, tip=tip, work=work)) != tip:
-        changed = bounds.changes(repo, given, tree)
+        changed = repo.changes(given, tree)
     if breach := bounds.breach(plan, run.task, changed, tip=given, tree=tree):
         return Rejection(RejectionKind.OUT_OF_BOUNDS, breach.reason, breach.advice)
     if unresolved := marked(repo, tip, tree):
@@ -112,7 +112,7 @@ def of_tree(
 
 def base_of(repo: Repository, run: Run, *, tip: str, work: str) -> str | None:
     """The commit that the run's work is a change to. Git's guess serves only where none is on record."""
-    if run.base and (run.base == tip or repo.has_commit(run.base)):
+    if run.base and (run.base in repo.known_history(tip) or repo.has_commit(run.base)):
         return run.base
     return repo.git("merge-base", tip, work, allow=[1]) or None
 

@@ -1,5 +1,6 @@
 """What every landing target promises. To test a new one, add a class like these to `BRANCHES`."""
 
+import os
 import shlex
 
 import anyio
@@ -171,3 +172,23 @@ async def test_a_local_branch_has_landed_although_its_post_merge_hook_ran_out_of
     branch.slow_down("post-merge")
     assert await LocalBranch(Repository(branch.repo, timeout_s=3), "main").land(commit, onto=onto) == Landed()
     assert branch.tip() == commit
+
+
+async def test_a_file_that_was_only_touched_is_no_edit(tmp_path):
+    branch = CheckedOutBranch(tmp_path)
+    await branch.target.land(branch.candidate("a"), onto=branch.tip())
+    git(tmp_path / "a", "rm", "-q", "a")
+    git(tmp_path / "a", "commit", "-qm", "Remove it")
+    os.utime(branch.repo / "a", (1, 1))
+
+    assert await branch.target.land(git(tmp_path / "a", "rev-parse", "HEAD"), onto=branch.tip()) == Landed()
+    assert not (branch.repo / "a").exists()
+
+
+async def test_a_branch_is_read_whether_or_not_it_is_packed(branch):
+    git(branch.repo, "pack-refs", "--all")
+    onto, commit = await branch.target.tip(), branch.candidate("a")
+    assert await branch.target.land(commit, onto=onto) == Landed()
+    assert await branch.target.tip() == commit
+    git(branch.repo, "pack-refs", "--all")
+    assert await branch.target.tip() == commit

@@ -9,7 +9,7 @@ whoever finds one makes the checkout match its HEAD again.
 import fcntl
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
@@ -76,10 +76,10 @@ class FastForward:
 
     def _move(self, checkout: PersonsCheckout, note: _Note) -> bool:
         """Return whether the checkout is on the branch."""
-        changed = files.changes(checkout, note.onto, note.commit)
+        changed = files.changes(self._repo, note.onto, note.commit)
         locked = checkout.lock()
         # On another branch, the lock only keeps the person from switching to this one.
-        if not locked and (checkout.current_branch() == self._branch or checkout.running(SWITCHES)):
+        if not locked and (checkout.is_on(self._branch) or checkout.running(SWITCHES)):
             raise checkout.locked_out()
         if staged := _staged(checkout):  # A switch that has yet to write HEAD looks like this.
             checkout.let_commands_end()
@@ -88,7 +88,7 @@ class FastForward:
         if self._repo.tip(self._branch) != note.onto:
             raise RepositoryError(f"{self._branch} has moved")
         note.staged = [_hex(path) for path in staged if path in changed]
-        if was_on_branch := locked and checkout.current_branch() == self._branch:
+        if was_on_branch := locked and checkout.is_on(self._branch):
             self._update_files(checkout, note, changed)
 
         (self._folder / "moving-ref").touch()
@@ -97,7 +97,7 @@ class FastForward:
         (self._folder / "moving-ref").unlink()
 
         checkout.let_commands_end()
-        is_on_branch = checkout.current_branch() == self._branch
+        is_on_branch = checkout.is_on(self._branch)
         if is_on_branch != was_on_branch:
             if not checkout.lock():
                 raise checkout.locked_out()
@@ -112,14 +112,7 @@ class FastForward:
         checkout.refuse_if_in_mid_operation()
         files.refuse_if_untracked_in_the_way(checkout, changed)
         with checkout.changing_index():
-            checkout.on_draft("update-index", "-q", "--unmerged", "--refresh", allow=[1])
-            # The trial shows that none of these files holds an edit, so that they may be put back later.
-            try:
-                checkout.on_draft("read-tree", "-n", "-m", "-u", note.onto, note.commit)
-            except RepositoryError as error:
-                if edited := [path for path in checkout.uncommitted(untracked=False) if path in changed]:
-                    raise files.edits_in_the_way(checkout, edited) from error
-                raise
+            _refuse_if_edited(checkout, note, changed)
             note.writes_files = True
             self._write(note)
             checkout.on_draft("read-tree", "-m", "-u", note.onto, note.commit)
@@ -131,15 +124,15 @@ class FastForward:
         checkout.held = held
         if not (checkout.path / ".git").exists():  # The repository has been moved, or the worktree removed.
             checkout = PersonsCheckout(self._repo.path, self._repo.timeout_s)
-            note.writes_files &= checkout.current_branch() == note.branch
+            note.writes_files &= checkout.is_on(note.branch)
         try:
             self._remove_own_ref_locks(checkout, note)
             landed = self._repo.contains(note.branch, note.commit)
-            touched = note.writes_files or (landed and checkout.current_branch() == note.branch)
+            touched = note.writes_files or (landed and checkout.is_on(note.branch))
             if touched and self._repo.has_commit(note.commit):
                 if not checkout.lock():
                     raise checkout.locked_out()
-                changed = files.changes(checkout, note.onto, note.commit)
+                changed = files.changes(self._repo, note.onto, note.commit)
                 spare = {*map(_unhex, note.staged)}
                 files.match_head(checkout, changed, spare=spare, cut_short=note.writes_files)
             if landed:
@@ -163,20 +156,21 @@ class FastForward:
 
     def _checkout_at_risk(self) -> PersonsCheckout:
         """The one that is on the branch, or else the plan's own, which may be switched to it."""
-        repo, path = self._repo, self._repo.path
-        if repo.current_branch() != self._branch and (other := repo.list_refs(self._ref, "%(worktreepath)")):
+        repo = self._repo
+        own = PersonsCheckout(repo.path, repo.timeout_s)
+        if not own.is_on(self._branch) and (other := repo.list_refs(self._ref, "%(worktreepath)")):
             # Where `.git` is a file, git names the git directory in place of the first checkout.
             there = Checkout(Path(other), repo.timeout_s)
             if top := there.git("rev-parse", "--show-toplevel", allow=[128]):
-                path = Path(top)
-            elif Path(other) == repo.common_dir != PersonsCheckout(path, repo.timeout_s).git_dir and (
+                return PersonsCheckout(Path(top), repo.timeout_s)
+            if Path(other) == repo.common_dir != own.git_dir and (
                 there.git("config", "--type=bool", "core.bare", allow=[1]) != "true"
             ):
                 raise RepositoryError(
                     f"{self._branch} is checked out in a folder that {other} does not name",
                     remedy="switch to another branch there",
                 )
-        return PersonsCheckout(path, repo.timeout_s)
+        return own
 
     def _refuse_if_being_rebased(self) -> None:
         """A branch under rebase is checked out nowhere, but moving it would break the rebase's last step."""
@@ -230,6 +224,22 @@ class FastForward:
 
     def _forget(self) -> None:
         (self._folder / "move.json").unlink()
+
+
+def _refuse_if_edited(checkout: PersonsCheckout, note: _Note, changed: Container[str]) -> None:
+    """A trial shows that none of these files holds an edit, so that they may be put back later."""
+    trial = ("read-tree", "-n", "-m", "-u", note.onto, note.commit)
+    with suppress(RepositoryError):
+        checkout.on_draft(*trial)
+        return
+    # A file that was only touched fails it too. A refresh tells the two apart, but looks at every file.
+    checkout.on_draft("update-index", "-q", "--unmerged", "--refresh", allow=[1])
+    try:
+        checkout.on_draft(*trial)
+    except RepositoryError as error:
+        if edited := [path for path in checkout.uncommitted(untracked=False) if path in changed]:
+            raise files.edits_in_the_way(checkout, edited) from error
+        raise
 
 
 def _staged(checkout: Checkout) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dwp.supervisor.git import Checkout, RepositoryError
+from dwp.supervisor.git import Checkout, Repository, RepositoryError
 from dwp.supervisor.landing.checkout.person import PersonsCheckout
 from dwp.wording import listed
 from dwp_transports.runner.util.git import GITLINK
@@ -25,15 +25,13 @@ class Change(NamedTuple):
     new: Entry | None
 
 
-def changes(checkout: Checkout, onto: str, commit: str) -> dict[str, Change]:
-    fields = checkout.paths("diff-tree", "-r", "--no-renames", "--ignore-submodules=none", onto, commit)
-    found = {}
-    for line, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old, new, _ = line.removeprefix(":").split()
-        found[path] = Change(
+def changes(repo: Repository, onto: str, commit: str) -> dict[str, Change]:
+    return {
+        path: Change(
             Entry(old_mode, old) if int(old_mode) else None, Entry(new_mode, new) if int(new_mode) else None
         )
-    return found
+        for path, old_mode, new_mode, old, new, _ in repo.changes(onto, commit)
+    }
 
 
 def refuse_if_untracked_in_the_way(checkout: Checkout, changed: dict[str, Change]) -> None:

@@ -1,6 +1,7 @@
 """A person's checkout: its index lock, and the git commands that they are running there. All of it blocks."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ import psutil
 
 from dwp.supervisor.git import Checkout, RepositoryError
 from dwp_transports.runner.util.durable import sync_folder, write_atomic
+from dwp_transports.runner.util.git_files import read_or_empty
 
 PATIENCE_S = 2
 POLL_S = 0.005
@@ -35,7 +37,15 @@ class PersonsCheckout(Checkout):
 
     @cached_property
     def git_dir(self) -> Path:
+        if (self.path / ".git/HEAD").is_file():
+            return (self.path / ".git").resolve()
         return Path(self.git("rev-parse", "--absolute-git-dir"))
+
+    def is_on(self, branch: str) -> bool:
+        """Git is asked unless HEAD names the branch outright, as it does not in a reftable."""
+        if read_or_empty(self.git_dir / "HEAD") == os.fsencode(f"ref: refs/heads/{branch}\n"):
+            return True
+        return self.current_branch() == branch
 
     @property
     def index_lock(self) -> Path:
@@ -102,7 +112,7 @@ class PersonsCheckout(Checkout):
 
     def running(self, commands: frozenset[str]) -> list[psutil.Process]:
         found, top = [], self.path.resolve()
-        for pid in psutil.pids():
+        for pid in _maybe_in(top):
             with suppress(psutil.Error):
                 process = psutil.Process(pid)
                 if process.name() == "git" and commands & {*process.cmdline()} and Path(process.cwd()) == top:
@@ -121,3 +131,12 @@ class PersonsCheckout(Checkout):
                     if process.children():
                         break
                     time.sleep(POLL_S)
+
+
+def _maybe_in(folder: Path) -> Iterator[int]:
+    """Describing every process is slow. On Linux, one system call rules out each that is elsewhere."""
+    wanted = str(folder)
+    for pid in psutil.pids():
+        with suppress(OSError):
+            if sys.platform != "linux" or os.readlink(f"/proc/{pid}/cwd") == wanted:  # noqa: PTH115 - speed
+                yield pid

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from dwp.supervisor.git import Checkout, Repository
+from dwp.supervisor.git import Change, Checkout, Repository
 from dwp_transports.runner.util.file_bundle import inside
 from dwp_transports.runner.util.git import HANDS_OFF
 
@@ -45,8 +45,10 @@ def merge(repo: Repository, ours: str, theirs: str, *, base: str) -> Merge:
     """
     if ours == base:
         return Merge(repo.tree(theirs), {})
-    # Only git 2.40 can be told the base, so each side is given a stand-in whose one parent that is.
-    sides = [repo.commit(f"{side}^{{tree}}", [base], "One side of a merge") for side in (ours, theirs)]
+    sides = [ours, theirs]
+    if repo.git("merge-base", "--all", *sides, allow=[1]) != base:
+        # Only git 2.40 can be told the base, so each side is given a stand-in whose one parent that is.
+        sides = [repo.commit(f"{side}^{{tree}}", [base], "One side of a merge") for side in sides]
     with tempfile.TemporaryDirectory(prefix="dwpd-merge-") as scratch:
         # Git reads attributes from its working tree and runs drivers there, so it is given one of ours.
         folder = Checkout(Path(scratch, "tree"), repo.timeout_s)
@@ -58,13 +60,15 @@ def merge(repo: Repository, ours: str, theirs: str, *, base: str) -> Merge:
             "GIT_INDEX_FILE": f"{scratch}/index",
             "GIT_ATTR_SOURCE": ours,  # A newer git would otherwise follow the person's `attr.tree`.
         }
-        files = repo.files(ours, [])
-        _write_attributes(repo, files, folder.path)
-        if drivers := _drivers_among(repo, files):
-            changed = "".join(f"{path}\0" for path in repo.changed(base, theirs))
-            named = folder.git("check-attr", "-z", "--stdin", "merge", stdin=changed, env=env)
-            if drivers.intersection(named.split("\0")[2::3]):
-                folder.git("read-tree", "--reset", "-u", ours, env=env, config=HANDS_OFF)
+        their_changes = repo.changes(base, theirs)
+        if _may_meet_in_a_file(repo.changes(base, ours), their_changes):
+            files = repo.files(ours, [])
+            _write_attributes(repo, files, folder.path)
+            if drivers := _drivers_among(repo, files):
+                changed = "".join(f"{each.path}\0" for each in their_changes)
+                named = folder.git("check-attr", "-z", "--stdin", "merge", stdin=changed, env=env)
+                if drivers.intersection(named.split("\0")[2::3]):
+                    folder.git("read-tree", "--reset", "-u", ours, env=env, config=HANDS_OFF)
         output = folder.git("merge-tree", "--write-tree", "--no-messages", "-z", *sides, allow=[1], env=env)
     tree, *lines = filter(None, output.split("\0"))
     conflicts: dict[str, dict[int, Entry]] = defaultdict(dict)
@@ -97,6 +101,15 @@ def read(repo: Repository, blobs: Sequence[str]) -> list[bytes]:
 def replaced(repo: Repository, tree: str, files: Mapping[str, Entry]) -> str:
     lines = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in files.items())
     return repo.edited(tree, "update-index", "-z", "--index-info", stdin=lines)
+
+
+def _may_meet_in_a_file(ours: Sequence[Change], theirs: Sequence[Change]) -> bool:
+    """Attributes and drivers matter only then, and finding them means listing every file."""
+    if not {each.path for each in ours}.isdisjoint(each.path for each in theirs):
+        return True
+    # A file that one side adds follows a folder that the other renames, and may meet another file there.
+    we, they = ({each.status for each in side} for side in (ours, theirs))
+    return "A" in we & they and "D" in we | they
 
 
 def _write_attributes(repo: Repository, files: Mapping[str, str], folder: Path) -> None:

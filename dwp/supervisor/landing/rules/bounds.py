@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dwp.record.format.encoding import MIB
 from dwp.record.format.surfaces import covers
-from dwp.supervisor.git import Repository
+from dwp.supervisor.git import Change
 from dwp.supervisor.plan_context import PlanContext
 from dwp.wording import listed
 from dwp_transports.runner.util.git import GITLINK, Git
@@ -17,20 +17,6 @@ LINK = "120000"
 class Breach(NamedTuple):
     reason: str
     advice: str
-
-
-class Change(NamedTuple):
-    path: str
-    old_mode: str
-    mode: str
-    old_blob: str
-    blob: str
-    status: str
-
-
-def changes(repo: Repository, old: str, new: str) -> list[Change]:
-    fields = repo.paths("diff-tree", "-r", "--raw", "--no-renames", "--ignore-submodules=none", old, new)
-    return [Change(path, *raw[1:].split()) for raw, path in zip(fields[::2], fields[1::2], strict=True)]
 
 
 def breach(plan: PlanContext, task: str, changed: Sequence[Change], *, tip: str, tree: str) -> Breach | None:

@@ -26,20 +26,25 @@ _RECIPES = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile"
 
 def warning(repo: Repository, checks: Sequence[str], hooks: Hooks | None, *, base: str, work: str) -> str:
     """What a person should know about the change from `base` to `work`, if anything. Blocks."""
-    rows = repo.paths("diff-tree", "-r", "--numstat", "--no-renames", "--diff-filter=a", base, work)
-    removed = {path: count != "0" for _, count, path in (row.split("\t", 2) for row in rows)}
+    changes = repo.changes(base, work)
+    edited = [each.path for each in changes if each.status != "A"]
+    scripts = {path for check in checks for path in _scripts(check)}
+    run = {path for path in edited if any(_runs_test(check, path) for check in checks)}
+    if run:
+        run &= _losing_lines(repo, base, work)
     # One added line is enough to end a script early.
-    tests = [
-        path
-        for path, lost_lines in removed.items()
-        if any(path in _scripts(check) or (lost_lines and _runs_test(check, path)) for check in checks)
-    ]
-    of_hooks = commit_hooks.deciding(repo, hooks, repo.changed(base, work)) if hooks else []
+    tests = [path for path in edited if path in scripts or path in run]
+    of_hooks = commit_hooks.deciding(repo, hooks, [each.path for each in changes]) if hooks else []
     found = {
         "it edits or deletes lines that its own check runs, in": tests,
         "it changes what the commit hooks run or read, in": of_hooks,
     }
     return "; ".join(f"{words} {listed(paths)}" for words, paths in found.items() if paths)
+
+
+def _losing_lines(repo: Repository, base: str, work: str) -> set[str]:
+    rows = repo.paths("diff-tree", "-r", "--numstat", "--no-renames", "--diff-filter=a", base, work)
+    return {path for _, count, path in (row.split("\t", 2) for row in rows) if count != "0"}
 
 
 def _scripts(check: str) -> list[str]:
