@@ -15,7 +15,6 @@ from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
 from dwp.home import sole_owner
-from dwp.record.tally import epoch
 from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.family import Family
 from dwp.supervisor.feed import MemoryFeed, Subject
@@ -39,7 +38,6 @@ from dwp_transports.runner.util import own_tokens
 
 UPKEEP_S = 5
 FULL_CLEANUP_S = 3600
-KEEP_COMPLETED_S = 24 * 3600
 
 log = structlog.get_logger()
 
@@ -228,31 +226,29 @@ class Supervisor:
                         self.fleet.take_slot(run.host, run.id)
                         self._group.start_soon(hold_slot, run.host, run.id)
 
-    async def close_finished_plans(self) -> None:
+    async def keep_tidy(self) -> None:
         while True:
             await anyio.sleep(UPKEEP_S)
             try:
                 if self.unopened:
                     await self.recover()
-                await self.tidy(completed_for_s=KEEP_COMPLETED_S)
+                await self.tidy()
             except Exception as error:
                 log.error("upkeep_failed", problem=describe(error))
 
-    async def tidy(self, *, completed_for_s: float) -> None:
-        """Let go of plans that are long complete or gone, and of landing worktrees that nobody needs."""
+    async def store_finished_plans(self) -> None:
+        """For a daemon that leaves. One that stays lists them for a day first, in `letting_go.py`."""
+        async with self.opening:
+            for folder, lane in list(self.lanes.items()):
+                if lane.idle and lane.is_over():
+                    self.lanes.pop(folder).close()
+                    await run_sync(lane.plan.remember, "completed")
 
-        def is_long_complete(lane: Lane) -> bool:
-            stale = time.time() - (epoch(lane.plan.state.updated_at) or 0) >= completed_for_s
-            return lane.idle and stale and lane.is_over()
-
+    async def tidy(self) -> None:
+        """Let go of plans that are gone, and of landing worktrees that nobody needs."""
         for folder, lane in list(self.lanes.items()):
             if lane.idle and (lane.plan.presence.is_removed() or lane.plan.is_replaced()):
                 self.lanes.pop(folder).close()
-            elif is_long_complete(lane):
-                async with self.opening:  # Or it could be opened again, and then stored as completed.
-                    if is_long_complete(lane):  # It may have been submitted again during the wait.
-                        self.lanes.pop(folder).close()
-                        await run_sync(lane.plan.remember, "completed")
         for folder in [each for each in self.unopened if not each.exists()]:
             del self.unopened[folder]
             self.feed.publish(Subject("plan", str(folder)), "closed")
@@ -350,7 +346,7 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
             group.start_soon(supervisor.fleet.serve)
             if resident:
                 await supervisor.recover()
-                group.start_soon(supervisor.close_finished_plans)
+                group.start_soon(supervisor.keep_tidy)
                 group.start_soon(supervisor.keep_clean)
             else:
                 with suppress(OSError):  # A full disk must not keep `dwpd gc` from starting.
@@ -361,7 +357,8 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
                 with anyio.move_on_after(1), suppress(DwpError, OSError):
                     await plan.progress_files.write()
             if not resident:
-                await supervisor.tidy(completed_for_s=0)
+                await supervisor.tidy()
+                await supervisor.store_finished_plans()
             await supervisor.close_check_runners()
             await supervisor.fleet.wind_down()
             group.cancel_scope.cancel()

@@ -14,7 +14,7 @@ import structlog
 from anyio.to_thread import run_sync
 
 from dwp.record.tally import epoch
-from dwp.supervisor.daemon import KEEP_COMPLETED_S, Supervisor
+from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.feed import Subject
 from dwp.supervisor.finished_plan import FinishedPlan, outdated
 from dwp.supervisor.jobs import describe
@@ -22,6 +22,7 @@ from dwp.supervisor.lane import Lane
 from dwp.supervisor.views import status
 
 KEEP_LANE_S = 30
+KEEP_COMPLETED_S = 24 * 3600
 POLL_S = 0.5
 
 log = structlog.get_logger()
