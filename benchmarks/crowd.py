@@ -4,6 +4,7 @@ import sys
 import time
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 import psutil
 
@@ -21,7 +22,7 @@ HEAVY_IMPORTS = {"asyncssh", "pydantic"}
 AGENT = """
 trap : TERM
 sleep 3600 &
-echo $PPID > "$1/$DWP_TASK.launcher"
+echo $$ > "$1/$DWP_TASK.started"
 wait
 : > "$1/$DWP_TASK.signalled"
 """
@@ -35,7 +36,7 @@ def _crowd(size):
     work.plan()
     with work.daemon() as daemon:
         work.dwpd("submit", work.folder)
-        await_count(size, "agents started", lambda: len(list(marks.glob("*.launcher"))))
+        await_count(size, "agents started", lambda: len(list(marks.glob("*.started"))))
         time.sleep(SETTLE_S)
         yield work, psutil.Process(daemon.pid), marks
 
@@ -52,14 +53,15 @@ def supervision(bench):
         raise Unmeasured("only Linux reports PSS")
     size = bench.size(500)
     with _crowd(size) as (work, daemon, marks):
-        launchers = [psutil.Process(int(mark.read_text())) for mark in marks.glob("*.launcher")]
-        keepers = {each.parent() for each in launchers}
-        if len(keepers) != size or not all("launcher" in each.cmdline() for each in launchers):
-            raise Unmeasured("not every agent has a launcher and a keeper of its own")
+        agents = {psutil.Process(int(mark.read_text())) for mark in marks.glob("*.started")}
+        keepers = {each.parent() for each in agents}
+        if len(keepers) != size or not all(Path(each.cwd()).parent.name == "runs" for each in keepers):
+            raise Unmeasured("not every agent is the child of a keeper of its own")
+        beside_agents = {child for each in keepers for child in each.children()} - agents
         runners = {parent for each in keepers for parent in each.parents()} & {*daemon.children(True)}
         shares = core_shares([[daemon], runners, keepers], QUIET_S * bench.scale)
-        yield Figure(f"PSS of a keeper, {size} alive", pss(keepers) / size, "MB", "limit", 3, most=1)
-        yield Figure("PSS of a built-in launcher", pss(launchers) / size, "MB")
+        each_mb = pss(keepers | beside_agents) / size
+        yield Figure(f"PSS of a keeper with its launcher, {size} alive", each_mb, "MB", "limit", 6, most=1)
         yield Figure("PSS of the runner", pss(runners), "MB")
         yield Figure("RSS of the daemon", daemon.memory_info().rss / MB, "MB", "limit", 150, most=1)
         yield Figure("CPU of the quiet daemon", shares[0], "% of a core", "limit", 2, most=1)
@@ -92,7 +94,7 @@ def _cancel(work, marks, size):
     began = asked.stat().st_mtime
     recorded_s = time.time() - began
     signalled = [mark.stat().st_mtime for mark in marks.glob("*.signalled")]
-    yield Figure("Cancel: the last is recorded", recorded_s, "s", "limit", 30, most=1)
+    yield Figure("Cancel: the last is recorded", recorded_s, "s", "limit", 10, most=1)
     if len(signalled) != size:
         raise Unmeasured(f"{size - len(signalled)} of {size} agents were killed before they saw a TERM")
     yield Figure("Cancel: the last is signalled", max(signalled) - began, "s", "limit", 1, most=1)

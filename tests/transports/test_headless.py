@@ -156,6 +156,18 @@ async def test_a_stop_ends_the_agent_and_keeps_its_work(open_bench):
         assert not psutil.pid_exists(int(files["pid"]))
 
 
+@pytest.mark.parametrize("launcher", ["builtin"])
+async def test_a_stopped_agents_last_words_are_kept(open_bench):
+    async with open_bench() as bench:
+        on_term = f"leave() {{\n{say('Half done')}exit\n}}\ntrap leave TERM"
+        bench.agent(f"{on_term}; : > up; while :; do sleep 600 & wait; done")
+        launch = await bench.start()
+        await anyio.to_thread.run_sync(until, Path(bench.host.worktree_of(launch.id), "up").exists)
+        await bench.host.stop(launch.id, "no longer needed")
+        verdict, _ = await bench.finish(launch)
+        assert (verdict.cause, verdict.answer) == ("stopped", "Half done")
+
+
 @pytest.mark.parametrize("inherited", [False, True], ids=["requested", "inherited"])
 async def test_asking_takes_the_autonomy_flag_away(open_bench, monkeypatch, inherited):
     if inherited:

@@ -352,6 +352,21 @@ async def test_a_lost_keepers_processes_are_ended_and_its_work_is_kept(host, rep
     assert files_of(repo, BRANCH)["a"] == "x"
 
 
+async def test_an_agent_does_not_outlast_its_keeper_while_no_runner_is_there(new_host, repo):
+    async with serving(new_host()) as host:
+        await host.start(launch(repo, "echo x > a\n" + STRAY.format(env="") + "sleep 600", timeout_s=600))
+        await pid_in(beside(host, "stray"))
+        [keeper] = own_keepers()
+        processes = [each.pid for each in keeper.children(recursive=True)]
+    keeper.kill()
+    await eventually(lambda: not any(map(alive, processes)))
+
+    async with serving(new_host()) as host:
+        assert (await host.wait("d1")).ending == "lost"
+        await host.retrieve("d1", repo, BRANCH)
+    assert files_of(repo, BRANCH)["a"] == "x"
+
+
 @pytest.mark.parametrize("link", ["local"])  # The filter is set in the controller's own git directory.
 @pytest.mark.parametrize(("step", "ending"), [("smudge", "lost"), ("clean", "exited")])
 async def test_a_keeper_killed_during_a_git_step_leaves_no_git_behind(host, repo, tmp_path, step, ending):

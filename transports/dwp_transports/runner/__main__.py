@@ -18,6 +18,7 @@ PROGRAMS = {
     "sandboxed_peers": "herdr.sandboxed_peers",
     "inbox": "herdr.inbox",
     "relay": "network.relay",
+    "watchdog": "run.watchdog",
     "pane_keeper": "keeper.in_pane",
 }
 

@@ -8,7 +8,7 @@
 
 `run` copies the agent's output to stderr and, however it ends, prints one JSON envelope on stdout.
 With `--kit` it starts the agent through that `ak`. The last form becomes the agent's interactive CLI.
-One of these lives beside every agent, so it imports little: of its package, only the adapters.
+One of these lives beside every sandboxed agent, so it imports little: of its package, only the adapters.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, NamedTuple, NoReturn
 
@@ -102,14 +102,14 @@ def inherits_ask(environ: Mapping[str, str]) -> bool:
     return permissions == "ask"
 
 
-def parse(words: list[str], environ: Mapping[str, str]) -> Request:
+def parse(words: list[str], environ: Mapping[str, str], read_input: Callable[[], bytes]) -> Request:
     if "--" not in words[1:]:
         raise Refused(USAGE, "expected: run KIND [@PROFILE] [options] -- PROMPT")
     divide = words.index("--", 1)
     kind, *options = words[:divide]
     prompt = " ".join(words[divide + 1 :])
     if prompt == "-":
-        prompt = os.fsdecode(sys.stdin.buffer.read())
+        prompt = os.fsdecode(read_input())
     if not prompt.strip() or prompt.lstrip().startswith("-") or "\0" in prompt:
         raise Refused(USAGE, "the prompt may not be blank, begin with '-' or hold a NUL byte")
 
@@ -197,27 +197,67 @@ def standard_input(agent: AgentAdapter, prompt: str) -> Iterator[int | IO[bytes]
         yield file
 
 
-class Output:
-    """Copies the agent's stdout to our stderr, and remembers the end of it."""
+class Launch:
+    """One `run`, from its words to its envelope. Whoever makes it watches over the agent in between."""
 
-    def __init__(self, pipe: int) -> None:
-        os.set_blocking(pipe, False)
-        self.pipe = pipe
-        self.open = True
-        self.size = 0
-        self.tail = bytearray()
+    def __init__(self) -> None:
+        self._started = time.monotonic()
+        self._known: dict[str, Any] = {"kind": None, "profile": "@default", "cwd": None}
+        self._size = 0
+        self._tail = bytearray()
 
-    def copy(self) -> None:
-        """Take all that the pipe holds now, without waiting for more."""
-        with contextlib.suppress(BlockingIOError):
-            chunk = os.read(self.pipe, PIPE_BYTES)
-            self.open = bool(chunk)
-            self.size += len(chunk)
-            self.tail += chunk
-            del self.tail[:-TAIL_BYTES]
-            with contextlib.suppress(OSError):  # The agent works on when its transcript has no reader.
-                while chunk:
-                    chunk = chunk[os.write(2, chunk) :]
+    def start(self, request: Request, environ: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
+        """Start the agent with a pipe for its stdout, and further `options` for `Popen`. Raises `Refused`."""
+        self._request = request
+        self._known.update(kind=request.kind, profile=f"@{request.profile}", cwd=str(request.cwd))
+        self._agent, argv = command_line(request, environ)
+        env = dict(environ) if request.kit else environment(self._agent, request, environ)
+        options.update(cwd=request.cwd, env=env, stdout=subprocess.PIPE, start_new_session=True)
+        try:
+            with standard_input(self._agent, request.turn.prompt) as stdin:
+                return subprocess.Popen(argv, stdin=stdin, **options)
+        except OSError as error:
+            raise Refused(NOT_READY, f"{self._agent.program} failed to start: {error.strerror}") from error
+
+    def add(self, chunk: bytes) -> None:
+        """Take some of the agent's stdout."""
+        self._size += len(chunk)
+        self._tail += chunk
+        del self._tail[:-TAIL_BYTES]
+
+    def ended(self, cli_exit: int, cut_short: int | None) -> dict[str, Any]:
+        """The envelope of an agent that ran. `cut_short` is TIMED_OUT or CANCELLED if it was ended."""
+        if self._request.kit and cli_exit in (USAGE, NOT_READY) and not (self._size or cut_short):
+            reason = f"ak did not start {self._request.kind}; the run's log says why"
+            return self.refused(Refused(cli_exit, reason))
+        answer, failed = read_answer(self._agent, self._tail.decode(errors="replace"))
+        return self._envelope(
+            exit=cut_short or (FAILED if failed or cli_exit else OK),
+            cli_exit=cli_exit,
+            result_text=answer[:MAX_ANSWER_CHARACTERS],
+            truncated=len(answer) > MAX_ANSWER_CHARACTERS or self._size > TAIL_BYTES,
+        )
+
+    def refused(self, refusal: Refused) -> dict[str, Any]:
+        return self._envelope(
+            exit=refusal.status, cli_exit=None, result_text="", truncated=False, error=str(refusal)
+        )
+
+    def _envelope(self, **fields: object) -> dict[str, Any]:
+        duration_s = round(time.monotonic() - self._started, 3)
+        return {"interface": INTERFACE, **self._known, **fields, "duration_s": duration_s}
+
+
+def copy_output(pipe: int, launch: Launch) -> bool:
+    """Copy to our stderr all that the pipe holds now, without waiting for more. False once it has ended."""
+    with contextlib.suppress(BlockingIOError):
+        if not (chunk := os.read(pipe, PIPE_BYTES)):
+            return False
+        launch.add(chunk)
+        with contextlib.suppress(OSError):  # The agent works on when its transcript has no reader.
+            while chunk:
+                chunk = chunk[os.write(2, chunk) :]
+    return True
 
 
 def watch_signals() -> int:
@@ -235,18 +275,21 @@ def signal_group(child: subprocess.Popen[bytes], number: int) -> None:
         os.killpg(child.pid, number)
 
 
-def follow(child: subprocess.Popen[bytes], output: Output, signals: int, timeout_s: float) -> int | None:
+def follow(child: subprocess.Popen[bytes], launch: Launch, signals: int, timeout_s: float) -> int | None:
     """Wait for the agent itself, not for its pipe, which a grandchild may hold for ever.
 
     Returns TIMED_OUT or CANCELLED if we ended it.
     """
+    assert child.stdout
+    pipe, is_open = child.stdout.fileno(), True
+    os.set_blocking(pipe, False)
     deadline = time.monotonic() + timeout_s
     cut_short = None
     while child.poll() is None:
         wait_s = min(max(deadline - time.monotonic(), 0), 3600)
-        ready, _, _ = select.select([signals, output.pipe] if output.open else [signals], [], [], wait_s)
-        if output.pipe in ready:
-            output.copy()
+        ready, _, _ = select.select([signals, pipe] if is_open else [signals], [], [], wait_s)
+        if pipe in ready:
+            is_open = copy_output(pipe, launch)
         cancelled = signals in ready and set(os.read(signals, 512)) != {signal.SIGCHLD}
         overdue = time.monotonic() >= deadline
         if cut_short is None and (cancelled or overdue):
@@ -257,7 +300,7 @@ def follow(child: subprocess.Popen[bytes], output: Output, signals: int, timeout
             break
     signal_group(child, signal.SIGKILL)
     child.wait()
-    output.copy()
+    copy_output(pipe, launch)
     return cut_short
 
 
@@ -277,46 +320,17 @@ def read_answer(agent: AgentAdapter, stdout: str) -> tuple[str, bool]:
     return stdout.strip() if answer is None else answer, failed
 
 
-def launch(request: Request, environ: Mapping[str, str]) -> dict[str, object]:
-    """Run the agent to its end, and give the envelope's fields that say how it went."""
-    agent, argv = command_line(request, environ)
-    env = dict(environ) if request.kit else environment(agent, request, environ)
-    signals = watch_signals()
-    pipe, stdout = os.pipe()
-    try:
-        with standard_input(agent, request.turn.prompt) as stdin:
-            child = subprocess.Popen(
-                argv, cwd=request.cwd, env=env, stdin=stdin, stdout=stdout, start_new_session=True
-            )
-    except OSError as error:
-        raise Refused(NOT_READY, f"{agent.program} failed to start: {error.strerror}") from error
-    finally:
-        os.close(stdout)
-    output = Output(pipe)
-    cut_short = follow(child, output, signals, request.timeout_s)
-    if request.kit and child.returncode in (USAGE, NOT_READY) and not (output.size or cut_short):
-        raise Refused(child.returncode, f"ak did not start {request.kind}; the run's log says why")
-    answer, failed = read_answer(agent, output.tail.decode(errors="replace"))
-    return {
-        "exit": cut_short or (FAILED if failed or child.returncode else OK),
-        "cli_exit": child.returncode,
-        "result_text": answer[:MAX_ANSWER_CHARACTERS],
-        "truncated": len(answer) > MAX_ANSWER_CHARACTERS or output.size > TAIL_BYTES,
-    }
-
-
 def run(words: list[str], environ: Mapping[str, str]) -> dict[str, Any]:
-    started = time.monotonic()
-    envelope: dict[str, Any] = {"interface": INTERFACE, "kind": None, "profile": "@default", "cwd": None}
+    """Run the agent to its end, and give the envelope."""
+    launch = Launch()
     try:
-        request = parse(words, environ)
-        envelope.update(kind=request.kind, profile=f"@{request.profile}", cwd=str(request.cwd))
-        envelope.update(launch(request, environ))
+        request = parse(words, environ, sys.stdin.buffer.read)
+        signals = watch_signals()
+        child = launch.start(request, environ)
     except Refused as refusal:
-        print(f"ak: {refusal}", file=sys.stderr)
-        envelope.update(exit=refusal.status, cli_exit=None, result_text="", truncated=False)
-        envelope.update(error=str(refusal))
-    return {**envelope, "duration_s": round(time.monotonic() - started, 3)}
+        return launch.refused(refusal)
+    cut_short = follow(child, launch, signals, request.timeout_s)
+    return launch.ended(child.returncode, cut_short)
 
 
 def become_cli(words: list[str], environ: Mapping[str, str]) -> NoReturn:
@@ -373,6 +387,8 @@ def doctor(environ: Mapping[str, str]) -> dict[str, object]:
 def run_command(words: list[str]) -> int:
     if words[:1] == ["run"]:
         envelope = run(words[1:], os.environ)
+        if "error" in envelope:
+            print(f"ak: {envelope['error']}", file=sys.stderr)
         print(json.dumps(envelope))
         return int(envelope["exit"])
     if words == ["doctor", "--json"]:

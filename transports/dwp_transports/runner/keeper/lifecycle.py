@@ -17,6 +17,7 @@ from ..herdr.workspace import Workspace
 from ..network.refusals import in_words, refusals_in
 from ..pool_worker import EVICTED, is_leaving
 from ..run import ports_and_temp
+from ..run.agent_process import headless_monitor
 from ..run.directory import MARKER, RunDir
 from ..run.launcher_process import LauncherMonitor
 from ..run.log import Log
@@ -45,7 +46,7 @@ _ROOM_FOR_ENDING_BYTES = 64 << 10
 def keep(
     staged: RunDir,
     on_published: Callable[[], None],
-    monitor: Callable[[RunDir, Json, Meter], LauncherMonitor] = LauncherMonitor,
+    monitor: Callable[[RunDir, Json, Meter], LauncherMonitor] = headless_monitor,
 ) -> None:
     """Be the keeper of a staged run, unless its id is taken. The caller is a process made for this."""
     with staged.lock(wait=True):

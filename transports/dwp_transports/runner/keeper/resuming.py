@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 
+from ..agents.launcher import FAILED, NOT_READY, USAGE
 from ..agents.registry import read_result
 from ..run.directory import RunDir
 from ..run.meter import Meter
@@ -37,8 +38,6 @@ def why_afresh(run: RunDir) -> str | None:
 
 def _gave_up(ending: Json) -> bool:
     """A limit or a failed login is no fault of the conversation, which is kept for later."""
-    from ..agents.launcher import FAILED, NOT_READY, USAGE  # Most keepers never need the launcher's module.
-
     if ending["ending"] != "exited" or ending["exit_code"] not in (FAILED, USAGE, NOT_READY):
         return False
     readings = map(read_result, ending.get("final_events", ()))

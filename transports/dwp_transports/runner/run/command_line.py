@@ -6,13 +6,15 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ..agents import kit
 from ..agents.adapter import options
+from ..agents.launcher import doctor
 from ..agents.registry import BUILTIN, CLIS
 from ..agents.variables import is_plain
-from ..util.commands import Finished, locate, probe, without_virtual_env
+from ..util.commands import Finished, ProbeFailed, locate, probe, without_virtual_env
 from ..util.json_lines import Json
 from ..worktree import build_folders
 from .directory import MARKER
@@ -51,8 +53,6 @@ def probe_launcher(
     env = launcher_env(launcher, names, os.environ)
     if launcher["ak"] == BUILTIN and words == ["doctor", "--json"]:
         # It is asked in every dispatch round, and runs nothing, so it needs no process of its own.
-        from ..agents.launcher import doctor  # Not before the keepers' parent has been forked.
-
         return Finished(0, json.dumps(doctor(env)).encode(), b"", timed_out=False, truncated=False)
     return probe([*launcher_argv(launcher), *words], env=env, timeout_s=timeout_s, cap=cap)
 
@@ -74,6 +74,15 @@ def run_command(request: Json) -> list[str]:
         *beyond_ak_run,
         *("--", "-"),
     ]
+
+
+def builtin_run_words(request: Json) -> list[str] | None:
+    """What follows `run` in that command, if it is one for the built-in launcher."""
+    start = program_argv("launcher", "run")
+    with suppress(ProbeFailed):
+        if (command := run_command(request))[: len(start)] == start:
+            return command[len(start) :]
+    return None
 
 
 def max_usd(request: Json) -> str:

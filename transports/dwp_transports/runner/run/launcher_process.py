@@ -139,15 +139,20 @@ class LauncherMonitor:
             give_up = time.monotonic() + _DRAIN_S
             while self._pump(0) and time.monotonic() < give_up:
                 pass
+        exit_code, envelope = self._result(ending, launcher)
         if ending["ending"] == "exited" and self._stopped_itself():
             amount = self._request["allowance"]["cost_usd"]
             ending = {"ending": "allowance", "detail": f"it reached its allowance of {amount:g} USD"}
         return {
             **ending,
-            "exit_code": launcher.returncode,
-            "envelope": self._log.mask(bytes(self._envelope)).decode(errors="replace"),
+            "exit_code": exit_code,
+            "envelope": self._log.mask(envelope).decode(errors="replace"),
             "final_events": self._events.so_far(),
         }
+
+    def _result(self, ending: Json, launcher: subprocess.Popen[bytes]) -> tuple[int | None, bytes]:
+        """The launcher's exit status and what it printed, so far."""
+        return launcher.returncode, bytes(self._envelope)
 
     def _stopped_itself(self) -> bool:
         """Whether the CLI ended at the budget that we gave it. One from elsewhere is not the plan's limit."""
@@ -199,4 +204,7 @@ class LauncherMonitor:
         with suppress(ChildProcessError):
             while (child := os.waitpid(-1, os.WNOHANG))[0]:
                 if self._launcher and child[0] == self._launcher.pid:
-                    self._launcher.returncode = os.waitstatus_to_exitcode(child[1])
+                    self._note_exit(self._launcher, child[1])
+
+    def _note_exit(self, launcher: subprocess.Popen[bytes], status: int) -> None:
+        launcher.returncode = os.waitstatus_to_exitcode(status)
