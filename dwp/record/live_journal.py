@@ -79,7 +79,25 @@ class LiveJournal:
                 if repair := self._journal.repair():
                     self._fold()
                     self._record("journal_repair", repair, self.actor)
-            yield
+            try:
+                yield
+            finally:
+                if taken:
+                    self._journal.sync()
+
+    @contextmanager
+    def sharing_the_next_sync(self) -> Iterator[None]:
+        """What the block appends is on disk with the next event, or else before the lock is released.
+
+        `state` shows it sooner, so it is only for events that lead up to the one that is acted on.
+        """
+        with self.locked():
+            journal, before = self._journal, self._journal.defers_sync
+            journal.defers_sync = True
+            try:
+                yield
+            finally:
+                journal.defers_sync = before
 
     @property
     def _next_seq(self) -> int:

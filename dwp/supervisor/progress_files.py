@@ -11,7 +11,7 @@ from dwp.supervisor.journal_writer import JournalWriter, Transaction
 # Writing them costs as much as the plan is long. Resting in proportion keeps that to a fixed share of a
 # run, where writing after every task would make it grow with the square of the plan's size.
 REST_FACTOR = 30
-LEAST_REST_S = 0.5
+LEAST_REST_S = 2.0
 
 
 class ProgressFiles:

@@ -26,6 +26,7 @@ from dwp.record.format.stored import stored_problem
 
 _LINE_LIMIT = f"the limit of {MAX_LINE_BYTES // MIB} MiB for a journal line"
 _ANCHOR_BYTES = 1024
+_BLOCK_BYTES = 4096
 ARCHIVE_NAME = re.compile(r"journal-archive-([0-9]{6,})-([0-9]{6,})\.ndjson")
 
 
@@ -66,7 +67,10 @@ class Journal:
     def __init__(self, plan: Path) -> None:
         self.path = plan / "journal.ndjson"
         self.archives: list[Archive] = []
+        self.defers_sync = False
+        """If set, an append may leave its sync to the next one, or to `sync`."""
         self._at: _Position | None = None
+        self._is_unsynced = False
 
     @property
     def torn(self) -> bool:
@@ -106,6 +110,10 @@ class Journal:
             )
         self._extend(line)
 
+    def sync(self) -> None:
+        if self._is_unsynced:
+            self._extend(b"")
+
     def repair(self) -> JsonObject | None:
         """Mend the end of the file if it needs that, and return the payload of a `journal_repair`."""
         at = self._at
@@ -140,11 +148,15 @@ class Journal:
     def _extend(self, data: bytes) -> None:
         assert self._at is not None
         size = self._at.offset
+        # A power cut may lose one block and keep the next. No whole line may follow such a hole.
+        defers = self.defers_sync and 0 < size % _BLOCK_BYTES < _BLOCK_BYTES - len(data)
         with self._open_unchanged(size) as descriptor:
             try:
                 while data:
                     data = data[os.write(descriptor, data) :]
-                os.fsync(descriptor)
+                if not defers:
+                    os.fsync(descriptor)
+                self._is_unsynced = defers
                 if size == 0:
                     sync_folder(self.path.parent)
             except OSError as error:

@@ -18,6 +18,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from dwp.record.errors import LockHeld, RecordError
@@ -153,21 +154,23 @@ class PlanLock:
             "host": os.uname().nodename,
             "identity": f"dwp-ledger/6.0 pid:{os.getpid()}",
             "pid": os.getpid(),
-            "process_start": _process_start(os.getpid()),
+            "process_start": _own_start(os.getpid()),
             "token": token,
             "ts": timestamp(),
         }
         staged = self._path.with_name(f".tmp-lock-{token}")
         staged.mkdir()
+        is_renamed = False
         try:
             (staged / "owner.json").write_text(json.dumps(owner))
-            if not _rename_unless_taken(staged, self._path):
+            if not (is_renamed := _rename_unless_taken(staged, self._path)):
                 self._path.mkdir()
                 (staged / "owner.json").rename(self._path / "owner.json")
         except (FileExistsError, FileNotFoundError):
             return False
         finally:
-            shutil.rmtree(staged, ignore_errors=True)
+            if not is_renamed:
+                _delete(staged)
         return True
 
     def _release(self) -> None:
@@ -180,7 +183,7 @@ class PlanLock:
         aside = self._path.with_name(f".tmp-lock-{secrets.token_hex(8)}")
         with suppress(FileNotFoundError):
             self._path.rename(aside)
-        shutil.rmtree(aside, ignore_errors=True)
+        _delete(aside)
 
     def _holder(self) -> Holder | None:
         try:
@@ -224,6 +227,14 @@ def _turn(folder: Path) -> Iterator[bool]:
         os.close(descriptor)
 
 
+def _delete(lock: Path) -> None:
+    try:
+        (lock / "owner.json").unlink()
+        lock.rmdir()
+    except OSError:  # It is not as we make them.
+        shutil.rmtree(lock, ignore_errors=True)
+
+
 def _rename_unless_taken(source: Path, target: Path) -> bool:
     """Raises FileExistsError if `target` exists. False if this file system has no such rename."""
     if sys.platform == "darwin":
@@ -247,6 +258,9 @@ def _process_start(pid: int) -> str | None:
         ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
         return f"{boot}/{ticks.decode()}"
     return None
+
+
+_own_start = cache(_process_start)
 
 
 def _alive(pid: int) -> bool:

@@ -136,7 +136,8 @@ class LandingJournal:
         if not self.takes_evidence():
             self._mark_landed(proof.candidate, transaction)
         elif self._still_proves_the_task(proof):
-            self._record_passes(proof, transaction)
+            with transaction.ledger.sharing_the_next_sync():
+                self._record_passes(proof, transaction)
             self._mark_landed(proof.candidate, transaction)
 
     def record_landed_but_failing(

@@ -83,7 +83,8 @@ async def _record_launch(plan: PlanContext, request: RunRequest, slot: Slot, inp
         if request.role is Role.REVIEWER and launch.base != _commit_to_review(plan, request.task_id):
             raise NotNow("its change has moved on meanwhile")
         if request.task:
-            _select(plan, transaction, request, request.task, tip=tip, tree=tree)
+            with transaction.ledger.sharing_the_next_sync():
+                _select(plan, transaction, request, request.task, tip=tip, tree=tree)
         elif not invariants.without_a_verdict(plan.state, plan.settings.invariants, tree):
             raise NotNow("the invariants have been judged")
         _record_run(plan, transaction, request, slot, launch, tip=tip, tree=tree)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import subprocess
@@ -153,3 +154,18 @@ def test_a_writer_waits_its_turn_and_releases_only_its_own_lock(plan):
         (plan.lock / "owner.json").write_text(json.dumps({"epoch_ts": time.time(), "pid": os.getpid()}))
     assert plan.lock.exists()
     plan.dwp("project --force --wait 0")
+
+
+def test_events_that_share_a_sync_can_be_torn_only_in_the_last_line(plan, monkeypatch):
+    ledger, synced = plan.ledger(), [plan.journal.stat().st_size]
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_size))
+    with ledger.sharing_the_next_sync():
+        for number in range(40):
+            ledger.observe(f"number {number}", actor=AGENT)
+
+    content = plan.journal.read_bytes()
+    assert synced[-1] == len(content)
+    assert len(synced) < 20
+    for start, end in itertools.pairwise(synced):
+        beyond_the_first_block = content[start - start % 4096 + 4096 : end]
+        assert b"\n" not in beyond_the_first_block[:-1]
