@@ -144,6 +144,18 @@ async def test_what_one_command_made_decides_neither_the_next_nor_an_unrelated_c
     assert isinstance(await checks.run("test ! -e built", commit=other), Passed)
 
 
+@pytest.mark.parametrize("edit", ["true", "printf other > a.txt"])
+async def test_a_rewritten_file_of_the_same_size_never_has_the_same_second(checks, edit):
+    first = git(checks.repo, "rev-parse", "main")
+    later = checks.commit_on_no_branch("later") if edit == "true" else first
+    note = f"date -r a.txt +%s >> {checks.signal('seconds')}"
+    # From the start of a second, so that the next checkout is likely to fall within it.
+    wait = 'now=$(date +%s); while [ "$(date +%s)" = "$now" ]; do sleep 0.02; done'
+    await checks.run(f"{wait}; {edit}; touch a.txt; {note}", commit=first)
+    assert isinstance(await checks.run(note, commit=later), Passed)
+    assert len(set((checks.signals / "seconds").read_text().split())) == 2
+
+
 async def test_no_process_outlives_a_request(checks):
     assert isinstance(await checks.run(f"sleep 1000 & echo $! > {checks.signal('pid')}"), Passed)
     assert not checks.is_alive("pid")

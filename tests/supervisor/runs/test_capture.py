@@ -98,6 +98,14 @@ def test_modes_are_kept(project, file_mode):
     assert {line.split()[-1] for line in listing if line.startswith("100755")} == {"up", "new", "staged"}
 
 
+def test_a_mode_is_kept_when_the_agent_tells_git_to_overlook_modes(project):
+    project.commit("up", "up")
+    project.plan(task("a", surface="up", check="test -x up"))
+    project.agent("a", "git config core.fileMode false; chmod +x up")
+    project.run()
+    assert project.git("ls-tree", "main", "up").startswith("100755")
+
+
 def test_an_ignored_file_lands_only_if_the_task_names_it_and_the_agent_wrote_it(project):
     project.commit(".gitignore", ".dwp/\n*.log\nbuild/\n")
     project.configure(setup=["echo made > setup.log"])

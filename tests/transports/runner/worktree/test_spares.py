@@ -150,6 +150,18 @@ async def test_a_set_up_that_fails_in_a_used_worktree_gets_a_fresh_one(turn):
     await turn("test ! -e cache/old", setup=["mkdir cache"])
 
 
+async def test_a_used_worktree_is_refused_a_new_file_whose_filter_is_missing(host, repo, turn):
+    (repo / "src/.gitattributes").write_text("*.bin filter=lfs\n")
+    git(repo, "add", "src")
+    commit(repo, "lock", "2\n")
+    await turn("true")
+    (repo / "src/new.bin").write_text("A pointer.\n")
+    git(repo, "add", "src")
+    commit(repo, "lock", "3\n")
+
+    assert "the git filter lfs of 'src/new.bin'" in (await finish(host, repo, "true", "next")).detail
+
+
 async def test_unused_worktrees_are_kept_within_a_size(host, repo):
     for id in "abc":
         await finish(host, repo, "head -c 2000000 /dev/urandom > cache", id)

@@ -11,6 +11,7 @@ import shutil
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..run.directory import RequestRefused, RunDir
 from ..util.git import Git, GitError
@@ -18,25 +19,35 @@ from ..util.locks import folder_lock
 from ..worktree import git_directory, git_worktree
 
 _FREE = ".free"
+_UNCHANGED = " unchanged"
 _BAR_S = 3600
 
 
-def claim_worktree(run: RunDir, owner: str) -> tuple[Path, str | None]:
-    """A worktree for this check alone, which may not exist yet, and the commit that it was built from."""
+class Claimed(NamedTuple):
+    path: Path
+    built: str | None
+    """The commit from which its ignored files were built."""
+    is_unchanged: bool
+    """Whether its tracked files were seen to be those of that commit, after its last command."""
+
+
+def claim_worktree(run: RunDir, owner: str) -> Claimed:
+    """A worktree for this check alone, which may not exist yet."""
     folder = _worktrees(run.path.parents[1])
     with folder_lock(folder):
-        path, built = folder / f"{owner}-{os.urandom(4).hex()}", None
+        path, note = folder / f"{owner}-{os.urandom(4).hex()}", ""
         if free := list(folder.glob(f"{owner}-*{_FREE}")):
             latest = max(free, key=lambda each: each.stat().st_mtime_ns)
-            path, built = latest.with_suffix(""), latest.read_text("ascii") or None
+            path, note = latest.with_suffix(""), latest.read_text("ascii")
             latest.unlink()
         run.write("worktree", {"path": str(path)})
-    return path, built
+    return Claimed(path, note.removesuffix(_UNCHANGED) or None, note.endswith(_UNCHANGED))
 
 
-def offer_worktree(path: Path, built: str | None) -> None:
+def offer_worktree(path: Path, built: str | None, *, is_unchanged: bool = False) -> None:
+    note = built + _UNCHANGED * is_unchanged if built else ""
     with suppress(OSError), folder_lock(path.parent):
-        path.with_suffix(_FREE).write_text(built or "", "ascii")
+        path.with_suffix(_FREE).write_text(note, "ascii")
 
 
 def discard_worktrees(root: Path, owner: str = "") -> None:

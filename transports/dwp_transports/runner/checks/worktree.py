@@ -32,7 +32,9 @@ class CheckRun:
         files = inputs.files.items()
         self._hook_files = {n.removeprefix(HOOK_FILES): f for n, f in files if n.startswith(HOOK_FILES)}
         self._inputs = replace(inputs, files={n: f for n, f in files if not n.startswith(HOOK_FILES)})
-        self._path, built = store.claim_worktree(run, self._check["owner"])
+        self._path, built, was_unchanged = store.claim_worktree(run, self._check["owner"])
+        self._last_commit = built if was_unchanged else None
+        self._is_unchanged = False
         self._built = None if self._check["afresh"] else built
         self._git = repo.within(self._path)
 
@@ -46,7 +48,7 @@ class CheckRun:
             result.update(changes(self._git, self._repo, self._commit, tree))
         is_whole = result["verdict"] in ("passed", "failed") and not self._shell.stop.is_set()
         is_whole = is_whole and all(each["exit_code"] != TIMED_OUT for each in result["steps"].values())
-        store.offer_worktree(self._path, self._commit if is_whole else None)
+        store.offer_worktree(self._path, self._commit if is_whole else None, is_unchanged=self._is_unchanged)
         return result
 
     def _try_until_set_up(self) -> Json:
@@ -78,7 +80,7 @@ class CheckRun:
             env = without_logins(env, self._request["env_names"])
         env.update({**self._request["env"], MARKER: self._request["marker"]})
         try:
-            self._check_out()
+            has_attributes = self._check_out()
             env = build_folders.made_private(self._path, env)
             excluded = prepare_checkout(
                 self._git,
@@ -88,6 +90,7 @@ class CheckRun:
                 stop=self._shell.stop,
                 log=log.extend,
                 spawn=self._shell.spawn,
+                has_attributes=has_attributes,
             )
         except Unprepared as error:
             said = log.decode(errors="replace")
@@ -114,9 +117,11 @@ class CheckRun:
             steps[command] = self._shell.run(command, self._path, env)
             if self._check.get("find_litter"):
                 rules[command] = litter.rules_for(self._git, litter.find(self._git, excluded))
+            differing = self._git.records("diff", *names, self._commit, "--")
+            self._is_unchanged = not differing
             changed = [
                 each
-                for each in self._git.records("diff", *names, self._commit, "--")
+                for each in differing
                 if not excluded.is_lent(each) and not is_only_converted(self._git, self._commit, each)
             ]
             if changed or self._shell.stop.is_set():
@@ -133,17 +138,25 @@ class CheckRun:
         tree = tree_with(self._git, self._commit, self._check["outputs"])
         return {"verdict": "passed", "steps": steps, "tree": tree}
 
-    def _check_out(self) -> None:
-        built, self._built = self._built, None
+    def _check_out(self) -> bool:
+        """Returns whether any file may have git attributes."""
+        built, last_commit = self._built, self._last_commit
+        self._built = self._last_commit = None
         if self._path.exists():
             with suppress(GitError):
-                git_worktree.reuse(self._repo, self._path, self._commit)
                 # What was built from work that this commit lacks must not decide its checks.
-                if not built or self._git.attempt("merge-base", "--is-ancestor", built, self._commit) is None:
-                    self._git("clean", "-qffdx")
-                return
+                keep_ignored = built is not None and self._is_built_on(built)
+                return git_worktree.reuse(
+                    self._repo, self._path, self._commit, last_commit=last_commit, keep_ignored=keep_ignored
+                ).has_attributes
         try:
             git_worktree.remove(self._repo, self._path)
             git_worktree.add(self._repo, self._path, self._commit)
         except GitError as error:  # A filter may have failed, for example.
             raise Unprepared(str(error)) from error
+        return True
+
+    def _is_built_on(self, earlier: str) -> bool:
+        if earlier == self._commit:
+            return True
+        return self._repo.attempt("merge-base", "--is-ancestor", earlier, self._commit) is not None

@@ -19,11 +19,11 @@ from ..sandbox.worktree_guard import guard_of
 from ..sync import hand_in
 from ..util import file_bundle
 from ..util.git import SHORTAGES, TIMEOUT_S, Git, GitError, GitInterrupted
-from ..util.git_files import loose_ref
+from ..util.git_files import loose_ref, may_have_ref
 from ..util.json_lines import Json
 from ..util.processes import Tree
 from ..worktree import git_directory, git_worktree, spares, trash
-from ..worktree.capture import Captured, capture
+from ..worktree.capture import Captured, capture, index_checksum
 from ..worktree.setup import Unprepared, WorktreeInputs, prepare_checkout
 
 TAKEN_OVER = "taken_over"
@@ -75,23 +75,27 @@ def prepare(run: RunDir, request: Json) -> None:
     inputs = take_inputs(run, request)
     if os.path.lexists(link):
         raise FileExistsError(f"{link} is in the way of the worktree")
-    if repo("for-each-ref", "--count=1", ref):
+    if may_have_ref(repo.common_dir(), ref) and repo("for-each-ref", "--count=1", ref):
         raise GitError(f"the branch {request['branch']} exists already")
     if not _PLAIN_BRANCH.fullmatch(request["branch"]) and repo.attempt("check-ref-format", ref) is None:
         raise GitError(f"{request['branch']!r} is not a valid branch name")
-    if repo.commit_at(request["base"]) is None:
-        raise GitError(f"{repo.cwd} has no commit {request['base']}")
     spare = spares.claim(run.path.parents[1], repo)
     path = spare.path if spare else spares.new_path(run.path.parents[1])
     place = {"path": str(path), "vacated_at": spare.released_at if spare else 0}
     run.write("worktree", {**place, "git_dir": None})
     link.symlink_to(path.name)
-    git_dir = _make_ready(run, with_real_worktree(run, request), repo, inputs, spare)
+    try:
+        git_dir = _make_ready(run, with_real_worktree(run, request), repo, inputs, spare)
+    except GitError as error:
+        if repo.commit_at(request["base"]) is None:
+            raise GitError(f"{repo.cwd} has no commit {request['base']}") from error
+        raise
     if not request["read_only"]:
         git_directory.start_branch(git_dir, request["branch"], request["base"])
     plan = f"{inputs.plan_path}/"
     digests = {n.removeprefix(plan): f.digest for n, f in inputs.files.items() if n.startswith(plan)}
-    run.write("worktree", {**place, "git_dir": str(git_dir), "plan_digests": digests})
+    ready = {"git_dir": str(git_dir), "plan_digests": digests, "index": index_checksum(git_dir)}
+    run.write("worktree", {**place, **ready})
 
 
 def _make_ready(
@@ -100,14 +104,12 @@ def _make_ready(
     """Returns the worktree's git directory. Whatever fails in a spare is tried again in a fresh one."""
     path, base, stop = Path(request["worktree"]), request["base"], StopOrder(run)
     env, log = agent_env(request, os.environ), Log(run.path, request["log_cap"]).add
-
-    def provide() -> None:
-        prepare_checkout(repo.within(path), base, inputs, env=env, stop=stop, log=log)
+    git_dir = git_directory.of(path)
+    provide = partial(prepare_checkout, repo.within(path), base, inputs, env=env, stop=stop, log=log)
 
     if spare:
         try:
-            git_dir = spare.install(repo, base)
-            provide()
+            provide(has_attributes=spare.install(repo, base).has_attributes)
             return git_dir
         except (GitError, OSError, Unprepared) as error:
             if stop.is_set():
@@ -115,7 +117,7 @@ def _make_ready(
             log(f"[dwpd] making a fresh worktree, as in a used one: {error}\n".encode(errors="replace"))
             Tree(MARKER, request["marker"], root=os.getpid()).end()
             git_worktree.remove(repo, path)
-    git_dir = git_worktree.add(repo, path, base)
+    git_worktree.add(repo, path, base)
     provide()
     return git_dir
 
@@ -158,13 +160,12 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
         return {}
     git_dir = Path(worktree["git_dir"])
     is_own = git_dir == git_directory.of(path)  # An earlier version's run has a linked worktree.
+    after_crash = (run.path / TAKEN_OVER).exists()
     try:
         if repo.guard:
             repo.guard.tidy(path)
         if is_own:
-            git_directory.repair(
-                repo, git_dir, request["branch"], after_crash=(run.path / TAKEN_OVER).exists()
-            )
+            git_directory.repair(repo, git_dir, request["branch"], after_crash=after_crash)
         found = confined_call.call(
             capture,
             repo.within(path),
@@ -174,6 +175,7 @@ def _commit_work_once(run: RunDir, request: Json) -> Json:
             message=request["message"],
             read_only=request["read_only"],
             named_files=request.get("named_files", ()),
+            first_index=None if after_crash else worktree.get("index"),
         )
         captured = Captured.checked(found)
         if is_own and not (request["read_only"] and captured.commit == request["base"]):

@@ -16,3 +16,9 @@ def read_or_empty(file: Path) -> bytes:
 def loose_ref(git_dir: Path, ref: str) -> str:
     """What the ref's own file says. If that is nothing, git may still have the ref in another form."""
     return os.fsdecode(read_or_empty(git_dir / ref)).removesuffix("\n")
+
+
+def may_have_ref(git_dir: Path, ref: str) -> bool:
+    """False only if there is surely no such ref, and none below that name."""
+    is_packed = os.fsencode(f" {ref}") in read_or_empty(git_dir / "packed-refs")
+    return is_packed or os.path.lexists(git_dir / ref) or (git_dir / "reftable").exists()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import binascii
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..util.git import GITLINK, Git, GitError, GitInterrupted, GitTimeout
+from ..util.git_files import read_or_empty
 from .excluded_files import ExcludedFiles, restore
-from .git_directory import side_work
-from .staging_fixes import add_named_files, correct_index, grant_access, make_readable
+from .git_directory import is_on_branch, move_branch, side_work
+from .staging_fixes import correct_index, grant_access, make_readable, staged_changes
 from .submodules import links_in
 
 # Files that name commits which only an unfinished merge or rebase still refers to.
@@ -56,6 +58,10 @@ def checked_commit(value: object) -> str:
     raise GitError("capture named no commit")
 
 
+def index_checksum(git_dir: Path) -> int:
+    return binascii.crc32(read_or_empty(git_dir / "index"))
+
+
 def capture(
     worktree: Git,
     git_dir: Path,
@@ -65,8 +71,12 @@ def capture(
     message: str,
     read_only: bool,
     named_files: Sequence[str] = (),
+    first_index: int | None = None,
 ) -> Captured:
-    """Put everything on `branch`. Call it only once all of the run's processes are gone."""
+    """Put everything on `branch`. Call it only once all of the run's processes are gone.
+
+    `first_index` is the checksum of the index that the agent was given.
+    """
     ref = f"refs/heads/{branch}"
     index = git_dir / "index.capture"
     has_files = worktree.cwd.is_dir()
@@ -78,33 +88,41 @@ def capture(
         with suppress(FileNotFoundError, NotADirectoryError):
             lock.unlink()
 
-    tip, head, head_tree, base_tree = git.resolve(
-        f"{ref}^{{commit}}", "HEAD^{commit}", "HEAD^{tree}", f"{base}^{{tree}}"
-    )
-    if not (head and head_tree):
-        head = tip or base
-        head_tree = git.tree_of(head)
-    staged_tree = _copy_index(git, git_dir / "index", index, head) or head_tree
+    is_at_base = is_on_branch(git_dir, branch, base)
+    if has_files and is_at_base and first_index and first_index == index_checksum(git_dir):
+        # The agent has neither staged nor committed, so git need not be asked.
+        shutil.copy2(git_dir / "index", index)
+        tip = head = base
+        base_tree = head_tree = staged_tree = f"{base}^{{tree}}"
+    else:
+        tip, head, head_tree, base_tree = _where_it_stands(git, ref, base)
+        staged_tree = _copy_index(git, git_dir / "index", index, head) or head_tree
     excluded = ExcludedFiles.load(git_dir)
     unsaved_submodules: list[str] = []
     unreadable: list[str] = []
     if has_files:
         unsaved_submodules, unreadable = _stage_all_that_can_be_read(git, worktree, base, excluded)
-        ready_at_ns = ExcludedFiles.saved_at_ns(git_dir)
-        add_named_files(git, named_files, since_ns=ready_at_ns)
-        correct_index(git, base, since_ns=ready_at_ns)
-    restore(git, base, excluded.lent)
-    tree = git("write-tree")
+        staged = staged_changes(git, base)
+        if any(each.new_mode == GITLINK != each.old_mode for each in staged.values()):
+            # Git gives no warning of a repository that has taken the place of a tracked file.
+            unsaved_submodules = _stage_everything(git, worktree, base, excluded, skipped=unreadable)
+            staged = staged_changes(git, base)
+        tree = git("write-tree") if correct_index(git, git_dir, base, staged, named_files) else base_tree
+    else:
+        restore(git, base, excluded.lent)
+        tree = git("write-tree")
 
     # A file that was staged and then edited again has two versions.
     if staged_tree not in (head_tree, tree):
         head, head_tree = _commit(git, staged_tree, [head], message), staged_tree
     if (clean := excluded.scrub(git, head, base)) != head:
         head, head_tree = clean, git.tree_of(clean)
-    others = [excluded.scrub(git, each, base) for each in (tip or base, base, *_unfinished(git, git_dir))]
+    others = [excluded.scrub(git, each, base) for each in (tip, base, *_unfinished(git, git_dir))]
     parents = _independent(git, [head, *others])
     commit = head if (parents, tree) == ([head], head_tree) else _commit(git, tree, parents, message)
-    if not (read_only and commit == base):
+    if is_at_base:
+        move_branch(git_dir, branch, commit)
+    elif not (read_only and commit == base):
         git("update-ref", "--no-deref", ref, commit)
     index.replace(git_dir / "index")
     return Captured(commit, tree != base_tree, unsaved_submodules, unreadable)
@@ -126,8 +144,7 @@ def snapshot(
     _copy_index(git, git_dir / "index", index, head)
     excluded = ExcludedFiles.load(git_dir)
     _stage_everything(git, worktree, base, excluded)
-    correct_index(git, base, since_ns=ExcludedFiles.saved_at_ns(git_dir))
-    restore(git, base, excluded.lent)
+    correct_index(git, git_dir, base, staged_changes(git, base))
     tree, known = git("write-tree"), previous or base
     head, *others = (
         excluded.scrub(git, each, base) for each in (head, tip, base, *_unfinished(git, git_dir))
@@ -136,6 +153,17 @@ def snapshot(
     if tree == git.tree_of(known) and _independent(git, [known, *parents]) == [known]:
         return None
     return head if (parents, tree) == ([head], git.tree_of(head)) else _commit(git, tree, parents, message)
+
+
+def _where_it_stands(git: Git, ref: str, base: str) -> tuple[str, str, str, str]:
+    """The commits of the branch and of HEAD, and the trees of HEAD and of `base`."""
+    tip, head, head_tree, base_tree = git.resolve(
+        f"{ref}^{{commit}}", "HEAD^{commit}", "HEAD^{tree}", f"{base}^{{tree}}"
+    )
+    if not (head and head_tree):
+        head = tip or base
+        head_tree = git.tree_of(head)
+    return tip or base, head, head_tree, base_tree or git.tree_of(base)
 
 
 def _copy_index(git: Git, original: Path, copy: Path, head: str) -> str | None:
@@ -159,11 +187,15 @@ def _stage_all_that_can_be_read(
 ) -> tuple[list[str], list[str]]:
     """Returns the submodules whose work had to be left out, and the paths that could not be read.
 
-    Git only warns of a folder that it cannot read. Looking at every file is slow, so that waits for a sign.
+    Git only warns of a folder that it cannot read, and of a nested repository. Looking for those is slow, so
+    it waits for such a sign.
     """
     warnings: list[bytes] = []
     try:
-        unsaved_submodules = _stage_everything(git, worktree, base, excluded, warnings=warnings)
+        expect_nested = bool(excluded.leftovers) or (git.cwd / ".gitmodules").exists()
+        unsaved_submodules = _stage_everything(
+            git, worktree, base, excluded, find_nested=expect_nested, warnings=warnings
+        )
         if not warnings:
             return unsaved_submodules, []
     except (GitInterrupted, GitTimeout):
@@ -181,13 +213,13 @@ def _stage_everything(
     excluded: ExcludedFiles,
     *,
     skipped: Sequence[str] = (),
+    find_nested: bool = True,
     warnings: list[bytes] | None = None,
 ) -> list[str]:
     """Stage every file that is not ignored. Returns the submodules whose work had to be left out."""
     leftovers = excluded.untouched(git)
-    listing = "\0" + git(
-        "ls-files", "-z", "-v", "--stage", "--others", "--exclude-standard", warnings=warnings
-    )
+    others = ("--others", "--exclude-standard") if find_nested else ()
+    listing = "\0" + git("ls-files", "-z", "-v", "--stage", *others, warnings=warnings)
     links = _LINKS.findall(listing)
     hidden = [f"{path}\0" for path in _HIDDEN.findall(listing) if (git.cwd / path).exists()]
     if hidden:

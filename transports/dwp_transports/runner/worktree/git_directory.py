@@ -14,7 +14,7 @@ from pathlib import Path
 
 from ..util import own_refs
 from ..util.git import DURABLE, Git, GitError
-from ..util.git_files import read_or_empty
+from ..util.git_files import loose_ref, read_or_empty
 from ..util.pruning import write_despite_gc
 from . import build_folders, git_settings
 
@@ -65,6 +65,18 @@ def fill(repo: Git, git_dir: Path, commit: str) -> None:
 def start_branch(git_dir: Path, branch: str, commit: str) -> None:
     _write(git_dir / "refs/heads" / branch, commit)
     _write(git_dir / "HEAD", f"ref: refs/heads/{branch}")
+
+
+def is_on_branch(git_dir: Path, branch: str, commit: str) -> bool:
+    """Whether HEAD and the branch are as `start_branch` left them."""
+    ref = f"refs/heads/{branch}"
+    return (loose_ref(git_dir, "HEAD"), loose_ref(git_dir, ref)) == (f"ref: {ref}", commit)
+
+
+def move_branch(git_dir: Path, branch: str, commit: str) -> None:
+    """For a branch that `is_on_branch` has found. It moves in one step, as it would if git moved it."""
+    _write(draft := git_dir / f"refs/heads/{branch}.lock", commit)
+    draft.replace(git_dir / "refs/heads" / branch)
 
 
 def unpin(repo: Git, git_dir: Path) -> None:

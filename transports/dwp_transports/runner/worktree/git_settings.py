@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..util.git import Git
+from ..util.git_files import read_or_empty
 
 # These describe the original's own files, or name places in it.
 _NOT_COPIED = re.compile(
@@ -51,6 +52,13 @@ def copy(repo: Git, git_dir: Path, *, is_sha256: bool) -> None:
     copied = [(key, value) for _, _, key, value in _particular(entries) if key not in own]
     pairs = [*(pair for pair in copied if not _NOT_COPIED.fullmatch(pair[0])), *own.items()]
     (git_dir / "config").write_bytes(os.fsencode("".join(_format(*pair) for pair in pairs)))
+
+
+def surely_heeds_modes(git_dir: Path) -> bool:
+    """Whether the copy still has `core.fileMode` on, and nothing that could overrule that."""
+    text = os.fsdecode(read_or_empty(git_dir / "config")).lower()
+    rest = text.replace(_format("core.filemode", "true"), "")
+    return rest != text and not any(word in rest for word in ("filemode", "[include", "worktreeconfig"))
 
 
 def _read(repo: Git) -> list[_Entry]:

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..util.file_bundle import inside
 from ..util.git import GITLINK, Git, GitError
@@ -24,6 +25,11 @@ _PLAIN = {"HEAD", "config", "hooks", "info", "lfs", "logs", "objects", "packed-r
 _PLAIN |= {"AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", git_directory.COPIED_REFS}
 _CONVERSIONS = re.compile(rb"^\s*(?:autocrlf|eol|symlinks|smudge|process) *=.*", re.MULTILINE | re.IGNORECASE)
 _CONVERSIONS_RECORD = "dwp-conversions-1"
+
+
+class Reused(NamedTuple):
+    has_attributes: bool
+    """Whether the commit or its repository has a file of git attributes."""
 
 
 def add(repo: Git, path: Path, commit: str) -> Path:
@@ -53,11 +59,20 @@ def git_dir_of(path: Path) -> Path:
     return (path / link.removeprefix("gitdir: ").removesuffix("\n")).resolve()
 
 
-def reuse(repo: Git, path: Path, commit: str, *, is_cleared: bool = False) -> None:
-    """Make a used worktree what `add` would give, except that the files which `commit` ignores stay.
+def reuse(
+    repo: Git,
+    path: Path,
+    commit: str,
+    *,
+    is_cleared: bool = False,
+    last_commit: str | None = None,
+    keep_ignored: bool = True,
+) -> Reused:
+    """Make a used worktree what `add` would give, except that the files which `commit` ignores may stay.
 
     Raises `GitError` if anything is unusual. The worktree is then fit only for `remove`.
     `is_cleared` says that `clear` followed a capture. The index then has every edit, so no file is read.
+    Nor is one if its tracked files are known to be those of `last_commit`.
     """
     worktree, git_dir = repo.within(path), git_directory.of(path)
     try:
@@ -65,14 +80,18 @@ def reuse(repo: Git, path: Path, commit: str, *, is_cleared: bool = False) -> No
             clear(repo, path)
         git_directory.fill(repo, git_dir, commit)
         _check_conversions(git_dir)
-        with visible_by_mtime(path, git_dir, _changes(worktree, commit, is_staged=is_cleared)):
+        with visible_by_mtime(path, git_dir, _changes(worktree, commit, last_commit, is_staged=is_cleared)):
             worktree("checkout", "--quiet", "--force", "--detach", commit)
-        _check_index(worktree)
+        listing = worktree("ls-files", "-z", "-v")
+        _check_index(path, listing)
+        if not keep_ignored:
+            worktree("clean", "-qffdx")
         # An untracked `.gitignore` would hide the next user's work. What it shields goes in the next pass.
-        while ".gitignore" in worktree("clean", "-ffd", "--exclude=!.gitignore"):
+        while keep_ignored and ".gitignore" in worktree("clean", "-ffd", "--exclude=!.gitignore"):
             pass
     except (OSError, ValueError) as error:
         raise GitError(f"{worktree.cwd} cannot be used again: {error}") from error
+    return Reused(".gitattributes\0" in listing.lower() or (git_dir / "info/attributes").exists())
 
 
 def clear(repo: Git, top: Path) -> None:
@@ -112,10 +131,13 @@ def _check_conversions(git_dir: Path) -> None:
         raise GitError("the settings that convert files have changed")
 
 
-def _changes(worktree: Git, commit: str, is_staged: bool) -> dict[str, Change]:
+def _changes(worktree: Git, commit: str, last_commit: str | None, *, is_staged: bool) -> dict[str, Change]:
     """The files that checking `commit` out will write or remove."""
     scope = "--cached" if is_staged else "--ignore-submodules=dirty"
-    records = worktree.records("diff-index", "-z", "--raw", scope, commit, "--")
+    if last_commit:
+        records = worktree.records("diff-tree", "-z", "--raw", "-r", scope, commit, last_commit, "--")
+    else:
+        records = worktree.records("diff-index", "-z", "--raw", scope, commit, "--")
     changes = {}
     for details, path in zip(records[::2], records[1::2]):
         new_mode, old_mode, new, old, _ = details[1:].split()
@@ -126,12 +148,12 @@ def _changes(worktree: Git, commit: str, is_staged: bool) -> dict[str, Change]:
     return changes
 
 
-def _check_index(worktree: Git) -> None:
-    entries = worktree.records("ls-files", "-z", "-v")
+def _check_index(top: Path, listing: str) -> None:
+    entries = listing.split("\0")[:-1]
     if hidden := [entry[2:] for entry in entries if entry[0] != "H"]:
         raise GitError(f"git has been told to overlook {hidden[0]!r}")
     for folder in {entry.rpartition("/")[0][2:] for entry in entries} - {""}:
-        if os.path.lexists(f"{worktree.cwd}/{folder}/.git"):
+        if os.path.lexists(f"{top}/{folder}/.git"):
             raise GitError(f"{folder!r} has become a repository")
 
 

@@ -33,16 +33,14 @@ class Spare(NamedTuple):
     path: Path
     released_at: float
 
-    def install(self, repo: Git, commit: str) -> Path:
-        """Put it back at its path, on `commit`. Returns its git directory."""
-        git_dir = git_directory.of(self.path)
+    def install(self, repo: Git, commit: str) -> git_worktree.Reused:
+        """Put it back at its path, on `commit`."""
         try:
-            (self.folder / "git").rename(git_dir)
+            (self.folder / "git").rename(git_directory.of(self.path))
             (self.folder / "files").rename(self.path)
         finally:
             git_worktree.delete(self.folder)
-        git_worktree.reuse(repo, self.path, commit, is_cleared=True)
-        return git_dir
+        return git_worktree.reuse(repo, self.path, commit, is_cleared=True)
 
 
 def new_path(root: Path) -> Path:

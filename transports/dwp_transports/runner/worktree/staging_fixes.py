@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ..util.git import Git
+from .excluded_files import ExcludedFiles, restore
+from .git_settings import surely_heeds_modes
 
-_PLAIN, _EXECUTABLE = "100644", "100755"
+_ABSENT, _PLAIN, _EXECUTABLE = "000000", "100644", "100755"
 _SNIFFED_BYTES = 8000  # Git looks this far for a sign that a file is binary.
 
 
@@ -50,8 +52,36 @@ def make_readable(git: Git) -> list[str]:
     return sorted(str(path) for path in shut if f"./{path}" not in ignored)
 
 
-def add_named_files(git: Git, named: Sequence[str], *, since_ns: int) -> None:
-    """Stage the ignored files among `named`, unless the set-up or an earlier run left them."""
+def staged_changes(git: Git, base: str) -> dict[str, _Difference]:
+    return _differences(git, "diff-index", "--cached", "--ignore-submodules=none", base, "--")
+
+
+def correct_index(
+    git: Git, git_dir: Path, base: str, staged: Mapping[str, _Difference], named: Sequence[str] = ()
+) -> bool:
+    """Put right an index that has the changes `staged`. Returns whether it still differs from `base`."""
+    excluded, since_ns = ExcludedFiles.load(git_dir), ExcludedFiles.saved_at_ns(git_dir)
+    taken = {path for path, change in staged.items() if change.new_mode != _ABSENT}
+    if _add_named_files(git, [path for path in named if path not in taken], since_ns):
+        staged = staged_changes(git, base)
+    # Take back what only line-ending rules changed, and stage the modes that git was told to overlook.
+    entries = {
+        path: (change.new_mode, change.old_blob)
+        for path, change in staged.items()
+        if {change.old_mode, change.new_mode} <= {_PLAIN, _EXECUTABLE} and is_only_converted(git, base, path)
+    }
+    for path, mode, blob in () if surely_heeds_modes(git_dir) else _overlooked_modes(git, staged, since_ns):
+        entries[path] = mode, entries[path][1] if path in entries else blob
+    if entries:
+        lines = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items())
+        git("update-index", "-z", "--index-info", stdin=lines)
+    if has_lent := any(map(excluded.is_lent, [*staged, *entries])):
+        restore(git, base, excluded.lent)
+    return bool(staged_changes(git, base) if entries or has_lent else staged)
+
+
+def _add_named_files(git: Git, named: Sequence[str], since_ns: int) -> bool:
+    """Stage the ignored files among `named`, unless the set-up or an earlier run left them. False if none."""
     written = [
         f":(literal){path}"
         for path in map(os.path.normpath, named)
@@ -61,21 +91,8 @@ def add_named_files(git: Git, named: Sequence[str], *, since_ns: int) -> None:
         hidden := git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *written)
     ):
         git("update-index", "--add", "-z", "--stdin", stdin=hidden)
-
-
-def correct_index(git: Git, base: str, *, since_ns: int) -> None:
-    """Take back what only line-ending rules changed, and stage the modes that git was told to overlook."""
-    staged = _differences(git, "diff-index", "--cached", base, "--")
-    entries = {
-        path: (change.new_mode, change.old_blob)
-        for path, change in staged.items()
-        if {change.old_mode, change.new_mode} <= {_PLAIN, _EXECUTABLE} and is_only_converted(git, base, path)
-    }
-    for path, mode, blob in _overlooked_modes(git, staged, since_ns):
-        entries[path] = mode, entries[path][1] if path in entries else blob
-    if entries:
-        lines = "".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items())
-        git("update-index", "-z", "--index-info", stdin=lines)
+        return True
+    return False
 
 
 def is_only_converted(git: Git, commit: str, path: str) -> bool:
@@ -98,7 +115,7 @@ def is_only_converted(git: Git, commit: str, path: str) -> bool:
 
 
 def _overlooked_modes(
-    git: Git, staged: dict[str, _Difference], since_ns: int
+    git: Git, staged: Mapping[str, _Difference], since_ns: int
 ) -> Iterator[tuple[str, str, str]]:
     """Each path with its mode on disk and its staged blob, in a repository with `core.fileMode=false`."""
     if git("config", "--type=bool", "--default=true", "core.fileMode") == "true":
