@@ -7,6 +7,7 @@ from contextlib import suppress
 from dwp.record.evidence.dropped_landings import Dropped, Landing, are_ancestors, find_dropped, landings_of
 from dwp.record.state import PlanState
 from dwp.supervisor.git import Repository, RepositoryError
+from dwp.supervisor.interrupted_git import RepeatingGit
 from dwp.supervisor.state.missing_work import MissingWork, held_by, is_reopened
 from dwp_transports.runner.util.git import Git, GitError
 
@@ -63,7 +64,8 @@ class BranchWatch:
             return
         if (stamp := ref_stamp(self._repo, self._branch)) == self._stamp and not self._unasked:
             return
-        git, tip = Git(self._repo.path, timeout_s=self._repo.timeout_s), self._repo.find(self._branch)
+        git = RepeatingGit(self._repo.path, timeout_s=self._repo.timeout_s)
+        tip = self._repo.find(self._branch)
         if tip is None:  # Deleting a branch once it is merged drops nothing, and nothing can land without it.
             self._dropped = []
         elif self._dropped or not self._has_only_grown(git, tip):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from dwp.errors import DwpError
+from dwp.supervisor.interrupted_git import RepeatingGit, repeating
 from dwp_transports.runner.util import git as plumbing
 from dwp_transports.runner.util.durable import sync_files, sync_folder
 
@@ -84,7 +85,7 @@ class Checkout:
             if name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_"))
         }
         # No optional locks: merely looking must not make somebody's `git commit` fail.
-        git = plumbing.Git(
+        git = RepeatingGit(
             self.path, {**author, **(env or {}), "GIT_OPTIONAL_LOCKS": "0"}, config, self.timeout_s
         )
         try:
@@ -253,11 +254,16 @@ class Repository(Checkout):
 
     def edited(self, commit: str, *command: str, stdin: str) -> str:
         """The tree that a git command makes of a scratch index that holds `commit`."""
-        with tempfile.TemporaryDirectory() as scratch:
-            git = plumbing.Git(self.path, {"GIT_INDEX_FILE": f"{scratch}/index"}, timeout_s=self.timeout_s)
-            git("read-tree", commit)
-            git(*command, stdin=stdin)
-            return git("write-tree")
+
+        def edit() -> str:
+            with tempfile.TemporaryDirectory() as scratch:
+                index = {"GIT_INDEX_FILE": f"{scratch}/index"}
+                git = plumbing.Git(self.path, index, timeout_s=self.timeout_s)
+                git("read-tree", commit)
+                git(*command, stdin=stdin)
+                return git("write-tree")
+
+        return repeating(edit)
 
     def contains(self, branch: str, commit: str) -> bool:
         if self.find(branch) == commit:

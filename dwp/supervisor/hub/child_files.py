@@ -8,9 +8,9 @@ from dwp.plan.context.markdown import bullets
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.encoding import write_atomic
 from dwp.supervisor.hub.children import DRAFT, Child, Hub
+from dwp.supervisor.interrupted_git import RepeatingGit
 from dwp_transports.runner.util import file_bundle
 from dwp_transports.runner.util.file_bundle import File
-from dwp_transports.runner.util.git import Git
 from dwp_transports.runs import WorktreeInputs
 
 
@@ -43,7 +43,7 @@ def _paths(child: Child, git_timeout_s: float) -> Iterator[str]:
     """The plan comes first, and then the files nearest the top, where a repository keeps its rules."""
     records = sorted(path.name for path in child.folder.glob("*.json"))
     plan = [f".dwp/plans/{child.plan}/{path}" for path in (*records, *file_bundle.plan_files(child.folder))]
-    tracked = Git(child.repo, timeout_s=git_timeout_s).records("ls-files", "-z")
+    tracked = RepeatingGit(child.repo, timeout_s=git_timeout_s).records("ls-files", "-z")
     for path in dict.fromkeys([*plan, *sorted(tracked, key=lambda path: path.count("/"))]):
         if (child.repo / path).is_file() and not (child.repo / path).is_symlink():
             yield path

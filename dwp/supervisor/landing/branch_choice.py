@@ -5,12 +5,13 @@ from dwp.record import notes
 from dwp.record.evidence.dropped_landings import Landing, find_dropped, landings_of
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import RepositoryError
+from dwp.supervisor.interrupted_git import RepeatingGit
 from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.proof import read_proof
 from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.wording import listed
-from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.util.git import GitError
 
 
 def refuse_to_split(plan: PlanContext) -> None:
@@ -55,7 +56,9 @@ def _landings(plan: PlanContext) -> list[Landing]:
 
 def _dropped_from(plan: PlanContext, tip: str) -> set[Landing]:
     try:
-        dropped = find_dropped(Git(plan.repo.path, timeout_s=plan.repo.timeout_s), tip, _landings(plan))
+        dropped = find_dropped(
+            RepeatingGit(plan.repo.path, timeout_s=plan.repo.timeout_s), tip, _landings(plan)
+        )
     except GitError as error:
         raise RepositoryError(f"in {plan.repo.path}, {error}") from error
     return {each.landing for each in dropped}

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from dwp.supervisor.interrupted_git import repeating
 from dwp.supervisor.plan_context import PlanContext
 from dwp_transports.runner.util import own_refs
 from dwp_transports.runner.util.git import DURABLE
@@ -18,9 +19,13 @@ def hold(plan: PlanContext, run_id: str, commit: str, *, tip: str) -> None:
     """The objects go to disk first, since a ref to a damaged one would break the person's git commands."""
     ref = ref_of(plan, run_id)
     plan.repo.sync_objects(commit, beyond=tip)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        (plan.repo.common_dir / f"{ref}.lock").unlink()  # A killed git may have left it.
-    plan.repo.git("update-ref", ref, commit, config=_CONFIG)
+
+    def update() -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (plan.repo.common_dir / f"{ref}.lock").unlink()  # A killed git may have left it.
+        plan.repo.git("update-ref", ref, commit, config=_CONFIG)
+
+    repeating(update)
 
 
 def release(plan: PlanContext, run_id: str) -> None:

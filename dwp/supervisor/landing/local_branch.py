@@ -3,6 +3,7 @@
 from anyio.to_thread import run_sync
 
 from dwp.supervisor.git import Repository, RepositoryError
+from dwp.supervisor.interrupted_git import repeating
 from dwp.supervisor.landing.checkout.fast_forward import FastForward
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingResult, Pending
 
@@ -33,7 +34,7 @@ class LocalBranch:
         if commit == onto:
             return Landed() if self._repo.tip(self._branch) == onto else BranchMoved()
         try:
-            self._fast_forward.move(commit, onto)
+            repeating(lambda: self._fast_forward.move(commit, onto))
         except (RepositoryError, OSError) as error:
             if self._repo.tip(self._branch) == onto:
                 return Pending(str(error))

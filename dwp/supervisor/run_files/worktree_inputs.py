@@ -19,6 +19,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.git import Checkout, RepositoryError
+from dwp.supervisor.interrupted_git import RepeatingGit
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import paths
 from dwp_transports.hosts.host import Host
@@ -39,7 +40,7 @@ def gather(
     repo: Path, settings: Settings, *, plan_folder: Path | None = None, host: HostSettings | None = None
 ) -> WorktreeInputs:
     """Blocks. `plan_folder` is for the parent agent's work alone; `host` is None for a check."""
-    git = Git(repo, timeout_s=settings.git_timeout_s)
+    git = RepeatingGit(repo, timeout_s=settings.git_timeout_s)
     paths, notes, plan_path = [], [], None
     try:
         if (repo / INCLUDE_FILE).is_file():
@@ -60,7 +61,9 @@ def gather(
             filters=_defined_filters(git),
             notes=notes,
         )
-    except (GitError, RepositoryError, OSError) as error:
+    except (GitError, RepositoryError) as error:
+        raise DwpError(f"cannot gather the files for a worktree of {repo}: {error}") from error
+    except OSError as error:
         raise DwpError(
             f"cannot gather the files for a worktree of {repo}: {error}",
             remedy=f"narrow {INCLUDE_FILE}, or move the file away; `setup` can make large files",
@@ -192,7 +195,7 @@ def _initialised_submodules(git: Git) -> Iterator[Path]:
         for path in submodules.links_in(git, "HEAD"):
             if (git.cwd / path / ".git").exists():
                 yield git.cwd / path
-                yield from _initialised_submodules(git.within(git.cwd / path))
+                yield from _initialised_submodules(RepeatingGit(git.cwd / path, timeout_s=git.timeout_s))
 
 
 def _defined_filters(git: Git) -> list[str]:

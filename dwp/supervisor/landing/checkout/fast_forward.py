@@ -17,6 +17,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from dwp.supervisor.git import Checkout, Repository, RepositoryError
+from dwp.supervisor.interrupted_git import repeating, was_interrupted
 from dwp.supervisor.landing.checkout import files
 from dwp.supervisor.landing.checkout.person import POLL_S, SWITCHES, WRITERS, PersonsCheckout
 from dwp_transports.runner.util.durable import sync_files, write_atomic
@@ -118,6 +119,9 @@ class FastForward:
             checkout.on_draft("read-tree", "-m", "-u", note.onto, note.commit)
 
     def _recover(self, held: list[int]) -> None:
+        repeating(lambda: self._finish_or_undo(held))
+
+    def _finish_or_undo(self, held: list[int]) -> None:
         if (note := self._read()) is None:
             return
         checkout = PersonsCheckout(Path(_unhex(note.checkout)), self._repo.timeout_s)
@@ -229,9 +233,12 @@ class FastForward:
 def _refuse_if_edited(checkout: PersonsCheckout, note: _Note, changed: Container[str]) -> None:
     """A trial shows that none of these files holds an edit, so that they may be put back later."""
     trial = ("read-tree", "-n", "-m", "-u", note.onto, note.commit)
-    with suppress(RepositoryError):
+    try:
         checkout.on_draft(*trial)
         return
+    except RepositoryError as error:
+        if was_interrupted(error):
+            raise
     # A file that was only touched fails it too. A refresh tells the two apart, but looks at every file.
     checkout.on_draft("update-index", "-q", "--unmerged", "--refresh", allow=[1])
     try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dwp.record.format.encoding import MIB
 from dwp.record.format.surfaces import covers
 from dwp.supervisor.git import Change
+from dwp.supervisor.interrupted_git import RepeatingGit
 from dwp.supervisor.plan_context import PlanContext
 from dwp.wording import listed
 from dwp_transports.runner.util.git import GITLINK, Git
@@ -21,7 +22,7 @@ class Breach(NamedTuple):
 
 def breach(plan: PlanContext, task: str, changed: Sequence[Change], *, tip: str, tree: str) -> Breach | None:
     """The first rule that the change from `tip` to `tree` breaks."""
-    paths, git = [each.path for each in changed], Git(plan.repo.path, timeout_s=plan.repo.timeout_s)
+    paths, git = [each.path for each in changed], RepeatingGit(plan.repo.path, timeout_s=plan.repo.timeout_s)
     restore = f"Restore these files to what they are in commit {tip}:"
     protected, most = plan.state.options.protected(task), plan.settings.max_file_mib
     if found := [path for path in paths if covers(protected, path)]:
