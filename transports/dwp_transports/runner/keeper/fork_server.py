@@ -18,7 +18,7 @@ from pathlib import Path
 
 from ..checks import store
 from ..run.directory import RunDir
-from ..util.processes import end_marked
+from ..util.processes import become_keepers_parent, end_marked
 from ..worktree import spares, trash
 from .lifecycle import keep
 
@@ -71,6 +71,7 @@ class ForkServer:
 def _fork_keepers(channel: socket.socket, root: Path) -> None:
     os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    become_keepers_parent()
     gc.freeze()  # Or each keeper's first collection would copy every page that holds an object.
     while True:
         name, descriptors, _, _ = socket.recv_fds(channel, 255, 1)

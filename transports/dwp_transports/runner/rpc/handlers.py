@@ -327,7 +327,7 @@ def _differs(folder: Path, path: str, digests: Json) -> bool:
 
 def _pulse_of(run: RunDir, share: Json) -> Json:
     request, outcome = run.request(), run.read("outcome")
-    if not outcome and share != run.share():
+    if not outcome and share != run.share(request):
         with suppress(OSError):  # On a full disk, usage must still be heard.
             run.write("share", share)
             run.wake_keeper()

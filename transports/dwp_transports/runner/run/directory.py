@@ -12,6 +12,7 @@ import fcntl
 import json
 import os
 import re
+import resource
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -36,10 +37,6 @@ class RequestRefused(Exception):
 class RunDir:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.prompt = path / "prompt"
-        self.full_brief = path / "full_brief"
-        self.bundle = path / "parcel"
-        self.wake_fifo = path / "bell"
 
     @classmethod
     def of(cls, root: Path, run_id: str) -> RunDir:
@@ -52,6 +49,22 @@ class RunDir:
     @property
     def is_check(self) -> bool:
         return self.path.parent.name == "checks"
+
+    @property
+    def prompt(self) -> Path:
+        return self.path / "prompt"
+
+    @property
+    def full_brief(self) -> Path:
+        return self.path / "full_brief"
+
+    @property
+    def bundle(self) -> Path:
+        return self.path / "parcel"
+
+    @property
+    def wake_fifo(self) -> Path:
+        return self.path / "bell"
 
     def stage(self, request: Json, prompt: bytes = b"", bundle: bytes = b"") -> RunDir:
         """A directory that `publish` can make into this one."""
@@ -89,17 +102,18 @@ class RunDir:
             )
         return request
 
-    def share(self) -> Json:
+    def share(self, request: Json) -> Json:
         latest = self.read("share")
-        return dict(self.request().get("share", {})) if latest is None else latest
+        return dict(request.get("share", {})) if latest is None else latest
 
     def written_at(self, name: str) -> float:
-        return _modified_at(self.path / f"{name}.json")
+        return _modified_at(f"{self.path}/{name}.json")
 
     def read(self, name: str) -> Json | None:
-        file = self.path / f"{name}.json"
+        file = f"{self.path}/{name}.json"  # Making a `Path` would take longer than reading the file.
         try:
-            document: Json = json.loads(file.read_bytes())
+            with open(file, "rb", buffering=0) as stream:  # noqa: PTH123
+                document: Json = json.loads(stream.read())
         except FileNotFoundError:
             return None
         except ValueError as error:
@@ -125,19 +139,31 @@ class RunDir:
             (self.path / "active").touch()
 
     def active_at(self) -> float:
-        return _modified_at(self.path / "active")
+        return _modified_at(f"{self.path}/active")
 
     def controller_heard_at(self) -> float:
-        return _modified_at(self.path.parents[1] / _HEARD)
+        return _modified_at(f"{self.path.parents[1]}/{_HEARD}")
 
     def wake_keeper(self) -> None:
-        """Wake the keeper, if there is one. Unlike a signal to a stored pid, this can reach nobody else."""
-        with suppress(OSError):
-            fifo = os.open(self.wake_fifo, os.O_WRONLY | os.O_NONBLOCK)
-            try:
+        _wake_keepers([self])
+
+
+def _wake_keepers(runs: Sequence[RunDir]) -> None:
+    """Wake those that live. Unlike a signal to a stored pid, this can reach nobody else.
+
+    Each keeper that wakes competes with us for the processor, so the FIFOs are all opened first.
+    """
+    at_once = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 1)
+    for first in range(0, len(runs), at_once):
+        fifos = []
+        for run in runs[first : first + at_once]:
+            with suppress(OSError):
+                fifos.append(os.open(run.wake_fifo, os.O_WRONLY | os.O_NONBLOCK))
+        for fifo in fifos:
+            with suppress(OSError):
                 os.write(fifo, b"!")
-            finally:
-                os.close(fifo)
+        for fifo in fifos:
+            os.close(fifo)
 
 
 def order_stop(runs: Sequence[RunDir], reason: str) -> None:
@@ -158,8 +184,7 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
             ordered.append(run)
         except OSError as error:
             fault = error
-    for run in ordered:
-        run.wake_keeper()
+    _wake_keepers(ordered)
     for run in ordered:
         sync_folder(run.path)
     if fault:
@@ -182,7 +207,7 @@ def note_controller(root: Path) -> None:
         (root / _HEARD).touch()
 
 
-def _modified_at(file: Path) -> float:
+def _modified_at(file: str) -> float:
     with suppress(OSError):
-        return file.stat().st_mtime
+        return os.stat(file).st_mtime  # noqa: PTH116
     return 0

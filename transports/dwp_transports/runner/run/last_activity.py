@@ -13,7 +13,7 @@ from ..util.activity import FILES_PER_SAMPLE, SAMPLE_EVERY_S, ActivitySampler
 from ..util.json_lines import Json
 from ..util.processes import cpu_seconds
 from .directory import MARKER, RunDir
-from .log import Log
+from .log import last_written
 
 RUNS_SAMPLED_PER_S = 25
 _FORGET_AFTER_S = 600
@@ -59,12 +59,13 @@ _sampler = _Sampler()
 
 def last_activity(run: RunDir, request: Json) -> float:
     """Cheap enough to call for every run, several times a second."""
-    started_at = float(request["started_at"])
-    if time.time() - max(started_at, _last_recorded(run)) >= SAMPLE_EVERY_S and not run.written_at("outcome"):
-        _sampler.include(run, request)
-    return max(started_at, _last_recorded(run))
+    latest = max(float(request["started_at"]), _last_recorded(run))
+    if time.time() - latest < SAMPLE_EVERY_S or run.written_at("outcome"):
+        return latest
+    _sampler.include(run, request)
+    return max(latest, run.active_at())
 
 
 def _last_recorded(run: RunDir) -> float:
     # An agent may print nothing until it ends, while its usage grows.
-    return max(Log(run.path, 0).last_written(), run.written_at("usage"), run.active_at())
+    return max(last_written(run.path), run.written_at("usage"), run.active_at())

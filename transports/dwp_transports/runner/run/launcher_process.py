@@ -198,7 +198,7 @@ class LauncherMonitor:
     def _take_orders(self) -> None:
         self._stop = self._run.read("stop")
         if not self._stop:
-            self._share = self._run.share()
+            self._share = self._run.share(self._request)
 
     def _reap(self) -> None:
         with suppress(ChildProcessError):

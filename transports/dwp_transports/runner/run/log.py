@@ -66,18 +66,27 @@ class Log:
         for part in self._parts():
             part.unlink()
 
-    def last_written(self) -> float:
-        latest = 0.0
-        for file in self.path, *self._parts():
-            with suppress(FileNotFoundError):
-                latest = max(latest, file.stat().st_mtime)
-        return latest
-
     def _part(self, offset: int) -> Path:
         return self._folder / f"tail.{offset}"
 
     def _parts(self) -> list[Path]:
-        return list(self._folder.glob("tail.*"))
+        return [self._folder / name for name in _names_in(self._folder) if name.startswith("tail.")]
+
+
+def last_written(folder: Path) -> float:
+    """When the log in a folder last grew, or 0."""
+    latest = 0.0
+    for name in _names_in(folder):
+        if name == "log" or name.startswith("tail."):
+            with suppress(FileNotFoundError):
+                latest = max(latest, (folder / name).stat().st_mtime)
+    return latest
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(FileNotFoundError):
+        return os.listdir(folder)  # noqa: PTH208 - paths cost more than this
+    return []
 
 
 class FinalEvents:

@@ -26,6 +26,7 @@ _CHUNK = 1 << 16
 _PR_SET_CHILD_SUBREAPER = 36
 if sys.platform == "linux":
     _prctl = ctypes.CDLL(None).prctl  # Looked up once, not in each keeper's own memory.
+_keepers_parent: int | None = None
 
 
 class Process(NamedTuple):
@@ -74,7 +75,7 @@ class Tree:
         if self._root == os.getpid() and _has_children():
             return True
         leaders = {self._root, *(pid for pid, _ in self._seen)}
-        for pid in _pids() - {os.getpid()}:
+        for pid in _pids() - _other_keepers() - {os.getpid()}:
             with suppress(ProcessLookupError, PermissionError):
                 if pid in leaders or os.getsid(pid) in leaders:
                     return True
@@ -137,6 +138,17 @@ def _with_descendants(roots: Iterable[int], children: dict[int, list[int]]) -> s
     return reached - {os.getpid()}
 
 
+def become_keepers_parent() -> None:
+    """Say that every child of this process is a keeper, so that none needs to look at the others."""
+    global _keepers_parent
+    _keepers_parent = os.getpid()
+
+
+def _other_keepers() -> set[int]:
+    parent = os.getppid()
+    return set(_children_of(parent, str(parent))) if parent == _keepers_parent else set()
+
+
 def adopt_orphans() -> None:
     """Become the parent of every descendant that loses its own. macOS has no way to."""
     if sys.platform == "linux":
@@ -176,8 +188,12 @@ def _own_descendants() -> set[int]:
             found.add(pid)
             with suppress(OSError):
                 for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
-                    pending += map(int, _read_proc(pid, f"task/{thread}/children").split())
+                    pending += _children_of(pid, thread)
     return found - {os.getpid()}
+
+
+def _children_of(pid: int, thread: str) -> Iterator[int]:
+    return map(int, _read_proc(pid, f"task/{thread}/children").split())
 
 
 def _pids() -> set[int]:
