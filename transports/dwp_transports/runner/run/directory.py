@@ -12,7 +12,6 @@ import fcntl
 import json
 import os
 import re
-import resource
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -145,25 +144,19 @@ class RunDir:
         return _modified_at(f"{self.path.parents[1]}/{_HEARD}")
 
     def wake_keeper(self) -> None:
-        _wake_keepers([self])
-
-
-def _wake_keepers(runs: Sequence[RunDir]) -> None:
-    """Wake those that live. Unlike a signal to a stored pid, this can reach nobody else.
-
-    Each keeper that wakes competes with us for the processor, so the FIFOs are all opened first.
-    """
-    at_once = max(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8, 1)
-    for first in range(0, len(runs), at_once):
-        fifos = []
-        for run in runs[first : first + at_once]:
-            with suppress(OSError):
-                fifos.append(os.open(run.wake_fifo, os.O_WRONLY | os.O_NONBLOCK))
-        for fifo in fifos:
-            with suppress(OSError):
+        """Wake the keeper, if there is one. Unlike a signal to a stored pid, this can reach nobody else."""
+        with suppress(OSError):
+            fifo = os.open(self.wake_fifo, os.O_WRONLY | os.O_NONBLOCK)
+            try:
                 os.write(fifo, b"!")
-        for fifo in fifos:
-            os.close(fifo)
+            finally:
+                os.close(fifo)
+
+    def count_stopped_together(self) -> int:
+        """How many runs the order that stopped this one named, or 0 if there is none."""
+        with suppress(OSError):
+            return (self.path / "stop.json").stat().st_nlink
+        return 0
 
 
 def order_stop(runs: Sequence[RunDir], reason: str) -> None:
@@ -184,7 +177,8 @@ def order_stop(runs: Sequence[RunDir], reason: str) -> None:
             ordered.append(run)
         except OSError as error:
             fault = error
-    _wake_keepers(ordered)
+    for run in ordered:
+        run.wake_keeper()
     for run in ordered:
         sync_folder(run.path)
     if fault:

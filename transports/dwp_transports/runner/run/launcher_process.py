@@ -30,6 +30,8 @@ CANNOT_START = 127
 _CHUNK = 1 << 16
 _LONGEST_SLEEP_S = 3600
 _DRAIN_S = 1
+_SIGNALLING_ONE_S = 0.001
+_LONGEST_REST_S = 1
 
 
 class _ContinuedLog(Log):
@@ -76,7 +78,9 @@ class LauncherMonitor:
         if ending["ending"] != "stopped":
             with suppress(OSError):
                 self._run.write("ending", self._report(ending, launcher))
-        tree.end(pause=self._pump_for)
+        # If many are stopped at once, our scans and git commands must not delay the others' signals.
+        rest_s = min(self._run.count_stopped_together() * _SIGNALLING_ONE_S, _LONGEST_REST_S)
+        tree.end(pause=self._pump_for, rest_s=rest_s)
         self._meter.look_now()
         return self._report(ending, launcher)
 

@@ -60,16 +60,19 @@ class Tree:
         self._seen |= alive
         return {pid for pid, _ in alive}
 
-    def end(self, grace_s: float = GRACE_S, *, pause: Callable[[float], object] = time.sleep) -> None:
-        """TERM each member once, then KILL after `grace_s` until none is left.
+    def end(
+        self, grace_s: float = GRACE_S, *, pause: Callable[[float], object] = time.sleep, rest_s: float = 0
+    ) -> None:
+        """TERM each member once, rest for `rest_s`, then KILL after `grace_s` until none is left.
 
         Gives up on a process that is another user's, or that the kernel will not let die.
         """
         if sys.platform == "linux" and self._root == os.getpid():
-            _end(_own_descendants, grace_s, pause)
+            _end(_own_descendants, grace_s, pause, rest_s)
+            rest_s = 0
             if _has_children():
                 pause(0.002)  # The caller may reap meanwhile, and a zombie would cost a scan.
-        _end(self.members, grace_s, pause)
+        _end(self.members, grace_s, pause, rest_s)
 
     def _may_have_members(self) -> bool:
         if self._root == os.getpid() and _has_children():
@@ -84,11 +87,11 @@ class Tree:
         return False
 
 
-def _end(find: Callable[[], set[int]], grace_s: float, pause: Callable[[float], object]) -> None:
+def _end(find: Callable[[], set[int]], grace_s: float, pause: Callable[[float], object], rest_s: float) -> None:
     kill_at = time.monotonic() + grace_s
     asked: set[int] = set()
     foreign: set[int] = set()
-    pause_s = 0.002
+    pause_s = max(rest_s, 0.002)
     while (alive := find() - foreign) and time.monotonic() < kill_at + KILL_PATIENCE_S:
         overdue = time.monotonic() >= kill_at
         for pid in alive if overdue else alive - asked:
