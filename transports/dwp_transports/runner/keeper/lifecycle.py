@@ -76,7 +76,8 @@ def keep(
         )
         leave_session()  # A keeper that started no agent is still in its pane, which it is about to close.
         room.unlink(missing_ok=True)
-        run.write("ending", ending)
+        if ending != run.read("ending"):  # The monitor has usually written it.
+            run.write("ending", ending)
         with suppress(CaptureInterrupted):  # A runner goes on from the ending.
             _write_outcome(run, request, ending, tree, meter)
 

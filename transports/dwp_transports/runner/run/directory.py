@@ -119,9 +119,14 @@ class RunDir:
             raise RequestRefused(f"{file} is damaged: {error}") from error
         return document
 
-    def write(self, name: str, document: Json, *, replace: bool = True) -> None:
-        """Store a document whole and durably. Without `replace`, the first one written stays."""
-        write_atomic(self.path / f"{name}.json", json.dumps(document).encode(), replace=replace)
+    def write(self, name: str, document: Json, *, replace: bool = True, sync_name: bool = True) -> None:
+        """Store a document whole and durably. Without `replace`, the first one written stays.
+
+        Without `sync_name` it is durable only with the next. A check's documents need only be whole, because
+        a check that a power cut leaves without its outcome is run again.
+        """
+        file, content = self.path / f"{name}.json", json.dumps(document).encode()
+        write_atomic(file, content, replace=replace, sync_name=sync_name and not self.is_check)
 
     @contextmanager
     def lock(self, *, wait: bool, name: str = "lock") -> Iterator[bool]:

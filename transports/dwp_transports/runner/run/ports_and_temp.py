@@ -31,7 +31,8 @@ def claim(run: RunDir) -> dict[str, str]:
     if port is None:
         raise OSError(f"this machine has no {PORTS_EACH} free ports in a row for DWP_PORT")
     folder = _temp_parent() / f"dwp-{os.urandom(5).hex()}"
-    run.write(_RECORD, {"port": port, "temp": str(folder)})  # First, so that no kill leaves it unknown.
+    # First, so that no kill leaves it unknown. The folder stays empty until the next document is written.
+    run.write(_RECORD, {"port": port, "temp": str(folder)}, sync_name=False)
     folder.mkdir(mode=0o700)
     return {"DWP_PORT": str(port), "DWP_PORT_COUNT": str(PORTS_EACH), "TMPDIR": str(folder)}
 

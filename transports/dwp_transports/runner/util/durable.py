@@ -8,10 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = True) -> None:
+def write_atomic(
+    path: Path, data: bytes, *, mode: int = 0o600, replace: bool = True, sync_name: bool = True
+) -> None:
     """Write `path` so that a crash leaves the old content or the new, and the new is durable on return.
 
     The umask applies to `mode`. Without `replace`, a file that is there already stays as it is.
+    Without `sync_name`, a power cut may bring back the old content until the folder is next synced.
     """
     draft = path.with_name(f".tmp-{os.urandom(8).hex()}")
     try:
@@ -28,7 +31,8 @@ def write_atomic(path: Path, data: bytes, *, mode: int = 0o600, replace: bool = 
     except BaseException:
         draft.unlink(missing_ok=True)
         raise
-    sync_folder(path.parent)
+    if sync_name:
+        sync_folder(path.parent)
 
 
 def sync_folder(path: Path) -> None:

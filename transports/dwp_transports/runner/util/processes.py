@@ -87,7 +87,9 @@ class Tree:
         return False
 
 
-def _end(find: Callable[[], set[int]], grace_s: float, pause: Callable[[float], object], rest_s: float) -> None:
+def _end(
+    find: Callable[[], set[int]], grace_s: float, pause: Callable[[float], object], rest_s: float
+) -> None:
     kill_at = time.monotonic() + grace_s
     asked: set[int] = set()
     foreign: set[int] = set()
