@@ -40,6 +40,13 @@ def human_marker(note_file: str | None) -> str | None:
     return None
 
 
+def ask_for_word(what: str, note_file: str | None) -> str | None:
+    """The marker of a person's word. Without one, it says that `what`, such as "An undo", needs it."""
+    if not (marker := human_marker(note_file)):
+        complain(f"Nothing was written. {what} needs your word at a terminal, or --human-note FILE.")
+    return marker
+
+
 def authority_in(repo: Path) -> str:
     """The name under which a person's decisions in this repository are recorded."""
     asked = subprocess.run(["git", "config", "user.name"], cwd=repo, capture_output=True, check=False)

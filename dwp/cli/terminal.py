@@ -34,7 +34,20 @@ def complain(text: str) -> None:
     print(inert(text), file=sys.stderr, flush=True)
 
 
+def read_input(what: str, *, max_bytes: int) -> bytes:
+    """Standard input, for an argument that was `-`. `what` names it to a person who has to type it."""
+    if sys.stdin.isatty():
+        complain(f"Type {what}, and end it with Ctrl-D on a line of its own.")
+    return sys.stdin.buffer.read(max_bytes)
+
+
 def ending_signals() -> list[signal.Signals]:
     """The signals that ask a command to end. One that `nohup` has set aside stays so."""
     asked = [signal.SIGINT, signal.SIGTERM]
     return asked if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [*asked, signal.SIGHUP]
+
+
+def interrupt_at_ending_signals() -> None:
+    """Have each of them raise `KeyboardInterrupt`, so that the command ends as it does at Ctrl-C."""
+    for each in ending_signals():
+        signal.signal(each, signal.default_int_handler)

@@ -37,6 +37,11 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    @property
+    def is_served(self) -> bool:
+        """Whether the daemon that answered last is `dwpd serve`, which outlasts this command."""
+        return bool(self.daemon and self.daemon["resident"])
+
     def close(self) -> None:
         """If this process became the daemon, it stops being one."""
         self._exits.close()
@@ -52,9 +57,7 @@ class Session:
                     raise
                 if self._own_daemon and self._own_daemon.done():
                     self._own_daemon.result()
-                if (self._own_daemon and self._own_daemon.done()) or (
-                    self.daemon and self.daemon["resident"]
-                ):
+                if (self._own_daemon and self._own_daemon.done()) or self.is_served:
                     raise DwpError(
                         "the daemon has stopped", remedy="`dwpd status` shows what is left"
                     ) from error

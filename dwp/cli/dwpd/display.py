@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from rich.cells import set_cell_size
 from rich.console import Console, ConsoleOptions, RenderableType
@@ -10,9 +9,8 @@ from rich.segment import Segment
 from rich.text import Text
 
 from dwp.cli.terminal import inert
+from dwp.control.wire import Json
 from dwp.wording import duration
-
-Json = dict[str, Any]
 
 _GAP = "  "
 _NARROWEST = 10

@@ -1,7 +1,6 @@
 """`dwpd run`: hand a plan to a daemon, and watch it until it is complete or needs a person."""
 
 import json
-import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,8 @@ from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.narration import Line, narrate
 from dwp.cli.dwpd.selection import run_command
-from dwp.cli.terminal import complain, ending_signals
+from dwp.cli.dwpd.steering.runs import run_unless_paused
+from dwp.cli.terminal import complain, interrupt_at_ending_signals
 from dwp.control.client import DaemonTooOld
 from dwp.control.session import Session
 from dwp.errors import DwpError
@@ -37,8 +37,7 @@ def run_plan(folder: Path, *, branch: str | None = None, as_json: bool = False) 
 
 def run_until_idle(folder: Path, console: Console, *, branch: str | None = None) -> JsonObject:
     """Show the plan's progress, and return its last status. An interrupt ends the command."""
-    for each in ending_signals():
-        signal.signal(each, signal.default_int_handler)
+    interrupt_at_ending_signals()
     try:
         with Session(state_directory()) as session:
             if branch is not None:
@@ -74,8 +73,7 @@ def _follow(session: Session, folder: Path, console: Console) -> JsonObject:
             if plan["stall"] not in (None, stall):
                 complain(f"waiting: {(stall := plan['stall'])}")
             if session.daemon != daemon:  # We have taken over from another command.
-                if session.ask("progress", plan=str(folder))["state"] != "paused":
-                    session.ask("run", plan=str(folder))
+                run_unless_paused(session, folder)
                 daemon, cursor = session.daemon, None
             elif plan["idle"]:
                 return plan

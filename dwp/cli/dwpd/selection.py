@@ -43,6 +43,10 @@ def run_command(folder: Path) -> str:
     return Next.RUN.spelt(plan=Store(state_directory()).selector_of(folder))
 
 
+def how_to_go_on(folder: Path) -> str:
+    return f"To go on with the plan: {run_command(folder)}"
+
+
 def find_task(name: str, plan: str | None) -> tuple[Ledger, str]:
     """A plan's ledger, and the id of the task that is named, with or without `T-`, or that has this run."""
     ledger = Ledger(PlanFolder(find_plan(plan or "latest")))

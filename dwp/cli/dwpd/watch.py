@@ -1,7 +1,6 @@
 """`dwpd status --watch`: the status document on one screen, however much of it there is."""
 
 import json
-import signal
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,7 +14,7 @@ from rich.text import Text
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.display import age, state, text
 from dwp.cli.dwpd.following import on_change
-from dwp.cli.terminal import ending_signals
+from dwp.cli.terminal import interrupt_at_ending_signals
 from dwp.control.wire import Json
 
 REFRESH_S = 1
@@ -27,8 +26,7 @@ _GAP = Text("  ")
 
 def watch(gather: Callable[[], Json], *, as_json: bool) -> None:
     """Show the status until interrupted. Without a terminal, each refresh is printed below the last."""
-    for each in ending_signals():  # Every signal must leave the terminal as it was.
-        signal.signal(each, signal.default_int_handler)
+    interrupt_at_ending_signals()  # Every signal must leave the terminal as it was.
     console = Console(highlight=False)
     is_live = console.is_terminal and not (console.is_dumb_terminal or as_json)
     with (

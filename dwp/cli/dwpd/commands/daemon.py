@@ -3,13 +3,13 @@
 import sys
 import time
 from contextlib import AbstractContextManager, nullcontext, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dwp.cli.dwpd.arguments import AsJson, Branch, HumanNote, Plan, report
+from dwp.cli.dwpd.extras import require_extra
 from dwp.cli.terminal import complain, ending_signals, say
 from dwp.control import client
 from dwp.control.session import Session, refuse_delegates
@@ -49,10 +49,7 @@ def _metrics() -> AbstractContextManager[None]:
 
     if (port := load_settings(None)[0].metrics_port) is None:
         return nullcontext()
-    if not find_spec("prometheus_client"):
-        raise DwpError(
-            "dwpd.metrics_port is set, but prometheus-client is missing", remedy="install dwpd[metrics]"
-        )
+    require_extra("metrics", needed_by="the setting dwpd.metrics_port")
     from dwp.control.metrics import serving_metrics
 
     return serving_metrics(state_directory(), port)

@@ -8,7 +8,7 @@ import typer
 
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, AsJson, DelegationId, Plan, PlanOption, TaskId, report
 from dwp.cli.dwpd.completion import delegation_ids, plan_names
-from dwp.cli.terminal import complain, say
+from dwp.cli.terminal import complain, read_input, say
 from dwp.control.session import Session
 from dwp.control.wire import MAX_REQUEST_BYTES
 from dwp.home import state_directory
@@ -41,7 +41,7 @@ def delegate(
 
     folder = str(find_plan(plan))
     if prompt == "-":
-        prompt = sys.stdin.buffer.read(MAX_REQUEST_BYTES).decode("utf-8-sig", errors="replace")
+        prompt = read_input("the prompt", max_bytes=MAX_REQUEST_BYTES).decode("utf-8-sig", errors="replace")
     with Session(state_directory()) as session:
         launched = session.ask("delegate", plan=folder, task=task, read_only=read_only, prompt=prompt)
     for warning in launched.pop("warnings"):

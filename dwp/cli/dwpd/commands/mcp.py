@@ -1,10 +1,8 @@
 """The command that serves a person's own agent."""
 
-from importlib.util import find_spec
-
 import typer
 
-from dwp.errors import DwpError
+from dwp.cli.dwpd.extras import require_extra
 
 app = typer.Typer()
 
@@ -17,8 +15,7 @@ def mcp() -> None:
     `claude mcp add dwpd -- dwpd mcp` or `codex mcp add dwpd -- dwpd mcp`. Codex also needs `required = true`
     and your keys' names in `env_vars`, both in ~/.codex/config.toml.
     """
-    if not find_spec("mcp"):
-        raise DwpError("`dwpd mcp` needs the package mcp, which is missing", remedy="install dwpd[mcp]")
+    require_extra("mcp", needed_by="`dwpd mcp`")
     from dwp.cli.dwpd.mcp.server import serve
 
     serve()

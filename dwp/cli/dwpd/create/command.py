@@ -4,12 +4,12 @@ import json
 from importlib.resources import files
 from pathlib import Path
 
-from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.authority import ask_for_word, authority_in
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, is_agreed
 from dwp.cli.dwpd.create.proposal import create_approved, show
 from dwp.cli.dwpd.create.reading import Request, read_amendment, read_new_plan
 from dwp.cli.dwpd.selection import find_plan, run_command
-from dwp.cli.terminal import complain, say
+from dwp.cli.terminal import say
 from dwp.control.session import refuse_delegates
 from dwp.plan.create.amend import amend_plan
 from dwp.plan.create.writing import rewrite
@@ -49,15 +49,13 @@ def amend_from(request: Request, plan: str, *, human_note: str | None, as_json: 
     proposal, task_file, items = read_amendment(request, ledger)
     show(proposal, as_json=as_json)
     # --yes will not do: an agent could raise its own budget, or weaken its checks.
-    if marker := human_marker(human_note):
+    if marker := ask_for_word("An amendment", human_note):
         amend_plan(ledger, proposal.draft, authority=authority_in(folder.repo_root), marker=marker)
         task_file = task_file or generated_task_file(folder)
         remember_task_file(folder, task_file)
         if items:
             rewrite(task_file, proposal.file)
             items.write(folder)
-    else:
-        complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
     if as_json:
         say(json.dumps(proposal.as_json(folder if marker else None), indent=2))
     elif marker:

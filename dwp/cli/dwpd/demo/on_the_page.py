@@ -1,14 +1,13 @@
 """`dwpd demo --web`: a daemon of the demo's own and the live page, until Ctrl-C."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from dwp.cli.terminal import ending_signals, say
+from dwp.cli.terminal import interrupt_at_ending_signals, say
 from dwp.control import client
 from dwp.errors import DwpError
 from dwp.home import state_directory
@@ -20,8 +19,7 @@ def run_on_the_page(folder: Path) -> int:
     from dwp.cli.dwpd.web.server import serve_page
 
     os.chdir(folder)  # Or the page would also offer the plans of the repository that the user is in.
-    for each in ending_signals():
-        signal.signal(each, signal.default_int_handler)
+    interrupt_at_ending_signals()
     log = state_directory().with_name("daemon.log")
     with log.open("w") as file, subprocess.Popen(_SERVE, stdout=file, stderr=file) as daemon:
         try:

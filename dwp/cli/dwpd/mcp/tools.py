@@ -135,7 +135,7 @@ class Tools:
             started = session.ask("run", plan=str(folder))
             self._connection.keep_going(folder, drive=True)
             lines = [f"{folder.name} is started. Call `wait` to follow it."]
-            if not (session.daemon and session.daemon["resident"]):
+            if not session.is_served:
                 lines.append(
                     "No `dwpd serve` is running. If this chat ends first, agents go on, but nothing lands"
                     " or starts until the plan is run again."

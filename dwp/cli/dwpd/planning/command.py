@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import signal
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +17,7 @@ from dwp.cli.dwpd.planning.drafting import Drafting
 from dwp.cli.dwpd.run import INTERRUPTED, run_plan
 from dwp.cli.dwpd.sentences.start import set_up_first, unseen_changes
 from dwp.cli.dwpd.sentences.typed import typed_text
-from dwp.cli.terminal import complain, ending_signals, say
+from dwp.cli.terminal import complain, interrupt_at_ending_signals, say
 from dwp.control.session import Session, refuse_delegates
 from dwp.control.wire import Json
 from dwp.errors import DwpError
@@ -42,8 +41,7 @@ def plan(text: str, *, review: bool, yes: bool, as_json: bool) -> int:
     if not set_up_first(repo, yes=yes, as_json=as_json):
         return NEEDS_A_PERSON
     drafts_folder(repo.path).mkdir(parents=True, exist_ok=True)  # Before anything is paid for.
-    for each in ending_signals():
-        signal.signal(each, signal.default_int_handler)
+    interrupt_at_ending_signals()
     with Session(state_directory()) as session:
         planning = _Planning(goal, session, repo, review=review, yes=yes, as_json=as_json)
         status = planning.carry_out()

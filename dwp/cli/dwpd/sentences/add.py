@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.authority import ask_for_word, authority_in
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
 from dwp.cli.dwpd.create.preview import preview_of_task
-from dwp.cli.dwpd.selection import find_plan, run_command
+from dwp.cli.dwpd.selection import find_plan, how_to_go_on, run_command
 from dwp.cli.dwpd.sentences.typed import from_the_top, typed_text
 from dwp.cli.terminal import complain, say
 from dwp.control import client
@@ -32,8 +32,7 @@ def add(new: add_task.NewTask, selector: str | None, *, human_note: str | None, 
     _show(plan, shown, as_json=as_json)
     if not selector and (other := _left_unfinished(plan)):
         complain(f"warning: this plan is complete, and {other} is not; to add to that: --plan {other}")
-    if not (marker := human_marker(human_note)):
-        complain("Nothing was written. A new task needs your word at a terminal, or --human-note FILE.")
+    if not (marker := ask_for_word("A new task", human_note)):
         return NEEDS_A_PERSON
     new = new._replace(check=shown.draft.own_checks(shown.task))  # The default may have changed meanwhile.
     added = add_task.add(plan, new, authority=authority_in(plan.folder.repo_root), marker=marker)
@@ -90,4 +89,4 @@ def _next(folder: Path) -> str:
             return "The daemon goes on with it."
         if not daemon["resident"] and any(each["folder"] == str(folder) for each in status["plans"]):
             return f"A command that is running the plan takes it up. Otherwise: {run_command(folder)}"
-    return f"To go on with the plan: {run_command(folder)}"
+    return how_to_go_on(folder)

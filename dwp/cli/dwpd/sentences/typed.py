@@ -1,11 +1,10 @@
 """What a person typed for a task: its text and its files."""
 
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from dwp.cli.terminal import complain
+from dwp.cli.terminal import read_input
 from dwp.plan.create.task_file import MAX_INSTRUCTION_CHARACTERS
 
 _MAX_BYTES = 4 * MAX_INSTRUCTION_CHARACTERS + 4  # Whatever is cut off here is too long in any case.
@@ -15,9 +14,7 @@ def typed_text(argument: str) -> str:
     """`-` stands for standard input."""
     if argument != "-":
         return argument
-    if sys.stdin.isatty():
-        complain("Type the text, and end it with Ctrl-D on a line of its own.")
-    return sys.stdin.buffer.read(_MAX_BYTES).decode("utf-8-sig", errors="surrogateescape")
+    return read_input("the text", max_bytes=_MAX_BYTES).decode("utf-8-sig", errors="surrogateescape")
 
 
 def from_the_top(paths: Sequence[str], repo_root: Path) -> list[str]:

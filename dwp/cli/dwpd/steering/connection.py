@@ -105,8 +105,7 @@ class Connection:
             plan = session.ask("progress", plan=str(folder), tasks=tasks)
             duty = self._duties.get(folder)
             if duty and duty.driven_by not in (None, session.daemon):
-                if session.ask("progress", plan=str(folder))["state"] != "paused":
-                    session.ask("run", plan=str(folder))
+                runs.run_unless_paused(session, folder)
                 duty.driven_by, cursor = session.daemon, None
             elif is_launching and plan["idle"]:
                 yield plan | {"idle": False, "state": "running", "reason": None}

@@ -1,14 +1,13 @@
 """`dwpd say` and `dwpd undo`."""
 
 import secrets
-import sys
 from pathlib import Path
 
-from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.authority import ask_for_word, authority_in
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
-from dwp.cli.dwpd.selection import find_task, run_command
+from dwp.cli.dwpd.selection import find_task, how_to_go_on
 from dwp.cli.dwpd.steering.runs import Told
-from dwp.cli.terminal import complain
+from dwp.cli.terminal import read_input
 from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
 from dwp.home import state_directory
@@ -30,9 +29,7 @@ def say(name: str, text: str, plan: str | None, *, as_json: bool) -> None:
     refuse_delegates()
     ledger, task = find_task(name, plan)
     if text == "-":
-        if sys.stdin.isatty():
-            complain("Type your message, and end it with Ctrl-D on a line of its own.")
-        text = sys.stdin.buffer.read(MAX_MESSAGE_BYTES + 1).decode(errors="surrogateescape")
+        text = read_input("your message", max_bytes=MAX_MESSAGE_BYTES + 1).decode(errors="surrogateescape")
     with Session(state_directory()) as session:
         send(session, ledger.folder.path, task, text, as_json=as_json)
 
@@ -43,7 +40,7 @@ def send(session: Session, folder: Path, task: str, text: str, *, as_json: bool 
 
 
 def with_next_step(folder: Path, said: Told) -> Told:
-    then = "" if said.document["driven"] else f"\nTo go on with the plan: {run_command(folder)}"
+    then = "" if said.document["driven"] else f"\n{how_to_go_on(folder)}"
     return said._replace(text=said.text + then)
 
 
@@ -63,8 +60,7 @@ def undo(name: str, plan: str | None, *, human_note: str | None, as_json: bool) 
     refuse_delegates()
     ledger, task = find_task(name, plan)
     check_undoable(ledger.state, task)
-    if not (marker := human_marker(human_note)):
-        complain("Nothing was written. An undo needs your word at a terminal, or --human-note FILE.")
+    if not (marker := ask_for_word("An undo", human_note)):
         return NEEDS_A_PERSON
     with Session(state_directory()) as session:
         outcome, text = revert(session, ledger.folder, task, marker=marker)

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.authority import ask_for_word, authority_in
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
-from dwp.cli.dwpd.selection import find_task, run_command
+from dwp.cli.dwpd.selection import find_task, how_to_go_on
 from dwp.cli.dwpd.steering import runs
 from dwp.cli.terminal import complain
 from dwp.control.session import Session, refuse_delegates
@@ -26,8 +26,7 @@ def approve(name: str, plan: str | None, *, change: str | None, human_note: str 
     ledger, task = find_task(name, plan)
     # The person may take long to answer, and must not approve a change that came meanwhile.
     change = reviews.change_of(approval.run_to_approve(ledger, task, change))
-    if not (marker := human_marker(human_note)):
-        complain("Nothing was written. An approval needs your word at a terminal, or --human-note FILE.")
+    if not (marker := ask_for_word("An approval", human_note)):
         return NEEDS_A_PERSON
     run = approval.approve(
         ledger, task, change, authority=authority_in(ledger.folder.repo_root), marker=marker
@@ -41,7 +40,6 @@ def recheck(name: str, plan: str | None, *, allow: list[str], human_note: str | 
     ledger, task = find_task(name, plan)
     last, asked_at = attempts.latest(ledger.state, task), ledger.state.last_seq
     if allow and not _widen(ledger, task, allow, human_note):
-        complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
         return NEEDS_A_PERSON
     with Session(state_directory()) as session:
         try:
@@ -68,7 +66,7 @@ def _widen(ledger: Ledger, task: str, allow: list[str], human_note: str | None) 
         complain(
             f"These may then share files, so are no longer parallel_safe: {listed(change.no_longer_parallel)}"
         )
-    if not (marker := human_marker(human_note)):
+    if not (marker := ask_for_word("An amendment", human_note)):
         return False
     authority = authority_in(ledger.folder.repo_root)
     with ledger.locked():
@@ -82,7 +80,6 @@ def _widen(ledger: Ledger, task: str, allow: list[str], human_note: str | None) 
 def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bool) -> int:
     """Wait until the run's work has landed or needs a person again, and return the exit status."""
     run = runs.wait(session, folder, run_id)
-    is_served = session.daemon is not None and session.daemon["resident"]
     has_landed = run["fate"] == Mark.LANDED
     lines = [
         f"{run['task']} is complete" if has_landed else f"{run['task']} is {run['fate']}: {run['reason']}"
@@ -92,7 +89,7 @@ def wait_for_outcome(session: Session, folder: Path, run_id: str, *, as_json: bo
         lines = [f"{run['task']} has passed its checks, and its change as it is now needs a review"]
     if run["fate"] == Mark.HELD:
         lines.append("The work is kept, and no retry is spent. First remove the cause.")
-    if not is_served:
-        lines.append(f"To go on with the plan: {run_command(folder)}")
+    if not session.is_served:
+        lines.append(how_to_go_on(folder))
     report(run, "\n".join(lines), as_json=as_json)
     return 0 if has_landed else NEEDS_A_PERSON

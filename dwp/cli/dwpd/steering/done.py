@@ -2,10 +2,9 @@
 
 import typer
 
-from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.authority import ask_for_word, authority_in
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, report
-from dwp.cli.dwpd.selection import find_task, run_command
-from dwp.cli.terminal import complain
+from dwp.cli.dwpd.selection import find_task, how_to_go_on
 from dwp.control.session import Session, refuse_delegates
 from dwp.home import state_directory
 from dwp.plan.security_review import SECURITY_REVIEW
@@ -24,8 +23,7 @@ def complete(
     )
     if owes_findings and not findings and can_ask():
         findings = typer.prompt("What did your review find?", prompt_suffix=" ", err=True)
-    if not (marker := human_marker(human_note)):
-        complain("Nothing was written. This needs your word at a terminal, or --human-note FILE.")
+    if not (marker := ask_for_word("This", human_note)):
         return NEEDS_A_PERSON
     word = {
         "authority": authority_in(folder.repo_root),
@@ -35,7 +33,6 @@ def complete(
     }
     with Session(state_directory()) as session:
         outcome = session.ask("done", plan=str(folder.path), task=task, **word)
-        is_served = session.daemon is not None and session.daemon["resident"]
 
     is_complete = not outcome["missing"]
     lines = [
@@ -46,8 +43,9 @@ def complete(
     if outcome["uncommitted"]:
         lines.append(f"Your changes to these files are not on the branch: {listed(outcome['uncommitted'])}")
     ledger.refresh()
-    if is_complete and not is_served and any(ledger.state.status(each) != "completed" for each in tasks):
-        lines.append(f"To go on with the plan: {run_command(folder.path)}")
+    has_more = any(ledger.state.status(each) != "completed" for each in tasks)
+    if is_complete and has_more and not session.is_served:
+        lines.append(how_to_go_on(folder.path))
     report(
         {"version": 1, "task": task, "complete": is_complete, **outcome}, "\n".join(lines), as_json=as_json
     )

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from dwp.cli.authority import authority_in, human_marker
+from dwp.cli.authority import ask_for_word, authority_in
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, report
 from dwp.cli.dwpd.run import run_plan
 from dwp.cli.dwpd.selection import find_plan
@@ -25,8 +25,7 @@ def raise_and_go_on(
     row = limit_named(ledger.state, name)
     limit, amount = row.limit, new_amount(row, wanted)
     complain(preview(folder, limit, amount))
-    if not (marker := human_marker(human_note)):
-        complain("Nothing was written. An amendment needs your word at a terminal, or --human-note FILE.")
+    if not (marker := ask_for_word("An amendment", human_note)):
         return NEEDS_A_PERSON
     raise_limit(ledger, limit.id, amount, authority=authority_in(folder.repo_root), marker=marker)
     if advice := reminder(ledger):

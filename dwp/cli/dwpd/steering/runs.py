@@ -32,6 +32,12 @@ def settled(session: Session, folder: Path, run_id: str) -> Json | None:
     return run if run.pop("settled") else None
 
 
+def run_unless_paused(session: Session, folder: Path) -> None:
+    """Have a daemon that has taken over from another go on with the plan."""
+    if session.ask("progress", plan=str(folder))["state"] != "paused":
+        session.ask("run", plan=str(folder))
+
+
 def with_answer(folder: Path, run: Json) -> Told:
     """How a run ended, and what its agent said last."""
     answer = answer_of(folder, run["id"])

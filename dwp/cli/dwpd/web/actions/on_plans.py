@@ -31,7 +31,7 @@ def run(order: Order) -> str:
     folder = order.folder
     with order.connection.session() as session:
         plan = session.ask("run", plan=str(folder))
-        if session.daemon and session.daemon["resident"]:
+        if session.is_served:
             text = f"The daemon goes on with {folder.name}."
         else:
             order.connection.keep_going(folder, drive=True)

@@ -1,6 +1,6 @@
 """The actions on one task. Each blocks, and returns what came of it."""
 
-from dwp.cli.dwpd.selection import run_command
+from dwp.cli.dwpd.selection import how_to_go_on
 from dwp.cli.dwpd.steering import corrections, runs
 from dwp.cli.dwpd.web.actions.order import Order, Question
 from dwp.control.session import Session
@@ -64,8 +64,7 @@ def _land(order: Order, session: Session, run_id: str) -> str:
     """Set the landing going without waiting for it, and say how to go on if no daemon has the plan."""
     order.connection.keep_until_settled(order.folder, run_id)
     session.ask("progress", plan=str(order.folder), tasks=False)
-    is_served = session.daemon is not None and session.daemon["resident"]
-    return "" if is_served else f"\nTo go on with the plan: {run_command(order.folder)}"
+    return "" if session.is_served else f"\n{how_to_go_on(order.folder)}"
 
 
 def ask_retry(order: Order) -> Question:
