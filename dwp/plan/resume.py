@@ -10,6 +10,8 @@ from dwp.record.evidence.fingerprints import gate_fingerprint
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, compact
 from dwp.record.ledger import Ledger
+from dwp.record.state import PlanState
+from dwp.record.vocabulary import Mark
 
 
 def progress_report(ledger: Ledger) -> JsonObject:
@@ -65,11 +67,11 @@ def _run_again(ledger: Ledger, task: Task) -> NextAction | None:
     stale = {}
     for intent in task.gate_intent:
         run = state.satisfying(task.id, intent.criterion)
-        # A landing's runs belong to a commit and not to this checkout. Verify has checked those.
+        # The runs of a landing or of `dwpd done` belong to a commit, and not to this checkout.
         if (
             run
             and run["trust"] == "observed"
-            and not _by_landing(ledger, run)
+            and not _ran_on_a_commit(ledger.state, run)
             and not _fresh(ledger, task, run)
         ):
             stale[intent.criterion] = run["command"]
@@ -83,8 +85,10 @@ def _run_again(ledger: Ledger, task: Task) -> NextAction | None:
     )
 
 
-def _by_landing(ledger: Ledger, run: JsonObject) -> bool:
-    return notes.read_gated_run(run) in ledger.state.runs
+def _ran_on_a_commit(state: PlanState, run: JsonObject) -> bool:
+    done = state.marks_of(run["task"]).get(Mark.COMMITTED)
+    is_by_hand = done is not None and done.note == notes.DONE_BY_HAND and done.seq > run["seq"]
+    return is_by_hand or notes.read_gated_run(run) in state.runs
 
 
 def _fresh(ledger: Ledger, task: Task, run: JsonObject) -> bool:

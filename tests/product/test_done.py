@@ -59,6 +59,7 @@ def test_a_plan_with_no_parent_agent_is_finished_by_hand_and_verifies(project):
     done(project, "b")
     assert project.events() == before
     run("dwp", "verify", project.folder, cwd=project.repo, expect=0)
+    assert json.loads(run("dwp", "resume", project.folder, "--json", expect=0).stdout)["next"] == []
     project.assert_sound()
 
 
@@ -132,6 +133,6 @@ def test_a_task_that_is_being_undone_cannot_be_called_done(project):
     assert undoing.wait(30) == 0
     assert "undone" in project.tasks()["a"]["reason"]
 
-    project.dwpd("retry", "--task", "T-a")
+    project.dwpd("retry", "--task", "a")
     project.run()
     assert "Use blue" in project.brief("a", 2)

@@ -441,3 +441,11 @@ def test_a_question_in_a_pane(project, person, herdr):
     assert "May I go on?" in shown
     herdr.press(re.search(r"attached to (\S+)", shown)[1], "y")
     until(lambda: project.landed() == ["a"])
+
+
+def test_a_paused_plan_with_no_daemon_to_resume_it(project):
+    project.plan(task("a"))
+    project.dwpd("pause")
+    command = project.dwpd("resume", expect=1).stderr.partition("go on without one: ")[2]
+    run("sh", "-c", command, expect=0)
+    assert project.landed() == ["a"]

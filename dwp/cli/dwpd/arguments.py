@@ -25,7 +25,7 @@ DelegationId = Annotated[
         metavar="ID", help="A delegation's id, or the start of one.", autocompletion=delegation_ids
     ),
 ]
-TaskId = Annotated[str, typer.Option("--task", metavar="T", help="The task's id.")]
+TaskId = Annotated[str, typer.Option("--task", metavar="T", help="The task's name, with or without T-.")]
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help="A task's name, or the id of one of its runs.")]
 PlanOption = Annotated[
     str | None,

@@ -308,7 +308,7 @@ def overview(status: Json) -> Iterator[RenderableType]:
     if lines := needs(status["plans"]):
         yield from [*lines, Text()]
     if not status["plans"]:
-        yield Text("No plans. `dwpd create` makes one, and `dwpd demo` shows one at work.\n")
+        yield Text("No plans. `dwpd do`, `plan` or `create` makes one, and `dwpd demo` shows one at work.\n")
     for plan in status["plans"]:
         yield headline(plan) + text(
             f", as of {age(status, plan['as_of'])} ago" if status["daemon"] else "", "dim"

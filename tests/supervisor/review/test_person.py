@@ -193,7 +193,7 @@ def test_a_review_at_a_terminal_decides_only_on_what_it_showed(project):
     project.agent("c", "echo right $ATTEMPT > c.txt")
     project.run(expect=3)
 
-    with Terminal("dwpd", "review", cwd=project.repo) as terminal:
+    with Terminal("dwpd", "review", cwd=project.repo, env={"NO_COLOR": "1"}) as terminal:
 
         def answer(question, *lines):
             until(lambda: question in terminal.shown)
@@ -207,7 +207,7 @@ def test_a_review_at_a_terminal_decides_only_on_what_it_showed(project):
         project.run(expect=3)
         answer("T-c: approve", "a")
         assert terminal.converse(lambda _: "") == 1
-        assert "nothing was done" in terminal.shown
+        assert "nothing was done" in terminal.shown and "\x1b" not in terminal.shown
 
     assert project.landed() == ["a"] and list(waiting(project)) == ["b", "c"]
     assert "Be brief." in project.brief("b", 2)

@@ -114,30 +114,40 @@ def pause(plan: Plan = "latest", as_json: AsJson = False) -> None:
 @app.command()
 def resume(plan: Plan = "latest", as_json: AsJson = False) -> None:
     """Go on with a paused plan. The settings are read again, and refused launches tried again."""
-    _hand_over("resume", plan, "resumed", as_json=as_json)
+    from dwp.cli.dwpd.selection import find_plan, run_command
+
+    try:
+        _hand_over("resume", plan, "resumed", as_json=as_json)
+    except client.NoDaemon as error:
+        remedy = f"start one with `dwpd serve`, or go on without one: {run_command(find_plan(plan))}"
+        raise DwpError(error.message, remedy=remedy) from error
 
 
 @app.command()
 def consent(
     plan: Plan = "latest",
-    authority: Annotated[str, typer.Option(metavar="WHO", help="Who gives it.")] = "operator",
+    authority: Annotated[
+        str | None, typer.Option(metavar="WHO", help="Who gives it. By default, your name in git.")
+    ] = None,
     human_note: HumanNote = None,
     task: Annotated[str | None, typer.Option(help="Only the checkpoints that name this task.")] = None,
 ) -> None:
     """Record your go-ahead for a contract's checkpoints."""
-    from dwp.cli.authority import human_marker
+    from dwp.cli.authority import authority_in, human_marker
     from dwp.cli.dwpd.selection import find_plan
     from dwp.plan.consent import awaited, awaited_by, give
+    from dwp.plan.create.task_file import task_id
     from dwp.record.files.folder import PlanFolder
     from dwp.record.ledger import Ledger
     from dwp.record.rules.task_rules import declared_task
 
     ledger = Ledger(PlanFolder(find_plan(plan)))
     if task is not None:
-        task = declared_task(ledger.state.contract, f"T-{task.removeprefix('T-')}").id
+        task = declared_task(ledger.state.contract, task_id(task)).id
     if checkpoints := awaited_by(ledger.state, task) if task else awaited(ledger.state):
         say("\n".join(["The contract asks for your go-ahead:", *(f"  - {each}" for each in checkpoints)]))
-        give(ledger, checkpoints, authority=authority, marker=human_marker(human_note))
+        who = authority_in(ledger.folder.repo_root) if authority is None else authority
+        give(ledger, checkpoints, authority=who, marker=human_marker(human_note))
     say(f"{task or ledger.folder.name} has every go-ahead that it asks for")
 
 

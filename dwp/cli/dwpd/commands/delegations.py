@@ -38,8 +38,9 @@ def delegate(
 ) -> None:
     """Launch one delegate and print its id. Its work lands like any other. Exits 5 if it is refused."""
     from dwp.cli.dwpd.selection import find_plan
+    from dwp.plan.create.task_file import task_id
 
-    folder = str(find_plan(plan))
+    folder, task = str(find_plan(plan)), task_id(task)
     if prompt == "-":
         prompt = read_input("the prompt", max_bytes=MAX_REQUEST_BYTES).decode("utf-8-sig", errors="replace")
     with Session(state_directory()) as session:
@@ -94,10 +95,11 @@ def retry(plan: Plan = "latest", *, task: TaskId, as_json: AsJson = False) -> No
     """Delegate a failed or cancelled task again. The contract's caps hold."""
     from dwp.cli.dwpd.selection import find_plan
     from dwp.cli.dwpd.steering import runs
+    from dwp.plan.create.task_file import task_id
 
     folder = find_plan(plan)
     with Session(state_directory()) as session:
-        retried = runs.retry(session, folder, task)
+        retried = runs.retry(session, folder, task_id(task))
     report(*retried, as_json=as_json)
 
 

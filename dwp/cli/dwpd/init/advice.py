@@ -28,7 +28,7 @@ def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:
     for key in withheld_keys(kind, settings):
         yield f"Agents do not get your {key}. If {kind} signs in with it: dwpd init --env {key}"
     for sentence in about_mistaken_keys(kind, set_variables()):
-        yield f"{sentence}. Agents get either one only after: dwpd init --env NAME"
+        yield f"{sentence}. Agents get only the keys that are named with: dwpd init --env NAME"
     for path in left_out(repo).env_files:
         yield (
             f"Worktrees do not get your {path}, which may hold secrets. "

@@ -1,5 +1,6 @@
 """`dwpd review`: shows the work that waits for a person, and at a terminal takes their decision."""
 
+import os
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -77,8 +78,9 @@ def _send_back(task: str, change: str, folder: Path) -> None:
 def _show(entry: JsonObject) -> None:
     """The diff comes first, so that a long one does not push the warnings off the screen."""
     say(f"{entry['task']}: {entry['title']}\n")
+    colour = False if os.environ.get("NO_COLOR") else None  # None leaves it to the terminal.
     for line in (entry["diff"].removesuffix("\n") or "It changes nothing.").split("\n"):
-        typer.secho(inert(line), fg=_COLOURS.get(line[:1]))
+        typer.secho(inert(line), fg=_COLOURS.get(line[:1]), color=colour)
     say("")
     for label, text in _facts(entry):
         say(f"{label:<10}{textwrap.indent(text, ' ' * 10).lstrip()}")
