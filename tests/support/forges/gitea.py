@@ -159,13 +159,6 @@ class GiteaRepository(HostedRepository):
         latest = self.call("writer", "GET", f"/commits/{commit}/status?limit=50").json()["statuses"]
         return {each["context"]: each["status"] for each in latest or ()}
 
-    def post_status(self, commit, name, state, description=""):
-        status = {"context": name, "state": state, "description": description}
-        self.call("writer", "POST", f"/statuses/{commit}", status)
-
-    def comment(self, number, text, *, by="writer"):
-        self.call(by, "POST", f"/issues/{number}/comments", {"body": text})
-
     def review(self, number, verdict, text="", *, comments=(), by="writer"):
         lines = [{"path": path, "new_position": line, "body": body} for path, line, body in comments]
         head = self.call(by, "GET", f"/pulls/{number}").json()["head"]["sha"]
@@ -176,9 +169,6 @@ class GiteaRepository(HostedRepository):
         # Gitea refuses while it looks for conflicts after a push.
         path = f"/pulls/{number}/merge"
         until(lambda: self.call("writer", "POST", path, {"Do": method}, allow=[405, 409]).is_success)
-
-    def close(self, number):
-        self.call("writer", "PATCH", f"/pulls/{number}", {"state": "closed"})
 
     def open_issue(self, title, body="", *, labels=()):
         number = self.call("outsider", "POST", "/issues", {"title": title, "body": body}).json()["number"]

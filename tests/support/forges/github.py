@@ -84,13 +84,6 @@ class GitHubRepository(HostedRepository):
         latest = self.call("writer", "GET", f"/commits/{commit}/status")["statuses"]
         return {each["context"]: each["state"] for each in latest}
 
-    def post_status(self, commit, name, state, description=""):
-        status = {"context": name, "state": state, "description": description}
-        self.call("writer", "POST", f"/statuses/{commit}", status)
-
-    def comment(self, number, text, *, by="writer"):
-        self.call(by, "POST", f"/issues/{number}/comments", {"body": text})
-
     def review(self, number, verdict, text="", *, comments=(), by="writer"):
         lines = [{"path": path, "line": line, "body": body} for path, line, body in comments]
         review = {"event": EVENTS[verdict], "body": text, "comments": lines}
@@ -98,9 +91,6 @@ class GitHubRepository(HostedRepository):
 
     def merge(self, number, method="merge"):
         self.call("writer", "PUT", f"/pulls/{number}/merge", {"merge_method": method})
-
-    def close(self, number):
-        self.call("writer", "PATCH", f"/pulls/{number}", {"state": "closed"})
 
     def open_issue(self, title, body="", *, labels=()):
         number = self.call("outsider", "POST", "/issues", {"title": title, "body": body})["number"]

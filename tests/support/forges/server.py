@@ -26,6 +26,10 @@ class HostedRepository(ABC):
     git_url: str  # with which a writer fetches and pushes
 
     @abstractmethod
+    def call(self, by, method, path, body=None):
+        """Send a request below the repository's address in the API, as the account `by`."""
+
+    @abstractmethod
     def pulls(self):
         """Oldest first, as dicts of number, branch, head, title, body, draft and state (as in `Forge`)."""
 
@@ -38,21 +42,12 @@ class HostedRepository(ABC):
         """The latest state of each name."""
 
     @abstractmethod
-    def post_status(self, commit, name, state, description=""): ...
-
-    @abstractmethod
-    def comment(self, number, text, *, by="writer"): ...
-
-    @abstractmethod
     def review(self, number, verdict, text="", *, comments=(), by="writer"):
         """`verdict` is `approved`, `changes_requested` or `commented`. A comment is (path, line, text)."""
 
     @abstractmethod
     def merge(self, number, method="merge"):
         """Merge, squash or rebase as `writer`, once the rules allow."""
-
-    @abstractmethod
-    def close(self, number): ...
 
     @abstractmethod
     def open_issue(self, title, body="", *, labels=()):
@@ -65,6 +60,16 @@ class HostedRepository(ABC):
     @abstractmethod
     def change_main(self, files):
         """Put somebody else's commit on the protected branch, and return it."""
+
+    def post_status(self, commit, name, state, description=""):
+        status = {"context": name, "state": state, "description": description}
+        self.call("writer", "POST", f"/statuses/{commit}", status)
+
+    def comment(self, number, text, *, by="writer"):
+        self.call(by, "POST", f"/issues/{number}/comments", {"body": text})
+
+    def close(self, number):
+        self.call("writer", "PATCH", f"/pulls/{number}", {"state": "closed"})
 
     def tip(self, branch):
         return git(None, "ls-remote", self.git_url, f"refs/heads/{branch}").partition("\t")[0] or None

@@ -58,8 +58,7 @@ class Herdr:
         owner = folder.parent.stat().st_uid
         for path in [self.folder, *self.folder.rglob("*")]:
             os.chown(path, owner, -1, follow_symlinks=False)
-        here = Path(__file__).parent
-        for source in [*here.glob("stand_in_herdr*.py"), here / "interactive_agent.py"]:
+        for source in Path(__file__).parent.glob("[a-z]*.py"):
             shutil.copy(source, folder)
         for name, source in PROGRAMS.items():
             argv = [python, "-I", "-S", str(folder / source)]
