@@ -1,5 +1,5 @@
 # Needs only Python 3.11+, git and make. `make test PYTHON=/path/to/python` chooses the interpreter.
-PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+PYTHON ?= $(shell for python in python3 python3.15 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 NEW_VENV = $(or $(PYTHON),$(error found no Python 3.11 or newer; install one, or set PYTHON)) -m venv
 INSTALL = -m pip install --quiet --disable-pip-version-check
