@@ -23,10 +23,13 @@ def put(root: Path, path: Path) -> None:
 
 def empty(root: Path) -> None:
     """Blocks. Several processes may do this at once."""
-    for path in list((root / _FOLDER).glob("*")):
-        # A process of its own can have a low priority without holding up the runner's threads.
-        with suppress(OSError):
-            argv = ["nice", "-n", "19", "rm", "-rf", str(path)]
-            subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    if not (paths := list((root / _FOLDER).glob("*"))):
+        return
+    # A process of its own can have a low priority without holding up the runner's threads.
+    # At the very lowest, it could fall behind for good on a host that is always busy.
+    with suppress(OSError):
+        argv = ["nice", "-n", "10", "rm", "-rf", *map(str, paths)]
+        subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    for path in paths:
         with suppress(OSError):
             delete(path)  # `rm` leaves the folders that nobody may write to.
