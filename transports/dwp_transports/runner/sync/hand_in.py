@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..util.durable import sync_files
+from ..util.durable import sync_folder
 from ..util.git import DURABLE, Git, GitError
 from ..util.pruning import write_despite_gc
 from . import lfs, packs
@@ -63,7 +63,9 @@ def put_on_branch(repo: Git, branch: str, commit: str) -> None:
             raise
         _durable(repo)("update-ref", "--no-deref", ref, commit, tip)
     # Git syncs a ref's content, but not its name.
-    sync_files(top / folder for folder in list(Path(ref).parents)[:-2])
+    for folder in list(Path(ref).parents)[:-2]:
+        with suppress(FileNotFoundError, NotADirectoryError):  # The ref is packed, or in a reftable.
+            sync_folder(top / folder)
 
 
 def _durable(repo: Git) -> Git:
