@@ -125,6 +125,7 @@ MESSES = {
     ),
     "nested-unadded": (NESTED.format("n") + NESTED.format("n/m"), {"n/f": "inner", "n/m/f": "inner"}, set()),
     "nested-for-a-file": ("rm kept.txt; " + NESTED.format("kept.txt"), {"kept.txt/f": "inner"}, set()),
+    "new-for-a-file": ("rm kept.txt; git init -q kept.txt; echo x > kept.txt/f", {"kept.txt/f": "x"}, set()),
     "stale-lock": ('echo x > a; touch "$(git rev-parse --git-dir)/index.lock"', {"a": "x"}, set()),
     "bad-index": ('echo x > a; echo junk > "$(git rev-parse --git-dir)/index"', {"a": "x"}, set()),
     "no-dot-git": (COMMIT.format("one", "a") + "rm .git; echo x > b", {"a": "one", "b": "x"}, {"one"}),

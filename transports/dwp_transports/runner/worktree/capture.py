@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import binascii
+import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -203,6 +204,9 @@ def _stage_all_that_can_be_read(
     except (GitError, PermissionError):
         pass  # If it has another cause, it comes again below.
     unreadable = make_readable(git)
+    # A repository with no commit fails `git add`, and is not listed if it took a tracked file's place.
+    gone = git.records("diff-files", "-z", "--name-only", "--diff-filter=D", "--ignore-submodules")
+    _open_nested_repositories(git, {path for path in gone if os.path.lexists(git.cwd / path / ".git")})
     return _stage_everything(git, worktree, base, excluded, skipped=unreadable), unreadable
 
 
