@@ -6,6 +6,7 @@ forked before the first thread, and keepers are forked from that, sharing most o
 
 from __future__ import annotations
 
+import codecs
 import gc
 import os
 import signal
@@ -16,6 +17,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ..agents import launcher
 from ..checks import store
 from ..run.directory import RunDir
 from ..util.processes import become_keepers_parent, end_marked
@@ -72,6 +74,7 @@ def _fork_keepers(channel: socket.socket, root: Path) -> None:
     os.chdir("/")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     become_keepers_parent()
+    _warm_up(root)
     gc.freeze()  # Or each keeper's first collection would copy every page that holds an object.
     while True:
         name, descriptors, _, _ = socket.recv_fds(channel, 255, 1)
@@ -79,6 +82,15 @@ def _fork_keepers(channel: socket.socket, root: Path) -> None:
             return
         _fork_keeper(channel, RunDir(root / "staging" / name.decode()), descriptors[0])
         channel.send(b".")
+
+
+def _warm_up(root: Path) -> None:
+    """Load the codec and compile the patterns that each keeper would otherwise hold in its own memory."""
+    codecs.lookup("ascii")
+    list(root.glob("*"))
+    environ = {"DWP_COMMANDS": '{"any": ["true"]}'}
+    agent, _ = launcher.command_line(launcher.parse(["any", "--", "prompt"], environ, bytes), environ)
+    launcher.read_answer(agent, "")
 
 
 def _fork_keeper(channel: socket.socket, staged: RunDir, tell_done: int) -> None:
