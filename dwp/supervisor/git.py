@@ -101,8 +101,8 @@ class Checkout:
     def current_branch(self) -> str | None:
         return self.git("symbolic-ref", "-q", "HEAD", allow=[1]).removeprefix("refs/heads/") or None
 
-    def paths(self, command: str, *arguments: str) -> list[str]:
-        return [path for path in self.git(command, "-z", *arguments).split("\0") if path]
+    def paths(self, command: str, *arguments: str, env: Mapping[str, str] | None = None) -> list[str]:
+        return [path for path in self.git(command, "-z", *arguments, env=env).split("\0") if path]
 
     def changed(self, *revisions: str) -> list[str]:
         return self.paths(
@@ -219,7 +219,8 @@ class Repository(Checkout):
             new = made.tree  # A candidate's tree is compared before it is committed.
         if (changes := self._compared.get((old, new))) is None:
             options = ("-r", "-t", "--no-renames", "--ignore-submodules=none")
-            fields = self.paths("diff-tree", *options, old, new, "--")
+            no_index = {"GIT_INDEX_FILE": f"{self.common_dir}/dwpd-no-index"}  # Git would read all of it.
+            fields = self.paths("diff-tree", *options, old, new, "--", env=no_index)
             changes = [
                 Change(path, *raw[1:].split()) for raw, path in zip(fields[::2], fields[1::2], strict=True)
             ]
