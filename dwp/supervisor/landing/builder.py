@@ -1,6 +1,6 @@
 """Makes a run's candidate, and has the repository's commit hooks judge it as they would a person's commit."""
 
-from functools import partial
+from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
@@ -22,6 +22,13 @@ from dwp.supervisor.state import attempts, invariants
 _MESSAGE_ADVICE = "Make a commit whose message the hook accepts. It may be an empty commit."
 
 
+class _Drafted(NamedTuple):
+    draft: Candidate | Outdated | Rejection
+    hooks: Hooks | None
+    messages: list[str]
+    warning: str
+
+
 class CandidateBuilder:
     def __init__(self, plan: PlanContext, checks: PlanChecks, run: Run) -> None:
         self._plan = plan
@@ -30,15 +37,12 @@ class CandidateBuilder:
 
     async def build(self, *, tip: str, work: str) -> Candidate | Rejection | Hold:
         plan, run = self._plan, self._run
-        base = await run_sync(partial(candidates.base_of, plan.repo, run, tip=tip, work=work))
-        if base is None:
+        if (drafted := await run_sync(self._draft, tip, work, self._commands())) is None:
             return Rejection(RejectionKind.OUT_OF_BOUNDS, "its work shares no history with the branch")
-        hooks = await run_sync(commit_hooks.find, plan.repo, tip) if plan.settings.commit_hooks else None
-        await self._warn_of_changed_checks(hooks, base, work)
-        choices = await run_sync(partial(messages.choices, plan, run, tip=tip, work=work, base=base))
-        draft = await run_sync(
-            partial(candidates.build, plan, run, choices[0], tip=tip, work=work, base=base)
-        )
+        draft, hooks, choices, warning = drafted
+        earlier = run.marks.get(Mark.WARNING)
+        if warning and not (earlier and earlier.detail == plan.one_line(warning)):
+            await plan.journal.mark(run.id, Mark.WARNING, warning)
         if isinstance(draft, Outdated):
             remade = await regenerate(plan, self._checks, run, draft, choices[0])
             if remade is None:
@@ -50,14 +54,21 @@ class CandidateBuilder:
             return draft
         return await self._through_hooks(draft, TrialCommit(hooks, tip, choices))
 
-    async def _warn_of_changed_checks(self, hooks: Hooks | None, base: str, work: str) -> None:
+    def _commands(self) -> list[str]:
         plan, contract = self._plan, self._plan.state.contract
         checks = [each.check for each in attempts.observable(contract, contract.task_by_id[self._run.task])]
-        checks += invariants.commands(plan.state, plan.settings.invariants).values()
-        warning = await run_sync(partial(own_checks.warning, plan.repo, checks, hooks, base=base, work=work))
-        earlier = self._run.marks.get(Mark.WARNING)
-        if warning and not (earlier and earlier.detail == plan.one_line(warning)):
-            await plan.journal.mark(self._run.id, Mark.WARNING, warning)
+        return [*checks, *invariants.commands(plan.state, plan.settings.invariants).values()]
+
+    def _draft(self, tip: str, work: str, commands: list[str]) -> _Drafted | None:
+        """None if the work has no base. Blocks."""
+        plan, run = self._plan, self._run
+        if (base := candidates.base_of(plan.repo, run, tip=tip, work=work)) is None:
+            return None
+        hooks = commit_hooks.find(plan.repo, tip) if plan.settings.commit_hooks else None
+        warning = own_checks.warning(plan.repo, commands, hooks, base=base, work=work)
+        choices = messages.choices(plan, run, tip=tip, work=work, base=base)
+        draft = candidates.build(plan, run, choices[0], tip=tip, work=work, base=base)
+        return _Drafted(draft, hooks, choices, warning)
 
     async def _through_hooks(self, draft: Candidate, trial: TrialCommit) -> Candidate | Rejection | Hold:
         judged = await run_sync(with_the_hooks_of_the_tip, self._plan.repo, draft, trial.hooks)

@@ -51,9 +51,9 @@ class CandidateChecks:
     async def run(self, candidate: Candidate, basis: CheckBasis) -> Proof | Rejection | Hold:
         contract = self._contract
         await self._plan.presence.wait()
-        if shortfall := await run_sync(self._review_shortfall):
-            return Rejection(RejectionKind.INCOMPLETE, shortfall)
         if self._plan.state.options.is_final_review(self._task):
+            if shortfall := await run_sync(self._review_shortfall):
+                return Rejection(RejectionKind.INCOMPLETE, shortfall)
             await run_sync(reword, self._plan.folder, self._plan.state)
         checks = [(each.criterion, each.check) for each in attempts.observable(contract, self._task)]
         named = [*checks, *basis.invariants.items()]
@@ -96,7 +96,7 @@ class CandidateChecks:
     def _review_shortfall(self) -> str | None:
         """What the parent agent's final review lacks, in ways that no gate would show. Blocks."""
         plan = self._plan
-        if self._run.role is not Role.PARENT or not plan.state.options.is_final_review(self._task):
+        if self._run.role is not Role.PARENT:
             return None
         if not (plan.folder.path / SECURITY_REVIEW).is_file():
             return f"the review wrote no {SECURITY_REVIEW}"

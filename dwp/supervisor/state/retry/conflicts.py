@@ -27,7 +27,10 @@ def lost_races(state: PlanState, task: str) -> list[Run]:
     def is_in_this_series(run: Run) -> bool:
         return state_of(run) not in (AttemptState.RELEASED, AttemptState.LANDED)
 
-    series = takewhile(is_in_this_series, reversed(state.runs_of(task)))
+    runs = state.runs_of(task)
+    if not any(Mark.REJECTED in run.marks for run in runs):  # This is asked of every task in flight.
+        return []
+    series = takewhile(is_in_this_series, reversed(runs))
     return [run for run in series if rule_of(run).follow is Follow.RESOLVE]
 
 
