@@ -211,8 +211,18 @@ class Repository(Checkout):
 
     def changes(self, old: str, new: str) -> list[Change]:
         """The files, links and submodules that differ between two commits or trees."""
-        changes = self._changes_with_folders(old, new)
-        return [each for each in changes if _FOLDER not in (each.old_mode, each.mode)]
+        return _without_folders(self._changes_with_folders(old, new))
+
+    def changes_on_the_way(self, old: str, new: str) -> list[Change]:
+        """All of `changes`, and perhaps some that were undone. The steps between candidates are known."""
+        steps, at = list[Change](), new
+        while at != old:
+            made = self._made.get(at)
+            if not (made and made.parents and (step := self._compared.get((made.parents[0], made.tree)))):
+                return self.changes(old, new)
+            steps += step
+            at = made.parents[0]
+        return _without_folders(steps)
 
     def _changes_with_folders(self, old: str, new: str) -> list[Change]:
         if made := self._made.get(new):
@@ -294,3 +304,7 @@ class Repository(Checkout):
     def outside(self, tip: str) -> list[str]:
         """Files changed in this checkout that the commit `tip` does not have yet."""
         return self.uncommitted(untracked=True) + self.changed(f"{tip}...HEAD")
+
+
+def _without_folders(changes: list[Change]) -> list[Change]:
+    return [each for each in changes if _FOLDER not in (each.old_mode, each.mode)]

@@ -61,7 +61,7 @@ def merge(repo: Repository, ours: str, theirs: str, *, base: str) -> Merge:
             "GIT_ATTR_SOURCE": ours,  # A newer git would otherwise follow the person's `attr.tree`.
         }
         their_changes = repo.changes(base, theirs)
-        if _may_meet_in_a_file(repo.changes(base, ours), their_changes):
+        if _may_meet_in_a_file(repo.changes_on_the_way(base, ours), their_changes):
             files = repo.files(ours, [])
             _write_attributes(repo, files, folder.path)
             if drivers := _drivers_among(repo, files):
