@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dwp.record.files.folder import PlanFolder
 from dwp.record.materialize import materialize
+from dwp_transports.runner.util.processes import Tree
 from tests.support import contracts
 from tests.support.tools import until
 
@@ -34,6 +35,12 @@ def make_plan(repo, name, tasks):
     draft = contracts.contract(name, tasks)
     materialize(PlanFolder(folder), draft, authority="developer", mechanism="plan_authorship")
     return folder
+
+
+def await_clean_up():
+    """A runner deletes its last worktrees after its daemon has exited."""
+    ours = Tree("DWPD_HOME", os.environ["DWPD_HOME"])
+    until(lambda: not ours.members())
 
 
 def start_daemon(log, patience=60):

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks.figures import Unmeasured, command, timed
-from benchmarks.scratch import make_plan, start_daemon, write_settings
+from benchmarks.scratch import await_clean_up, make_plan, start_daemon, write_settings
 from tests.support import contracts
 from tests.support.tools import git, make_repo
 
@@ -77,7 +77,9 @@ class Workload:
 
     def time_dwpd(self, **settings):
         self.plan(**settings)
-        return self.time(self.dwpd, "run", self.folder)
+        seconds = self.time(self.dwpd, "run", self.folder)
+        await_clean_up()  # Or the next side would pay for it.
+        return seconds
 
     def verify(self):
         landed = git(self.repo, "log", "--format=%(trailers:key=DWP-Task,valueonly)", "main").split()

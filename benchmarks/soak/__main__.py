@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 import psutil
 
-from benchmarks.scratch import start_daemon, use_scratch_home, write_settings
+from benchmarks.scratch import await_clean_up, start_daemon, use_scratch_home, write_settings
 from benchmarks.soak.plans import CODEX, Checkout, submit_plan
 from dwp.control import client
 from dwp.errors import DwpError
@@ -269,6 +269,7 @@ def main():
             faults = [f"{error} {error.stderr}"]
     if faults:
         sys.exit("\n".join([*faults[:20], f"{len(faults)} faults; the logs and plans are in {root}"]))
+    await_clean_up()
     shutil.rmtree(root)
     print("Every plan finished, and each task landed once.")
 
