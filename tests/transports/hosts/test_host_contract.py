@@ -370,6 +370,36 @@ async def test_an_agent_does_not_outlast_its_keeper_while_no_runner_is_there(new
     assert files_of(repo, BRANCH)["a"] == "x"
 
 
+@pytest.mark.parametrize("link", ["local"])
+async def test_a_lost_keepers_agent_is_ended_though_it_cleared_its_environment(host, repo):
+    await host.start(launch(repo, "echo ready; exec env -i /bin/sh -c 'echo $$ > ../agent; exec sleep 600'"))
+    agent = await pid_in(beside(host, "agent"))
+    with anyio.fail_after(60):  # Once the keeper reads the agent's output, it has finished starting it.
+        while b"ready" not in await host.read_log("d1", 0, 1000):
+            await anyio.sleep(0.01)
+    own_keepers()[0].kill()
+
+    assert (await host.wait("d1")).ending == "lost"
+
+    if is_left := alive(agent):
+        psutil.Process(agent).kill()
+    assert not is_left
+
+
+@pytest.mark.parametrize("link", ["local"])
+@pytest.mark.parametrize(
+    ("login", "script"),
+    [
+        ("trap '' INT", "! sh -c 'kill -INT $$'"),
+        ("trap '' TERM", "! sh -c 'kill -TERM $$'"),
+        ("exec 7</dev/null", "! (: <&7)"),
+    ],
+)
+async def test_an_agent_inherits_no_ignored_signal_or_open_file_from_the_login(new_host, repo, login, script):
+    async with serving(new_host(connect=["sh", "-c", f'{login}; exec "$@"', "login"])) as host:
+        assert (await finish(host, repo, script)).exit_code == 0
+
+
 @pytest.mark.parametrize("link", ["local"])  # The filter is set in the controller's own git directory.
 @pytest.mark.parametrize(("step", "ending"), [("smudge", "lost"), ("clean", "exited")])
 async def test_a_keeper_killed_during_a_git_step_leaves_no_git_behind(host, repo, tmp_path, step, ending):

@@ -40,6 +40,7 @@ class ForkServer:
         def serve() -> None:
             self._channel.close()
             _drop_standard_streams()
+            _close_the_rest_on_exec()
             with suppress(OSError):
                 _fork_keepers(theirs, root)
             # The runner is gone, however it went, and its probes and git commands have no deadline now.
@@ -87,9 +88,10 @@ def _fork_keepers(channel: socket.socket, root: Path) -> None:
 def _warm_up(root: Path) -> None:
     """Load the codec and compile the patterns that each keeper would otherwise hold in its own memory."""
     codecs.lookup("ascii")
-    list(root.glob("*"))
+    list(root.glob("*"))  # A glob is compiled to a pattern too.
     environ = {"DWP_COMMANDS": '{"any": ["true"]}'}
-    agent, _ = launcher.command_line(launcher.parse(["any", "--", "prompt"], environ, bytes), environ)
+    request = launcher.parse(["any", "--", "-"], environ, lambda: b"A prompt.")
+    agent, _ = launcher.command_line(request, environ)
     launcher.read_answer(agent, "")
 
 
@@ -121,3 +123,11 @@ def _drop_standard_streams() -> None:
     for descriptor in range(3):
         os.dup2(null, descriptor)
     os.close(null)
+
+
+def _close_the_rest_on_exec() -> None:
+    """A keeper closes no descriptor for an agent, which must not get those that the login left open."""
+    for descriptor in (int(each.name) for each in Path("/dev/fd").glob("*")):
+        if descriptor > 2:
+            with suppress(OSError):  # The listing's own is closed by now.
+                os.set_inheritable(descriptor, False)

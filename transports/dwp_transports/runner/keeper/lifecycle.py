@@ -16,7 +16,7 @@ from ..herdr.replies import Replies
 from ..herdr.workspace import Workspace
 from ..network.refusals import in_words, refusals_in
 from ..pool_worker import EVICTED, is_leaving
-from ..run import ports_and_temp
+from ..run import ports_and_temp, watchdog
 from ..run.agent_process import headless_monitor
 from ..run.directory import MARKER, RunDir
 from ..run.launcher_process import LauncherMonitor
@@ -89,6 +89,7 @@ def outcome_of(run: RunDir, *, wait: bool) -> Json | None:
         return outcome
     with run.lock(wait=wait) as held:
         if held and not run.read("outcome"):
+            watchdog.wait_until_gone(run)
             # A child that the keeper started as it died shows its marker only once its exec is done.
             time.sleep(_EXEC_WINDOW_S)
             tree = Tree(MARKER, request["marker"])

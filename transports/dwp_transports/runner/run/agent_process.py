@@ -11,11 +11,11 @@ from ..agents.launcher import CANCELLED, Launch, Refused, parse, signal_group
 from ..sandbox import commands as sandbox
 from ..util.json_lines import Json
 from ..util.processes import Tree
-from . import watchdog
 from .command_line import agent_env, builtin_run_words
 from .directory import RunDir
 from .launcher_process import LauncherMonitor
 from .meter import Meter
+from .watchdog import Watchdog
 
 
 def headless_monitor(run: RunDir, request: Json, meter: Meter) -> LauncherMonitor:
@@ -31,7 +31,7 @@ class AgentMonitor(LauncherMonitor):
         super().__init__(run, request, meter)
         self._words = words
         self._launch = Launch()
-        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._watchdog: Watchdog | None = None
         self._final_result: tuple[int, bytes] | None = None
 
     def run_to_end(self, tree: Tree) -> Json:
@@ -42,16 +42,18 @@ class AgentMonitor(LauncherMonitor):
             text = self._log.mask(envelope).decode()
             ending = {"ending": "exited", "exit_code": exit_code, "envelope": text, "final_events": []}
         if self._watchdog:
-            with self._watchdog:
-                self._watchdog.kill()
+            self._watchdog.dismiss()
         return ending
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         env = agent_env(self._request, os.environ)
         request = parse(self._words, env, self._run.prompt.read_bytes)
-        self._watchdog = watchdog.start(self._run, self._request["marker"])
+        for number in signal.SIGINT, signal.SIGTERM:  # The agent would go on ignoring what the login does.
+            signal.signal(number, signal.SIG_DFL)
+        self._watchdog = Watchdog(self._run, self._request["marker"])
         # Like a launcher, it holds the run's lock until it has the marker.
         agent = self._launch.start(request, env, stderr=subprocess.PIPE, close_fds=False)
+        self._watchdog.set_agent(agent.pid)
         assert agent.stdout and agent.stderr
         self._readers[agent.stderr.fileno()] = self._record_output
         self._readers[agent.stdout.fileno()] = self._record_stdout
@@ -64,6 +66,8 @@ class AgentMonitor(LauncherMonitor):
     def _note_exit(self, launcher: subprocess.Popen[bytes], status: int) -> None:
         super()._note_exit(launcher, status)
         signal_group(launcher, signal.SIGKILL)
+        if self._watchdog:
+            self._watchdog.set_agent(None)  # Another process may get its pid now.
 
     def _result(self, ending: Json, launcher: subprocess.Popen[bytes]) -> tuple[int | None, bytes]:
         if self._final_result is None and launcher.returncode is not None:

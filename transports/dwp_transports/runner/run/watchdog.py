@@ -8,28 +8,47 @@ from __future__ import annotations
 
 import os
 import subprocess
-from contextlib import ExitStack, suppress
-from pathlib import Path
+from contextlib import suppress
 
-from ..util.processes import end_marked
+from ..util.locks import folder_lock
+from ..util.processes import Tree
 from .command_line import login_env, program_argv
 from .directory import MARKER, RunDir
 
-
-def start(run: RunDir, marker: str) -> subprocess.Popen[bytes]:
-    """It is one of the run's processes. Kill it before letting go of it, or it ends the others."""
-    return subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r _; exec "$@"', "watchdog", *program_argv("watchdog", str(run.path))],
-        cwd="/",
-        env={**login_env(os.environ), MARKER: marker},
-        stdin=subprocess.PIPE,
-        start_new_session=True,
-    )
+_SCRIPT = 'agent=; while read -r line; do agent=$line; done; exec "$@" "$agent"'
 
 
-def main(run_path: str) -> None:
-    with ExitStack() as held:
-        # A runner may be finishing for the keeper already, and its git commands have the marker too.
-        with suppress(OSError):
-            held.enter_context(RunDir(Path(run_path)).lock(wait=True))
-        end_marked(MARKER, os.environ[MARKER])
+class Watchdog:
+    """It is one of the run's processes, and holds a lock on the run's folder while it lives."""
+
+    def __init__(self, run: RunDir, marker: str) -> None:
+        with folder_lock(run.path) as lock:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _SCRIPT, "watchdog", *program_argv("watchdog")],
+                cwd="/",
+                env={**login_env(os.environ), MARKER: marker},
+                stdin=subprocess.PIPE,
+                bufsize=0,
+                pass_fds=[lock],
+                start_new_session=True,
+            )
+
+    def set_agent(self, pid: int | None) -> None:
+        """An agent may clear its environment, and only its pid leads to it then."""
+        assert self._process.stdin
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(f"{pid or ''}\n".encode())
+
+    def dismiss(self) -> None:
+        with self._process:
+            self._process.kill()  # Before its input ends, or it would end the run's other processes.
+
+
+def wait_until_gone(run: RunDir) -> None:
+    """Let a lost keeper's watchdog finish, as it may know of an agent that nobody else can find."""
+    with folder_lock(run.path):
+        pass
+
+
+def main(agent_pid: str) -> None:
+    Tree(MARKER, os.environ[MARKER], root=int(agent_pid) if agent_pid else None).end()
