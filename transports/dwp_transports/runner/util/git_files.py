@@ -20,5 +20,7 @@ def loose_ref(git_dir: Path, ref: str) -> str:
 
 def may_have_ref(git_dir: Path, ref: str) -> bool:
     """False only if there is surely no such ref, and none below that name."""
-    is_packed = os.fsencode(f" {ref}") in read_or_empty(git_dir / "packed-refs")
-    return is_packed or os.path.lexists(git_dir / ref) or (git_dir / "reftable").exists()
+    if os.path.lexists(git_dir / ref) or (git_dir / "reftable").exists():
+        return True
+    # Last, because git packs a ref before it removes the ref's file.
+    return os.fsencode(f" {ref}") in read_or_empty(git_dir / "packed-refs")
