@@ -15,7 +15,7 @@ from dwp_transports.runner.util.file_bundle import File
 from dwp_transports.runner.util.git import Git
 from dwp_transports.runner.worktree import git_worktree
 from dwp_transports.runs import WorktreeInputs
-from tests.support.hosts import eventually, finish, launch, own_keepers, serving
+from tests.support.hosts import alive, eventually, finish, launch, own_keepers, own_runner, serving
 from tests.support.tools import git, make_repo
 
 pytestmark = pytest.mark.anyio
@@ -150,8 +150,13 @@ async def test_a_set_up_that_fails_in_a_used_worktree_gets_a_fresh_one(turn):
     await turn("test ! -e cache/old", setup=["mkdir cache"])
 
 
-async def test_a_used_worktree_is_refused_a_new_file_whose_filter_is_missing(host, repo, turn):
-    (repo / "src/.gitattributes").write_text("*.bin filter=lfs\n")
+@pytest.mark.parametrize("is_tracked", [True, False])
+async def test_a_used_worktree_is_refused_a_new_file_whose_filter_is_missing(
+    host, repo, turn, home, is_tracked
+):
+    attributes = repo / "src/.gitattributes" if is_tracked else home / "attributes"
+    attributes.write_text("*.bin filter=lfs\n")
+    git(repo, "config", "core.attributesFile", str(home / "attributes"))
     git(repo, "add", "src")
     commit(repo, "lock", "2\n")
     await turn("true")
@@ -219,6 +224,8 @@ async def test_a_runner_empties_the_trash_that_a_killed_one_left(new_host, repo,
     async with serving(new_host()) as host:
         await finish(host, repo, "true")
         root = Path(host.worktree_of("d1")).parents[1]
+        [fork_server] = own_runner().children()
+    await eventually(lambda: not alive(fork_server.pid))  # It empties the trash as it goes.
     (root / "trash/left/in").mkdir(parents=True)
     (root / "trash/link").symlink_to(kept)
 

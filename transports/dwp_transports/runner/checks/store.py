@@ -45,7 +45,7 @@ def claim_worktree(run: RunDir, owner: str) -> Claimed:
 
 
 def offer_worktree(path: Path, built: str | None, *, is_unchanged: bool = False) -> None:
-    note = built + _UNCHANGED * is_unchanged if built else ""
+    note = built + _UNCHANGED if built and is_unchanged else built or ""
     with suppress(OSError), folder_lock(path.parent):
         path.with_suffix(_FREE).write_text(note, "ascii")
 

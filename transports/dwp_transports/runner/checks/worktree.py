@@ -55,9 +55,8 @@ class CheckRun:
         was_used, stop = self._path.exists(), self._shell.stop
         result = self._set_up_and_run(self._inputs)
         if result["verdict"] == "unprepared" and was_used and not stop.is_set():
-            git_worktree.remove(
-                self._repo, self._path
-            )  # What an earlier set-up left is not this commit's fault.
+            # What an earlier set-up left is not this commit's fault.
+            git_worktree.remove(self._repo, self._path)
             result = self._set_up_and_run(self._inputs)
         if result["verdict"] == "unprepared" and self._check["outputs"] and not stop.is_set():
             git_worktree.remove(self._repo, self._path)
@@ -80,7 +79,7 @@ class CheckRun:
             env = without_logins(env, self._request["env_names"])
         env.update({**self._request["env"], MARKER: self._request["marker"]})
         try:
-            has_attributes = self._check_out()
+            self._check_out()
             env = build_folders.made_private(self._path, env)
             excluded = prepare_checkout(
                 self._git,
@@ -90,7 +89,6 @@ class CheckRun:
                 stop=self._shell.stop,
                 log=log.extend,
                 spawn=self._shell.spawn,
-                has_attributes=has_attributes,
             )
         except Unprepared as error:
             said = log.decode(errors="replace")
@@ -138,23 +136,22 @@ class CheckRun:
         tree = tree_with(self._git, self._commit, self._check["outputs"])
         return {"verdict": "passed", "steps": steps, "tree": tree}
 
-    def _check_out(self) -> bool:
-        """Returns whether any file may have git attributes."""
+    def _check_out(self) -> None:
         built, last_commit = self._built, self._last_commit
         self._built = self._last_commit = None
         if self._path.exists():
             with suppress(GitError):
                 # What was built from work that this commit lacks must not decide its checks.
                 keep_ignored = built is not None and self._is_built_on(built)
-                return git_worktree.reuse(
+                git_worktree.reuse(
                     self._repo, self._path, self._commit, last_commit=last_commit, keep_ignored=keep_ignored
-                ).has_attributes
+                )
+                return
         try:
             git_worktree.remove(self._repo, self._path)
             git_worktree.add(self._repo, self._path, self._commit)
         except GitError as error:  # A filter may have failed, for example.
             raise Unprepared(str(error)) from error
-        return True
 
     def _is_built_on(self, earlier: str) -> bool:
         if earlier == self._commit:

@@ -109,7 +109,8 @@ def _make_ready(
 
     if spare:
         try:
-            provide(has_attributes=spare.install(repo, base).has_attributes)
+            spare.install(repo, base)
+            provide()
             return git_dir
         except (GitError, OSError, Unprepared) as error:
             if stop.is_set():

@@ -9,7 +9,6 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from ..util.file_bundle import inside
 from ..util.git import GITLINK, Git, GitError
@@ -25,11 +24,6 @@ _PLAIN = {"HEAD", "config", "hooks", "info", "lfs", "logs", "objects", "packed-r
 _PLAIN |= {"AUTO_MERGE", "COMMIT_EDITMSG", "FETCH_HEAD", "ORIG_HEAD", git_directory.COPIED_REFS}
 _CONVERSIONS = re.compile(rb"^\s*(?:autocrlf|eol|symlinks|smudge|process) *=.*", re.MULTILINE | re.IGNORECASE)
 _CONVERSIONS_RECORD = "dwp-conversions-1"
-
-
-class Reused(NamedTuple):
-    has_attributes: bool
-    """Whether the commit or its repository has a file of git attributes."""
 
 
 def add(repo: Git, path: Path, commit: str) -> Path:
@@ -67,7 +61,7 @@ def reuse(
     is_cleared: bool = False,
     last_commit: str | None = None,
     keep_ignored: bool = True,
-) -> Reused:
+) -> None:
     """Make a used worktree what `add` would give, except that the files which `commit` ignores may stay.
 
     Raises `GitError` if anything is unusual. The worktree is then fit only for `remove`.
@@ -82,8 +76,7 @@ def reuse(
         _check_conversions(git_dir)
         with visible_by_mtime(path, git_dir, _changes(worktree, commit, last_commit, is_staged=is_cleared)):
             worktree("checkout", "--quiet", "--force", "--detach", commit)
-        listing = worktree("ls-files", "-z", "-v")
-        _check_index(path, listing)
+        _check_index(worktree)
         if not keep_ignored:
             worktree("clean", "-qffdx")
         # An untracked `.gitignore` would hide the next user's work. What it shields goes in the next pass.
@@ -91,7 +84,6 @@ def reuse(
             pass
     except (OSError, ValueError) as error:
         raise GitError(f"{worktree.cwd} cannot be used again: {error}") from error
-    return Reused(".gitattributes\0" in listing.lower() or (git_dir / "info/attributes").exists())
 
 
 def clear(repo: Git, top: Path) -> None:
@@ -148,12 +140,12 @@ def _changes(worktree: Git, commit: str, last_commit: str | None, *, is_staged: 
     return changes
 
 
-def _check_index(top: Path, listing: str) -> None:
-    entries = listing.split("\0")[:-1]
+def _check_index(worktree: Git) -> None:
+    entries = worktree.records("ls-files", "-z", "-v")
     if hidden := [entry[2:] for entry in entries if entry[0] != "H"]:
         raise GitError(f"git has been told to overlook {hidden[0]!r}")
     for folder in {entry.rpartition("/")[0][2:] for entry in entries} - {""}:
-        if os.path.lexists(f"{top}/{folder}/.git"):
+        if os.path.lexists(f"{worktree.cwd}/{folder}/.git"):
             raise GitError(f"{folder!r} has become a repository")
 
 

@@ -64,12 +64,11 @@ def prepare_checkout(
     stop: threading.Event,
     log: Callable[[bytes], object],
     spawn: Callable[..., Finished] = run_bounded,
-    has_attributes: bool = True,
 ) -> ExcludedFiles:
     """Make ready a worktree whose tracked files are those of `commit`. Raises `Unprepared`.
 
     It may have been provisioned before: submodules are made anew, files replaced, and set-up run again
-    unless `setup_inputs` shows that there is no need. Without `has_attributes`, no file can use a filter.
+    unless `setup_inputs` shows that there is no need.
     """
 
     def say(line: str) -> None:
@@ -78,8 +77,7 @@ def prepare_checkout(
     for note in inputs.notes:
         say(note)
     try:
-        if has_attributes:
-            _check_filters(worktree, inputs.filters)
+        _check_filters(worktree, inputs.filters)
         has_submodules = (worktree.cwd / ".gitmodules").exists()
         found = submodules.recorded(worktree, commit, inputs.submodules) if has_submodules else ()
         for path, linked, source in found:

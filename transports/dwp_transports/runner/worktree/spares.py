@@ -33,14 +33,14 @@ class Spare(NamedTuple):
     path: Path
     released_at: float
 
-    def install(self, repo: Git, commit: str) -> git_worktree.Reused:
+    def install(self, repo: Git, commit: str) -> None:
         """Put it back at its path, on `commit`."""
         try:
             (self.folder / "git").rename(git_directory.of(self.path))
             (self.folder / "files").rename(self.path)
         finally:
             git_worktree.delete(self.folder)
-        return git_worktree.reuse(repo, self.path, commit, is_cleared=True)
+        git_worktree.reuse(repo, self.path, commit, is_cleared=True)
 
 
 def new_path(root: Path) -> Path:
