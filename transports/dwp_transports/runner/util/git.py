@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
+import select
 import signal
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -63,6 +65,20 @@ class Guard(Protocol):
 
     def tidy(self, cwd: Path) -> None:
         """Make the git directory safe to read and write from outside. Due after each command."""
+
+
+class _Process(subprocess.Popen[bytes]):
+    def wait(self, timeout: float | None = None) -> int:
+        """With a deadline, Python polls, and sleeps a millisecond for a command that is about to exit."""
+        if sys.platform == "linux" and timeout and timeout > 0 and self.poll() is None:
+            with suppress(AttributeError, OSError):  # Some kernels and builds of Python lack the call.
+                descriptor, exits = os.pidfd_open(self.pid), select.poll()
+                try:
+                    exits.register(descriptor, select.POLLIN)
+                    timeout = timeout if exits.poll(timeout * 1000) else 0
+                finally:
+                    os.close(descriptor)
+        return super().wait(timeout)
 
 
 class Git:
@@ -123,7 +139,7 @@ class Git:
             inherited = guard.inherited()
         marker = f"DWP_TREE_{os.urandom(8).hex()}"
         try:
-            process = subprocess.Popen(
+            process = _Process(
                 guard.own_command(argv, self.cwd) if guard else argv,
                 cwd=self.cwd,
                 env={**inherited, "GIT_TERMINAL_PROMPT": "0", **self.env, marker: "1"},
