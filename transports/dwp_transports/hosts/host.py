@@ -24,6 +24,7 @@ from dwp_transports.hosts.transfer import Transfer, explained
 from dwp_transports.runner.util import file_bundle
 from dwp_transports.runner.util.commands import Finished, ProbeFailed
 from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.util.git_files import loose_ref
 from dwp_transports.runner.worktree import submodules
 from dwp_transports.runs import (
     COMMIT_ID,
@@ -416,6 +417,8 @@ def _bounds(allowance: Allowance) -> dict[str, float]:
 
 def _put_on_branch(repo: Git, outcome: Outcome, branch: str) -> str | None:
     ref = f"refs/heads/{branch}"
+    if outcome.changed and loose_ref(repo.common_dir(), ref) == outcome.commit:  # The keeper put it there.
+        return outcome.commit
     tip = repo.commit_at(ref)
     if outcome.commit is None or (tip is None and not outcome.changed):
         return None
