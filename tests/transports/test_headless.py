@@ -159,7 +159,9 @@ async def test_a_stop_ends_the_agent_and_keeps_its_work(open_bench):
 @pytest.mark.parametrize("launcher", ["builtin"])
 async def test_a_stopped_agents_last_words_are_kept(open_bench):
     async with open_bench() as bench:
-        on_term = f"leave() {{\n{say('Half done')}exit\n}}\ntrap leave TERM"
+        words = json.dumps({"type": "item.completed", "item": {"type": "agent_message", "text": "Half done"}})
+        # The shell prints them itself, because a program that it started now would be ended too.
+        on_term = f"leave() {{ echo '{words}'; exit; }}; trap leave TERM"
         bench.agent(f"{on_term}; : > up; while :; do sleep 600 & wait; done")
         launch = await bench.start()
         await anyio.to_thread.run_sync(until, Path(bench.host.worktree_of(launch.id), "up").exists)
