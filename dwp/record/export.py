@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -15,15 +14,13 @@ from dwp.record.errors import RecordError
 from dwp.record.evidence.fingerprints import file_digest, inside
 from dwp.record.files.folder import EXPORT_MANIFEST, PlanFolder
 from dwp.record.files.journal import ARCHIVE_NAME
-from dwp.record.format.encoding import MIB, JsonObject, pretty, read_json, sha256_hex, write_atomic
+from dwp.record.format.encoding import MIB, OBJECT_ID, JsonObject, pretty, read_json, sha256_hex, write_atomic
 from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
 
 MAX_EXPORT_MANIFEST_BYTES = 256 * MIB
-
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class ExportManifest(BaseModel, frozen=True):
@@ -62,7 +59,7 @@ class Sources:
 
     def commit(self, commit: str) -> bytes | None:
         """The commit's object. Its id is its hash, so even a copy proves which tree it has."""
-        if not _OBJECT_ID.fullmatch(commit):
+        if not OBJECT_ID.fullmatch(commit):
             return None
         if self.export:
             file = self.member(_commit_name(commit))

@@ -250,6 +250,11 @@ def gate_of_landed(commit: str, tree: str, run_id: str) -> str:
     return f"commit {commit} tree {tree} from {run_id}"
 
 
+def gate_on_branch(tip: str, *, by_hand: bool = False) -> str:
+    """The note on a gate that ran on the branch's tip, for work that no run of this plan did."""
+    return f"on {tip}, {DONE_BY_HAND}" if by_hand else f"on {tip}"
+
+
 def gate_of_rejected(run_id: str) -> str:
     return f"candidate from {run_id}"
 

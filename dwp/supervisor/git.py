@@ -1,7 +1,6 @@
 """The git commands that the supervisor runs in a plan's repository. All of them block."""
 
 import os
-import re
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
@@ -11,12 +10,13 @@ from pathlib import Path
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from dwp.errors import DwpError
+from dwp.record.format.encoding import OBJECT_ID
 from dwp.supervisor.interrupted_git import RepeatingGit, repeating
 from dwp_transports.runner.util import git as plumbing
 from dwp_transports.runner.util.durable import sync_files, sync_folder
+from dwp_transports.runner.util.git_files import loose_ref
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
-_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FOLDER = "040000"
 _REMEMBERED = 64  # This outlasts a long merge train.
 _MOST_CHANGES_REMEMBERED = 500
@@ -156,7 +156,7 @@ class Repository(Checkout):
     def find(self, branch: str) -> str | None:
         # A branch is a file that holds an id, unless it has been packed or is in a reftable.
         with suppress(OSError, ValueError):
-            if _ID.fullmatch(commit := (self.common_dir / f"refs/heads/{branch}").read_text("ascii").strip()):
+            if OBJECT_ID.fullmatch(commit := loose_ref(self.common_dir, f"refs/heads/{branch}")):
                 return commit
         return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None
 
@@ -234,7 +234,11 @@ class Repository(Checkout):
             changes = [
                 Change(path, *raw[1:].split()) for raw, path in zip(fields[::2], fields[1::2], strict=True)
             ]
-            if _ID.fullmatch(old) and _ID.fullmatch(new) and len(changes) <= _MOST_CHANGES_REMEMBERED:
+            if (
+                OBJECT_ID.fullmatch(old)
+                and OBJECT_ID.fullmatch(new)
+                and len(changes) <= _MOST_CHANGES_REMEMBERED
+            ):
                 self._compared.add((old, new), changes)
         return changes
 
@@ -288,7 +292,7 @@ class Repository(Checkout):
         if signed and self.git("config", "--type=bool", "commit.gpgSign", allow=[1]) == "true":
             options.append("-S")
         commit = self.git("commit-tree", *options, "-m", message, tree, config=self._identity)
-        if all(map(_ID.fullmatch, (tree, *parents))):
+        if all(map(OBJECT_ID.fullmatch, (tree, *parents))):
             self._made.add(commit, _Commit(tree, tuple(parents)))
         return commit
 

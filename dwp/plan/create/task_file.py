@@ -18,7 +18,7 @@ from dwp.record.format.contract import MAX_TITLE_LENGTH
 from dwp.record.format.encoding import MIB, field_path
 from dwp.record.format.events import MAX_COMMAND_LENGTH
 from dwp.record.format.fields import MAX_PROBLEMS_SHOWN, Closed, NonEmpty, NotBlank, Text, explain, listed
-from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN, Land, Merge, Reviewer
+from dwp.record.format.options import KIND_PATTERN, MODEL_PATTERN, Land, MergeMethod, Reviewer
 
 VERSION = 1
 MAX_BYTES = 4 * MIB
@@ -174,7 +174,7 @@ class TaskFile(_AgentKeys):
     regenerate: dict[_Path, _Command] = Field(default_factory=dict)
     branch: Annotated[Text, AfterValidator(_branch)] | None = None
     land: Land = "branch"
-    merge: Merge | None = None
+    merge: MergeMethod | None = None
     protect: _Paths = Field(default_factory=list)
     review: _Reviewers = Field(default_factory=list)
     budget: Budget = Field(default_factory=Budget)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dwp.record import notes, statements
+from dwp.record.format.encoding import OBJECT_ID
 from dwp.record.runs import work_branch
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
@@ -18,7 +19,6 @@ from dwp_transports.runner.util.git import Git, GitError
 
 MAX_NAMED_PATHS = 500
 
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _TRAILER = re.compile(r"DWP-Delegation: (\S+)")
 
 # A path, and either the id of its content or a line that is added (+) or removed (-) there.
@@ -53,7 +53,7 @@ def landings_of(state: PlanState, task: str) -> list[Landing]:
     found, moved = [], state.marks_of(task).get(Mark.MOVED)
     for run in state.runs_of(task):
         mark, commit = run.marks.get(Mark.LANDED), run.landed_commit or ""
-        if mark and mark.seq > since and Mark.RELEASED not in run.marks and _OBJECT_ID.fullmatch(commit):
+        if mark and mark.seq > since and Mark.RELEASED not in run.marks and OBJECT_ID.fullmatch(commit):
             work = work_branch(state.contract.plan, run.id)
             branch = notes.read_branch((moved if moved and moved.seq > mark.seq else mark).note)
             found.append(Landing(task, run.id, commit, branch, work, run.base))
@@ -200,7 +200,7 @@ def _changes(git: Git, commits: Collection[str], only: Sequence[str] = ()) -> di
     patched: Iterator[_FileChange] = iter(files)
     header, lines, in_hunk = "", set[str](), False
     for line in output.split("\n"):
-        if _OBJECT_ID.fullmatch(line):
+        if OBJECT_ID.fullmatch(line):
             files = changes[line] = []
             patched, header = iter(files), ""
         elif line.startswith(":"):

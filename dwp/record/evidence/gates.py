@@ -1,8 +1,6 @@
 """Running a gate's command. Recording the run is the ledger's job."""
 
 import re
-import threading
-from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -67,27 +65,17 @@ def log_name(seq: int, subject: str) -> str:
     return f"{seq:03}-{slug or 'gate'}.log"
 
 
-def run_gate(
-    command: Command,
-    *,
-    cwd: Path,
-    timeout_s: float = DEFAULT_TIMEOUT_S,
-    env: Mapping[str, str] | None = None,
-    stop: threading.Event | None = None,
-    on_output: Callable[[], object] | None = None,
-) -> GateRun:
-    """Run to the end, the timeout or `stop`, leaving no process behind. A run cut short never passes."""
+def run_gate(command: Command, *, cwd: Path, timeout_s: float = DEFAULT_TIMEOUT_S) -> GateRun:
+    """Run to the end or the timeout, leaving no process behind. A run cut short never passes."""
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     try:
-        done = run_bounded(
-            argv, cwd=cwd, env=env, timeout_s=timeout_s, cap=MAX_OUTPUT_BYTES, stop=stop, on_output=on_output
-        )
+        done = run_bounded(argv, cwd=cwd, timeout_s=timeout_s, cap=MAX_OUTPUT_BYTES)
     except (OSError, ValueError) as error:
         raise RecordError(
             f"cannot run the gate `{command_text(command)}`: {error}",
             remedy="check the command, and that its program is on PATH",
         ) from error
-    exit_code, stdout, stderr = outcome_in_words(done, timeout_s, was_stopped=bool(stop and stop.is_set()))
+    exit_code, stdout, stderr = outcome_in_words(done, timeout_s, was_stopped=False)
     return GateRun(
         command=command,
         cwd=str(cwd),

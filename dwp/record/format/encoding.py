@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -17,6 +18,8 @@ JsonObject = dict[str, Any]
 
 MIB = 1024 * 1024
 MAX_DEPTH = 64
+OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+"""Git's name for a commit, tree or blob, in full."""
 
 
 class UnreadableJson(DwpError):

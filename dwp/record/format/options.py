@@ -21,7 +21,7 @@ MODEL_PATTERN = r"^[A-Za-z0-9@][A-Za-z0-9._:/@+=,#\[\]-]{0,199}$"
 
 Reviewer = Literal["agent", "person"]
 Land = Literal["branch", "pull-requests", "pull-request"]
-Merge = Literal["merge", "squash", "rebase"]
+MergeMethod = Literal["merge", "squash", "rebase"]
 
 
 class AgentChoice(Closed):
@@ -62,7 +62,7 @@ class PlanOptions(AgentChoice):
     branch: str | None = None
     """With pull requests, their base on the forge."""
     land: Land = "branch"
-    merge: Merge | None = None
+    merge: MergeMethod | None = None
     """How dwpd merges a pull request. With None, people do."""
     protect: list[str] = Field(default_factory=list)
     review: list[Reviewer] = Field(default_factory=list)

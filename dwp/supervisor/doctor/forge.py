@@ -6,9 +6,10 @@ from contextlib import aclosing
 from anyio.to_thread import run_sync
 
 from dwp.errors import DwpError
+from dwp.record.format.options import MergeMethod
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, ok, warning
 from dwp.supervisor.forges.connect import connect
-from dwp.supervisor.forges.forge import MergeMethod, Rules
+from dwp.supervisor.forges.forge import Rules
 from dwp.supervisor.plan_context import PlanContext
 from dwp.wording import listed
 

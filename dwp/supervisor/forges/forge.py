@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from dwp.errors import DwpError
+from dwp.record.format.options import MergeMethod
 
-MergeMethod = Literal["merge", "squash", "rebase"]
 StatusState = Literal["pending", "success", "failure"]
 
 MAX_ISSUES = 200

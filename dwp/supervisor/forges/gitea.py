@@ -5,10 +5,10 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from dwp.record.format.options import MergeMethod
 from dwp.supervisor.forges.forge import (
     Issue,
     LineComment,
-    MergeMethod,
     MergeRefused,
     PullRequest,
     Review,

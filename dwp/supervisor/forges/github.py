@@ -4,11 +4,11 @@ from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from dwp.errors import DwpError
+from dwp.record.format.options import MergeMethod
 from dwp.supervisor.forges import github_answers as answers
 from dwp.supervisor.forges.forge import (
     Issue,
     LineComment,
-    MergeMethod,
     MergeRefused,
     PullRequest,
     Review,

@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from dwp.supervisor.forges.forge import MergeMethod, PullRequest
+from dwp.record.format.options import MergeMethod
+from dwp.supervisor.forges.forge import PullRequest
 
 
 class User(BaseModel):

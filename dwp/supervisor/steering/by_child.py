@@ -2,6 +2,7 @@
 
 from anyio.to_thread import run_sync
 
+from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.rules.contract_rules import command_class
 from dwp.record.vocabulary import Mark, Role
@@ -43,7 +44,9 @@ async def complete(plan: PlanContext, checks: PlanChecks, task: Task) -> bool:
         invariant_records.carry_forward(transaction, passes or {}, configured, tree)
         ledger.observe(f"the child plan of {task.id} is complete, and verifies", actor=transaction.actor)
         for gate in task.gate_intent:
-            ledger.record_gate(task.id, gate.criterion, result.runs[gate.check], note=f"on {tip}")
+            ledger.record_gate(
+                task.id, gate.criterion, result.runs[gate.check], note=notes.gate_on_branch(tip)
+            )
         transaction.mark(task.id, Mark.COMMITTED, tip)
         ledger.project()
         return True

@@ -206,8 +206,9 @@ def _record(
         ledger.signoff(
             criterion, task=task.id, evidence_path=evidence, authority=word.authority, marker=word.marker
         )
+    where = notes.gate_on_branch(tip, by_hand=True)
     for gate in gates:
-        ledger.record_gate(task.id, gate.criterion, result.runs[gate.check], note=f"on {tip}, done by hand")
+        ledger.record_gate(task.id, gate.criterion, result.runs[gate.check], note=where)
     if state.options.check and result.runs.keys() >= set(state.options.check):
         transaction.mark(THE_BRANCH, Mark.PASSED, note=holds.branch_stamp(state, tree))
     transaction.mark(task.id, Mark.COMMITTED, tip, note=notes.DONE_BY_HAND)
