@@ -147,5 +147,5 @@ def test_nothing_runs_before_the_operators_go_ahead(project):
 
     (note := project.signals / "note").write_text("Go.")
     project.dwpd("consent", "1", "--human-note", note)
-    assert project.events()[-1]["actor"] == {"kind": "human", "identity": "Test"}
+    assert project.events()[-1]["actor"] == {"kind": "human", "identity": "operator"}
     project.run()

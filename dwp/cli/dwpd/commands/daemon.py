@@ -126,14 +126,12 @@ def resume(plan: Plan = "latest", as_json: AsJson = False) -> None:
 @app.command()
 def consent(
     plan: Plan = "latest",
-    authority: Annotated[
-        str | None, typer.Option(metavar="WHO", help="Who gives it. By default, your name in git.")
-    ] = None,
+    authority: Annotated[str, typer.Option(metavar="WHO", help="Who gives it.")] = "operator",
     human_note: HumanNote = None,
     task: Annotated[str | None, typer.Option(help="Only the checkpoints that name this task.")] = None,
 ) -> None:
     """Record your go-ahead for a contract's checkpoints."""
-    from dwp.cli.authority import authority_in, human_marker
+    from dwp.cli.authority import human_marker
     from dwp.cli.dwpd.selection import find_plan
     from dwp.plan.consent import awaited, awaited_by, give
     from dwp.plan.create.task_file import task_id
@@ -146,8 +144,7 @@ def consent(
         task = declared_task(ledger.state.contract, task_id(task)).id
     if checkpoints := awaited_by(ledger.state, task) if task else awaited(ledger.state):
         say("\n".join(["The contract asks for your go-ahead:", *(f"  - {each}" for each in checkpoints)]))
-        who = authority_in(ledger.folder.repo_root) if authority is None else authority
-        give(ledger, checkpoints, authority=who, marker=human_marker(human_note))
+        give(ledger, checkpoints, authority=authority, marker=human_marker(human_note))
     say(f"{task or ledger.folder.name} has every go-ahead that it asks for")
 
 
