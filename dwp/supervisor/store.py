@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -50,6 +50,7 @@ class Store:
         self.home = home
         self._path = home / "dwpd.sqlite"
         self._cooldowns: list[Cooldown] | None = None
+        self._selectors: tuple[object, dict[Path, str]] = None, {}
         self._changing = threading.Lock()
 
     def create(self) -> None:
@@ -70,11 +71,25 @@ class Store:
         return [folder for folder in self.plans() if folder.name == name]
 
     def selector_of(self, folder: Path) -> str:
-        """What names this plan to a command that is run in any folder."""
-        return folder.name if self.plans_named(folder.name) == [folder] else str(folder)
+        """What names this plan to a command that is run in any folder. Every pass of a lane asks."""
+        with self._changing:
+            if (stamp := self._stamp()) != self._selectors[0]:
+                self._selectors = stamp, {}
+            known = self._selectors[1]
+            if folder not in known:
+                known[folder] = folder.name if self.plans_named(folder.name) == [folder] else str(folder)
+            return known[folder]
+
+    def _stamp(self) -> object:
+        """It tells a command that lasts, such as `dwpd web`, that the daemon has written the file."""
+        with suppress(OSError):
+            found = self._path.stat()
+            return found.st_ino, found.st_ctime_ns
+        return None
 
     def remember(self, plan: KnownPlan) -> None:
-        with self._open() as database:
+        with self._changing, self._open() as database:
+            self._selectors = None, {}  # Two writes can fall within one tick of the file system's clock.
             row = (bytes(plan.folder), plan.branch, plan.mode, plan.identity)
             database.execute("INSERT OR REPLACE INTO plans VALUES (?, ?, ?, ?)", row)
 
