@@ -53,7 +53,7 @@ class FinishedPlan:
         return list(_unpacked(self._delegations))
 
     def is_outdated(self) -> bool:
-        """Whether its records have changed, or its branch may no longer prove it complete. Blocks."""
+        """Whether its records have changed, or its branch is gone or may have lost its work. Blocks."""
         if not self._folder.exists():  # It may be back soon, as after `git stash --all`.
             return time.monotonic() - self._seen_at >= GRACE_S
         self._seen_at = time.monotonic()
@@ -63,8 +63,8 @@ class FinishedPlan:
             return False
         self._ref_stamp = stamp
         tip, has_only_grown = _follow(self._repo.path, self._branch, self._tip, stamp)
-        if tip is None:  # Deleting a branch once it is merged drops nothing.
-            return False
+        if tip is None:
+            return True
         self._tip = tip
         return not has_only_grown or (self._has_invariants and self._repo.tree(tip) != self._tree)
 
@@ -85,7 +85,9 @@ def outdated(plans: Mapping[Path, FinishedPlan]) -> list[Path]:
 def _follow(repo: Path, branch: str, earlier: str | None, _stamp: Hashable) -> tuple[str | None, bool]:
     """A branch's tip, and whether that has `earlier`. All finished plans of the branch share the answer."""
     tip = Repository(repo).find(branch)
-    return tip, tip is None or earlier in (None, tip) or are_ancestors(Git(repo), [str(earlier)], of=tip)
+    if tip is None or earlier is None or earlier == tip:
+        return tip, True
+    return tip, are_ancestors(Git(repo), [earlier], of=tip)
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:

@@ -74,8 +74,11 @@ async def _let_go(supervisor: Supervisor, folder: Path) -> None:
 async def _take_up(supervisor: Supervisor, folder: Path) -> None:
     try:
         # Its folder may be gone, or hold another plan by now.
-        if folder.exists() and (await supervisor.open(folder)).known and folder in supervisor.finished:
-            await supervisor.lane(folder)
+        if folder.exists() and (plan := await supervisor.open(folder)).known:
+            if await run_sync(plan.has_outlived_its_branch):  # That is no fault, but no lane can be opened.
+                await _store_as_completed(supervisor, folder)
+            elif folder in supervisor.finished:
+                await supervisor.lane(folder)
     except Exception as error:  # One plan's failure never stops another.
         if folder not in supervisor.lanes:
             supervisor.note_unopened(folder, describe(error))

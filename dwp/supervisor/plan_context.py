@@ -140,6 +140,12 @@ class PlanContext:
         """Of a branch that is yet to be made, the commit that it will start at. Blocks."""
         return self.repo.head() if self._lacks_branch else self.repo.tip(self.branch)
 
+    def has_outlived_its_branch(self) -> bool:
+        """Whether every task is complete and the branch has been deleted, as after a merge. Blocks."""
+        state = self.state
+        is_done = all(state.status(task.id) == "completed" for task in state.contract.tasks)
+        return is_done and self.repo.find(self.branch) is None
+
     def make_branch(self) -> None:
         """Only one that has just been named is made. One that was deleted later stays so. Blocks."""
         if self._lacks_branch and self.base:
@@ -191,11 +197,11 @@ class PlanContext:
     def read_inputs(self) -> StatusInputs:
         """Ask git only what this plan's statuses depend on. Blocks."""
         done_by_hand = attempts.not_known_on_branch(self.state)
+        may_hold_work = self.state.options.check or self.state.latest_mark_seq(Mark.HELD)
         needs_tree = (
             done_by_hand
             or self.state.contract.invariants
-            or self.state.options.check
-            or self.state.latest_mark_seq(Mark.HELD)
+            or (may_hold_work and not self.has_outlived_its_branch())
         )
         kept = {run.id: self._files_of(run) for run in attempts.set_aside(self.state, self.actor.identity)}
         return StatusInputs(

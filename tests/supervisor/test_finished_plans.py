@@ -59,3 +59,20 @@ def test_a_finished_plan_is_still_listed_and_taken_up_again(project):
     project.dwpd("undo", "b", "--human-note", note)
     assert not (project.repo / "b.txt").exists()
     project.assert_sound()
+
+
+def test_a_finished_plan_stays_complete_once_its_branch_is_merged_and_deleted(project):
+    plan_from(project, 'check = "true"', 'branch = "feature"', entry("a"))
+    daemon = project.serve(prefix=[sys.executable, "-c", HASTY])
+    project.dwpd("submit", project.folder)
+    until(lambda: '"let_go"' in daemon.output.read_text())
+
+    project.git("merge", "-q", "feature")
+    project.git("branch", "-d", "feature")
+    (project.folder / "notes.md").write_text("Merged.\n")
+
+    until(lambda: [each["state"] for each in project.ask("status")["plans"]] != ["completed"])
+    assert project.ask("status")["plans"] == []
+    assert project.status()["plans"][0]["state"] == "completed"
+    project.assert_sound()
+    assert "open_failed" not in daemon.output.read_text()
