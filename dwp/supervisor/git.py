@@ -14,7 +14,7 @@ from dwp.record.format.encoding import OBJECT_ID
 from dwp.supervisor.interrupted_git import RepeatingGit, repeating
 from dwp_transports.runner.util import git as plumbing
 from dwp_transports.runner.util.durable import sync_files, sync_folder
-from dwp_transports.runner.util.git_files import loose_ref
+from dwp_transports.runner.util.git_files import loose_ref, may_have_ref
 
 OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
 _FOLDER = "040000"
@@ -159,6 +159,11 @@ class Repository(Checkout):
             if OBJECT_ID.fullmatch(commit := loose_ref(self.common_dir, f"refs/heads/{branch}")):
                 return commit
         return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}", allow=[1]) or None
+
+    def is_surely_empty(self, branch: str, *, base: str | None) -> bool:
+        """Whether it is missing or still at `base`. It is False where only a git process could tell."""
+        ref = f"refs/heads/{branch}"
+        return loose_ref(self.common_dir, ref) == base or not may_have_ref(self.common_dir, ref)
 
     def is_new_branch(self, name: str) -> bool:
         """Whether a branch that a person named has yet to be made. A name that cannot be used is an error."""

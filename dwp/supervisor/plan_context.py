@@ -234,9 +234,10 @@ class PlanContext:
     def _files_of(self, run: Run) -> list[str]:
         """Git is asked once, since the branch of a run that has ended does not move. Blocks."""
         if run.id not in self._work_found:
-            base = run.base or f"refs/heads/{self.branch}"
+            base, branch = run.base or f"refs/heads/{self.branch}", paths.branch_of(self.state, run.id)
             try:
-                found = self.repo.changed(f"{base}...refs/heads/{paths.branch_of(self.state, run.id)}")
+                is_empty = self.repo.is_surely_empty(branch, base=run.base)
+                found = [] if is_empty else self.repo.changed(f"{base}...refs/heads/{branch}")
             except RepositoryError:  # A run that never had a worktree has no branch.
                 return []
             self._work_found[run.id] = found

@@ -69,7 +69,7 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
     outcome = await host.wait(run_id)
     plan.budget.update_usage(run_id, outcome.usage)
     try:
-        if outcome.commit:
+        if outcome.commit and not await _left_nothing(plan, host, run_id, outcome):
             await _transfer(
                 lambda: host.retrieve(run_id, plan.repo.path, paths.branch_of(plan.state, run_id))
             )
@@ -87,6 +87,14 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
     if has_the_only_copy or not await host.release(run_id):
         await _note_kept_worktree(plan, host, run_id)
     return outcome
+
+
+async def _left_nothing(plan: PlanContext, host: Host, run_id: str, outcome: Outcome) -> bool:
+    """Hundreds of runs may be cancelled at once, so git is not started for one that changed nothing."""
+    if outcome.changed or not host.shares_repository:
+        return False
+    branch = paths.branch_of(plan.state, run_id)
+    return await run_sync(lambda: plan.repo.is_surely_empty(branch, base=outcome.commit))
 
 
 async def _bring_plan_files(plan: PlanContext, host: Host, run: Run) -> bool:
