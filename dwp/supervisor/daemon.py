@@ -201,7 +201,19 @@ class Supervisor:
                 try:
                     await self.lane(folder)
                 except Exception as error:  # One plan's failure never stops another.
-                    self.note_unopened(folder, describe(error))
+                    if not await self._store_if_merged(folder):
+                        self.note_unopened(folder, describe(error))
+
+    async def _store_if_merged(self, folder: Path) -> bool:
+        """A complete plan whose branch has been deleted can have no lane, and needs none."""
+        with suppress(Exception):  # The caller reports why the plan cannot be opened.
+            async with self.opening:
+                plan = await self.open(folder)
+                if await run_sync(plan.has_outlived_its_branch):
+                    await run_sync(plan.remember, "completed")
+                    self.unopened.pop(folder, None)
+                    return True
+        return False
 
     def note_unopened(self, folder: Path, problem: str) -> None:
         if self.unopened.get(folder) != problem:

@@ -141,10 +141,14 @@ class PlanContext:
         return self.repo.head() if self._lacks_branch else self.repo.tip(self.branch)
 
     def has_outlived_its_branch(self) -> bool:
-        """Whether every task is complete and the branch has been deleted, as after a merge. Blocks."""
+        """Whether nothing is left to do and the branch has been deleted, as after a merge. Blocks."""
         state = self.state
-        is_done = all(state.status(task.id) == "completed" for task in state.contract.tasks)
-        return is_done and self.repo.find(self.branch) is None
+        return (
+            all(state.status(task.id) == "completed" for task in state.contract.tasks)
+            and not (state.open_runs or attempts.unconfirmed_ends(state, self.actor.identity))
+            and not pulls.plan_is_unmerged(state)
+            and self.repo.find(self.branch) is None
+        )
 
     def make_branch(self) -> None:
         """Only one that has just been named is made. One that was deleted later stays so. Blocks."""

@@ -76,3 +76,19 @@ def test_a_finished_plan_stays_complete_once_its_branch_is_merged_and_deleted(pr
     assert project.status()["plans"][0]["state"] == "completed"
     project.assert_sound()
     assert "open_failed" not in daemon.output.read_text()
+
+
+def test_a_branch_that_was_deleted_while_no_daemon_ran_is_no_error(project):
+    plan_from(project, 'branch = "feature"', entry("a"))
+    daemon = project.serve()
+    project.dwpd("submit", project.folder)
+    project.reaches("completed")
+    daemon.kill()
+    daemon.wait()
+    project.git("merge", "-q", "feature")
+    project.git("branch", "-d", "feature")
+
+    project.serve()
+
+    assert project.ask("status")["plans"] == []
+    assert project.status()["plans"][0]["state"] == "completed"
