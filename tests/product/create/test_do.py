@@ -155,6 +155,17 @@ def test_files_start_at_the_current_folder_and_a_check_replaces_the_default(proj
 
 
 @pytest.mark.long
+def test_an_agent_that_cannot_log_in_is_shown_with_the_key_that_it_did_not_get(project):
+    project.configure(agent={"kind": "codex"}, commands={"codex": project.settings["commands"]["script"]})
+    event = {"type": "turn.failed", "error": {"message": "unexpected status 401 Unauthorized"}}
+    project.agent("a", f"echo {shlex.quote(json.dumps(event))}; exit 1")
+
+    shown = project.dwpd("do", "a", "--check", "true", env={"CODEX_API_KEY": "dummy"}, expect=3).stdout
+
+    assert "cannot log in" in shown and "dwpd init --env CODEX_API_KEY" in shown
+
+
+@pytest.mark.long
 def test_an_agent_that_is_newer_than_the_daemon_is_explained(project):
     project.serve()
     project.configure(commands={"late": ["true"]})

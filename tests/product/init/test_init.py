@@ -81,6 +81,9 @@ def test_what_the_user_has_stays_and_no_key_is_passed_on_unasked(repo, home, ins
     said = run("dwpd", "init", "--yes", cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
     assert "codex ignores OPENAI_API_KEY" in said and "set CODEX_API_KEY" in said
     assert "dwpd init --env NAME" in said
+    flags = "--yes", "--env", "OPENAI_API_KEY"
+    said = run("dwpd", "init", *flags, cwd=repo, env={"OPENAI_API_KEY": "dummy"}, expect=0).stdout
+    assert "codex ignores" not in said
 
 
 def test_each_mistake_is_named_and_nothing_is_written(repo, home, install):
@@ -158,6 +161,28 @@ def test_what_was_given_is_saved_where_no_trial_can_be_made(tmp_path):
 
     assert "no command could be tried" in json.loads(said)["notes"][0]
     assert settings(repo)["dwpd"] == {"agent": {"kind": "codex"}, "parent": {}, "setup": ["true"]}
+
+
+def test_a_registry_that_the_set_up_would_lack_is_named_but_not_passed_on(repo, home):
+    env = {"PIP_INDEX_URL": "dummy-value", "GOPROXY": "dummy-value"}
+
+    said = init(repo, "--yes", "--no-try", "--setup", "pip install .", env=env)
+
+    assert "dwpd init --env PIP_INDEX_URL" in said and "GOPROXY" not in said and "dummy-value" not in said
+    assert "agent" not in settings(home)["dwpd"]
+    assert "does not get" not in init(repo, "--yes", "--env", "PIP_INDEX_URL", env=env)
+
+
+@pytest.mark.long
+def test_a_trial_that_seems_to_hang_says_so(project):
+    project.configure(stall_s=1)
+    go = project.signals / "go"
+    command = project.spawn("init", "--yes", "--check", f"until [ -e {go} ]; do sleep 1; done")
+
+    until(lambda: "no sign of life" in command.output.read_text())
+    project.tell("go")
+
+    assert command.wait() == 0 and command.output.read_text().count("no sign of life") == 1
 
 
 def test_changing_another_setting_later_runs_and_proposes_nothing(tmp_path, home):

@@ -139,6 +139,38 @@ def test_nothing_is_proposed_in_place_of_what_the_person_has_set(proposal):
     assert proposed.keys().isdisjoint({"setup", "setup_inputs", "regenerate"})
 
 
+# Like Express, its test refuses a path with a hidden folder.
+EXPRESS = {
+    "package.json": json.dumps({"name": "express", "scripts": {"test": "node test.js"}}),
+    "test.js": "require('assert')(!__dirname.includes('/.')) // res.sendFile(__filename)",
+    ".npmrc": "update-notifier=false",
+}
+
+
+@pytest.mark.long
+def test_a_project_that_fails_below_a_hidden_folder_gets_its_worktrees_elsewhere(project, home):
+    if not shutil.which("npm"):
+        missing_peer("npm is not on PATH")
+    for name, text in EXPRESS.items():
+        (project.repo / name).write_text(text)
+    project.git("add", "-A")
+    project.git("commit", "-qm", "Add the project")
+
+    assert f"They will be in {home / 'dwpd-work'} instead" in project.dwpd("init", "--yes").stdout
+    assert "  ok  " in project.dwpd("init", "--yes", "--check", "node test.js").stdout
+    project.dwpd("do", "a")
+
+    assert project.landed()[-1] == "a"
+
+
+def test_worktrees_are_not_moved_from_a_folder_that_has_been_used(proposal, home):
+    (home / ".local/state/dwpd/hosts/local").mkdir(parents=True)
+
+    (note,) = proposal(EXPRESS)["notes"]
+
+    assert "stop dwpd, and set dwpd.hosts.local.dir" in note and "instead" not in note
+
+
 # By program: a source file whose value the tests want to be 1, a command that leaves litter, and the files.
 PROJECTS = {
     "python": (
@@ -186,11 +218,11 @@ PROJECTS = {
 
 @pytest.mark.long
 @pytest.mark.parametrize("program", PROJECTS)
-def test_init_and_do_land_a_change_under_the_project_s_own_tests(project, home, program, monkeypatch):
+def test_init_and_do_land_a_change_under_the_project_s_own_tests(project, program, monkeypatch):
     if not shutil.which(program):
         missing_peer(f"{program} is not on PATH")
-    # Rustup's cargo looks for its compilers in HOME.
-    (home / ".rustup").symlink_to(Path(pwd.getpwuid(os.getuid()).pw_dir, ".rustup"))
+    # Without this, Rustup's cargo looks for its compilers in HOME. So agents must get it too.
+    monkeypatch.setenv("RUSTUP_HOME", str(Path(pwd.getpwuid(os.getuid()).pw_dir, ".rustup")))
     monkeypatch.setenv("GOFLAGS", "-vet=off")  # With an empty cache, it would vet the standard library.
     source, litter, files = PROJECTS[program]
     for name, text in files.items():

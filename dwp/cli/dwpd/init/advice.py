@@ -9,6 +9,7 @@ from dwp.supervisor.run_files.left_out import left_out, rule_for
 from dwp.supervisor.run_files.worktree_inputs import INCLUDE_FILE
 from dwp.supervisor.settings import Settings
 from dwp.wording import listed
+from dwp_transports.runner.agents.registry import adapter_of
 from dwp_transports.runner.agents.variables import about_mistaken_keys
 
 _SHARED_FILES = (".dwp/config.json", ".gitignore", INCLUDE_FILE)
@@ -21,14 +22,33 @@ _REGISTER_MCP = {
     "claude": "claude mcp add dwpd -- dwpd mcp",
     "opencode": 'add "mcp": {"dwpd": {"type": "local", "command": ["dwpd", "mcp"]}} to opencode.json',
 }
+# By the program that reads them. An address may hold a password, so none is passed on unasked.
+_REGISTRY_VARIABLES = {
+    "pip": ("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL"),
+    "uv": ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL"),
+    "npm": ("NPM_CONFIG_REGISTRY", "npm_config_registry", "NPM_TOKEN"),
+    "go": ("GOPROXY",),
+}
 
 
-def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:
+def keys_that_agents_lack(settings: Settings) -> Iterator[str]:
     kind = settings.agent.kind
     for key in withheld_keys(kind, settings):
         yield f"Agents do not get your {key}. If {kind} signs in with it: dwpd init --env {key}"
-    for sentence in about_mistaken_keys(kind, set_variables()):
-        yield f"{sentence}. Agents get only the keys that are named with: dwpd init --env NAME"
+    # Whoever has named the other key has a provider that reads it.
+    if set(adapter_of(kind).mistaken_keys).isdisjoint(settings.agent.variables):
+        for sentence in about_mistaken_keys(kind, set_variables()):
+            yield f"{sentence}. Agents get only the keys that are named with: dwpd init --env NAME"
+
+
+def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:
+    yield from keys_that_agents_lack(settings)
+    words, are_set = " ".join(settings.setup).split(), set_variables()
+    for name in (
+        name for program, names in _REGISTRY_VARIABLES.items() if program in words for name in names
+    ):
+        if name in are_set and name not in settings.agent.variables:
+            yield f"An agent's set-up does not get your {name}. If it needs that: dwpd init --env {name}"
     for path in left_out(repo).env_files:
         yield (
             f"Worktrees do not get your {path}, which may hold secrets. "

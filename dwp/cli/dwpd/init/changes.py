@@ -62,6 +62,11 @@ def new_values(
     shared |= {("dwpd", key): value for key, value in settings_of(recipes).items()}
     if (names := list(dict.fromkeys([*settings.agent.env, *(chosen.env or ())]))) != settings.agent.env:
         own["dwpd", "agent", "env"] = names
+    needed = dict.fromkeys(name for each in recipes for name in each.variables)
+    if lacking := [name for name in needed if name not in (*names, *settings.agent.pass_env)]:
+        own["dwpd", "agent", "pass_env"] = [*settings.agent.pass_env, *lacking]
+    if chosen.work_folder and (host := local_host(settings)):
+        own["dwpd", "hosts", host, "dir"] = chosen.work_folder
     is_decided = "enabled" in settings.sandbox.model_fields_set
     if chosen.sandbox is not None and (chosen.sandbox != settings.sandbox.enabled or not is_decided):
         own["dwpd", "sandbox", "enabled"] = chosen.sandbox

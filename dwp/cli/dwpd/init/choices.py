@@ -32,6 +32,7 @@ class Choices:
     check: list[str] | None = None
     parent: bool | None = None
     sandbox: bool | None = None
+    work_folder: str | None = None  # No flag gives this one: dwpd proposes it.
 
 
 def ask(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON, can_ask, is_agreed
-from dwp.cli.dwpd.init import advice, ignoring, toolchains
+from dwp.cli.dwpd.init import advice, ignoring, toolchains, work_folder
 from dwp.cli.dwpd.init.changes import Changes, new_rules, new_values
 from dwp.cli.dwpd.init.choices import Choices, ask, ask_for_setup, files_to_include, local_host
 from dwp.cli.dwpd.init.project import Project
@@ -89,6 +89,9 @@ class _Init:
             *_given(self.chosen, self._settings),
             *_left_open(proposed, self.chosen, self._settings),
         ]
+        if any(each.minds_hidden_folders for each in self.recipes):
+            folder, notes = work_folder.propose(self._settings)
+            self.chosen, self.notes = replace(self.chosen, work_folder=folder), [*self.notes, *notes]
         self.tried: list[Tried] = []
         self._litter = ignoring.missing_rules(self._top, litter_of(self.recipes)) if self._top else []
         self._included = files_to_include(repo, asking=asking)
@@ -160,7 +163,8 @@ class _Init:
         inputs = replace(inputs, files={**inputs.files, **file_bundle.read(self._repo.path, self._included)})
         trial = Trial(ignoring.commit_with(top, self._litter), settings, inputs, console)
         console.print("\nTrying them in a fresh worktree:")
-        self.recipes = with_scratch_runner(self._repo, partial(trial.working_parts, self.recipes))
+        folder = Path(self.chosen.work_folder or work_folder.for_trials(settings))
+        self.recipes = with_scratch_runner(self._repo, folder, partial(trial.working_parts, self.recipes))
         self.tried = trial.tried
         console.print()
         return trial.litter

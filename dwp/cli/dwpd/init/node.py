@@ -66,4 +66,12 @@ def _recipe(
         check=[] if is_placeholder else [f"{once}{manager} test"],
         regenerate=dict.fromkeys(locks, relock),
         litter=["node_modules/", *litter],
+        minds_hidden_folders=not is_placeholder and _sends_files_with_express(project),
+    )
+
+
+def _sends_files_with_express(project: Project) -> bool:
+    """These two calls answer 404 to an absolute path of which any part begins with a dot."""
+    return project.mentions('"express"', f"*{_MANIFEST}") and project.mentions(
+        r"\.(sendFile|download)\(", "*.js", "*.cjs", "*.mjs", "*.ts"
     )

@@ -19,6 +19,10 @@ class Recipe:
     regenerate: Mapping[str, str] = field(default_factory=dict)
     litter: Sequence[str] = ()
     """Ignore rules for what the commands leave behind. The only wildcard is `*`."""
+    variables: Sequence[str] = ()
+    """Those that are set and that tell the toolchain where it is. Agents and their set-up need them too."""
+    minds_hidden_folders: bool = False
+    """Whether the tests are likely to fail in a worktree whose path has a folder such as `.local`."""
     is_given: bool = False
     """Whether the person gave the commands. They are then saved even if they fail their trial."""
 

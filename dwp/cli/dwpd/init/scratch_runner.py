@@ -23,12 +23,12 @@ class Interrupted(DwpError):
     """A signal ended the trial."""
 
 
-def with_scratch_runner(repo: Repository, use: Callable[[CheckRunner], Awaitable[T]]) -> T:
+def with_scratch_runner(repo: Repository, folder: Path, use: Callable[[CheckRunner], Awaitable[T]]) -> T:
     """Blocks. A signal ends the commands that are running, and then raises `Interrupted`."""
     home = state_directory()
-    home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Beside the real worktrees, since /tmp may be small or may forbid running programs.
-    with tempfile.TemporaryDirectory(prefix="init-", dir=home) as scratch:
+    for each in home, folder:
+        each.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="init-", dir=folder) as scratch:
         outcome = anyio.run(_serve, repo, home, Path(scratch), use)
     if isinstance(outcome, DwpError):
         raise outcome

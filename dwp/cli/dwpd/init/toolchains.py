@@ -1,8 +1,10 @@
 """The toolchains that `init` knows, and what it proposes for a commit. Nothing here runs a project's code."""
 
+import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,6 +18,15 @@ _NOT_THE_PRODUCT = re.compile(
     r"\..*|bench(es|marks?)?|demos?|docs?|examples?|fixtures|fuzz|node_modules|samples?|scripts|"
     r"templates?|testdata|tests?|third[-_]party|tools|vendor|website"
 )
+
+# Unlike the address of a registry, none of these can hold a password.
+_LOCATING_VARIABLES = {
+    "Python": ("PYENV_ROOT", "PYENV_VERSION"),
+    "JavaScript": ("VOLTA_HOME", "PNPM_HOME", "COREPACK_HOME"),
+    "Rust": ("RUSTUP_HOME", "RUSTUP_TOOLCHAIN", "CARGO_HOME"),
+    "Go": ("GOROOT", "GOPATH", "GOMODCACHE", "GOTOOLCHAIN", "GOPRIVATE"),
+    "Java": ("JAVA_HOME",),
+}
 
 
 class Toolchain(NamedTuple):
@@ -106,6 +117,7 @@ def _first_installed(toolchains: list[Toolchain], project: Project, notes: list[
         if not each.is_used(project):
             continue
         if shutil.which(each.program):
-            yield each.recipe(project).inside(project.folder)
+            variables = list(filter(os.environ.get, _LOCATING_VARIABLES.get(each.language, ())))
+            yield replace(each.recipe(project).inside(project.folder), variables=variables)
             return
         notes.append(f"{project.folder or 'This repository'} uses {each.program}, which is not on PATH.")

@@ -3,7 +3,7 @@
 import os
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -24,6 +24,7 @@ from dwp_transports.runner.util.redaction import redact
 from dwp_transports.runs import WorktreeInputs
 
 SHOWN_LINES = 20
+LONGEST_SILENCE_S = 60
 
 Setting = Literal["setup", "check", "regenerate"]
 
@@ -96,7 +97,7 @@ class Trial:
         )
         began = time.monotonic()
         with self._console.status(display.text(command)):
-            result = await runner.run(request, slots=1, on_quiet=lambda _: None)
+            result = await runner.run(request, slots=1, on_quiet=self._watch_for_silence(command))
         seconds = round(time.monotonic() - began, 1)
         diagnosis = with_sandbox_advice(_diagnose(setting, result, recipe), settings.sandbox)
         output = redact(_output(result), os.environ, settings.agent.env)
@@ -106,6 +107,24 @@ class Trial:
         if isinstance(result, Passed):
             self._ignore([*result.setup_litter, *result.litter.get(command, ())])
         return diagnosis.state == "ok"
+
+    def _watch_for_silence(self, command: str) -> Callable[[float], None]:
+        """Speaks once of a command that seems to hang, since its output is shown only when it ends."""
+        has_spoken = False
+
+        def on_quiet(seconds: float) -> None:
+            nonlocal has_spoken
+            if not has_spoken and seconds >= min(LONGEST_SILENCE_S, self._settings.stall_s):
+                has_spoken = True
+                limit = duration(self._settings.gate_timeout_s)
+                self._say(
+                    f"`{command}` has shown no sign of life for {duration(seconds)}, and may take {limit}."
+                )
+                self._say(
+                    "To give up, press Ctrl-C. To use another: dwpd init --check COMMAND --setup COMMAND"
+                )
+
+        return on_quiet
 
     def _ignore(self, rules: Sequence[str]) -> None:
         if new := [rule for rule in dict.fromkeys(rules) if rule not in self.litter]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from dwp.cli.dwpd import display
 from dwp.cli.dwpd.arguments import NEEDS_A_PERSON
 from dwp.cli.dwpd.create.proposal import create_approved, propose, task_file_defaults
+from dwp.cli.dwpd.init.advice import keys_that_agents_lack
 from dwp.cli.dwpd.run import conclude, run_until_idle
 from dwp.cli.dwpd.sentences.start import set_up_first, unseen_changes
 from dwp.cli.dwpd.sentences.typed import from_the_top, typed_text
@@ -114,4 +115,6 @@ def _account(plan: PlanContext, outcome: Outcome) -> Iterator[str]:
     elif Mark.BROKEN in plan.state.marks_of(THE_BRANCH) and not plan.state.runs:
         flags = shlex.join(word for each in plan.state.options.check for word in ("--check", each))
         yield f"\nThe check fails already. If the task is to put that right, give it again with: {flags}"
+    elif (run := attempts.latest(plan.state, outcome.task)) and run.cause is Cause.LOGIN:
+        yield from (f"\n{line}" for line in keys_that_agents_lack(plan.settings))
     yield ""
