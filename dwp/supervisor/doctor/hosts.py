@@ -194,11 +194,11 @@ async def _agents(
 
 def _keys(kind: str, capabilities: HostCapabilities, inputs: TrialInputs) -> Iterator[Diagnosis]:
     """An agent that lacks its key may well answer, through a login that the person did not mean to use."""
-    are_set = capabilities.conditions.secret_names
-    for name in withheld(kind, are_set, inputs.settings.agent.variables):
+    are_set, passed = capabilities.conditions.secret_names, inputs.settings.agent.variables
+    for name in withheld(kind, are_set, passed):
         remedy = f"if {kind} should sign in with it, run `dwpd init --env {name}`"
         yield warning("key", f"{name} is set, but agents do not get it", remedy)
-    for sentence in about_mistaken_keys(kind, are_set):
+    for sentence in about_mistaken_keys(kind, are_set, passed):
         yield warning("key", sentence)
 
 

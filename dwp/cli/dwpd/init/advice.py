@@ -9,7 +9,6 @@ from dwp.supervisor.run_files.left_out import left_out, rule_for
 from dwp.supervisor.run_files.worktree_inputs import INCLUDE_FILE
 from dwp.supervisor.settings import Settings
 from dwp.wording import listed
-from dwp_transports.runner.agents.registry import adapter_of
 from dwp_transports.runner.agents.variables import about_mistaken_keys
 
 _SHARED_FILES = (".dwp/config.json", ".gitignore", INCLUDE_FILE)
@@ -35,10 +34,8 @@ def keys_that_agents_lack(settings: Settings) -> Iterator[str]:
     kind = settings.agent.kind
     for key in withheld_keys(kind, settings):
         yield f"Agents do not get your {key}. If {kind} signs in with it: dwpd init --env {key}"
-    # Whoever has named the other key has a provider that reads it.
-    if set(adapter_of(kind).mistaken_keys).isdisjoint(settings.agent.variables):
-        for sentence in about_mistaken_keys(kind, set_variables()):
-            yield f"{sentence}. Agents get only the keys that are named with: dwpd init --env NAME"
+    for sentence in about_mistaken_keys(kind, set_variables(), settings.agent.variables):
+        yield f"{sentence}. Agents get only the keys that are named with: dwpd init --env NAME"
 
 
 def what_agents_lack(settings: Settings, repo: Repository) -> Iterator[str]:

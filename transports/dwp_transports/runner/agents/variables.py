@@ -38,12 +38,13 @@ def withheld(kind: str, are_set: Collection[str], passed: Collection[str]) -> li
     return [name for name in adapter_of(kind).login_variables if name in are_set and name not in passed]
 
 
-def about_mistaken_keys(kind: str, are_set: Collection[str]) -> list[str]:
+def about_mistaken_keys(kind: str, are_set: Collection[str], passed: Collection[str]) -> list[str]:
     """A sentence for each key that is set in place of the one that this kind of agent reads."""
     agent = adapter_of(kind)
     return [
         f"{kind} ignores {name}, unless a provider in its own settings names it."
         f" To sign in with a key, set {agent.login_variables[0]}"
         for name in agent.mistaken_keys
-        if name in are_set and agent.login_variables[0] not in are_set
+        # Whoever passes the other key on has a provider that reads it.
+        if name in are_set and name not in passed and agent.login_variables[0] not in are_set
     ]
