@@ -221,19 +221,20 @@ def why_not_delegable(task: Task, state: PlanState, settings: Settings) -> NotDe
     cannot_land = _why_it_cannot_land(task, state)
     runs_beside_others = task.parallel_safe or worker_role(task, state) is Role.DRAFTER
     if not (task.gate_intent and runs_beside_others) and not (cannot_land and settings.parent):
-        reason = (
-            "it is not parallel_safe, so it is the parent's to do"
-            if task.gate_intent
-            else "it has no gate, so it is the parent's to do"
-        )
-        return NotDelegable(reason, parent_agent_may=True)
+        if state.options.is_final_review(task):
+            return _for_the_parent("it is the final review")
+        return _for_the_parent("it is not parallel_safe" if task.gate_intent else "it has no gate")
     if cannot_land:
         return NotDelegable(cannot_land, parent_agent_may=False)
     if "create-child-dwp-" in task.id:
-        return NotDelegable("it creates a child plan, so it is the parent's to do", parent_agent_may=True)
+        return _for_the_parent("it creates a child plan")
     if state.options.is_final_review(task) and settings.parent:
         return NotDelegable("it is the final review", parent_agent_may=True)
     return None
+
+
+def _for_the_parent(cause: str) -> NotDelegable:
+    return NotDelegable(f"{cause}, so it is for you or a parent agent to do", parent_agent_may=True)
 
 
 def _why_it_cannot_land(task: Task, state: PlanState) -> str | None:

@@ -96,8 +96,9 @@ class TaskStatuses(Mapping[str, TaskStatus]):
             return _blocked(own.task, self.blocker)
         if cooldown := cooldown_in_the_way(self._state, self._inputs, task, own.role):
             if cooldown.needs_a_person:
+                reason = f"{cooldown}; log in there, or name its key with `dwpd init --env NAME`"
                 command = self._inputs.command(Next.RUN)
-                return TaskStatus(own.task, "needs_parent", str(cooldown), command, until=cooldown.until)
+                return TaskStatus(own.task, "needs_parent", reason, command, until=cooldown.until)
             return TaskStatus(own.task, "waiting", str(cooldown), until=cooldown.until)
         # With any other obstacle it stays ready, and the dispatcher says why it waits or is refused.
         obstacle = self.admission.obstacle(own.task, own.role)

@@ -79,8 +79,9 @@ def test_a_login_failure_pauses_the_account_and_charges_no_task(project, home):
     for name in names:
         project.agent(name, fails_with("unexpected status 401 Unauthorized"))
 
-    assert "codex@a cannot log in on local" in project.run(expect=3).stdout
+    said = project.run(expect=3).stdout
 
+    assert "codex@a cannot log in on local" in said and "dwpd init --env NAME" in said
     assert len(accounts_used(project)) == len(project.events("delegation", state="cancelled")) <= 3
 
 
