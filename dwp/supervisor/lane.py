@@ -135,7 +135,7 @@ class Lane:
         if self._fleet.is_connecting(None):
             return None
         timed = (each.reason for each in self.statuses.pending() if each.until and each.moves_by_itself)
-        return next(filter(None, map(self.dispatcher.why_waiting, self._to_launch())), next(timed, None))
+        return self.dispatcher.why_any_waits(self._to_launch()) or next(timed, None)
 
     def _dropped_landing(self) -> str | None:
         dropped = (self.statuses[task] for task in self.inputs.missing.dropped if task in self.statuses)

@@ -72,6 +72,11 @@ class Dispatcher:
             return self._fleet.why_full()
         return self._waits.get(task) if self.has_room() else "other plans have waited longer for a slot"
 
+    def why_any_waits(self, ready: Iterable[str]) -> str | None:
+        if self.has_room() and not self._waits:
+            return None  # None of them has a reason, and there may be thousands to ask.
+        return next(filter(None, map(self.why_waiting, ready)), None)
+
     def why_full(self) -> str | None:
         """Why the plan itself wants no more agents at present."""
         state, settings = self._plan.state, self._plan.settings
