@@ -4,6 +4,7 @@ import os
 import threading
 
 from dwp.supervisor.git import Repository
+from dwp_transports.runner.util import own_refs
 
 # Any other git command of dwpd's runs without these.
 _CREDENTIALS = ("GIT_SSH", "GIT_ASKPASS", "GIT_SSL_", "GIT_PROXY_")
@@ -26,6 +27,7 @@ class RemoteBranches:
     def fetch(self, branch: str, *, into: str) -> str:
         """Have one of dwpd's own refs follow a branch, and return its commit."""
         with self._fetching:
+            own_refs.unlock(self._repo.common_dir, into)
             wanted = f"+refs/heads/{branch}:{into}"
             self._repo.git("fetch", "-q", *_ONLY_THIS_REF, "--", self._remote, wanted, env=self._env)
             self._repo.sync_ref(into)

@@ -1,7 +1,5 @@
 """The refs that keep `git gc` from collecting candidates that may yet land. All of it blocks."""
 
-from contextlib import suppress
-
 from dwp.supervisor.interrupted_git import repeating
 from dwp.supervisor.plan_context import PlanContext
 from dwp_transports.runner.util import own_refs
@@ -21,8 +19,7 @@ def hold(plan: PlanContext, run_id: str, commit: str, *, tip: str) -> None:
     plan.repo.sync_objects(commit, beyond=tip)
 
     def update() -> None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            (plan.repo.common_dir / f"{ref}.lock").unlink()  # A killed git may have left it.
+        own_refs.unlock(plan.repo.common_dir, ref)
         plan.repo.git("update-ref", ref, commit, config=_CONFIG)
 
     repeating(update)

@@ -45,6 +45,8 @@ def test_landed_work_is_cleaned_up_and_unlanded_work_stays(project):
     assert "less than 7 days ago" in said
     rehearsal = gc(project, "--dry-run")
     assert len(branches(project)) == len(runs(project)) == 3
+    [ref] = project.repo.glob(f".git/refs/heads/dwp/*/{landed}")
+    ref.with_name(f"{landed}.lock").touch()  # As if the git of an earlier clean-up had been killed.
     answer = gc(project)
 
     assert answer["removed"] == rehearsal["removed"]

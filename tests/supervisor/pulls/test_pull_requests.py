@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from dwp.supervisor.forges.remote_branches import RemoteBranches
+from dwp.supervisor.git import Repository
 from tests.support.task_files import entry, plan_from
 from tests.support.tools import run, until
 
@@ -42,6 +44,16 @@ def says(project, name, words):
 def on_main(project, name):
     project.git("fetch", "-q", "origin", "main")
     return project.git("show", f"FETCH_HEAD:{name}")
+
+
+def test_a_fetch_goes_on_past_the_lock_of_one_that_was_killed(project):
+    ref = "refs/dwp/fetched/main"
+    (lock := project.repo / f".git/{ref}.lock").parent.mkdir(parents=True)
+    lock.touch()
+
+    RemoteBranches(Repository(project.repo), str(project.repo)).fetch("main", into=ref)
+
+    assert project.git("rev-parse", ref) == project.git("rev-parse", "main")
 
 
 def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge):

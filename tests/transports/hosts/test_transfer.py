@@ -198,6 +198,14 @@ async def test_the_host_keeps_work_until_it_is_home_and_then_keeps_no_ref(host, 
     git(repo, "fsck", "--strict")
 
 
+async def test_work_comes_home_past_the_lock_of_a_git_that_was_killed(host, repo):
+    outcome = await finish(host, repo, "echo x > a")
+    (lock := repo / f".git/refs/heads/{BRANCH}.lock").parent.mkdir(parents=True)
+    lock.write_text(f"{outcome.commit}\n")
+
+    assert await host.retrieve("d1", repo, BRANCH) == outcome.commit == git(repo, "rev-parse", BRANCH)
+
+
 async def test_checkpoints_replace_each_other_but_not_a_persons_commit(new_host, wire, repo):
     async with serving(new_host()) as host:
         await host.start(launch(repo, "touch ../ready; sleep 600"))

@@ -423,7 +423,7 @@ def _put_on_branch(repo: Git, outcome: Outcome, branch: str) -> str | None:
     if outcome.commit is None or (tip is None and not outcome.changed):
         return None
     if tip is None:
-        repo("update-ref", ref, outcome.commit, "")
+        quarantine.move(repo, branch, Tip(None), Tip(outcome.commit))
     elif tip != outcome.commit and repo.attempt("merge-base", "--is-ancestor", outcome.commit, tip) is None:
         raise GitError(f"the branch has been moved away from {outcome.commit}")
     return outcome.commit

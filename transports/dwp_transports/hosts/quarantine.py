@@ -6,6 +6,7 @@ from typing import IO, NamedTuple
 
 from dwp_transports.errors import WorkRefused
 from dwp_transports.runner.sync import packs
+from dwp_transports.runner.util import own_refs
 from dwp_transports.runner.util.git import DURABLE, HANDS_OFF, Git, GitError, GitInterrupted
 
 MAX_OBJECTS = 500_000
@@ -37,7 +38,8 @@ def tip_of(repo: Git, branch: str) -> Tip:
 def move(repo: Git, branch: str, old: Tip, new: Tip) -> None:
     assert new.commit
     why = ("--create-reflog", "-m", _CHECKPOINT if new.is_checkpoint else "dwp retrieve")
-    repo("update-ref", "--no-deref", *why, f"refs/heads/{branch}", new.commit, old.commit or "")
+    own_refs.unlock(repo.common_dir(), ref := f"refs/heads/{branch}")
+    repo("update-ref", "--no-deref", *why, ref, new.commit, old.commit or "")
 
 
 def contains(repo: Git, commit: str, ancestor: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ..util import own_refs
 from ..util.durable import sync_folder
 from ..util.git import DURABLE, Git, GitError
 from ..util.pruning import write_despite_gc
@@ -53,8 +54,7 @@ def copy_lfs_objects(repo: Git, git_dir: Path, sizes: Mapping[str, int]) -> None
 def put_on_branch(repo: Git, branch: str, commit: str) -> None:
     """Make `branch`, or move it on from an earlier capture. It is on disk on return."""
     ref, top = f"refs/heads/{branch}", repo.common_dir()
-    with suppress(FileNotFoundError, NotADirectoryError):
-        (top / f"{ref}.lock").unlink()  # Left by a git that was killed.
+    own_refs.unlock(top, ref)
     try:
         _durable(repo)("update-ref", "--no-deref", ref, commit, "")
     except GitError:

@@ -12,6 +12,7 @@ from typing import IO
 from ..run.directory import RequestRefused, RunDir, make_root
 from ..sandbox import confined_call
 from ..sandbox.worktree_guard import guard_of
+from ..util import own_refs
 from ..util.frames import Frame
 from ..util.git import Git
 from ..util.json_lines import Json
@@ -59,7 +60,7 @@ class Replicas:
         # A ref says that its commit is whole. Naming it by one digit keeps at most 16, with no pruning.
         ref = f"{_BASES}/{base[0]}"
         with folder_lock(repo.cwd) as lock:
-            (repo.cwd / ".git" / f"{ref}.lock").unlink(missing_ok=True)  # Left by a git that was killed.
+            own_refs.unlock(repo.cwd / ".git", ref)
             repo("update-ref", ref, base, hold=[lock])
         return Frame({})
 

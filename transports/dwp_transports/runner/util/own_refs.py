@@ -1,4 +1,4 @@
-"""Deleting dwpd's own refs from a repository that a person is using.
+"""Unlocking and deleting dwpd's own refs in a repository that a person is using.
 
 `git update-ref -d` locks all packed refs. If it is killed it leaves that lock, which then fails the person's
 commands and cannot be told from theirs. So dwpd takes the lock itself, and signs it.
@@ -21,6 +21,12 @@ from .locks import folder_lock
 SIGNATURE = b"dwpd is deleting a ref of its own. If it was killed, it removes this file the next time.\n"
 _PATIENCE_S = 2
 _POLL_S = 0.005
+
+
+def unlock(common_dir: Path, ref: str) -> None:
+    """Call it before git writes the ref. Only dwpd writes that, so a lock on it is a killed git's."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        (common_dir / f"{ref}.lock").unlink()
 
 
 def delete(common_dir: Path, ref: str) -> None:

@@ -160,8 +160,7 @@ def _pin(repo: Git, git_dir: Path, commit: str, tips: set[str]) -> None:
         with suppress(GitError):  # A damaged branch of the lender's need not stop the work.
             commit = durable("commit-tree", "--no-gpg-sign", *parents, f"{commit}^{{tree}}", stdin=message)
     ref = _pin_of(git_dir)
-    with suppress(FileNotFoundError, NotADirectoryError):
-        (repo.common_dir() / f"{ref}.lock").unlink()  # Left by a git that was killed.
+    own_refs.unlock(repo.common_dir(), ref)
     durable("update-ref", "--no-deref", ref, commit)
 
 
