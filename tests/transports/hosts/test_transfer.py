@@ -1,6 +1,8 @@
 """Commits to and from a host with a repository of its own, also when the link breaks or the host lies."""
 
+import os
 import random
+import shlex
 import shutil
 import subprocess
 from contextlib import asynccontextmanager
@@ -204,6 +206,30 @@ async def test_work_comes_home_past_the_lock_of_a_git_that_was_killed(host, repo
     lock.write_text(f"{outcome.commit}\n")
 
     assert await host.retrieve("d1", repo, BRANCH) == outcome.commit == git(repo, "rev-parse", BRANCH)
+
+
+@pytest.mark.parametrize("moment", ["before index-pack", "before update-ref", "around update-ref"])
+async def test_work_comes_home_whole_although_the_person_prunes(host, repo, tmp_path, monkeypatch, moment):
+    outcome = await finish(host, repo, "echo x > a")
+    when, command = moment.split()
+    real = shlex.quote(shutil.which("git"))
+    gc = f"env -i PATH=/usr/bin:/bin {real} gc -q --prune=now"
+    # A gc that has read the refs deletes the objects even if the branch is made meanwhile.
+    file = f".git/objects/{outcome.commit[:2]}/{outcome.commit[2:]}"
+    late = f'{real} pack-refs --all; {real} "$@"; rm -f {file}; exit'
+    (shim := tmp_path / "bin" / "git").parent.mkdir()
+    shim.write_text(
+        f'#!/bin/sh\ncase " $* " in *" {command} "*)\n'
+        f'    if mkdir "$0.once" 2> /dev/null; then {gc if when == "before" else late}; fi\n'
+        f'esac\nexec {real} "$@"\n'
+    )
+    shim.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{shim.parent}:{os.environ['PATH']}")
+
+    assert await host.retrieve("d1", repo, BRANCH) == outcome.commit
+
+    assert shim.with_suffix(".once").exists() and git(repo, "show", f"{BRANCH}:a") == "x"
+    git(repo, "fsck", "--strict")
 
 
 async def test_checkpoints_replace_each_other_but_not_a_persons_commit(new_host, wire, repo):

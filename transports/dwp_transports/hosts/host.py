@@ -341,16 +341,12 @@ class Host:
                 return True
             raise GitError(f"the branch has been moved away from {new.commit}")
         try:
-            wanted = await self.transfers().fetch(run_id, repo, new.commit, base=base, tip=old)
+            return await self.transfers().fetch(run_id, repo, branch, old, new, base=base)
         except WorkRefused as error:
             raise WorkRefused(
                 f"the work of {run_id} on host {self.name} is refused: {error.message}",
                 remedy=f"it is kept there, in {self.worktree_of(run_id)}",
             ) from error
-        if not (wanted or old.commit):
-            return False
-        await run_sync(quarantine.move, repo, branch, old, new)
-        return True
 
     def transfers(self) -> Transfer:
         if self._transfer is None:

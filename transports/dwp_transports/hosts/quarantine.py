@@ -36,10 +36,15 @@ def tip_of(repo: Git, branch: str) -> Tip:
 
 
 def move(repo: Git, branch: str, old: Tip, new: Tip) -> None:
+    """Safe to repeat."""
     assert new.commit
     why = ("--create-reflog", "-m", _CHECKPOINT if new.is_checkpoint else "dwp retrieve")
     own_refs.unlock(repo.common_dir(), ref := f"refs/heads/{branch}")
-    repo("update-ref", "--no-deref", *why, ref, new.commit, old.commit or "")
+    try:
+        repo("update-ref", "--no-deref", *why, ref, new.commit, old.commit or "")
+    except GitError:
+        if tip_of(repo, branch) != new:
+            raise
 
 
 def contains(repo: Git, commit: str, ancestor: str) -> bool:

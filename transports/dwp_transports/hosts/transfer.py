@@ -7,7 +7,6 @@ from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, NamedTuple
 
@@ -22,6 +21,7 @@ from dwp_transports.hosts.quarantine import Tip
 from dwp_transports.runner.sync import lfs, packs
 from dwp_transports.runner.util.frames import Frame
 from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.util.pruning import write_despite_gc
 from dwp_transports.runs import CommitId, parse_report
 
 MAX_PACK_BYTES = 256 << 20
@@ -106,9 +106,12 @@ class Transfer:
         reply = await self._ask("snapshot", run=run_id, known=_checkpoints(tip))
         return parse_report(self._host, _Snapshot, reply.header).commit
 
-    async def fetch(self, run_id: str, repo: Git, commit: str, *, base: str | None, tip: Tip) -> bool:
-        """Bring `commit` into `repo`. False if it needs no branch, being a reader's untouched base."""
-        known = _checkpoints(tip)
+    async def fetch(
+        self, run_id: str, repo: Git, branch: str, old: Tip, new: Tip, *, base: str | None
+    ) -> bool:
+        """Bring `new` into `repo`, on `branch`. False if it needs no branch, being a reader's own base."""
+        assert new.commit
+        commit, known = new.commit, _checkpoints(old)
         async with _scratch_file() as pack:
             with self._pack_on_host() as name:
                 reply = await self._ask(
@@ -116,12 +119,25 @@ class Transfer:
                 )
                 offer = _check_offer(self._host, reply)
                 await self._download(name, offer.size, reply.payload, pack)
-            base = base or offer.base
-            await run_sync(partial(quarantine.admit, repo, pack, commit, base=base, known=known))
-        if offer.has_lfs:
-            # An agent may write only a pointer, and then there is nothing to lose.
-            await self.fetch_lfs(run_id, repo, await run_sync(lfs.added, repo, commit, base))
-        return not (offer.read_only and commit == base)
+            start = base or offer.base
+            needs_branch = bool(old.commit) or not (offer.read_only and commit == start)
+
+            def find_lfs() -> dict[str, int]:
+                quarantine.admit(repo, pack, commit, base=start, known=known)
+                return lfs.added(repo, commit, start)
+
+            def put_on_branch() -> None:
+                quarantine.admit(repo, pack, commit, base=start, known=known)
+                if needs_branch:
+                    quarantine.move(repo, branch, old, new)
+
+            # The branch comes last, since it says that all of the work is here.
+            common_dir = await run_sync(repo.common_dir)
+            if offer.has_lfs:
+                # An agent may write only a pointer, and then there is nothing to lose.
+                await self.fetch_lfs(run_id, repo, await run_sync(write_despite_gc, common_dir, find_lfs))
+            await run_sync(write_despite_gc, common_dir, put_on_branch)
+        return needs_branch
 
     def _describe(self, repo: Path) -> _Source:
         if repo not in self._layouts:

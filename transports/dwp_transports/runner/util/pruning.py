@@ -10,8 +10,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
-from .git import GitError
+T = TypeVar("T")
 
 _POLL_S = 0.05
 _TRIES = 5
@@ -27,19 +28,19 @@ def wait_for_gc(common_dir: Path) -> object:
     return None
 
 
-def write_despite_gc(common_dir: Path, write: Callable[[], object]) -> None:
+def write_despite_gc(common_dir: Path, write: Callable[[], T]) -> T:
     """`write` adds objects and then a ref to them. It is repeated if a gc came in between."""
     for _ in range(_TRIES):
         before = wait_for_gc(common_dir)
         try:
-            write()
-        except GitError:
+            result = write()
+        except Exception:  # A gc also deletes temporary folders, so the failure may be of any kind.
             if wait_for_gc(common_dir) == before:
                 raise
         else:
             if wait_for_gc(common_dir) == before:
-                return
-    write()
+                return result
+    return write()
 
 
 def _is_pruning(common_dir: Path) -> bool:
