@@ -4,8 +4,10 @@ The status lists the plan for a day all the same. It gets a lane again when a re
 changes, as by `dwpd add` or a reset of its branch.
 """
 
+import ctypes
 import gc
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,9 +34,9 @@ async def tend_finished_plans(supervisor: Supervisor) -> None:
     at_rest: list[Path] = []
     while True:
         await anyio.sleep(POLL_S)
-        if at_rest:  # A lane is full of cycles, and left to itself the daemon seldom looks for those.
+        if at_rest:
             at_rest = []
-            gc.collect()
+            _give_back_memory()
         try:
             finished = dict(supervisor.finished)
             for folder in await run_sync(outdated, finished) if finished else ():
@@ -47,6 +49,12 @@ async def tend_finished_plans(supervisor: Supervisor) -> None:
                 await _let_go(supervisor, folder)
         except Exception as error:
             log.error("upkeep_failed", problem=describe(error))
+
+
+def _give_back_memory() -> None:
+    gc.collect()  # A lane is full of cycles, and left to itself the daemon seldom looks for those.
+    with suppress(AttributeError):  # Only glibc has this. It keeps what each thread frees unless it is told.
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _is_at_rest(lane: Lane) -> bool:
