@@ -47,6 +47,7 @@ class Sample(NamedTuple):
     descriptors: int
     state_mib: float
     hosts_mib: float
+    worktrees: int
     plans_mib: float
     git_mib: float
 
@@ -86,11 +87,18 @@ def parse_options():
     return options
 
 
+def worktrees_of(hosts):
+    """Each is as large as the repository, to which every task adds. So they are counted, and not weighed."""
+    places = "worktrees/_*.git", "check-worktrees/*.git", "spares/*/*", "trash/*"
+    return sum(len(list((host.home / "dwpd").glob(place))) for host in hosts for place in places)
+
+
 def mib_under(*roots):
-    """The disk used under `roots`, as (all else, git objects). Files come and go meanwhile."""
+    """The disk used under `roots` outside worktrees, as (all else, git objects). Files come and go."""
     used = Counter()
     for root in roots:
-        for folder, _, files in os.walk(root):
+        for folder, below, files in os.walk(root):
+            below[:] = set(below) - {"worktrees", "check-worktrees", "spares", "trash"}
             is_object = "objects" in Path(folder).relative_to(root).parts
             for name in [".", *files]:
                 with suppress(OSError):
@@ -152,7 +160,7 @@ class Soak:
         objects = sum(mib_under(*(each.repo / ".git" for each in self.checkouts))) + state[1] + hosts[1]
         plans = sum(mib_under(*(plan.folder for plan in self.plans)))
         counts = time.monotonic() - self.began, self.daemons, len(self.starts()), landed
-        held = process.memory_info().rss / MIB, descriptors, state[0], hosts[0]
+        held = process.memory_info().rss / MIB, descriptors, state[0], hosts[0], worktrees_of(self.hosts)
         self.samples.append(Sample(*counts, *held, plans, objects))
         print_row(f"{each:.1f}" if isinstance(each, float) else each for each in self.samples[-1])
 
@@ -238,7 +246,8 @@ class Soak:
         if (third := len(last) // 3) < 2:
             print("growth: not judged, as the last daemon gave too few samples")
             return
-        for field, noise in {"rss_mib": 0, "descriptors": 8, "state_mib": 2, "hosts_mib": 2}.items():
+        noises = {"rss_mib": 0, "descriptors": 8, "state_mib": 2, "hosts_mib": 2, "worktrees": 8}
+        for field, noise in noises.items():
             early, late = (
                 statistics.median(getattr(each, field) for each in part)
                 for part in (last[:third], last[-third:])
