@@ -13,6 +13,7 @@ from dwp.errors import DwpError
 from dwp.record.format.encoding import OBJECT_ID
 from dwp.supervisor.interrupted_git import RepeatingGit, repeating
 from dwp_transports.runner.util import git as plumbing
+from dwp_transports.runner.util import own_refs
 from dwp_transports.runner.util.durable import sync_files, sync_folder
 from dwp_transports.runner.util.git_files import loose_ref, may_have_ref
 
@@ -188,6 +189,14 @@ class Repository(Checkout):
         ref = f"refs/heads/{name}"
         self.git("update-ref", "-m", "dwpd: branch", ref, commit, "", config=plumbing.DURABLE)
         self.sync_ref(ref)
+
+    def delete_run_branch(self, name: str, tip: str) -> None:
+        """Only if it is still at `tip`."""
+        ref = f"refs/heads/{name}"
+        if self.find(name) == tip:
+            own_refs.delete(self.common_dir, ref)
+        if may_have_ref(self.common_dir, ref) and self.find(name):
+            raise RepositoryError(f"{name} has just moved, or another git holds packed-refs.lock")
 
     def sync_ref(self, ref: str) -> None:
         """Git syncs a ref's content if it is told to, but never its name."""

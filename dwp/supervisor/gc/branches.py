@@ -46,8 +46,7 @@ def prune(
                 "it is checked out" if use == "used" else _why_needed(plan, run, tip)
             )
             if reason is None and not dry_run:
-                own_refs.unlock(plan.repo.common_dir, ref := f"refs/heads/{branch}")
-                plan.repo.git("update-ref", "--no-deref", "-d", ref, tip)
+                plan.repo.delete_run_branch(branch, tip)
         except RepositoryError as error:
             reason = str(error)
         yield branch, reason

@@ -71,5 +71,5 @@ class UnrecordedRun:
             await host.retrieve(self.id, repo.path, self.branch)  # A host releases only fetched work.
             await host.release(self.id)
             await sweeping.sweep_runs(host, [self.id], dry_run=False)
-            if await run_sync(repo.find, self.branch):
-                await run_sync(repo.git, "update-ref", "-d", f"refs/heads/{self.branch}")
+            if tip := await run_sync(repo.find, self.branch):
+                await run_sync(repo.delete_run_branch, self.branch, tip)

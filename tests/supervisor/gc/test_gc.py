@@ -10,6 +10,7 @@ import pytest
 
 from dwp_transports.runner.cleanup import sweep
 from dwp_transports.runner.run.directory import RunDir, make_root
+from dwp_transports.runner.util import own_refs
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import git, make_repo, until
@@ -31,6 +32,20 @@ def branches(project):
 
 def runs(project):
     return [path.name for path in project.state.glob("hosts/local/runs/*")]
+
+
+def test_a_packed_branch_stays_while_the_person_has_the_lock_but_not_for_one_that_dwpd_left(project):
+    project.plan(task("a"))
+    project.run()
+    project.git("pack-refs", "--all")
+    (lock := project.repo / ".git/packed-refs.lock").touch()
+
+    assert "packed-refs.lock" in kept(gc(project), "branch")[project.starts("a")[0]]
+
+    lock.write_bytes(own_refs.SIGNATURE)
+    gc(project)
+
+    assert branches(project) == [] and not lock.exists()
 
 
 def test_landed_work_is_cleaned_up_and_unlanded_work_stays(project):

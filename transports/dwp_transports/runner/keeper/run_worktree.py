@@ -17,7 +17,7 @@ from ..run.log import Log
 from ..sandbox import confined_call
 from ..sandbox.worktree_guard import guard_of
 from ..sync import hand_in
-from ..util import file_bundle
+from ..util import file_bundle, own_refs
 from ..util.git import SHORTAGES, TIMEOUT_S, Git, GitError, GitInterrupted
 from ..util.git_files import loose_ref, may_have_ref
 from ..util.json_lines import Json
@@ -213,8 +213,8 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
     def drop_claim() -> None:
         if (link := Path(request["worktree"])).is_symlink():
             link.unlink()
-        if "repository" in request:
-            repo.attempt("update-ref", "--no-deref", "-d", f"refs/heads/{request['branch']}", commit)
+        if "repository" in request and repo.commit_at(ref := f"refs/heads/{request['branch']}") == commit:
+            own_refs.delete(repo.common_dir(), ref)
         run.write("released", {"at": time.time()})
 
     with _release_slots(repo.cwd), run.lock(wait=True):

@@ -37,6 +37,9 @@ def delete(common_dir: Path, ref: str) -> None:
     for name in f"{ref}.lock", ref, f"logs/{ref}":
         with suppress(FileNotFoundError, NotADirectoryError):
             (common_dir / name).unlink()
+        if ref.startswith("refs/heads/dwp/"):  # Each plan has a folder of branches, which goes with the last.
+            with suppress(OSError):
+                (common_dir / name).parent.rmdir()
     packed = (common_dir / "packed-refs").resolve()
     lock = packed.with_name(f"{packed.name}.lock")
     entry = re.compile(rb"^\w+ " + re.escape(os.fsencode(ref)) + rb"\n(\^\w+\n)?", re.MULTILINE)
