@@ -5,6 +5,7 @@ import random
 import shlex
 import shutil
 import subprocess
+import threading
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -230,6 +231,30 @@ async def test_work_comes_home_whole_although_the_person_prunes(host, repo, tmp_
 
     assert shim.with_suffix(".once").exists() and git(repo, "show", f"{BRANCH}:a") == "x"
     git(repo, "fsck", "--strict")
+
+
+async def test_a_pack_whose_start_was_cancelled_goes_into_no_other_file(host, repo, tmp_path, monkeypatch):
+    began, go_on, ended = (threading.Event() for _ in range(3))
+
+    def write_late(_repo, pack, *_, **__):
+        descriptor = pack.fileno()  # As when git is about to be started.
+        began.set()
+        go_on.wait()
+        try:
+            os.write(descriptor, b"PACK")
+        finally:
+            ended.set()
+
+    monkeypatch.setattr(packs, "write", write_late)
+    async with anyio.create_task_group() as group:
+        group.start_soon(host.start, launch(repo, "true"))
+        await eventually(began.is_set)
+        group.cancel_scope.cancel()
+    with (other := tmp_path / "other").open("wb"):
+        go_on.set()
+        await eventually(ended.is_set)
+
+    assert other.read_bytes() == b""
 
 
 async def test_checkpoints_replace_each_other_but_not_a_persons_commit(new_host, wire, repo):

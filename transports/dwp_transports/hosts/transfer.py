@@ -167,7 +167,9 @@ class Transfer:
         if base in replica.bases:
             return
         async with _scratch_file() as pack:
-            size = await run_sync(_pack_base, repo, pack, base, list(replica.bases), abandon_on_cancel=True)
+            # A cancel closes `pack` while the thread goes on, and the next file may get its descriptor.
+            own = os.fdopen(os.dup(pack.fileno()), "r+b")
+            size = await run_sync(_pack_base, repo, own, base, list(replica.bases), abandon_on_cancel=True)
             await self._put("put_base", pack, size, repository=key, base=base)
         replica.bases.append(base)
 
@@ -276,8 +278,9 @@ def _open_object(store: lfs.Store, oid: str) -> IO[bytes]:
 
 
 def _pack_base(repo: Git, pack: IO[bytes], base: str, known: list[str]) -> int:
-    packs.write(repo, pack, base, known=known)
-    return packs.size(pack)
+    with pack:
+        packs.write(repo, pack, base, known=known)
+        return packs.size(pack)
 
 
 def _checkpoints(tip: Tip) -> list[str]:
