@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.figures import Unmeasured, command
 from dwp_transports.runner.run.command_line import BUILTIN, launcher_env, run_command
-from tests.support.tools import PROJECT, until
+from tests.support.tools import PROJECT, is_listening, until
 
 SCRIPT = Path(__file__).with_name("task.sh")
 PATIENCE_S = 1800
@@ -57,7 +57,7 @@ def pueue(work, lines):
     with (folder / "daemon.log").open("w") as log:
         daemon = subprocess.Popen([program("pueued"), "--config", config], stdout=log, stderr=log)
     try:
-        until(lambda: socket.exists() or daemon.poll() is not None)
+        until(lambda: is_listening(socket) or daemon.poll() is not None)
         command(*client, "parallel", work.width)
         for line in lines:
             command(*client, "add", "--", line, cwd=work.root)

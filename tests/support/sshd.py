@@ -16,14 +16,14 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import asyncssh
 import psutil
 
 from dwp_transports.runner.util.processes import end_marked
-from tests.support.tools import missing_peer, until
+from tests.support.tools import is_listening, missing_peer, run, until
 
 SSHD = "/usr/sbin/sshd"
 CI_ACCOUNT = "dwpd-test"
@@ -57,6 +57,18 @@ def new_key(file, algorithm="ssh-ed25519"):
     file.touch(mode=0o600)
     key.write_private_key(file)
     return key.export_public_key().decode().strip()
+
+
+@contextmanager
+def ssh_agent(path, *keys):
+    """An agent that listens on the socket `path` and holds `keys`."""
+    with subprocess.Popen(["ssh-agent", "-D", "-a", path]) as agent:
+        try:
+            until(lambda: is_listening(path))
+            run("ssh-add", *keys, env={"SSH_AUTH_SOCK": str(path)}, expect=0)
+            yield
+        finally:
+            agent.terminate()
 
 
 class Sshd:

@@ -1,6 +1,7 @@
 """Running commands and waiting for conditions."""
 
 import os
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -64,6 +65,12 @@ def until(condition, timeout=60):
         assert time.monotonic() < deadline, f"still false after {timeout} s: {condition}"
         time.sleep(0.02)
     return found
+
+
+def is_listening(path):
+    """Whether a Unix socket takes connections. Its file exists a moment before it does."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
 
 
 def sample(name):

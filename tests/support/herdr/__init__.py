@@ -18,7 +18,7 @@ import jsonschema
 import pytest
 
 from dwp_transports.runner.util.processes import end_marked
-from tests.support.tools import SAMPLES, run, until
+from tests.support.tools import SAMPLES, is_listening, run, until
 
 REAL = shutil.which("herdr")
 PROGRAMS = {
@@ -78,12 +78,7 @@ class Herdr:
 
     def sockets(self):
         """Those of the servers that are running."""
-        found = []
-        for path in self.folder.rglob("herdr.sock"):
-            with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
-                probe.connect(str(path))
-                found.append(path)
-        return found
+        return [path for path in self.folder.rglob("herdr.sock") if is_listening(path)]
 
     def request(self, method, **params):
         """The whole response of the one running server."""

@@ -3,7 +3,6 @@
 import os
 import shutil
 import socket
-import subprocess
 import sys
 from pathlib import Path
 
@@ -16,8 +15,8 @@ from dwp_transports.errors import HostUnreachable
 from dwp_transports.hosts import HostSettings, open_host
 from dwp_transports.hosts.ssh.address import Address
 from tests.support.hosts import alive, eventually, finish, launch, own_runner, pid_in, serving
-from tests.support.sshd import Sshd, need_openssh, new_key
-from tests.support.tools import git, missing_peer, run, until
+from tests.support.sshd import Sshd, need_openssh, new_key, ssh_agent
+from tests.support.tools import git, missing_peer, run
 
 pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
@@ -272,13 +271,8 @@ async def test_the_agent_signs_but_is_not_forwarded_and_no_terminal_is_made(sshd
 
     monkeypatch.setenv("SSH_AUTH_SOCK", str(sshd.folder / "agent"))
     sshd.on_login('echo "${SSH_AUTH_SOCK-no agent}, ${SSH_TTY-no terminal}" > seen')
-    with subprocess.Popen(["ssh-agent", "-D", "-a", sshd.folder / "agent"]) as agent:
-        try:
-            until((sshd.folder / "agent").exists)
-            run("ssh-add", sshd.identity, expect=0)
-            assert await problem_of(far(**sshd.entry())) is None
-        finally:
-            agent.terminate()
+    with ssh_agent(sshd.folder / "agent", sshd.identity):
+        assert await problem_of(far(**sshd.entry())) is None
     assert (sshd.home / "seen").read_text() == "no agent, no terminal\n"
     assert not (sshd.home / "forwarded").exists()
 
@@ -338,12 +332,7 @@ async def test_whatever_ssh_reaches_is_reached(sshd, home, monkeypatch):
         sshd.stanza(IdentityFile=locked),
         sshd.stanza(CertificateFile=folder / "absent-cert.pub"),
     ]
-    with subprocess.Popen(["ssh-agent", "-D", "-a", folder / "agent"]) as agent:
-        try:
-            until((folder / "agent").exists)
-            run("ssh-add", *others, sshd.identity, expect=0)
-            for configuration in configurations:
-                sshd.config.write_text(configuration)
-                assert await problem_of(far(**sshd.entry())) is None, configuration
-        finally:
-            agent.terminate()
+    with ssh_agent(folder / "agent", *others, sshd.identity):
+        for configuration in configurations:
+            sshd.config.write_text(configuration)
+            assert await problem_of(far(**sshd.entry())) is None, configuration
