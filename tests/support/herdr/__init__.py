@@ -10,7 +10,6 @@ import shutil
 import socket
 import sys
 import tempfile
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
