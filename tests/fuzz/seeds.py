@@ -64,6 +64,27 @@ AGENTS = [
     ),
 ]
 
+THREAD, SUB_THREAD = (f"0199a213-81c0-7800-8aa1-bbab2a035a5{digit}" for digit in "01")
+_TOKENS = {"input_tokens": 20, "output_tokens": 10}
+_NOTED = {"cwd": "/w", "timestamp": "2027-01-01T00:00:00.000Z"}
+_WRITE = {"type": "tool_use", "id": "t", "name": "Write", "input": {"file_path": "a", "content": "b"}}
+_RESULT = {"type": "tool_result", "tool_use_id": "t", "content": [{"text": "done"}]}
+_RECORD = {"thread_id": THREAD, "response_id": "r", "usage": _TOKENS, "thread_token_usage": _TOKENS}
+_SPAWN = {"subagent": {"thread_spawn": {"parent_thread_id": THREAD}}}
+SESSIONS = [
+    _lines(
+        {"type": "assistant", "message": {"id": "m", "usage": _TOKENS, "content": [_WRITE]}, **_NOTED},
+        {"type": "user", "message": {"content": [_RESULT]}, **_NOTED},
+        {"type": "attachment", "attachment": {"type": "budget_usd", "used": 0.5}, **_NOTED},
+        {"type": "cost-state", "sessionId": "s", "totalCostUSD": 1, "modelUsage": {"m": {"inputTokens": 2}}},
+    ),
+    _lines(
+        {"type": "session_meta", "payload": {"cwd": "/w", "source": _SPAWN}},
+        {"type": "token_usage_record", "payload": _RECORD},
+        {"type": "event_msg", "payload": {"type": "token_count", "info": {"total_token_usage": _TOKENS}}},
+    ),
+]
+
 _USAGE = {"tokens": 30, "cost_usd": 0.5}
 _PULSE = {
     "last_activity": 1.5,

@@ -2,8 +2,10 @@
 
 import inspect
 import io
+import json
 from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 from dwp.cli.dwpd.web.diffs import patch
@@ -26,7 +28,7 @@ from dwp_transports.runner.agents.acp import client as acp
 from dwp_transports.runner.agents.adapter import Turn
 from dwp_transports.runner.agents.launcher import read_answer
 from dwp_transports.runner.agents.registry import FORMATS
-from dwp_transports.runner.agents.sessions import any_string_of
+from dwp_transports.runner.agents.sessions import SessionSearch, any_string_of
 from dwp_transports.runner.agents.usage import Count
 from dwp_transports.runner.herdr import inbox, messages
 from dwp_transports.runner.util import frames
@@ -113,6 +115,19 @@ def acp_turn(data):
         acp.Client(agent, Turn("prompt", model="m")).take_turn()
 
 
+def session_files(data):
+    """`data` is tried as Claude Code's session, and as Codex's files of a thread and of its sub-agent."""
+    rollouts = (f".codex/sessions/2020/01/01/rollout-0-{each}" for each in (seeds.THREAD, seeds.SUB_THREAD))
+    with TemporaryDirectory() as home:
+        for name in ".claude/projects/-w/session", *rollouts:
+            (file := Path(home, f"{name}.jsonl")).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(data + b"\n")
+        search = SessionSearch("/w", 0, True, {"HOME": home}, "default", seeds.THREAD, tell=json.dumps)
+        for adapter in FORMATS:
+            adapter.session_files(search, count := Count()).read()
+            runs.Usage.model_validate(count.usage)
+
+
 def peer_messages(data):
     pastes, typed, cut = inbox.Pastes(), inbox.OPEN + data + inbox.CLOSE, len(data) // 2
     for pasted in pastes.add(typed[:cut]) + pastes.add(typed[cut:]):
@@ -141,6 +156,7 @@ TARGETS = {
     "frames": (runner_frames, seeds.FRAMES),
     "journal": (journal_lines, seeds.JOURNALS),
     "agents": (agent_events, seeds.AGENTS),
+    "sessions": (session_files, seeds.SESSIONS),
     "peers": (peer_messages, seeds.PEERS),
     "patches": (patches, seeds.PATCHES),
     "requests": (socket_requests, seeds.REQUESTS),
