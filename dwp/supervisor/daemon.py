@@ -29,7 +29,7 @@ from dwp.supervisor.landing.branch_choice import record_move, refuse_to_split
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch.planner_notes import PlannerNotes
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.runs.collect import retry_until_reachable
 from dwp.supervisor.settings import Settings, load_settings
 from dwp.supervisor.store import Mode, Store

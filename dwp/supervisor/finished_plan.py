@@ -17,10 +17,10 @@ from dwp.record.evidence.dropped_landings import are_ancestors
 from dwp.record.format.encoding import JsonObject
 from dwp.record.tally import epoch
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.branch_watch import ref_stamp
-from dwp.supervisor.folder_presence import GRACE_S
 from dwp.supervisor.git import Repository
 from dwp.supervisor.lane import Lane
+from dwp.supervisor.open_plan.branch_watch import ref_stamp
+from dwp.supervisor.open_plan.folder_presence import GRACE_S
 from dwp_transports.runner.util.git import Git
 
 _RECORDS = (".", "journal.ndjson", "contract.json", "contracts")

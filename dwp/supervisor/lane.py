@@ -27,7 +27,7 @@ from dwp.supervisor.landing.local_branch import LocalBranch
 from dwp.supervisor.landing.recheck import after_an_amendment
 from dwp.supervisor.landing.shared_branch import SharedBranch
 from dwp.supervisor.launch.dispatcher import Dispatcher
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.pulls.for_a_task import TaskPull, withdraw
 from dwp.supervisor.pulls.for_the_plan import PlanPull
 from dwp.supervisor.pulls.link import Link

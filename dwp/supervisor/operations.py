@@ -11,13 +11,13 @@ from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor.capacity.fleet import Fleet
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import recheck as rechecking
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch.record import NotNow, renew_invariants
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.runs.collect import OPERATOR_STOP
 from dwp.supervisor.state import attempts, corrections
 from dwp.supervisor.state.admission import Until, why_not_delegable, worker_role

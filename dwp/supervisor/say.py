@@ -16,12 +16,12 @@ from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch import messages
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.operations import task_named
-from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.state import attempts, corrections
 from dwp.supervisor.state.admission import why_not_delegable
 from dwp.supervisor.state.inputs import StatusInputs

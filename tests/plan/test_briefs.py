@@ -2,7 +2,7 @@
 
 from dwp.supervisor.launch.brief import MAX_DEAD_ENDS, write_brief, write_news
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.store import Store
 from tests.support.ledgers import Plan, draft
 

@@ -11,18 +11,17 @@ from contextlib import closing
 
 import pytest
 
-from dwp.cli.authority import CONSENT
 from dwp.record.files.folder import PlanFolder
 from dwp.record.format.events import Actor
 from dwp.record.format.generations import GENERATIONS
 from dwp.record.ledger import Ledger
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import KnownPlan, Store
+from tests.product.pasting import Paster
 from tests.support import contracts
 from tests.support.far_hosts import far_hosts
 from tests.support.project import Project, task
 from tests.support.task_files import entry, plan_from
-from tests.support.terminal import Terminal
 from tests.support.tools import run, until
 
 COVERED = set()
@@ -41,49 +40,6 @@ def pastes(*kinds):
     return declare
 
 
-class Person:
-    def __init__(self, project, elsewhere):
-        self.project, self.elsewhere, self.pasted = project, elsewhere, set()
-
-    def sees(self, kind, saying=""):
-        """Wait until status offers this kind, and return the command."""
-        pattern = re.sub(r"\\{\w+\\}", ".+", re.escape(kind.value))
-
-        def offered():
-            (plan,) = self.project.status()["plans"]
-            for each in plan, *plan["tasks"]:
-                for choice in each.get("choices", ()):
-                    if saying in each["reason"] + choice["effect"] and re.fullmatch(
-                        pattern, choice["command"]
-                    ):
-                        return choice["command"]
-                if saying in (each["reason"] or ""):
-                    for command in each["next"] or "", *re.findall("`(.+?)`", each["reason"] or ""):
-                        if re.fullmatch(pattern, command):
-                            return command
-            return None
-
-        return until(offered)
-
-    def paste(self, kind, saying="", *, first=None, answer="y"):
-        command = self.sees(kind, saying)
-        assert not re.search(r"\b(YOU|WHO|FILE|DRAFT|WHY)\b", command)
-        if first:
-            first()
-        with Terminal("sh", "-c", command, cwd=self.elsewhere.repo) as terminal:
-            asks = CONSENT, f"[{answer}]"
-            until(lambda: any(each in terminal.shown for each in asks) or terminal.process.poll() is not None)
-            if CONSENT in terminal.shown:
-                terminal.type(CONSENT)
-            assert terminal.converse(lambda _: answer) == 0, f"{command}\n{terminal.shown}"
-            self.pasted.add(kind)
-            return terminal.shown
-
-    def finishes(self, *landed):
-        self.project.run()
-        assert self.project.landed() == list(landed)
-
-
 @pytest.fixture
 def elsewhere(project, tmp_path, home):
     (tmp_path / "other").mkdir()
@@ -99,7 +55,7 @@ def person(project, elsewhere, request):
     (store := Store(project.state)).create()
     store.remember(KnownPlan(elsewhere.folder, "main", "completed"))
     before = elsewhere.events(), elsewhere.git("rev-parse", "HEAD")
-    yield (person := Person(project, elsewhere))
+    yield (person := Paster(project, elsewhere))
     assert person.pasted >= request.function.kinds
     assert (elsewhere.events(), elsewhere.git("rev-parse", "HEAD")) == before
     assert not elsewhere.git("status", "--porcelain")

@@ -3,7 +3,7 @@
 import anyio
 
 from dwp.supervisor.daemon import Supervisor
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.store import Store
 from tests.support.project import task

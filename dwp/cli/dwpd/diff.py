@@ -9,7 +9,7 @@ from dwp.control.session import Session
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state.paths import branch_of
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.report import revisions_of

@@ -12,7 +12,7 @@ from dwp.cli.dwpd.display import text
 from dwp.cli.terminal import complain, say
 from dwp.home import state_directory
 from dwp.supervisor.landing.branch_choice import refuse_to_split
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state.run_spec import describe
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.dry_run import Forecast, Step, forecast_of

@@ -9,8 +9,8 @@ from dwp.errors import DwpError
 from dwp.record import notes, statements
 from dwp.record.vocabulary import Cause
 from dwp.supervisor.capacity.fleet import FIRST_TRIES, Fleet
-from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp_transports.errors import HostError, HostUnreachable, TransportError
 from dwp_transports.hosts.host import Host
 from dwp_transports.hosts.leads import Lead, read_lead

@@ -10,7 +10,7 @@ from dwp.record.format.options import MergeMethod
 from dwp.supervisor.doctor.diagnosis import Diagnosis, failed, failed_with, ok, warning
 from dwp.supervisor.forges.connect import connect
 from dwp.supervisor.forges.forge import Rules
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.wording import listed
 
 

@@ -37,7 +37,7 @@ from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.blame.symptoms import NOT_RUNNABLE, missing_module
 from dwp.supervisor.launch.brief import BriefRefused, write_brief
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
 from dwp.supervisor.state.admission import GRANTS
 from dwp.supervisor.state.paths import DOCTOR_PREFIX

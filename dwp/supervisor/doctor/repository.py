@@ -10,7 +10,7 @@ from dwp.supervisor.doctor.diagnosis import Diagnosis, Place, failed_with, of_di
 from dwp.supervisor.doctor.filters import diagnose_filter
 from dwp.supervisor.doctor.worktree_files import diagnose_left_out
 from dwp.supervisor.git import Repository
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.run_files.worktree_inputs import INCLUDE_FILE
 from dwp.supervisor.settings import READ_AT_START, Settings, load_settings
 from dwp.wording import listed

@@ -20,7 +20,7 @@ from dwp.record.vocabulary import Cause
 from dwp.supervisor.hub import order
 from dwp.supervisor.jobs import JobKind, Jobs
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.store import Mode, Store
 
 

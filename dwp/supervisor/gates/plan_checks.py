@@ -11,7 +11,7 @@ from dwp.record.evidence.gates import GateRun
 from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.check_slots import CheckSlots, Claim
 from dwp.supervisor.gates.check_runner import CheckRequest, CheckResult, CheckRunner, CouldNotRun, TrialCommit
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.settings import Settings
 from dwp_transports.hosts import HostSettings, entry_of
 from dwp_transports.runs import WorktreeInputs

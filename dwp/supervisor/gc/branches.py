@@ -8,7 +8,7 @@ from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.landing.candidates import Candidate
 from dwp.supervisor.landing.proof import DamagedProof, read_proof
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import paths, pulls
 from dwp.supervisor.state.machine import may_yet_land
 from dwp_transports.runner.util import own_refs

@@ -15,7 +15,7 @@ from dwp.record.runs import Run
 from dwp.record.tally import epoch
 from dwp.supervisor.gc import branches
 from dwp.supervisor.jobs import describe
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.runs import log_archive
 from dwp.supervisor.state import attempts, paths
 from dwp_transports.errors import TransportError

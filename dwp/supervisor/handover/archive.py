@@ -12,7 +12,7 @@ from typing import IO, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from dwp.errors import DwpError
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp_transports.hosts import lfs_objects, quarantine
 from dwp_transports.runner.util.durable import sync_files
 from dwp_transports.runner.util.git import Git

@@ -12,9 +12,9 @@ from dwp.record.vocabulary import Cause
 from dwp.supervisor.capacity.lead_check import insist_on_lead, learn_lead, witnesses
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.handover import archive
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.lane import Lane
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.wording import listed
 
 PATIENCE_S = 120

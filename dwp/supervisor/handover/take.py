@@ -14,10 +14,10 @@ from dwp.supervisor.capacity.lead_check import witnesses
 from dwp.supervisor.capacity.placement import ADDON_OF
 from dwp.supervisor.daemon import Supervisor
 from dwp.supervisor.handover import unpack
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.lane import Lane
 from dwp.supervisor.launch.record import MAX_RECORDED_PATH
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.wording import listed

@@ -9,15 +9,15 @@ from dwp.errors import DwpError
 from dwp.record.format.contract import Task
 from dwp.record.format.surfaces import covers
 from dwp.record.vocabulary import NO_TASK, THE_BRANCH, Mark
-from dwp.supervisor import invariant_records
 from dwp.supervisor.gates.check_runner import CouldNotRun, Failed, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame import reruns, symptoms
 from dwp.supervisor.landing.blame.without_work import first_failure, why_broken
 from dwp.supervisor.landing.candidate_checks import log_tail, write_failure
 from dwp.supervisor.landing.merge_train import MergeTrain
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan import invariant_records
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, holds, invariants, paths
 
 

@@ -6,9 +6,9 @@ from dwp.record.evidence.dropped_landings import Landing, find_dropped, landings
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.interrupted_git import RepeatingGit
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.proof import read_proof
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state.machine import may_yet_land
 from dwp.wording import listed
 from dwp_transports.runner.util.git import GitError

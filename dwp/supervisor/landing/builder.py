@@ -16,7 +16,7 @@ from dwp.supervisor.landing.candidates import Candidate, Outdated, Rejection
 from dwp.supervisor.landing.merging.regenerate import regenerate
 from dwp.supervisor.landing.rules import hooks as commit_hooks
 from dwp.supervisor.landing.rules import messages, own_checks
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
 
 _MESSAGE_ADVICE = "Make a commit whose message the hook accepts. It may be an empty commit."

@@ -25,7 +25,7 @@ from dwp.supervisor.landing.blame.without_work import Blame, Hold, why_broken
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules.own_checks import TEST_FILE
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
 from dwp.wording import listed
 

@@ -1,7 +1,7 @@
 """The refs that keep `git gc` from collecting candidates that may yet land. All of it blocks."""
 
 from dwp.supervisor.interrupted_git import repeating
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp_transports.runner.util import own_refs
 from dwp_transports.runner.util.git import DURABLE
 

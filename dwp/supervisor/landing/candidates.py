@@ -12,7 +12,7 @@ from dwp.supervisor.git import Repository
 from dwp.supervisor.landing.merging import append_only, generated, shared_history, trees
 from dwp.supervisor.landing.merging.trees import OURS, THEIRS, Merge
 from dwp.supervisor.landing.rules import bounds
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.wording import listed
 
 # How `merge-tree` labels the sides of a conflict, given two commit ids. Attributes can lengthen it.

@@ -29,7 +29,7 @@ from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
 from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingTarget, Pending, Proposed
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review import change
 from dwp.supervisor.review.verdict import opinion_in
 from dwp.supervisor.run_files.results import answer_of

@@ -9,7 +9,7 @@ from dwp.record.evidence.control_pairs import PairRun
 from dwp.record.evidence.gates import GateRun
 from dwp.record.format.encoding import pretty, write_atomic
 from dwp.supervisor.landing.candidates import Candidate
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import invariants
 
 FILE = "landing.json"

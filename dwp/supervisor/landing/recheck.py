@@ -10,8 +10,8 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.gates.check_runner import CouldNotRun, Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import why_not_delegable
 from dwp.supervisor.state.inputs import StatusInputs

@@ -9,14 +9,14 @@ from dwp.record.format.contract import GateIntent
 from dwp.record.rules.contract_rules import command_class
 from dwp.record.runs import Run
 from dwp.record.vocabulary import THE_BRANCH, Mark
-from dwp.supervisor import invariant_records
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame import reruns
 from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.no_change import Unchanged
 from dwp.supervisor.landing.proof import CheckBasis, Proof
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan import invariant_records
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, holds
 from dwp.supervisor.state.machine import AttemptState, may_yet_land, state_of, was_offered
 from dwp.supervisor.state.review import reviews

@@ -6,7 +6,7 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, RejectionKind
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.candidates import Rejection
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.machine import RULES, Fault
 from dwp.supervisor.state.retry import retries

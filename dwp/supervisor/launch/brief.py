@@ -14,7 +14,7 @@ from dwp.record.vocabulary import Role
 from dwp.supervisor.hub import child_files
 from dwp.supervisor.launch import messages, parent_prompts
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review import brief as reviewing
 from dwp.supervisor.run_files.worktree_inputs import MAX_RULES_CHARACTERS
 from dwp.supervisor.state import attempts, invariants

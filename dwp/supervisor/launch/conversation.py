@@ -9,7 +9,7 @@ from dwp.record.vocabulary import Cause, Mark
 from dwp.supervisor.capacity.placement import Preference
 from dwp.supervisor.launch.brief import write_news
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.run_files import results
 from dwp.supervisor.state import attempts, paths
 from dwp_transports.runner.agents.plain_command import PlainCommand

@@ -26,7 +26,7 @@ from dwp.supervisor.launch.brief import BriefRefused
 from dwp.supervisor.launch.conversation import latest_conversation
 from dwp.supervisor.launch.record import CannotRun, NotNow, Slot, admit, record_launch
 from dwp.supervisor.launch.request import RunRequest
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.runs.monitor import RunMonitor
 from dwp.supervisor.state import attempts, paths
 from dwp.supervisor.state.admission import counted_runs, why_full

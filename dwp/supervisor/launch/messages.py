@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dwp.errors import DwpError
 from dwp.record.runs import Message
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 
 # This leaves half of a brief for the rest.

@@ -15,16 +15,16 @@ from dwp.record.evidence.dropped_landings import landings_of
 from dwp.record.format.contract import Task
 from dwp.record.format.encoding import JsonObject, sha256_hex
 from dwp.record.vocabulary import Mark, Role
-from dwp.supervisor import invariant_records
 from dwp.supervisor.capacity.placement import ADDON_OF, Placement
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.launch import conversation
 from dwp.supervisor.launch.brief import write_brief
 from dwp.supervisor.launch.request import RunRequest
 from dwp.supervisor.launch.retry_record import record_retry
 from dwp.supervisor.launch.spec import new_launch
 from dwp.supervisor.launch.starting_point import starting_point
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan import invariant_records
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, corrections, invariants, paths
 from dwp.supervisor.state.admission import Admission, Until
 from dwp.supervisor.state.inputs import StatusInputs

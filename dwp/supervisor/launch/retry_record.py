@@ -6,7 +6,7 @@ from dwp.plan.refusal import Refusal
 from dwp.record.format.contract import Task
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
-from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.open_plan.journal_writer import Transaction
 from dwp.supervisor.state import paths
 from dwp.supervisor.state.retry import retries
 

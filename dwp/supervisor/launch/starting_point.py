@@ -5,7 +5,7 @@ from dwp.record.vocabulary import Cause, Mark, RejectionKind
 from dwp.supervisor.landing import candidates
 from dwp.supervisor.landing.merging import generated, shared_history
 from dwp.supervisor.launch.what_landed import what_landed
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, paths, pulls
 from dwp.wording import listed
 

@@ -2,7 +2,7 @@
 
 from dwp.plan.context.markdown import bullets
 from dwp.record.runs import Run
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state.retry import conflicts
 from dwp.wording import listed

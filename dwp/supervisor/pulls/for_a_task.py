@@ -14,7 +14,6 @@ from dwp.record import notes
 from dwp.record.notes import Pull
 from dwp.record.vocabulary import Mark, RejectionKind
 from dwp.supervisor.forges.forge import PullRequest
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.candidate_checks import CandidateChecks, write_rejection
@@ -23,6 +22,7 @@ from dwp.supervisor.landing.lander import Lander
 from dwp.supervisor.landing.merging import shared_history
 from dwp.supervisor.landing.proof import Proof, read_proof, write_proof
 from dwp.supervisor.landing.records import LandingJournal
+from dwp.supervisor.open_plan.journal_writer import Transaction
 from dwp.supervisor.pulls import feedback, wording
 from dwp.supervisor.pulls.feedback import Piece
 from dwp.supervisor.pulls.link import BEHIND, Link, Wait, out_of_rounds

@@ -18,12 +18,12 @@ from dwp.record.vocabulary import THE_BRANCH, Mark
 from dwp.supervisor.forges.forge import PullRequest
 from dwp.supervisor.gates.check_runner import CouldNotRun
 from dwp.supervisor.git import RepositoryError
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame.without_work import why_broken
 from dwp.supervisor.landing.candidate_checks import log_tail
 from dwp.supervisor.landing.lander import Lander
 from dwp.supervisor.landing.merging import shared_history
 from dwp.supervisor.landing.target import Pending
+from dwp.supervisor.open_plan.journal_writer import Transaction
 from dwp.supervisor.pulls import feedback, owners, wording
 from dwp.supervisor.pulls.feedback import Piece
 from dwp.supervisor.pulls.link import BEHIND, Link, Verdicts, Wait, out_of_rounds

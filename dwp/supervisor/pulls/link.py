@@ -16,9 +16,9 @@ from dwp.record.vocabulary import Mark
 from dwp.supervisor.forges.connect import connect
 from dwp.supervisor.forges.forge import Forge, ForgeUnavailable, PullRequest, Review, Status, StatusState
 from dwp.supervisor.git import RepositoryError
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.merging import shared_history
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.pulls import feedback
 from dwp.supervisor.pulls.feedback import OWN_STATUS, Piece
 from dwp.supervisor.state import pulls

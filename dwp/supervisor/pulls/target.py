@@ -3,7 +3,7 @@
 from anyio.to_thread import run_sync
 
 from dwp.supervisor.landing.target import BranchMoved, Landed, LandingResult, Proposed
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 
 
 class PullRequests:

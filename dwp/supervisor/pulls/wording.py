@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from dwp.record.format.contract import Task
 from dwp.supervisor.forges.references import inert, reference_to
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
 

@@ -3,7 +3,7 @@
 import textwrap
 
 from dwp.record.runs import Run
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review.change import read_diff
 from dwp.supervisor.run_files.results import answer_of
 

@@ -10,7 +10,7 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import Repository
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import paths
 
 ID_LENGTH = 16

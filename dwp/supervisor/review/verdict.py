@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark, ReviewVerdict
-from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.open_plan.journal_writer import Transaction
 
 _VERDICT = re.compile(r"[\s*`#]*VERDICT[*`]*:[ *`]+(pass|changes)[\s*`.]*", re.IGNORECASE)
 

@@ -13,8 +13,8 @@ from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor import accounts
 from dwp.supervisor.hub import child_files
-from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review import verdict as review_verdict
 from dwp.supervisor.run_files import results, worktree_inputs
 from dwp.supervisor.runs import findings, log_archive

@@ -8,7 +8,7 @@ from dwp.record.notes import Stamp
 from dwp.record.runs import Run
 from dwp.record.statements import InvariantResult, Review
 from dwp.record.vocabulary import Mark, Role
-from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.open_plan.journal_writer import Transaction
 from dwp.supervisor.state import invariants
 
 _VERDICT = re.compile(r"^[\s>*`-]*(INV-[a-z0-9-]+)[*`]*: [*`]*(pass|fail)\b[\s*`:.-]*(.*)", re.MULTILINE)

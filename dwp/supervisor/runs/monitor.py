@@ -17,8 +17,8 @@ from dwp.supervisor.capacity.fleet import Fleet
 from dwp.supervisor.feed import MemoryFeed, Subject
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.jobs import JobKind, Jobs
-from dwp.supervisor.journal_writer import Transaction
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.runs.collect import (
     OPERATOR_STOP,
     note_afresh,

@@ -14,7 +14,7 @@ from anyio.to_thread import run_sync
 from dwp.errors import DwpError
 from dwp.record.runs import Run
 from dwp.supervisor.capacity.fleet import Fleet
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.runs import log_archive
 from dwp_transports.hosts import directory_of
 from dwp_transports.hosts.local import log_file

@@ -26,7 +26,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.rules.contract_rules import first_collisions
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.capacity.placement import can_delegate
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state.next_commands import Next
 from dwp.wording import listed
 

@@ -6,12 +6,12 @@ from dwp.record import notes
 from dwp.record.format.contract import Task
 from dwp.record.rules.contract_rules import command_class
 from dwp.record.vocabulary import Mark, Role
-from dwp.supervisor import invariant_records
 from dwp.supervisor.gates.check_runner import Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame.without_work import why_broken
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan import invariant_records
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, invariants
 
 

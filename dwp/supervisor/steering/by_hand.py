@@ -18,14 +18,14 @@ from dwp.record.rules.append_rules import marked, person
 from dwp.record.rules.contract_rules import command_class
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import THE_BRANCH, Mark, Role
-from dwp.supervisor import invariant_records
 from dwp.supervisor.gates.check_runner import Passed
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.git import RepositoryError
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing.blame import reruns
 from dwp.supervisor.landing.blame.without_work import first_failure, why_broken
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan import invariant_records
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, corrections, holds, invariants, paths
 from dwp.supervisor.state.inputs import StatusInputs
 from dwp.supervisor.state.machine import may_yet_land

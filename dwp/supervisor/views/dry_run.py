@@ -15,7 +15,7 @@ from dwp.record.state import PlanState
 from dwp.record.vocabulary import Role
 from dwp.supervisor.capacity.check_slots import why_not_offered
 from dwp.supervisor.capacity.placement import why_never, why_nowhere
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts
 from dwp.supervisor.state.admission import Admission, UnderWay, why_full
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus

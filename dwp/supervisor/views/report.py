@@ -16,7 +16,7 @@ from dwp.record.tally import epoch
 from dwp.supervisor.gc.branches import landed_candidate
 from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.landing.candidates import base_of
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import paths
 from dwp_transports.runner.util.file_bundle import inside

@@ -4,7 +4,7 @@ from dwp.record.format.encoding import JsonObject
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.landing.proof import read_proof
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review.change import read_diff
 from dwp.supervisor.review.verdict import opinion_in
 from dwp.supervisor.run_files.results import answer_of

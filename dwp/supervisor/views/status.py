@@ -19,7 +19,7 @@ from dwp.record.runs import Run
 from dwp.record.tally import epoch
 from dwp.record.vocabulary import NO_TASK, THE_BRANCH, Mark
 from dwp.supervisor.capacity import drained
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths, pulls
 from dwp.supervisor.state.inputs import StatusInputs, TaskStatus

@@ -13,7 +13,7 @@ from dwp.cli.terminal import say
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.format.encoding import JsonObject
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.store import Store
 from dwp.supervisor.views.report import history
 

@@ -17,7 +17,7 @@ from dwp.record.files.catalogue import list_plans
 from dwp.record.files.folder import PlanFolder
 from dwp.record.ledger import Ledger
 from dwp.record.state import PlanState
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.steering import add_task
 from dwp.supervisor.store import Store
 

@@ -24,7 +24,7 @@ from dwp.plan.create.writing import name_for
 from dwp.record.format.encoding import JsonObject
 from dwp.record.vocabulary import THE_BRANCH, Cause, Mark
 from dwp.supervisor.git import Repository
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.state import attempts
 from dwp.supervisor.store import Store

@@ -15,7 +15,7 @@ from dwp.control.session import Session, refuse_delegates
 from dwp.errors import DwpError
 from dwp.home import state_directory
 from dwp.record.format.encoding import JsonObject
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review.approval import run_to_approve
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.store import Store

@@ -10,7 +10,7 @@ from pathlib import Path
 from dwp.cli.dwpd.web.reading import MAX_RECORD_AGE_S
 from dwp.errors import DwpError
 from dwp.home import state_directory
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.store import Store
 
 

@@ -17,7 +17,7 @@ from dwp.supervisor.gates.check_runner import CouldNotRun, Failed, TrialCommit
 from dwp.supervisor.gates.plan_checks import PlanChecks
 from dwp.supervisor.landing.blame import reruns, symptoms
 from dwp.supervisor.landing.candidates import Candidate
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state.holds import mentions
 
 # No task is meant to write these, even if it may change any file.

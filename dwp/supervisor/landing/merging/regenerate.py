@@ -12,7 +12,7 @@ from dwp.supervisor.landing.blame.without_work import Blame, Hold
 from dwp.supervisor.landing.candidate_checks import log_tail
 from dwp.supervisor.landing.candidates import Candidate, Outdated, Rejection
 from dwp.supervisor.landing.merging import generated
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.wording import listed
 
 

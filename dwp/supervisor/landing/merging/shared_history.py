@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from dwp.supervisor.git import Repository
 from dwp.supervisor.landing.merging import append_only, trees
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import pulls
 
 _MERGED = "Merge the latest commits"

@@ -8,7 +8,7 @@ from dwp.record.format.encoding import MIB
 from dwp.record.format.surfaces import covers
 from dwp.supervisor.git import Change
 from dwp.supervisor.interrupted_git import RepeatingGit
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.wording import listed
 from dwp_transports.runner.util.git import GITLINK, Git
 

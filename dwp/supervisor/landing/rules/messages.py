@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dwp.record.runs import Run
 from dwp.supervisor.forges.references import inert, reference_to, without_controls
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 
 MAX_COMMITS = 50
 MAX_SUBJECTS_TRIED = 3

@@ -19,7 +19,7 @@ from dwp.supervisor.landing.merging import append_only, trees
 from dwp.supervisor.landing.proof import CheckBasis, Proof
 from dwp.supervisor.landing.rules import hooks as commit_hooks
 from dwp.supervisor.landing.rules.messages import for_the_forge
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.wording import listed
 
 

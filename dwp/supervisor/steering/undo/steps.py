@@ -16,15 +16,15 @@ from dwp.record.format.contract import Task
 from dwp.record.rules.append_rules import marked, person
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import THE_BRANCH, Mark
-from dwp.supervisor import invariant_records
-from dwp.supervisor.journal_writer import Transaction
 from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.landing.candidate_checks import write_failure
 from dwp.supervisor.landing.lander import Lander
 from dwp.supervisor.landing.merge_train import Entry
 from dwp.supervisor.landing.proof import CheckBasis, Proof, read_proof, write_proof
 from dwp.supervisor.landing.target import Landed, Pending
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan import invariant_records
+from dwp.supervisor.open_plan.journal_writer import Transaction
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.state import attempts, corrections, holds, paths, pulls
 from dwp.supervisor.state.admission import GRANTS
 from dwp.supervisor.state.machine import may_yet_land

@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from dwp.cli.authority import authority_in
 from dwp.cli.dwpd.steering.connection import Connection
 from dwp.home import state_directory
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.operations import task_named
-from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.store import Store
 
 _Name = Annotated[str, Field(max_length=200)]

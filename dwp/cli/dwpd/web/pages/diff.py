@@ -14,7 +14,7 @@ from dwp.errors import DwpError
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Mark
 from dwp.supervisor.git import Repository
-from dwp.supervisor.plan_context import PlanContext
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.views.report import revisions_of
 
 _CHANGED = "This change is no longer the one that was opened. Reload it."

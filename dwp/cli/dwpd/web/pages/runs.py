@@ -12,8 +12,8 @@ from dwp.control import client
 from dwp.control.wire import Json
 from dwp.home import state_directory
 from dwp.record.runs import Run
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.operations import own_delegation
-from dwp.supervisor.plan_context import PlanContext
 
 
 def fragment(draw: Callable[[Visit], str]) -> Callable[[Request], Response]:

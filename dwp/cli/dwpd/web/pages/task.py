@@ -11,8 +11,8 @@ from dwp.cli.dwpd.web.visit import Visit
 from dwp.control.wire import Json
 from dwp.errors import DwpError
 from dwp.plan.markdown import task_markdown
+from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.operations import task_named
-from dwp.supervisor.plan_context import PlanContext
 from dwp.supervisor.run_files.results import answer_of
 from dwp.supervisor.views.report import gates_of
 

@@ -23,16 +23,16 @@ from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, Role
 from dwp.supervisor import accounts
-from dwp.supervisor.branch_watch import BranchWatch
-from dwp.supervisor.budget import Budget
 from dwp.supervisor.forges.connect import locate
 from dwp.supervisor.forges.remote_branches import RemoteBranches
 from dwp.supervisor.forges.token_variables import token_variables
 from dwp.supervisor.git import Repository, RepositoryError
 from dwp.supervisor.hub import child_files
 from dwp.supervisor.hub.relations import Relations
-from dwp.supervisor.journal_writer import JournalWriter
-from dwp.supervisor.progress_files import ProgressFiles
+from dwp.supervisor.open_plan.branch_watch import BranchWatch
+from dwp.supervisor.open_plan.budget import Budget
+from dwp.supervisor.open_plan.journal_writer import JournalWriter
+from dwp.supervisor.open_plan.progress_files import ProgressFiles
 from dwp.supervisor.run_files import worktree_inputs
 from dwp.supervisor.settings import load_settings
 from dwp.supervisor.state import attempts, paths, pulls

@@ -6,7 +6,7 @@ from dwp.plan.schedule import invariant_state
 from dwp.record.evidence.gates import GateRun
 from dwp.record.notes import Stamp
 from dwp.record.statements import InvariantResult
-from dwp.supervisor.journal_writer import Transaction
+from dwp.supervisor.open_plan.journal_writer import Transaction
 from dwp.supervisor.state.invariants import Passes
 
 

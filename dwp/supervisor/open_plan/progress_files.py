@@ -6,7 +6,7 @@ import structlog
 
 from dwp.plan import progress
 from dwp.record.ledger import Ledger
-from dwp.supervisor.journal_writer import JournalWriter, Transaction
+from dwp.supervisor.open_plan.journal_writer import JournalWriter, Transaction
 
 # Writing them costs as much as the plan is long. Resting in proportion keeps that to a fixed share of a
 # run, where writing after every task would make it grow with the square of the plan's size.

@@ -20,7 +20,7 @@ from dwp.record.ledger import Ledger
 from dwp.record.runs import Run
 from dwp.record.state import PlanState
 from dwp.record.vocabulary import Mark, RunState
-from dwp.supervisor.folder_presence import FolderPresence
+from dwp.supervisor.open_plan.folder_presence import FolderPresence
 
 T = TypeVar("T")
 
