@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Literal, NoReturn
 from weakref import WeakValueDictionary
@@ -408,7 +408,7 @@ class Host:
 
 
 def _bounds(allowance: Allowance) -> dict[str, float]:
-    return {name: bound for name, bound in asdict(allowance).items() if bound not in (None, math.inf)}
+    return {name: bound for name, bound in vars(allowance).items() if bound not in (None, math.inf)}
 
 
 def _put_on_branch(repo: Git, outcome: Outcome, branch: str) -> str | None:
