@@ -71,8 +71,16 @@ class Supervisor:
 
     async def lane(self, folder: Path) -> Lane:
         """The plan's lane. A new one sees to what is in flight, and launches only if it was submitted."""
-        async with self.opening:
+        async with self._turn_to_open(folder):
             return await self._lane(folder)
+
+    @asynccontextmanager
+    async def _turn_to_open(self, folder: Path) -> AsyncIterator[None]:
+        # A folder that has just come back may hold a new plan, for which the old lane must not answer.
+        if lane := self.lanes.get(folder):
+            await lane.plan.presence.settle()
+        async with self.opening:
+            yield
 
     async def _close_if_replaced(self, folder: Path) -> None:
         # Waiting here for a folder that is away would hold up the requests of every plan.
@@ -85,7 +93,7 @@ class Supervisor:
 
     async def set_branch(self, folder: Path, branch: str) -> Lane:
         """Have the plan land on this branch from now on. It is made if need be."""
-        async with self.opening:
+        async with self._turn_to_open(folder):
             await self._close_if_replaced(folder)
             plan = await run_sync(PlanContext, folder, self.store, branch)
             await run_sync(plan.check)
@@ -119,7 +127,7 @@ class Supervisor:
     async def set_mode(self, folder: Path, mode: Mode, *, remember: bool = True) -> Lane:
         """Read the settings again, and try again whatever was refused or faulted before."""
         # The lock keeps requests in their order, and the lane from being closed halfway.
-        async with self.opening:
+        async with self._turn_to_open(folder):
             lane = await self._lane(folder)
             if mode == "driven":
                 await lane.plan.journal.refresh()

@@ -34,6 +34,11 @@ class FolderPresence:
     def is_removed(self) -> bool:
         return not self._ledger.folder.path.exists() and not self.is_away()
 
+    async def settle(self) -> None:
+        """Wait while records that are back may still be incomplete, but not for those that are missing."""
+        while self.is_away() and self._back_since is not None:
+            await anyio.sleep(POLL_S)
+
     async def wait(self) -> None:
         while self.is_away():
             await anyio.sleep(POLL_S)

@@ -99,16 +99,13 @@ def test_a_new_plan_in_a_reused_folder_inherits_nothing(project, daemon):
     project.plan(task("a"))
     project.run()
     shutil.rmtree(project.folder)
+    if daemon:
+        until(lambda: "gone missing" in str(project.ask("status")))
     project.git("switch", "-qc", "next")
     project.plan(task("b"))
-
-    def new_plan_at_rest():
-        # Until the daemon has seen that the folder is back, it answers for the old plan.
-        found = project.ask("progress", plan=str(project.folder), tasks=True)
-        return found["idle"] and any(each["id"] == "T-b" for each in found["tasks"]) and found
-
     if daemon:
-        assert (until(new_plan_at_rest)["branch"], project.starts("b")) == ("next", [])
+        plan = until(lambda: (found := project.ask("progress", plan=str(project.folder)))["idle"] and found)
+        assert (plan["branch"], project.starts("b")) == ("next", [])
 
     project.run()
     assert (project.landed(), project.landed("next")) == (["a"], ["a", "b"])
