@@ -192,10 +192,11 @@ class Repository(Checkout):
 
     def delete_run_branch(self, name: str, tip: str) -> None:
         """Only if it is still at `tip`."""
-        ref = f"refs/heads/{name}"
-        if self.find(name) == tip:
-            own_refs.delete(self.common_dir, ref)
-        if may_have_ref(self.common_dir, ref) and self.find(name):
+        try:
+            own_refs.delete_branch(self.common_dir, name, tip)
+        except OSError as error:
+            raise RepositoryError(f"{name} cannot be deleted: {error}") from error
+        if may_have_ref(self.common_dir, f"refs/heads/{name}") and self.find(name):
             raise RepositoryError(f"{name} has just moved, or another git holds packed-refs.lock")
 
     def sync_ref(self, ref: str) -> None:

@@ -21,6 +21,7 @@ from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.state.retry import retries
 from dwp.supervisor.state.review import reviews
 from dwp.supervisor.state.review.agent_reviews import Stage
+from dwp_transports.runner.util import own_refs
 
 _SEE_STATUS = "`dwpd status` shows what it waits for"
 
@@ -117,6 +118,7 @@ def _restore_work(plan: PlanContext, run: Run, inputs: StatusInputs) -> str | No
     repo, branch, commit = plan.repo, paths.branch_of(plan.state, run.id), run.landed_commit
     work = repo.find(branch)
     if work is None and commit and repo.has_commit(commit):
+        own_refs.unlock(repo.common_dir, f"refs/heads/{branch}")
         repo.make_branch(branch, work := commit)
     if work is None:
         raise DwpError(

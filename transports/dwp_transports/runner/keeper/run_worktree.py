@@ -213,8 +213,8 @@ def release_worktree(run: RunDir, outcome: Json) -> bool:
     def drop_claim() -> None:
         if (link := Path(request["worktree"])).is_symlink():
             link.unlink()
-        if "repository" in request and repo.commit_at(ref := f"refs/heads/{request['branch']}") == commit:
-            own_refs.delete(repo.common_dir(), ref)
+        if "repository" in request:
+            own_refs.delete_branch(repo.common_dir(), request["branch"], commit)
         run.write("released", {"at": time.time()})
 
     with _release_slots(repo.cwd), run.lock(wait=True):
