@@ -15,8 +15,10 @@ from dwp.supervisor.handover.archive import Archive, Manifest
 from dwp.supervisor.landing.checkout.fast_forward import FastForward
 from dwp_transports.hosts import quarantine
 from dwp_transports.hosts.quarantine import Tip
+from dwp_transports.runner.util import own_refs
 from dwp_transports.runner.util.durable import sync_files
 from dwp_transports.runner.util.git import Git, GitError
+from dwp_transports.runner.util.pruning import write_despite_gc
 
 
 def destination(file: Path, repo: Path) -> tuple[Path, str]:
@@ -46,7 +48,8 @@ def unpack(file: Path, folder: Path) -> None:
             )
         if ours and ours.epoch > theirs.epoch:
             return
-        _install_commits(source, theirs, Repository(root.parent))
+        repo = Repository(root.parent)
+        write_despite_gc(repo.common_dir, lambda: _install_commits(source, theirs, repo))
         if ours and ours.events[: len(theirs.events)] == theirs.events:
             return
         if ours:
@@ -77,6 +80,7 @@ def _install_commits(source: Archive, state: PlanState, repo: Repository) -> Non
         _advance_branch(repo, git, manifest)
     for ref, commit in manifest.refs.items():
         if not ref.startswith("refs/heads/"):
+            own_refs.unlock(repo.common_dir, ref)
             git("update-ref", "--no-deref", ref, commit)
             continue
         branch = ref.removeprefix("refs/heads/")

@@ -194,3 +194,18 @@ def test_work_waits_out_a_full_disk(project, monkeypatch):
     project.run(cold=True)
     assert (project.landed(), len(project.starts("a"))) == (["a"], 1)
     project.assert_sound()
+
+
+@pytest.mark.long
+def test_work_that_a_prune_interrupts_on_its_way_home_is_not_refused(project, monkeypatch):
+    far_hosts(project, far={})
+    prune = f'mkdir "$SIGNALS/pruned" && env -i PATH=/usr/bin:/bin git -C {project.repo} prune'
+    break_git(project, monkeypatch, "--fix-thin --strict", prune)
+    project.plan(task("a"))
+
+    project.run()
+
+    assert (project.signals / "pruned").exists() and (project.landed(), len(project.starts("a"))) == (
+        ["a"],
+        1,
+    )

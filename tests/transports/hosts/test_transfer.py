@@ -233,6 +233,17 @@ async def test_work_comes_home_whole_although_the_person_prunes(host, repo, tmp_
     git(repo, "fsck", "--strict")
 
 
+async def test_a_branch_that_has_lost_an_object_is_fetched_again(host, repo):
+    await finish(host, repo, "echo x > a")
+    await host.retrieve("d1", repo, BRANCH)
+    blob = git(repo, "rev-parse", f"{BRANCH}:a")
+    (repo / ".git/objects" / blob[:2] / blob[2:]).unlink()
+
+    await host.retrieve("d1", repo, BRANCH)
+
+    assert git(repo, "show", f"{BRANCH}:a") == "x"
+
+
 async def test_a_pack_whose_start_was_cancelled_goes_into_no_other_file(host, repo, tmp_path, monkeypatch):
     began, go_on, ended = (threading.Event() for _ in range(3))
 

@@ -337,9 +337,11 @@ class Host:
         assert new.commit
         base = self._bases.get(run_id)
         if old.commit and not old.is_checkpoint:
-            if await run_sync(quarantine.contains, repo, old.commit, new.commit):
+            if not await run_sync(quarantine.contains, repo, old.commit, new.commit):
+                raise GitError(f"the branch has been moved away from {new.commit}")
+            # We may have been killed before we could put back what a `git gc` took.
+            if old != new or await run_sync(quarantine.is_whole, repo, branch):
                 return True
-            raise GitError(f"the branch has been moved away from {new.commit}")
         try:
             return await self.transfers().fetch(run_id, repo, branch, old, new, base=base)
         except WorkRefused as error:

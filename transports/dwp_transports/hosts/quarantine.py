@@ -51,6 +51,15 @@ def contains(repo: Git, commit: str, ancestor: str) -> bool:
     return commit == ancestor or repo.attempt("merge-base", "--is-ancestor", ancestor, commit) is not None
 
 
+def is_whole(repo: Git, branch: str) -> bool:
+    """Whether no object is missing that only this branch needs."""
+    ref = f"refs/heads/{branch}"
+    return (
+        repo.attempt("rev-list", "--quiet", "--objects", ref, "--not", f"--exclude={ref}", "--all")
+        is not None
+    )
+
+
 def admit(repo: Git, pack: IO[bytes], commit: str, *, base: str, known: list[str]) -> None:
     """Take the objects that `commit` needs, and no others, once all are sound. Else raise `WorkRefused`."""
     if (count := packs.object_count(pack)) > MAX_OBJECTS:
@@ -65,14 +74,16 @@ def admit(repo: Git, pack: IO[bytes], commit: str, *, base: str, known: list[str
     ):
         for name in "info", "pack":
             Path(folder, name).mkdir()
-        Path(folder, "info/alternates").write_text("..\n")
+        (alternates := Path(folder, "info/alternates")).write_text("..\n")
         # A few bytes of delta can ask for any amount of memory.
         apart = repo.within(repo.cwd, GIT_OBJECT_DIRECTORY=folder, GIT_ALLOC_LIMIT=str(MAX_OBJECT_BYTES))
         try:
             _examine(apart, pack, commit, base)
             packs.write(apart, needed, commit, known=[base, *known])
-        except GitError as error:
-            if isinstance(error, GitInterrupted) or "could not start" in str(error):
+        except (GitError, WorkRefused) as error:
+            if not alternates.exists():  # The work is not to blame, and the next try may succeed.
+                raise GitError("a `git prune` removed the folder in which it was being checked") from error
+            if isinstance(error, GitInterrupted | WorkRefused) or "could not start" in str(error):
                 raise
             raise WorkRefused(f"it is not sound: {error}") from error
         packs.add_objects(repo, needed)
