@@ -369,7 +369,7 @@ class Lane:
             jobs.ensure(JobKind.DISPATCH.of(), self.dispatcher.launch_judge)
         elif ready and self.dispatcher.has_room():
             jobs.ensure(JobKind.DISPATCH.of(), partial(self.dispatcher.launch_ready, self._ready))
-        elif self.is_launching():
+        elif self.monitor.is_recording_a_launch():
             return  # A task whose launch is half recorded counts against a limit, and would seem refused.
         elif held := next((each for each in self.statuses.pending() if each.step == "refuse"), None):
             jobs.ensure(JobKind.REFUSE.of(), partial(self.dispatcher.refuse, held.task.id, held.reason))

@@ -140,6 +140,9 @@ class RunMonitor:
         finally:
             self._launching.discard(run_id)
 
+    def is_recording_a_launch(self) -> bool:
+        return bool(self._launching)
+
     def _write_off_if_gone(self, run: Run) -> bool:
         async def write_off(why: str) -> None:
             await self.abandon(run, why)
