@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import git, until
 
@@ -147,3 +148,24 @@ def test_the_active_virtual_environment_is_out_of_reach_of_agents_and_set_ups(pr
     lines = seen.read_text().splitlines()
     assert len(lines) >= 3 and not any(f"{tmp_path}/env" in line for line in lines)
     assert git(project.repo, "show", "main:a.txt") == "right"
+
+
+@pytest.mark.long
+def test_a_retrys_work_comes_home_although_the_person_prunes(project):
+    far_hosts(project, far={})
+    project.commit("a.txt", "old\n")
+    project.plan(task("a"))
+    project.agent("a", "tell up$ATTEMPT; await go$ATTEMPT; echo right > a.txt")
+    runner = project.spawn("run", project.folder)
+    project.wait_for("up1")
+    project.commit("a.txt", "theirs\n")
+    project.tell("go1")
+    project.wait_for("up2")
+
+    project.dwpd("gc")
+    project.git("gc", "-q", "--prune=now")
+    project.tell("go2")
+
+    assert runner.wait() == 0, runner.output.read_text()
+    assert (project.git("show", "main:a.txt"), len(project.starts("a"))) == ("right", 2)
+    assert not project.git("for-each-ref", "refs/dwp")

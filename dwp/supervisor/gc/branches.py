@@ -55,7 +55,7 @@ def prune(
 def prune_candidates(plan: PlanContext, *, dry_run: bool) -> list[str]:
     """Delete the refs of candidates that can no longer land, and return their names."""
     runs = filter(None, map(plan.state.runs.get, candidate_refs.holders(plan)))
-    over = [run.id for run in runs if not may_yet_land(run)]
+    over = [run.id for run in runs if run.end and not may_yet_land(run)]
     for run_id in () if dry_run else over:
         candidate_refs.release(plan, run_id)
     return [candidate_refs.ref_of(plan, run_id) for run_id in over]

@@ -199,7 +199,8 @@ class _Landing:
             return candidate
         if candidate.is_empty and (unchanged := await run_sync(self._unchanged, task, candidate)):
             return unchanged
-        if not await run_sync(self._keep_from_gc, candidate, last_gc):
+        hold = partial(candidate_refs.hold_unless_pruned, tip=candidate.tip, last_gc=last_gc)
+        if not await run_sync(hold, plan, self._id, candidate.commit):
             return await self._build_and_check(entry, None, basis, tip)
         # Nobody builds on work that will probably have to wait for a person.
         if not self._target.lands_in_order:
@@ -207,15 +208,6 @@ class _Landing:
         elif not may_wait:
             entry.publish(candidate.commit)
         return await checks.run(candidate, basis)
-
-    def _keep_from_gc(self, candidate: Candidate, last_gc: object) -> bool:
-        """False if some of its objects may have been deleted before the ref held them. Blocks."""
-        plan = self._plan
-        candidate_refs.hold(plan, self._id, candidate.commit, tip=candidate.tip)
-        if wait_for_gc(plan.repo.common_dir) == last_gc:
-            return True
-        candidate_refs.release(plan, self._id)
-        return False
 
     def _unchanged(self, task: Task, candidate: Candidate) -> Unchanged | None:
         """None if the agent did make a change, which the branch has gained meanwhile, or need not. Blocks."""

@@ -12,7 +12,9 @@ from dwp.record import notes
 from dwp.record.runs import Run
 from dwp.record.vocabulary import Cause, Mark, Role
 from dwp.supervisor import accounts
+from dwp.supervisor.git import RepositoryError
 from dwp.supervisor.hub import child_files
+from dwp.supervisor.landing import candidate_refs
 from dwp.supervisor.open_plan.journal_writer import Transaction
 from dwp.supervisor.open_plan.plan_context import PlanContext
 from dwp.supervisor.review import verdict as review_verdict
@@ -48,8 +50,9 @@ async def start(plan: PlanContext, host: Host, launch: Launch) -> None:
     await run_sync(_keep_brief, plan, launch)
     try:
         if launch.id in plan.state.open_runs:
+            await run_sync(candidate_refs.hold_base, plan, launch.id, launch.base)
             await host.start(launch)
-    except HostError as error:
+    except (HostError, RepositoryError) as error:
         await host.stop(launch.id, str(error))
 
 
@@ -78,6 +81,7 @@ async def wait_and_fetch(plan: PlanContext, host: Host, run_id: str) -> Outcome:
             raise
         await _note_kept_worktree(plan, host, run_id)
         return outcome.model_copy(update={"commit": None, "capture_error": str(error)})
+    await run_sync(candidate_refs.release_base, plan, run_id)
     run = plan.state.open_runs.get(run_id)
     has_the_only_copy = bool(run and run.role.writes and not await _bring_plan_files(plan, host, run))
     # The log comes after the work, since a worker that is being stopped has little time.

@@ -32,6 +32,7 @@ from dwp.supervisor.state.missing_work import held_by
 from dwp.supervisor.state.next_commands import Next
 from dwp.supervisor.steering.undo import revert
 from dwp.supervisor.steering.undo.revert import CannotRevert
+from dwp_transports.runner.util.pruning import wait_for_gc
 
 
 def check_undoable(state: PlanState, task: str) -> None:
@@ -107,12 +108,15 @@ class _Undo:
     async def _check_and_land(self, entry: Entry) -> None:
         plan, lander = self._plan, self._lander
         basis, tip = CheckBasis.current(plan, self._task), entry.base or await lander.target.tip()
+        last_gc = await run_sync(wait_for_gc, plan.repo.common_dir)
         candidate = await revert.build(plan, lander.checks, self._task, tip)
         result: Proof | CannotRevert
         if isinstance(candidate, CannotRevert):
             result = candidate
         else:
-            await run_sync(partial(candidate_refs.hold, plan, self._id, candidate.commit, tip=tip))
+            hold = partial(candidate_refs.hold_unless_pruned, tip=tip, last_gc=last_gc)
+            if not await run_sync(hold, plan, self._id, candidate.commit):
+                return
             # It is not published, because work that needs this task must not be built on the revert.
             result = await revert.check(plan, lander.checks, candidate, basis)
         await entry.wait_for_front()
