@@ -199,7 +199,7 @@ def test_work_waits_out_a_full_disk(project, monkeypatch):
 @pytest.mark.long
 def test_work_that_a_prune_interrupts_on_its_way_home_is_not_refused(project, monkeypatch):
     far_hosts(project, far={})
-    prune = f'mkdir "$SIGNALS/pruned" && env -i PATH=/usr/bin:/bin git -C {project.repo} prune'
+    prune = '[ -e "$SIGNALS/pruned" ] || { env -i PATH=/usr/bin:/bin git prune && : > "$SIGNALS/pruned"; }'
     break_git(project, monkeypatch, "--fix-thin --strict", prune)
     project.plan(task("a"))
 
