@@ -1,6 +1,7 @@
 """Measure 8: one daemon with a large pool, on a real Nomad on this machine."""
 
 import shutil
+import statistics
 import time
 
 import psutil
@@ -57,7 +58,7 @@ def _measure(nomad, workers, scale):
         yield Figure("Descriptors of the daemon", daemon.num_fds(), "files")
         yield Figure("CPU of the quiet daemon", shares[0], "% of a core")
         yield Figure("CPU of all quiet links", shares[1], "% of a core")
-        yield Figure("dwpd status", timed(work.dwpd, "status"), "ms")
+        yield Figure("dwpd status", statistics.median(timed(work.dwpd, "status") for _ in range(15)), "ms")
         yield Figure("From the agents' end to the last landing", work.time(finish), "s")
         gone = timed(await_count, workers, "workers ended", lambda: workers - len(nomad.workers()))
         yield Figure("From there to no worker", gone, "s")
