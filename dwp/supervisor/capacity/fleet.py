@@ -193,7 +193,8 @@ class Fleet:
 
     def why_never_up(self, hosts: list[Host], pools: list[Pool]) -> str | None:
         """None if one of these has been up, since it is then worth waiting for."""
-        pools = [pool for pool in pools if not pool.hosts]
+        # Until a pool has been up, its workers speak for it if it has any.
+        pools = [pool for pool in pools if pool.has_been_up or not pool.hosts]
         if any(host.has_been_up or host.links_lost < FIRST_TRIES for host in hosts) or any(
             pool.has_been_up or pool.failures < FIRST_TRIES for pool in pools
         ):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from dwp.supervisor.capacity.fleet import Fleet
+from dwp.supervisor.capacity.fleet import FIRST_TRIES, Fleet
 from dwp.supervisor.settings import Settings
 from dwp.supervisor.state import paths
 from dwp.supervisor.store import Store
@@ -195,6 +195,25 @@ def test_the_task_of_a_lost_node_goes_on_elsewhere_from_its_checkpoint(project, 
     assert lost["note"].startswith("abandoned: outcome unknown") and lost["note"].endswith("on doomed lost")
     assert not project.status()["plans"][0]["warnings"]
     project.assert_sound()
+
+
+def test_a_pool_that_has_been_up_is_waited_for_while_its_new_worker_does_not_answer(project, nomad, pool):
+    pool()
+    project.serve()
+    project.plan(task("a"))
+    project.run()
+    until(lambda: not nomad.workers())
+    (tries := project.signals / "tries").touch()
+    (broken := project.signals / "python3").write_text(f"#!/bin/sh\necho >> {shlex.quote(str(tries))}\n")
+    broken.chmod(0o755)
+    project.plan(task("b"), name="PLAN_002_more_work")
+
+    running = project.spawn("run", project.folder)
+    until(lambda: len(tries.read_text()) > FIRST_TRIES or running.poll() is not None)
+    broken.unlink()
+
+    assert running.wait() == 0, running.output.read_text()
+    assert project.landed() == ["a", "b"]
 
 
 def test_the_work_of_a_lost_node_is_fetched_if_it_returns(project, nomad, pool):
