@@ -12,7 +12,7 @@ from tests.support.agents.clis import CLAUDE, CODEX
 from tests.support.agents.user import MARKER, agent_user
 from tests.support.contracts import GRANTS
 from tests.support.project import task
-from tests.support.scripted_model import Answer, Error, Shell, Usage
+from tests.support.scripted_model import WAIT_PAST_A_STOP, Answer, Error, Shell, Usage
 from tests.support.sshd import Sshd
 from tests.support.tools import until
 
@@ -60,7 +60,7 @@ def test_a_retry_and_a_message_carry_the_earlier_turns_and_the_model_and_count_o
     script = in_order(
         Shell("echo wrong > a.txt; echo $((6 * 7))-was-read", Usage(input=1000)),
         Answer("My first answer", Usage(input=2000)),
-        Shell("echo right > a.txt; sleep 1000", Usage(input=4000)),
+        Shell(f"echo right > a.txt; {WAIT_PAST_A_STOP}", Usage(input=4000)),
         Shell("echo as asked >> a.txt", Usage(input=8000)),
         Answer("Done", Usage(input=16000)),
     )

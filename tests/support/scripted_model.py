@@ -17,6 +17,9 @@ from urllib.parse import urlsplit
 
 from tests.support.agents.model_apis import APIS
 
+# If a stop ended the command before the CLI, that could still send its result and spend another reply.
+WAIT_PAST_A_STOP = "trap '' TERM; sleep 1000"
+
 
 @dataclass(frozen=True)
 class Usage:

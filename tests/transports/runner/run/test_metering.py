@@ -27,7 +27,7 @@ from dwp_transports.runs import Allowance, Outcome, Usage
 from tests.support import codex
 from tests.support.agents.recordings import Recording
 from tests.support.hosts import alive, eventually, finish, launch, own_keepers, pid_in, serving
-from tests.support.scripted_model import Answer, Error, Shell
+from tests.support.scripted_model import WAIT_PAST_A_STOP, Answer, Error, Shell
 
 pytestmark = pytest.mark.anyio
 
@@ -339,7 +339,7 @@ async def test_the_real_codex_is_metered_while_its_tool_runs(repo, tmp_path, mon
     replies = {
         "Finish": [Shell(f"until [ -e {tmp_path}/go ]; do sleep 0.02; done"), Answer("Done")],
         "Fail": [Shell("true"), Error(401)],
-        "Spend": [Shell(f"sleep 600 & echo $! > {tmp_path}/pid"), Shell("sleep 600")],
+        "Spend": [Shell(f"sleep 600 & echo $! > {tmp_path}/pid"), Shell(WAIT_PAST_A_STOP)],
     }
 
     def task(prompt, **changes):
