@@ -9,7 +9,7 @@ import pytest
 from tests.support.agents.clis import CLAUDE, CLIS, CODEX, without_agent_clis
 from tests.support.agents.user import agent_user
 from tests.support.project import task
-from tests.support.scripted_model import WAIT_PAST_A_STOP, Answer, Error, Shell, Usage
+from tests.support.scripted_model import Answer, Error, Shell, Usage
 
 
 def token_limit(tokens):
@@ -45,7 +45,7 @@ def test_a_task_lands_and_each_token_served_is_counted_once(project, cli):
 @pytest.mark.long
 def test_claude_code_and_its_tools_end_when_the_tokens_run_out(project):
     first = Shell("echo half > a.txt; setsid sleep 1000 >/dev/null 2>&1 & echo $! > ~/pid")
-    costly = Shell(WAIT_PAST_A_STOP, Usage(input=900))
+    costly = Shell("sleep 1000", Usage(input=900))
     project.plan(task("a"), resource_envelope=token_limit(500))
     # Its tool may end a moment before it does, and it then asks once more.
     with agent_user(CLAUDE, lambda _, step: [first, costly, Error(400)][min(step, 2)]) as user:
