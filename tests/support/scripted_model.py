@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from tests.support.agents.model_apis import APIS
 
-# If a stop ended the command before the CLI, that could still send its result and spend another reply.
+# A command that a stop ends first is reported to the model by its CLI, which uses up a scripted reply.
 WAIT_PAST_A_STOP = "trap '' TERM; sleep 1000"
 
 

@@ -193,7 +193,7 @@ class Fleet:
 
     def why_never_up(self, hosts: list[Host], pools: list[Pool]) -> str | None:
         """None if one of these has been up, since it is then worth waiting for."""
-        # Until a pool has been up, its workers speak for it if it has any.
+        # A pool that has workers and has never been up is judged by those workers, which are in `hosts`.
         pools = [pool for pool in pools if pool.has_been_up or not pool.hosts]
         if any(host.has_been_up or host.links_lost < FIRST_TRIES for host in hosts) or any(
             pool.has_been_up or pool.failures < FIRST_TRIES for pool in pools

@@ -205,7 +205,5 @@ def test_work_that_a_prune_interrupts_on_its_way_home_is_not_refused(project, mo
 
     project.run()
 
-    assert (project.signals / "pruned").exists() and (project.landed(), len(project.starts("a"))) == (
-        ["a"],
-        1,
-    )
+    assert (project.signals / "pruned").exists()
+    assert (project.landed(), len(project.starts("a"))) == (["a"], 1)

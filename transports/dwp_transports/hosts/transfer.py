@@ -127,7 +127,7 @@ class Transfer:
                 return lfs.added(repo, commit, start)
 
             def put_on_branch() -> None:
-                # Even after `find_lfs`, since a `git gc` may have pruned the commits while the objects came.
+                # This repeats the admission in `find_lfs`, since a `git gc` may have undone it by now.
                 quarantine.admit(repo, pack, commit, base=start, known=known)
                 if needs_branch:
                     quarantine.move(repo, branch, old, new)
