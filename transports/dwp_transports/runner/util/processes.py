@@ -18,6 +18,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 GRACE_S = 2.0
@@ -47,18 +48,18 @@ class Tree:
         # A member that has no marker stays a member after its parent's death cuts the link.
         self._seen: set[tuple[int, bytes]] = set()
 
-    def members(self) -> set[int]:
-        """The pids that are alive now. Zombies are not."""
+    def members(self) -> list[int]:
+        """The pids that are alive now, each before its children. Zombies are not alive."""
         if sys.platform == "linux" and not self._may_have_members():
-            return set()
+            return []
         processes = list(_list_processes({self._marker}))
         pending = [each.pid for each in processes if each.marker or (each.pid, each.born) in self._seen]
         if self._root is not None:
             pending.append(self._root)
         reached = _with_descendants(pending, _children_by_pid(processes))
-        alive = {(each.pid, each.born) for each in processes if each.pid in reached}
-        self._seen |= alive
-        return {pid for pid, _ in alive}
+        alive = [each for each in processes if each.pid in reached]
+        self._seen.update((each.pid, each.born) for each in alive)
+        return _parents_first(alive)
 
     def end(
         self, grace_s: float = GRACE_S, *, pause: Callable[[float], object] = time.sleep, rest_s: float = 0
@@ -88,22 +89,24 @@ class Tree:
 
 
 def _end(
-    find: Callable[[], set[int]], grace_s: float, pause: Callable[[float], object], rest_s: float
+    find: Callable[[], list[int]], grace_s: float, pause: Callable[[float], object], rest_s: float
 ) -> None:
+    """`find` must put parents first. A script that outlived its command would go on to the next one."""
     kill_at = time.monotonic() + grace_s
     asked: set[int] = set()
     foreign: set[int] = set()
     pause_s = max(rest_s, 0.002)
-    while (alive := find() - foreign) and time.monotonic() < kill_at + KILL_PATIENCE_S:
+    give_up_at = kill_at + KILL_PATIENCE_S
+    while (alive := [pid for pid in find() if pid not in foreign]) and time.monotonic() < give_up_at:
         overdue = time.monotonic() >= kill_at
-        for pid in alive if overdue else alive - asked:
+        for pid in alive if overdue else [pid for pid in alive if pid not in asked]:
             try:
                 os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
             except PermissionError:
                 foreign.add(pid)
             except ProcessLookupError:
                 pass
-        asked |= alive
+        asked.update(alive)
         pause(0.002 if overdue else pause_s)
         pause_s = min(pause_s * 2, 0.2)
 
@@ -141,6 +144,12 @@ def _with_descendants(roots: Iterable[int], children: dict[int, list[int]]) -> s
         reached.add(pid := pending.pop())
         pending += children.pop(pid, [])
     return reached - {os.getpid()}
+
+
+def _parents_first(processes: Iterable[Process]) -> list[int]:
+    parents = {each.pid: each.parent for each in processes}
+    ordered = TopologicalSorter({pid: [parent] for pid, parent in parents.items()}).static_order()
+    return [pid for pid in ordered if pid in parents]
 
 
 def become_keepers_parent() -> None:
@@ -185,16 +194,16 @@ def _has_children() -> bool:
     return False
 
 
-def _own_descendants() -> set[int]:
-    """Those that are alive. The kernel's lists of children may miss one, so a scan has the last word."""
-    pending, found = [os.getpid()], set()
+def _own_descendants() -> list[int]:
+    """The live ones, parents first. The kernel's lists may miss a child, so a scan has the last word."""
+    pending, found = [os.getpid()], []
     while pending:
         if _stat_if_alive(pid := pending.pop()):
-            found.add(pid)
+            found.append(pid)
             with suppress(OSError):
                 for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
                     pending += _children_of(pid, thread)
-    return found - {os.getpid()}
+    return [pid for pid in found if pid != os.getpid()]
 
 
 def _children_of(pid: int, thread: str) -> Iterator[int]:
