@@ -39,6 +39,9 @@ ENABLED = false
 ISSUE_INDEXER_TYPE = db
 [queue]
 TYPE = channel
+; A channel can lose an entry here, and that pull request can then never be merged.
+[queue.pr_patch_checker]
+TYPE = level
 [cron.update_checker]
 ENABLED = false
 [log]
