@@ -46,19 +46,26 @@ def test_runs_take_turns_on_one_codex_login_even_across_a_kill(project, home, tm
     host = {"ak": str(ak), "path": [str(ak.parent)]}
     project.configure(agent={"kind": "codex", "profiles": ["@work"]}, hosts={"local": host})
     project.plan(task("a"), task("b"))
-    project.agent("a", "tell up; await go; echo right > a.txt")
+    project.agent("a", "tell up; await go; echo right > a.txt; tell done")
+    project.agent("b", 'test -e "$SIGNALS/done" && echo right > b.txt')
+
+    def b_waits():
+        return "leased codex@work on local" in (project.tasks()["b"]["reason"] or "")
+
     daemon = project.serve()
     project.dwpd("submit")
     project.wait_for("up")
-    until(lambda: "leased codex@work on local" in (project.tasks()["b"]["reason"] or ""))
+    until(b_waits)
     assert fake_ak.read_state("leases.json") == {"codex@work": [f"dwpd:{project.starts('a')[0]}"]}
 
     daemon.kill()
     daemon.wait()
+    project.serve()
+    until(b_waits)
     project.tell("go")
-    project.run()
+    project.reaches("completed")
 
-    assert [each["state"] for each in project.events("delegation")] == ["launched", "completed"] * 2
+    assert [len(project.starts(name)) for name in "ab"] == [1, 1]
     assert fake_ak.read_state("leases.json") == {}
 
 
