@@ -20,6 +20,8 @@ from tests.support.tools import git, missing_peer, run
 
 pytestmark = [pytest.mark.anyio, pytest.mark.long]
 
+SILENCE_S = 3  # A busy machine must not pass for a silent one. A silence is noticed within 4 s.
+
 
 def sources_in(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*.py")}
@@ -39,6 +41,11 @@ async def problem_of(host):
         problem = host.problem
         tasks.cancel_scope.cancel()
     return problem
+
+
+async def install_runner():
+    """A short limit on silence also leaves little time for this."""
+    assert await problem_of(far(connect=["env"])) is None
 
 
 async def output_of(host, script):
@@ -146,14 +153,15 @@ async def test_runs_are_watched_cancelled_and_collected_by_a_newer_runner(home, 
 
 @pytest.mark.parametrize("link", ["local", "ssh"])
 async def test_a_silent_link_is_noticed_and_the_true_result_arrives_later(new_host, machine, repo):
-    async with serving(new_host(silence_s=0.5)) as host:
+    async with serving(new_host()) as host:  # A short limit also leaves little time to install the runner.
         await host.start(launch(repo, "echo once >> ../count; while [ ! -e ../go ]; do sleep 0.05; done"))
+    async with serving(new_host(silence_s=SILENCE_S)) as host:
         frozen = machine.sshd.processes() if machine.sshd else [own_runner()]
         for each in frozen:
             each.suspend()
         with pytest.raises(HostUnreachable):
             await host.wait("d1")
-        assert (host.state, host.problem) == ("unreachable", "the runner was silent for 0.5 s")
+        assert (host.state, host.problem) == ("unreachable", f"the runner was silent for {SILENCE_S} s")
         Path(host.worktree_of("go")).touch()
         for each in frozen:
             each.resume()
@@ -167,6 +175,7 @@ async def test_a_runner_that_is_slow_to_start_is_not_taken_for_silent(tmp_path):
         f'#!/bin/sh\ncase "$*" in *__main__.py) sleep 1.5;; esac\nexec "{sys.executable}" "$@"\n'
     )
     python.chmod(0o755)
+    await install_runner()
     assert await problem_of(far(connect=["env"], path=[str(tmp_path)], silence_s=0.5)) is None
 
 
@@ -176,8 +185,9 @@ async def test_a_frame_slower_than_the_silence_limit_gets_through_both_ways(tmp_
     )
     throttle = f"'{sys.executable}' -I -S '{slow}'"
     carrier = ["sh", "-c", f'{throttle} | "$0" | {throttle}']
-    async with serving(far(connect=carrier, silence_s=0.75)) as host:
-        words = ["x" * 100_000] * 3
+    await install_runner()
+    async with serving(far(connect=carrier, silence_s=SILENCE_S)) as host:
+        words = ["x" * 100_000] * 10  # They take about 5 s each way.
         echoed = await host.probe(["echo", *words], timeout_s=60)
         assert echoed.stdout.decode().split() == words and host.links_lost == 0
 

@@ -30,12 +30,13 @@ BRANCH = "dwp/plan/d1"
 
 
 class Wire(anyio.TypedAttributeProvider):
-    """A link to a real runner that records frames, and can rewrite answers or break in mid-frame."""
+    """A link to a real runner that records frames, and can hold one, rewrite answers or break midway."""
 
     def __init__(self):
         self.asked = {}
         self.received = 0
         self.lies = {}
+        self.held_until = {}
         self.cut_after = None
 
     def sent(self, operation):
@@ -59,6 +60,8 @@ class Wire(anyio.TypedAttributeProvider):
         size = frames.PREFIX.size
         frame = frames.decode(encoded[size:], frames.decode_prefix(encoded[:size])[0])
         self.asked[frame.header["id"]] = frame
+        if event := self.held_until.get(frame.header.get("op")):
+            await event.wait()
         await self.stream.send(encoded)
 
     async def receive(self, max_bytes):
@@ -160,12 +163,14 @@ async def test_a_start_can_be_repeated_after_a_cut_and_after_a_wipe(host, wire, 
 
 async def test_a_stop_overtakes_a_transfer(host, wire, repo):
     add_commit(repo, "big", 16 * packs.CHUNK)
-    begun = anyio.Event()
+    begun, stopped = anyio.Event(), anyio.Event()
+    wire.held_until["start"] = stopped  # A runner may answer its requests in any order.
     wire.lies["put_base"] = lambda frame: begun.set() or frame
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(host.start, launch(repo, "true"))
         await begun.wait()
         await host.stop("d1", "never mind")
+        stopped.set()
     assert wire.sent("stop")[0].header["id"] < wire.sent("put_base")[-1].header["id"]
     assert (await host.wait("d1")).ending == "never_started"
 

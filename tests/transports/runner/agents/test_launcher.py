@@ -76,7 +76,7 @@ def test_a_grandchild_that_holds_the_pipe_is_not_waited_for():
         print(s.Popen(["sleep", "600"], stderr=s.DEVNULL, start_new_session=True).pid)
     """
     grandchild = psutil.Process(int(ak_run([sys.executable, "-c", script])["result_text"]))
-    assert grandchild.cmdline() == ["sleep", "600"]
+    assert until(grandchild.cmdline) == ["sleep", "600"]  # It is empty until the exec is done.
     grandchild.kill()
 
 

@@ -43,6 +43,7 @@ def await_status(herdr, pane, *statuses):
 def test_a_blocked_peer_is_asked_once_it_is_free_and_replies_once(herdr, serve, tmp_path):
     serve()
     inbox = open_pane(herdr, tmp_path, ["sh", "-c", "stty raw -echo; cat > inbox"], HERDR_AGENT="pi")
+    until((tmp_path / "inbox").exists)  # Only now is its terminal raw.
     script = 'dialog "Run it?"; reply "got $(cat)"; reply again; echo $? > second'
     peer = open_pane(herdr, tmp_path, herdr.agent(script, dialog="Trust it?"), HERDR_AGENT="codex")
     (tmp_path / "brief.md").write_text("the brief")
@@ -53,6 +54,7 @@ def test_a_blocked_peer_is_asked_once_it_is_free_and_replies_once(herdr, serve, 
     assert herdr.request("agent.prompt", target=peer, text=ask)["error"]["code"] == "agent_blocked"
     herdr.press(peer, "1")
     await_status(herdr, peer, "idle", "done")
+    until(lambda: "scripted agent ready" in herdr.screen(peer))  # It looks idle before it can take a paste.
     herdr.call("agent.prompt", target=peer, text=ask)
     await_status(herdr, peer, "blocked")
     assert "Run it?" in herdr.screen(peer)

@@ -125,7 +125,8 @@ async def test_idle_is_not_done_and_an_ask_that_may_be_lost_is_not_repeated(herd
         herdr.speak(22)
         herdr.drop_answers_to_asks()
     async with host_with(WORK) as host:
-        await start(host, repo, timeout_s=8 if herdr.real else 5)
+        # The agent must start, keep still for a second, be asked and do its work before the deadline.
+        await start(host, repo, timeout_s=18 if herdr.real else 15)
         outcome = await host.wait("d1")
         log = await log_of(host)
     assert (outcome.ending, outcome.changed) == ("deadline", True)

@@ -26,6 +26,8 @@ class Site(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         while "Transfer-Encoding" in self.headers and (size := int(self.rfile.readline(), 16)):
             body += self.rfile.read(size + 2)[:-2]
+        if "Transfer-Encoding" in self.headers:
+            self.rfile.readline()  # To close with the last line unread would reset the connection.
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n<" % (len(body) + 1))
         self.server.may_finish.wait()
         self.wfile.write(body)
@@ -123,7 +125,6 @@ def test_many_answers_stream_at_once_and_large_bodies_arrive_whole(site, start, 
 def test_what_is_not_listed_is_refused_and_a_bad_request_is_answered(site, start, looked_up, monkeypatch):
     port = site.server_port
     address, refused = start([f"*.local.test:{port}", "unknown.test"])
-    monkeypatch.setattr(requests, "HEAD_TIMEOUT_S", 0.5)
     for request, status, words in [
         (b"CONNECT no.test:443 HTTP/1.1\r\n\r\n", 403, 'add "no.test" to sandbox.allow_hosts'),
         (b"GET http://no.test:81/ HTTP/1.0\n\n", 403, '"no.test:81"'),
@@ -135,10 +136,12 @@ def test_what_is_not_listed_is_refused_and_a_bad_request_is_answered(site, start
         (b"PUT http://unknown.test HTTP/1.1\r\nContent-Length: -1\r\n\r\n", 400, "Content-Length"),
         (b"\x05\x01\x00", 400, "not HTTP"),
         (b"GET " + b"a" * 100_000, 400, "64 KiB"),
-        (b"GET ", 408, "no complete request"),
     ]:
         answer = raw(address, request)
         assert answer.startswith(f"HTTP/1.1 {status} ") and words in answer
+    monkeypatch.setattr(requests, "HEAD_TIMEOUT_S", 0.5)  # Only now, as a whole request may be this late too.
+    answer = raw(address, b"GET ")
+    assert answer.startswith("HTTP/1.1 408 ") and "no complete request" in answer
     assert refused == ["no.test", "no.test:81", f"127.0.0.1:{port}"]
     assert not site.seen and "no.test" not in looked_up
 

@@ -44,7 +44,7 @@ def test_a_change_beyond_one_walk_is_found_and_links_are_not_followed(tmp_path):
     (deep / "file").touch()
     (deep / "out").symlink_to(tmp_path)
     sampler = activity.ActivitySampler(tmp_path / "tree")
-    made = (deep / "out").lstat().st_ctime
+    made = max(each.lstat().st_ctime for each in (deep, deep / "out"))  # The clock may tick between the two.
 
     until(lambda: (tmp_path / "outside").touch() or (tmp_path / "outside").stat().st_ctime > made)
     assert max(sampler.latest(0, 3) for _ in range(20)) == made

@@ -166,6 +166,7 @@ def test_codex_is_followed_by_thread_with_its_sub_agents(meter, home, where):
 
 @pytest.mark.parametrize("worktree", ["/w/é.1", "/w/" + "long" * 60])
 def test_claude_is_followed_by_worktree_with_its_sub_agents(meter, home, worktree):
+    counting = meter("claude", worktree=worktree)  # It reads no file that is older than its run.
     name = re.sub(r"[^A-Za-z0-9]", "-", worktree)
     project = home / ".claude/projects" / (name if len(name) <= 200 else f"{name[:200]}-hash")
     append(project / "s.jsonl", lines(*[message("a", cwd=worktree)] * 3, message("b", cwd="/moved")))
@@ -173,7 +174,6 @@ def test_claude_is_followed_by_worktree_with_its_sub_agents(meter, home, worktre
     append(project / "neighbour.jsonl", lines(message("x", cwd=f"{worktree[:-2]}-1")))
     append(project / "earlier.jsonl", lines(message("y", cwd=worktree)))
     os.utime(project / "earlier.jsonl", (0, 0))
-    counting = meter("claude", worktree=worktree)
     counting.look()
     assert counting.usage == {"tokens": 360}
 
@@ -302,8 +302,8 @@ async def test_the_latest_share_holds_once_the_controller_is_silent(host, repo):
 
 
 async def test_usage_outlives_a_killed_keeper_and_includes_what_came_after(host, repo, home):
-    append(rollout(home / ".codex", MAIN), lines(token_count(120)))
     await host.start(launch(repo, f"{emit(STARTED)}sleep 600"))
+    append(rollout(home / ".codex", MAIN), lines(token_count(120)))  # A file older than the run is not read.
     await heard(host, 120)
     [keeper] = own_keepers()
     keeper.kill()

@@ -19,7 +19,7 @@ from dwp_transports.runner.util.processes import Tree
 script, root = sys.argv[1:]
 first = subprocess.Popen(["sh", script, "30"], stdout=subprocess.PIPE, env={**os.environ, "OURS": script})
 first.stdout.readline()
-Tree("OURS", script, root={"caller": os.getpid(), "shell": first.pid, "marker": None}[root]).end()
+Tree("OURS", script, root={"caller": os.getpid(), "shell": first.pid, "marker": None}[root]).end(60)
 print(first.wait())
 """
 
