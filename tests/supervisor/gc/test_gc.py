@@ -101,11 +101,13 @@ def test_the_daemon_cleans_by_itself_but_not_open_runs_or_kept_worktrees(project
     project.agent("broken", 'echo only > broken.txt; rm -rf "$(git rev-parse --absolute-git-dir)"; exit 1')
     project.serve()
     project.dwpd("submit", project.folder)
-    project.wait_for("waiting")
-    until(lambda: project.marks("landed") and project.starts("done")[0] not in runs(project))
+    project.wait_for("waiting", "T-broken.brief1")
+    # A sweep between a run's end and its landing takes the run, and leaves the branch to the next one.
+    until(
+        lambda: project.marks("landed") and project.starts("done")[0] not in runs(project) + branches(project)
+    )
     (live,), (broken,) = project.starts("open"), project.starts("broken")
 
-    assert project.starts("done")[0] not in branches(project)
     assert kept(gc(project), "run")[live] == "it is open"
     project.tell("go")
     project.reaches("needs_parent")

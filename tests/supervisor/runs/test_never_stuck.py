@@ -59,6 +59,10 @@ def test_a_plan_that_is_stashed_for_a_while_goes_on(project):
     project.agent("b", "echo right > b.txt; tell b; await popped")
     runner = project.spawn("run", project.folder)
     project.wait_for("a", "b")
+    # The snapshot follows the launches by a few seconds, and git cannot stash a folder that is being written.
+    snapshot = project.folder / "state.json"
+    until(lambda: snapshot.exists() and snapshot.read_text().count('"in_progress"') == 2)
+    until(lambda: not list(project.folder.glob(".*lock*")))
     project.git("stash", "--all")
     project.tell("stashed")
     until(lambda: "has gone missing" in runner.output.read_text())
