@@ -133,12 +133,12 @@ def test_a_hook_that_lacks_a_program_holds_the_work_until_a_recheck(project):
 
 @pytest.mark.long
 def test_work_held_by_a_time_out_shows_its_choices_and_lands_after_an_amendment(project):
-    project.configure(gate_timeout_s=1, check_reruns=0)
+    project.configure(gate_timeout_s=4, check_reruns=0)  # The amended check has this limit too, and one try.
     plan_from(project, entry("a", check="echo warming up; sleep 60"))
     project.run(expect=3)
 
     held = project.tasks()["a"]
-    assert "gate_timeout_s (1 s)" in held["reason"]
+    assert "gate_timeout_s (4 s)" in held["reason"]
     assert held["detail"].splitlines()[:2] == ["$ echo warming up; sleep 60", "warming up"]
     assert [each["command"].split()[1] for each in held["choices"]] == ["recheck", "create", "cancel"]
 

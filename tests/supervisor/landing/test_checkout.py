@@ -3,7 +3,9 @@
 import os
 import shlex
 import shutil
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.project import task
@@ -46,7 +48,8 @@ def plan_of_many_files(project):
 
 def kill_everything(project):
     for process in project.processes():
-        process.suspend()
+        with suppress(psutil.NoSuchProcess):  # The `mkdir` that gave the signal may be just ending.
+            process.suspend()
     project.close()
     until(lambda: not project.processes())
 

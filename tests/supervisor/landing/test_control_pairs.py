@@ -17,7 +17,7 @@ def plan_a_fix(project, *others, **overrides):
 
 def test_work_lands_only_with_a_test_that_fails_without_it(project):
     project.commit(".gitignore", ".dwp/\ndependency\n")
-    project.configure(setup=["touch dependency"], gate_timeout_s=2)
+    project.configure(setup=["touch dependency"], gate_timeout_s=4)  # A slow control gets no second try.
     plan_a_fix(project)
     tests = {1: "test -e dependency", 2: "test -e fix.txt || sleep 100", 3: "test -e fix.txt"}
     cases = " ".join(f"{attempt}) echo '{test}' ;;" for attempt, test in tests.items())

@@ -197,6 +197,8 @@ def test_an_invariant_with_a_command_guards_every_landing_and_every_start(projec
 
 def test_an_invariant_without_a_command_is_the_parents_to_judge_after_each_landing(project):
     project.plan(task("a"), task("b"), task("c", after=["a", "b"]), **NO_TODO)
+    # A landing before the launch of b would void the verdict that b needs.
+    project.agent("a", "await T-b.starts; echo right > a.txt")
     for expected in ([], ["a", "b"], ["a", "b", "c"]):
         plan = json.loads(project.dwpd("run", "1", "--json", expect=3).stdout)
         assert sorted(project.landed()) == expected

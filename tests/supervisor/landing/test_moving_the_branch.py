@@ -177,6 +177,8 @@ def test_the_invariants_are_not_run_again_on_a_tip_whose_verdicts_are_about_to_b
     project.configure(invariants={"INV-ok": counted(project, "true")})
     invariants = [{"id": "INV-ok", "statement": "All is well."}]
     project.plan(task("a"), task("b", after=["a"]), task("c"), invariants=invariants)
+    # With invariants, nothing is launched while the branch moves.
+    project.agent("a", "await T-c.starts; echo right > a.txt")
     project.agent("c", "await in-hook; echo I cannot; exit 1")
     hang_in_hook(project)
     until(lambda: project.events("delegation", task="T-c", state="failed"))

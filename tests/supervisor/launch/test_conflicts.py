@@ -108,7 +108,7 @@ def test_a_task_that_has_lost_twice_runs_with_no_rival(project):
     until(lambda: "goes next once T-a has ended" in project.tasks()["x"]["reason"])
     project.tell("go")
     project.wait_for("up3")
-    until(lambda: "T-x has had 2 conflicts, so it goes first" in project.tasks()["b"]["reason"])
+    until(lambda: "T-x has had 2 conflicts, so it goes first" in (project.tasks()["b"]["reason"] or ""))
     project.tell("go3")
 
     assert runner.wait() == 0, runner.output.read_text()

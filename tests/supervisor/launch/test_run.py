@@ -108,7 +108,7 @@ def test_looking_never_takes_the_index_from_a_person_or_an_agent_who_may_be_comm
     (project.repo / "own.txt").write_text("right")
     project.ledger("gate", "--task", "T-own", "--criterion", "AC-own", "--json", '"grep right own.txt"')
 
-    until(lambda: "main lacks its changes to own.txt" in project.tasks()["own"]["reason"])
+    until(lambda: "main lacks its changes to own.txt" in (project.tasks()["own"]["reason"] or ""))
     assert [index.read_bytes() for index in indexes] == before
 
 
@@ -142,7 +142,8 @@ def test_the_parents_tasks_wait_until_done_and_committed(project):
     [("echo half > a.txt; exit 9", "status 9"), ("echo half > a.txt; await never", "timeout")],
 )
 def test_a_failed_delegation_keeps_its_work_and_is_the_parents(project, script, reason):
-    project.configure(agent={"kind": "script", "timeout_s": 3})
+    if reason == "timeout":  # The limit binds b too, so it leaves room for a slow start.
+        project.configure(agent={"kind": "script", "timeout_s": 5})
     project.plan(task("a"), task("b"))
     project.agent("a", script)
 
