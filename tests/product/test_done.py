@@ -130,7 +130,8 @@ def test_a_task_that_is_being_undone_cannot_be_called_done(project):
     project.wait_for("up")
     assert "being undone" in done(project, "a", "--since", "main", expect=3)
     project.tell("go")
-    assert undoing.wait(30) == 0
+    assert undoing.wait() == 0
+    project.reaches("needs_parent")  # The command ends with the record, and the status follows that.
     assert "undone" in project.tasks()["a"]["reason"]
 
     project.dwpd("retry", "--task", "a")

@@ -10,6 +10,8 @@ import zipfile
 
 import pytest
 
+from dwp.record.files.folder import PlanFolder
+from dwp.record.ledger import Ledger
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
 from tests.support.tools import git, run, until
@@ -103,7 +105,10 @@ def test_a_frozen_controller_is_replaced_from_a_stale_copy_and_wakes(project, tm
     old = project.serve()
     project.dwpd("delegate", project.folder, "--task", "T-a")
     project.wait_for("a-began")
-    shutil.copytree(project.folder, server.view.folder)
+    # The daemon is still writing. Its temporary files vanish, and a copy of its lock would bar the server.
+    with Ledger(PlanFolder(project.folder)).locked():
+        passing = shutil.ignore_patterns(".ledger.lock", ".tmp-*")
+        shutil.copytree(project.folder, server.view.folder, ignore=passing)
     project.dwpd("submit")
     project.wait_for("b-began")
     os.kill(old.pid, signal.SIGSTOP)

@@ -322,8 +322,9 @@ def test_a_run_that_another_tool_launched(project, person):
 def test_a_stalled_agent(project, person):
     project.configure(stall_s=1)
     project.plan(task("a"))
-    first_attempt(project, "sleep 1000")
+    first_attempt(project, "tell up; sleep 1000")
     submitted(project)
+    project.wait_for("up")  # A slow start seems stalled too, and the retry would then be the first attempt.
     person.paste(Next.CANCEL, "seems stalled")
     person.paste(Next.RETRY, "was cancelled")
     until(lambda: project.landed() == ["a"])
@@ -369,7 +370,8 @@ def test_a_stalled_check_of_the_branch(project, person):
 
 @pastes(Next.ABANDON)
 def test_a_host_that_is_away(project, person):
-    lost, spare = far_hosts(project, lost={"silence_s": 1}, spare={})
+    # With less patience, a pause of the runner would break the link before the test can cut it.
+    lost, spare = far_hosts(project, lost={"silence_s": 3}, spare={})
     spare.keep_down()
     project.plan(task("a"))
     first_attempt(project, "tell up; await never")

@@ -67,6 +67,7 @@ def test_nothing_runs_where_it_cannot_start(project, tmp_path):
     daemon = project.serve(env=os.environ | broken)
     project.dwpd("submit", project.folder)
     until(lambda: project.events("delegation", state="cancelled"))
+    until(lambda: project.tasks()["a"]["until"])  # The status follows the journal a moment later.
     status = project.dwpd("status", project.folder).stdout
     project.dwpd("stop")
     daemon.wait()

@@ -60,7 +60,8 @@ def test_every_host_is_taken_through_a_real_launch_and_each_fault_has_its_remedy
 
 def test_a_plans_checks_are_tried_on_its_branch_and_nothing_is_recorded(project):
     project.commit("old.txt", "right\n")
-    project.configure(invariants={"INV-never": "false"}, gate_timeout_s=1)
+    # The quick checks have this limit too, and must meet it on a busy machine.
+    project.configure(invariants={"INV-never": "false"}, gate_timeout_s=5)
     project.plan(
         task("messy", check="sh -c 'echo > old.txt'"),
         task("old"),

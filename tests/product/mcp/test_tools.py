@@ -4,12 +4,14 @@ import os
 import re
 import signal
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from unittest.mock import patch
 
 import psutil
 import pytest
 from anyio.from_thread import start_blocking_portal
 
+from dwp.home import StateDirInUse, sole_owner
 from tests.support.project import task
 from tests.support.tools import run, until
 
@@ -44,12 +46,23 @@ def connected(project):
     from mcp import Client, StdioServerParameters  # It is slow, so only the tests that run import it.
 
     server = StdioServerParameters(command="dwpd", args=["mcp"], cwd=project.repo, env=dict(os.environ))
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
+    with (
+        # The client would kill a server that takes two seconds to clear up and leave.
+        patch("mcp.client.stdio.PROCESS_TERMINATION_TIMEOUT", 60),
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(Client(server)) as client,
+    ):
         yield Agent(portal, client)
 
 
 def is_a_daemon_up(project):
     return (project.state / "control/dwpd.sock").exists()
+
+
+def is_state_free(project):
+    """A daemon that leaves removes its socket first, and lets go of the state directory last."""
+    with suppress(StateDirInUse), sole_owner(project.state):
+        return True
 
 
 def test_without_the_sdk_the_command_names_the_extra():
@@ -100,7 +113,7 @@ def test_a_plan_is_run_and_steered_with_no_daemon_and_a_wait_blocks_nothing(proj
         project.wait_for("working")
         waiting = call.start("wait", seconds=200)
 
-        assert re.search(r"T-a +running", call("status"))
+        until(lambda: re.search(r"T-a +running", call("status")))  # An agent may start before status says so.
         assert "Call `wait` again" in call("wait", seconds=0)
         assert until(lambda: call("logs", task="a").endswith("line 3000\n\\x1b[31mred"))
         pages = [call("diff", task="a", page=number).partition("\n") for number in (1, 2, 3, 4)]
@@ -116,7 +129,7 @@ def test_a_plan_is_run_and_steered_with_no_daemon_and_a_wait_blocks_nothing(proj
 
         assert "is interrupted" in call("say", task="a", text="Write only one word.")
         assert "completed  2 of 2 tasks on main" in waiting.result().content[0].text
-        until(lambda: not is_a_daemon_up(project))
+        until(lambda: not is_a_daemon_up(project) and is_state_free(project))
         project.serve()  # The server has let go of the state directory.
         assert "completed" in call("status", plan="latest")
         assert "nothing to run" in call("run", plan="1")

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urlsplit
 
 import httpx
@@ -24,13 +25,14 @@ def test_every_request_needs_its_token_and_our_host_and_origin(project):
     owner, reader = signed_in(addresses["owner"]), signed_in(addresses["read_only"])
     home, token = addresses["owner"].split("?token=")
     local = home.rsplit("/", 2)[0]
+    get = partial(httpx.get, timeout=60)
 
     for path in "", "review", "static/live.js", "absent", "?token=wrong", "?token=%C3%A9%FF", "?since=1":
-        assert httpx.get(home + path).status_code == 403
-    assert httpx.get(f"{local}/?token={token}").status_code == 403
-    assert httpx.get(f"{home}?{urlsplit(addresses['read_only']).query}").status_code == 403
+        assert get(home + path).status_code == 403
+    assert get(f"{local}/?token={token}").status_code == 403
+    assert get(f"{home}?{urlsplit(addresses['read_only']).query}").status_code == 403
     assert reader.get(home).status_code == 403
-    refusal = httpx.get(local, headers={"Accept": "text/html"})
+    refusal = get(local, headers={"Accept": "text/html"})
     assert "<h1>No access</h1>" in refusal.text
     assert urlsplit(home).path not in refusal.text
 
@@ -52,7 +54,7 @@ def test_every_request_needs_its_token_and_our_host_and_origin(project):
 
     proxied = {"Host": "dwpd.example.com"}
     assert addresses["proxied"][0]["owner"] == addresses["owner"].replace(local, PROXY)
-    entry = httpx.get(addresses["owner"], headers=proxied)
+    entry = get(addresses["owner"], headers=proxied)
     assert entry.headers["location"] == urlsplit(home).path
     assert {"HttpOnly", "Secure"} <= set(entry.headers["set-cookie"].split("; "))
     assert owner.get("review/", headers=proxied).headers["location"] == f"{home}review".replace(local, PROXY)
@@ -106,6 +108,8 @@ def test_agents_and_checks_get_no_token_and_cannot_serve_a_page(project, home):
     project.plan(task("a", check=f"({look}) > {project.signals}/check; grep right a.txt"))
     project.agent("a", f"({look}) > $SIGNALS/agent; echo right > a.txt")
     project.run()
+    # The run's helpers end after it, and they and their files would vanish during the search.
+    until(lambda: [each.pid for each in project.processes()] == [server.pid])
     assert project.folder.name in owner.get("").text
 
     assert "a delegate steers and launches nothing" in (project.signals / "agent").read_text()

@@ -61,6 +61,7 @@ def test_both_views_follow_a_plan_and_keep_the_readers_place(project, visit):
         page.get_by_role("region", name="Plans").get_by_role("link", name=project.folder.name).click()
         expect(page.locator(".graph:visible a")).to_have_count(32)
         expect(page.locator(".bar.launched")).to_have_count(1)
+        page.wait_for_load_state()  # Until every style has come, widths and places may change.
         assert_fits_and_stays_text(page)
         page.locator("#task-T-n20 > a").focus()
     places = [page.locator("#task-T-n20").bounding_box()["y"] for page in plans]

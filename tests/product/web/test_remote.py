@@ -4,9 +4,10 @@ import re
 import shutil
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -44,6 +45,12 @@ def listening(port, argv):
             process.kill()
 
 
+def speaks_https(port):
+    """Caddy listens before it has a certificate, and stores that before it uses it."""
+    with suppress(httpx.TransportError):
+        return httpx.get(f"https://localhost:{port}/", verify=False)
+
+
 def assert_it_works(project, page):
     project.plan(task("a"))
     expect(page.locator("main")).to_contain_text(project.folder.name)
@@ -76,7 +83,7 @@ def test_a_reverse_proxy_with_https(project, chromium, tmp_path):
         listening(port, ["caddy", "run", "--config", file]),
         chromium.new_context(ignore_https_errors=True) as context,
     ):
-        until(lambda: list(project.config.parents[1].rglob("localhost.json")))  # It has its certificate.
+        until(lambda: speaks_https(port))
         page = context.new_page()
         page.goto(addresses["proxied"][0]["owner"])
         assert_it_works(project, page)

@@ -42,6 +42,7 @@ class Person:
     def reviews(self, name):
         expect(self.page.locator("#change h2")).to_have_text(f"Do {name}")
         expect(self.page.locator(".line").first).to_be_visible()
+        self.page.wait_for_load_state()  # The scripts that take keys and clicks come after the diff's.
 
     def post(self, action, body):
         origin = "{0.scheme}://{0.netloc}".format(urlsplit(self.plan))
