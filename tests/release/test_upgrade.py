@@ -93,6 +93,8 @@ def test_plans_in_every_state_are_finished_after_an_upgrade(release, project, ho
         reaches(project, plan, state)
     ask(project, "submit", plan=busy)
     until(lambda: all(homes.files(f"{name}.waits") for name in [*flying, "gate"]) and len(alerts()) == 3)
+    # An alert is remembered only once its notifier has ended, and would be repeated after an earlier kill.
+    until(lambda: daemon.output.read_text().count('"alerted"') >= 3)
     assert CURRENT.run(project, "dwpd", "status").stdout.count("running-") >= len(HOSTS)
     kill(daemon)
     assert project.landed() == ["done"]

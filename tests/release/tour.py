@@ -11,13 +11,15 @@ from tests.support.tools import until
 
 # Keys that differ from one run to the next.
 DELEGATION = re.compile(r"[\w-]+-\d+-[0-9a-f]{6}")
+# These have a value only if a pulse came before a launch was answered, or is not yet forgotten at an end.
+BY_CHANCE = re.compile(r"\.(heard_at|last_activity)$|^\w+ delegate(\.result)?\.(tokens|cost_usd)$")
 TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "number", float: "number"}
 
 
 def facts_of(value, path):
     """That each key is there, and the type of each value that is known."""
     yield path
-    if value is not None:
+    if value is not None and not BY_CHANCE.search(path):
         yield f"{path}: {TYPES[type(value)]}"
     if isinstance(value, dict):
         for key, each in value.items():

@@ -33,6 +33,7 @@ class Version:
         with log.open("w") as file:
             argv = [self.programs / "dwpd", "serve"]
             daemon = subprocess.Popen(argv, cwd="/", stdout=file, stderr=file, start_new_session=True)
+        daemon.output = log
         project.children.append(daemon)
         until(lambda: '"serving"' in log.read_text() or daemon.poll() is not None)
         assert daemon.poll() is None, log.read_text()

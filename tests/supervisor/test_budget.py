@@ -164,15 +164,18 @@ def test_a_run_that_loses_its_controller_keeps_to_its_share_and_an_exhaustion_re
     as_opencode(project, fan_out=2)
     (mini,) = far_hosts(project, mini={})
     project.plan(task("greedy"), task("modest"), **envelope(400, "tokens"))
-    begin = f'{SPEND}echo $$ > "$SIGNALS/$NAME.pid"; tell $NAME; await cut; spend 1'
-    project.agent("greedy", f"{begin}; spend 2; spend 3; await never")
-    project.agent("modest", f"{begin}; await never")
+    begin = f'{SPEND}echo $$ > "$SIGNALS/$NAME.pid"; tell $NAME; await cut'
+    # It is one write, or the keeper could end the agent at its share, before the third step.
+    project.agent("greedy", f'{begin}; echo "$(spend 1; spend 2; spend 3)"; await never')
+    project.agent("modest", f"{begin}; spend 1; await never")
     project.serve()
     project.dwpd("submit", "1")
     project.wait_for("greedy", "modest")
     greedy, modest = (
         psutil.Process(int((project.signals / f"{name}.pid").read_text())) for name in ("greedy", "modest")
     )
+    # A pulse from before the second launch gives the first run all of the limit as its share.
+    until(lambda: all(each["heard_at"] for each in project.ask("status")["delegations"]))
     mini.cut()
     os.utime(mini.folder / "state" / "heard", (0, 0))  # as if the silence had lasted
     project.tell("cut")

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import socket
 import stat
 import sys
@@ -127,7 +126,7 @@ def test_a_cancel_ends_every_process_and_keeps_the_work(project, how):
     (cancelled,) = project.events("delegation", state="cancelled")
     assert not tool.is_running() or tool.status() == psutil.STATUS_ZOMBIE
     assert "+half" in project.dwpd("diff", cancelled["delegation_id"]).stdout
-    assert project.tasks()["a"]["next"] == "dwpd retry PLAN_001_the_work --task T-a"
+    assert until(lambda: project.tasks()["a"]["next"]) == "dwpd retry PLAN_001_the_work --task T-a"
     project.dwpd("retry", "1", "--task", "T-a")
     project.run()
     assert not project.events("adaptation")
@@ -163,7 +162,8 @@ def test_an_agent_never_outlives_its_records(project, trouble):
             journal.write("{oops\n{}\n")
         assert "was stopped, but" in project.dwpd("cancel", "a-1", expect=1).stderr
     else:
-        shutil.rmtree(project.folder)
+        # It goes in one step, since the daemon may be writing its progress files there.
+        project.folder.rename(project.signals / "removed")
 
     until(lambda: project.ask("status")["hosts"][0]["running"] == 0)
     assert not agent.is_running()
@@ -245,8 +245,8 @@ def test_a_delegate_cannot_delegate_even_with_its_environment_cleared(project, h
     project.plan(task("a"), task("b"))
     ask = f"{shlex.quote(sys.executable)} -c 'from dwp.cli.dwpd import main; main()' delegate"
     ask += f" {shlex.quote(str(project.folder))} --task T-b"
-    orphaned = f'(setsid env -i HOME="$HOME" PATH="$PATH" {ask}; echo $? > "$SIGNALS/bare") &'
-    project.agent("a", f'{ask}; echo $? > "$SIGNALS/marked"; {orphaned} await bare; echo right > a.txt')
+    orphaned = f'(setsid env -i HOME="$HOME" PATH="$PATH" {ask}; echo $? > "$SIGNALS/bare"; tell asked) &'
+    project.agent("a", f'{ask}; echo $? > "$SIGNALS/marked"; {orphaned} await asked; echo right > a.txt')
     project.serve()
 
     project.dwpd("wait", project.dwpd("delegate", "1", "--task", "T-a").stdout.strip())

@@ -2,11 +2,12 @@
 
 import json
 import shlex
+import socket
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from dwp.control import wire
 from dwp.errors import DwpError
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
@@ -52,7 +53,9 @@ def test_a_lane_that_reconciles_to_the_same_result_is_no_news_but_another_writer
     until(lambda: project.reaches("needs_parent")["as_of"] > reconciled_at)
     assert reader.read(wait_s=0) == []
     project.ledger("start", "--task", "T-mine")
-    assert {"kind": "journal", "plan": folder, "name": None} in reader.read(plan=f"{folder}/", wait_s=20)
+    # A writer that is slow to release the lock is news too, which may come first.
+    news = {"kind": "journal", "plan": folder, "name": None}
+    until(lambda: news in reader.read(plan=f"{folder}/", wait_s=20))
 
 
 def test_a_lost_host_is_news(project):
@@ -69,13 +72,17 @@ def test_a_stop_answers_a_waiting_reader_and_its_cursor_is_no_good_to_the_next_d
     daemon = project.serve()
     until(lambda: project.ask("status")["hosts"][0]["state"] == "up")
     reader = Reader(project)
-    with ThreadPoolExecutor() as pool:
-        waiting = pool.submit(reader.read, wait_s=20)
+    with socket.socket(socket.AF_UNIX) as waiting, waiting.makefile("rb") as lines:
+        with wire.address(project.state) as address:
+            waiting.connect(address)
+        lines.readline()  # The greeting shows that the daemon has taken this reader before the stop.
+        waiting.sendall(wire.encode({"op": "events", "since": reader.cursor, "wait_s": 20}))
         for bad in {"wait_s": 21}, {"wait_s": float("nan")}, {"since": 7}, {"since": "1" * 9999}:
             with pytest.raises(DwpError, match="bad request"):
                 project.ask("events", **bad)
         project.dwpd("stop")
-        assert waiting.result() == [] and daemon.wait() == 0
+        news = json.loads(lines.readline())["result"]
+        assert (news["changes"], news["missed"], daemon.wait()) == ([], False, 0)
     project.serve()
     assert project.ask("events", since=reader.cursor)["missed"]
 

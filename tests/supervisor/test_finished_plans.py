@@ -5,14 +5,19 @@ import sys
 
 import pytest
 
+from dwp.record.format.encoding import write_atomic
 from tests.support.task_files import entry, plan_from
 from tests.support.tools import until
 
-# The real command, with the waits for a finished plan cut short.
+# The real command, with the waits for a finished plan cut short. It also logs each lane that it opens.
 HASTY = """
 import runpy, shutil, sys
 from dwp.supervisor import daemon, letting_go
 daemon.UPKEEP_S, letting_go.KEEP_LANE_S, letting_go.POLL_S = 0.2, 0, 0.05
+async def open_and_log(self, folder, open_lane=daemon.Supervisor._open_lane):
+    await open_lane(self, folder)
+    daemon.log.info("taken_up")
+daemon.Supervisor._open_lane = open_and_log
 del sys.argv[0]
 runpy.run_path(shutil.which("dwpd"), run_name="__main__")
 """
@@ -27,7 +32,10 @@ def test_a_finished_plan_is_still_listed_and_taken_up_again(project):
         """The status, once the daemon has taken the plan up and let go of it again."""
         before = daemon.output.read_text().count('"let_go"')
         action()
-        until(lambda: daemon.output.read_text().count('"let_go"') > before)
+        # An action that asks several times may have the plan taken up as often.
+        until(
+            lambda: before < (log := daemon.output.read_text()).count('"let_go"') == log.count('"taken_up"')
+        )
         return project.ask("status")
 
     def states(status):
@@ -52,7 +60,7 @@ def test_a_finished_plan_is_still_listed_and_taken_up_again(project):
 
     after(lambda: project.git("commit", "-q", "--amend", "--no-edit", "--date=2001-01-01T00:00:00"))
     shutil.copy(journal := project.folder / "journal.ndjson", project.signals / "journal")
-    journal.write_text("damaged\n" + journal.read_text())
+    write_atomic(journal, b"damaged\n" + journal.read_bytes())  # The daemon must never find it empty.
     until(lambda: project.ask("status")["plans"][0]["state"] == "error")
     assert len(after(lambda: (project.signals / "journal").replace(journal))["plans"]) == 1
 

@@ -4,7 +4,9 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.far_hosts import far_hosts
@@ -120,7 +122,8 @@ def test_work_is_kept_when_a_power_cut_empties_the_files_of_its_git_directory(pr
     project.spawn("run", project.folder)
     project.wait_for("up")
     for process in project.processes():
-        process.send_signal(signal.SIGSTOP)
+        with suppress(psutil.NoSuchProcess):  # Each `sleep` of the agent's lasts only a moment.
+            process.send_signal(signal.SIGSTOP)
     project.close()
     until(lambda: not project.processes())
     (git_dir,) = project.state.glob("hosts/local/worktrees/*.git")

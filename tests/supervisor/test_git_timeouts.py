@@ -11,8 +11,9 @@ pytestmark = pytest.mark.long
 
 @pytest.mark.parametrize(("culprit", "step"), [("signer", "commit-tree"), ("hook", "update-ref")])
 def test_a_git_step_that_never_returns_times_out_by_name_and_loses_nothing(project, tmp_path, culprit, step):
-    project.configure(git_timeout_s=1)
     stuck = project.plan(task("a")), project.repo
+    # The limit holds for every git step of this repository, so it leaves room for one that is only slow.
+    (project.repo / ".dwp/config.json").write_text('{"dwpd": {"git_timeout_s": 5}}')
     program = project.repo / ".git/hooks" / ("reference-transaction" if culprit == "hook" else "sign")
     program.parent.mkdir(exist_ok=True)
     program.write_text(f"#!/bin/sh\necho $$ >> '{project.signals}/pids'\nexec sleep 600\n")
@@ -29,13 +30,15 @@ def test_a_git_step_that_never_returns_times_out_by_name_and_loses_nothing(proje
     assert project.landed() == ["b"]
 
     project.folder, project.repo = stuck
-    until(lambda: f"git {step} timed out after 1 s" in str(project.status()))
+    until(lambda: f"git {step} timed out after 5 s" in str(project.status()))
     assert not alive(int((project.signals / "pids").read_text().split()[0]))
     assert project.work(project.starts("a")[0], "a.txt") == "right"
     assert project.landed() == []
 
-    program.unlink()
-    project.git("config", "commit.gpgSign", "false")
+    if culprit == "signer":  # The signer stays, since a try that has begun may still call it.
+        project.git("config", "commit.gpgSign", "false")
+    else:
+        program.unlink()
     project.reaches("completed")
     assert project.landed() == ["a"]
     assert len(project.starts("a")) == 1

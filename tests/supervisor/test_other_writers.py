@@ -14,26 +14,26 @@ from tests.support.tools import until
 pytestmark = pytest.mark.long
 
 
+@contextmanager
+def frozen(daemon):
+    # The pack deletes a lock on the strength of an earlier look at it, a race that no other writer can
+    # close. Freezing dwpd for that instant keeps it out of these tests, and changes no step of the pack's.
+    daemon.send_signal(signal.SIGSTOP)
+    os.waitpid(daemon.pid, os.WUNTRACED)
+    try:
+        yield
+    finally:
+        daemon.send_signal(signal.SIGCONT)
+
+
 def test_a_writer_on_the_packs_protocol_appends_beside_dwpd_and_nothing_is_lost_or_numbered_twice(project):
     names = list("abcd")
     pack = PackWriter(project.plan(*map(task, names)))
     daemon = project.serve()
-
-    @contextmanager
-    def daemon_frozen():
-        # The pack deletes a lock on the strength of an earlier look at it, a race that no other writer can
-        # close. Freezing dwpd for that instant keeps it out of this test, and changes no step of the pack's.
-        daemon.send_signal(signal.SIGSTOP)
-        os.waitpid(daemon.pid, os.WUNTRACED)
-        try:
-            yield
-        finally:
-            daemon.send_signal(signal.SIGCONT)
-
     written = []
 
     def write_once_more():
-        if pack.acquire(daemon_frozen):
+        if pack.acquire(lambda: frozen(daemon)):
             pack.load()
             time.sleep(0.02)  # The pack holds the lock through a command, which gives dwpd time to want it.
             assert pack.is_unchanged()
@@ -72,8 +72,9 @@ def a_lock_is_taken_before_it_is_signed(project, pack):
     project.wait_for("b started")
     other = PackWriter(project.folder)
     until(pack.acquire)
-    (pack.lock / "owner.json").unlink()  # Back to just after its mkdir.
-    assert other.acquire()
+    with frozen(*project.children):  # It may be waiting for the lock, to write its progress files.
+        (pack.lock / "owner.json").unlink()  # Back to just after its mkdir.
+        assert other.acquire()
     pack.sign()
     pack.load()
     other.load()

@@ -32,6 +32,8 @@ def test_a_range_is_given_only_while_no_run_and_no_program_has_it(tmp_path, monk
     for run in runs:
         run.path.mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # Too long for a socket.
+    # No real run, such as another test's, is ever given these.
+    monkeypatch.setattr(ports_and_temp, "_FIRST_PORTS", [range(32_010, 32_760, 10)])
     own = ports_and_temp.claim(first)
     port = int(own["DWP_PORT"])
     monkeypatch.setattr(ports_and_temp, "_FIRST_PORTS", [[port]])
@@ -137,7 +139,7 @@ def test_f61_f71_a_check_meets_no_server_and_no_build_of_another_task(project, h
     project.commit(
         "build",
         'mkdir -p "$CARGO_TARGET_DIR"; cp page.txt "$CARGO_TARGET_DIR"\n'
-        'echo "$DWP_PORT $TMPDIR $CARGO_TARGET_DIR" > "$1"\n',
+        'echo "$DWP_PORT $TMPDIR $CARGO_TARGET_DIR" >> "$1"\n',
     )
     project.commit("serve.py", SERVE)
     agent = {"kind": "script", "pass_env": ["CARGO_TARGET_DIR"]}
@@ -164,7 +166,10 @@ def test_f61_f71_a_check_meets_no_server_and_no_build_of_another_task(project, h
 
     assert len(project.starts("page")) == 2  # The broken page failed while the other server was up.
     assert project.git("show", "main:page.txt") == "right again"
-    of_agent, of_check = ((project.signals / name).read_text().split(" ", 2) for name in ("agent", "check"))
+    # Only the first check ran beside that agent. A later one may be given the ports that it has freed.
+    of_agent, of_check = (
+        (project.signals / name).read_text().splitlines()[0].split(" ", 2) for name in ("agent", "check")
+    )
     assert not set(of_agent) & set(of_check)
     assert not Path(of_check[1]).exists()
     assert int((project.signals / "hook").read_text()) > 1024

@@ -57,7 +57,8 @@ def test_the_real_codex_finishes_on_a_second_profile_with_the_first_ones_edits(p
 
 
 def test_another_kind_of_agent_is_used_only_with_model_routing(project, home):
-    as_codex(project, home, "@a", "other@b", backoff_s=1)
+    # The cooldown begins before the run's end is recorded, and must last until the command has seen it.
+    as_codex(project, home, "@a", "other@b", backoff_s=8)
     script = f"[ $ATTEMPT != 1 ] || {{ {fails_with('Quota exceeded.')}; }}; echo right > $NAME.txt"
     for name in "ab":
         project.agent(name, script)
@@ -130,7 +131,8 @@ def test_a_sleeping_agent_and_a_sleeping_gate_are_flagged(project):
         return [each["reason"] or "" for each in project.ask("status")["plans"][0]["tasks"]]
 
     until(lambda: all("seems stalled" in reason for reason in reasons()))
-    assert "next: dwpd cancel a-1" in project.dwpd("status").stdout
+    # A run that was slow to start is flagged, and then cleared for a while by its agent's first signs.
+    until(lambda: "next: dwpd cancel a-1" in project.dwpd("status").stdout)
 
 
 def test_a_late_lane_gets_its_share_of_the_slots(project, tmp_path):
@@ -143,7 +145,10 @@ def test_a_late_lane_gets_its_share_of_the_slots(project, tmp_path):
     project.wait_for("a", "b")
     project.repo = make_repo(tmp_path / "second")
     project.dwpd("submit", project.plan(task("late")))
-    until(lambda: project.ask("status")["plans"][1]["tasks"][0]["reason"])
+    submitted_at = time.time()
+    # The lane joins the queue for a slot only in its next pass.
+    until(lambda: project.ask("status")["plans"][1]["as_of"] > submitted_at)
+    assert project.ask("status")["plans"][1]["tasks"][0]["reason"]
 
     project.tell("go-a")
 

@@ -41,6 +41,12 @@ def shown(project, name):
     return next(each for each in tasks if each["id"] == f"T-{name}")
 
 
+def why_cut_off(project, name):
+    """It looks only once, since a task waits for nothing while it leaves the merge train."""
+    task = shown(project, name)
+    return task["waits_for"] == "host" and task["reason"]
+
+
 def test_a_plan_completes_where_only_the_hosts_have_the_program_through_a_partition_and_a_kill(project):
     project.plan(judged("moves"), judged("waits", after=["moves"]), judged("adopted", after=["waits"]))
     (hook := project.repo / ".git/hooks/pre-commit").parent.mkdir(exist_ok=True)
@@ -52,7 +58,7 @@ def test_a_plan_completes_where_only_the_hosts_have_the_program_through_a_partit
             for number, machine in enumerate(machines)
         ]
         homes = [each.home for each in servers]
-        hosts = {each.alias: each.entry(silence_s=2, **install(each.home)) for each in servers}
+        hosts = {each.alias: each.entry(silence_s=4, **install(each.home)) for each in servers}
         pins = {f"T-{name}": {"gate_host": "host1"} for name in ("waits", "adopted")}
         project.configure(hosts=AGENTS | hosts, tasks=pins, check_reruns=0)
         for name in "moves", "waits", "adopted":
@@ -74,8 +80,7 @@ def test_a_plan_completes_where_only_the_hosts_have_the_program_through_a_partit
         # One that is pinned waits for its host, and is not started again.
         until(lambda: calls(homes[1], "waits"))
         machines[1].partition()
-        until(lambda: shown(project, "waits")["waits_for"] == "host")
-        assert "host1 has been unreachable" in shown(project, "waits")["reason"]
+        assert "host1 has been unreachable" in until(lambda: why_cut_off(project, "waits"))
         (homes[1] / "hold-waits").unlink()
         machines[1].heal()
 
@@ -118,7 +123,7 @@ def test_a_task_whose_pinned_host_is_away_lets_later_work_land(project):
     mac.cut()
     project.tell("cut")
     until(lambda: project.landed() == ["later"])
-    assert shown(project, "pinned")["waits_for"] == "host"
+    until(lambda: why_cut_off(project, "pinned"))
     (mac.folder / "hold-pinned").unlink()
     mac.restore()
     project.reaches("completed")

@@ -103,7 +103,7 @@ def test_forty_tasks_grow_a_pool_from_none_and_back_through_a_stopped_allocation
 
     assert sorted(project.landed()) == sorted(names)
     assert sum(len(project.starts(name)) for name in names) == 42
-    assert farm(project)["workers"] == 0
+    until(lambda: farm(project)["workers"] == 0)
     project.assert_sound()
 
 
@@ -124,7 +124,7 @@ def test_a_worker_is_not_dismissed_while_a_slow_detection_is_giving_it_work(proj
 
 
 def test_a_daemon_that_looks_in_another_namespace_gives_up_no_run(project, nomad, pool, monkeypatch):
-    pool()
+    pool(idle_s=600)  # A command forgets the cluster only if it stops the last worker as it ends.
     project.plan(task("a"))
     project.agent("a", "tell begun; await go; echo right > a.txt")
     (project.signals / "rehearsal.sh").write_text("echo ready > ready.txt")
@@ -183,11 +183,7 @@ def test_the_task_of_a_lost_node_goes_on_elsewhere_from_its_checkpoint(project, 
     project.configure(checkpoint_s=0.5)
     half_done_task(project)
     running = project.spawn("run", "1")
-    until(
-        lambda: (
-            project.git("branch", "--list", "dwp/*") and "half.txt" in project.git("log", "--all", "--stat")
-        )
-    )
+    until(lambda: project.git("branch", "--list", "dwp/*") and "+begun" in project.git("log", "--all", "-p"))
     nomad.kill_node("doomed")
 
     assert running.wait() == 0, running.output.read_text()
@@ -235,7 +231,8 @@ def test_the_work_of_a_lost_node_is_fetched_if_it_returns(project, nomad, pool):
 
 
 def test_a_worker_without_a_daemon_ends_by_itself_unless_it_holds_work(project, nomad, pool):
-    pool(orphan_s=3, idle_s=600, job={"group": OTHER_TASK})
+    # A new worker counts as an orphan too, until the daemon has found it and connected.
+    pool(orphan_s=10, idle_s=600, job={"group": OTHER_TASK})
     project.plan(task("a"), task("b"))
     project.agent("a", "tell a; await b; echo right > a.txt")
     project.agent("b", "tell b; await go; echo right > b.txt; tell done")
@@ -310,7 +307,7 @@ def test_a_worker_that_cannot_be_placed_shows_nomads_reason_and_delays_no_other_
 
     reason = "Nomad cannot place a worker: memory is exhausted on "  # Other tests add nodes.
     until(lambda: reason in (farm(project)["reason"] or ""))
-    assert reason in project.tasks()["b"]["reason"]
+    until(lambda: reason in (project.tasks()["b"]["reason"] or ""))  # That is once `a` has the local slot.
     project.tell("go")
     project.reaches("completed")
     until(lambda: all(job["Stop"] for job in nomad.get("jobs")))

@@ -32,6 +32,7 @@ def test_plain_variables_pass_and_a_proxys_password_is_recorded_nowhere(project,
     seen = dict(line.partition("=")[::2] for line in (project.signals / "env").read_text().splitlines())
     assert plain.items() <= seen.items() and not seen.keys() & kept_back
     assert "no route by http://**********@127.0.0.1:9" in project.dwpd("logs", *project.starts("a")).stdout
+    until(lambda: not project.processes())  # A runner may still be deleting worktrees there.
     stored = [each for folder in (project.folder, home) for each in folder.rglob("*") if each.is_file()]
     assert [each for each in stored if b"hunter2" in each.read_bytes()] == []
     assert "CODEX_API_KEY is set, but agents do not get it" in project.dwpd("doctor", env=kept_back).stdout

@@ -15,6 +15,7 @@ from dwp.errors import DwpError
 from dwp.supervisor.forges import http
 from dwp.supervisor.forges.forge import ForgeUnavailable
 from dwp.supervisor.forges.token import TokenSource
+from tests.support.tools import until
 
 pytestmark = pytest.mark.anyio
 TOKEN = "dummy-token-1"
@@ -170,6 +171,7 @@ async def test_a_forge_that_is_down_is_asked_ever_less_often(client, server, clo
     assert await client.get_all("/list", int) == []
     monkeypatch.setattr(http, "TIMEOUT_S", 0.5)
     assert await pause_after("hang") == 2
+    until(lambda: not server.script)  # The client may give up before the server has read its request.
 
 
 async def test_a_refused_token_is_read_again_and_never_shown(client, server, clock, monkeypatch):
