@@ -1,8 +1,11 @@
+import os
 import signal
+import subprocess
 import sys
 
 import pytest
 
+from dwp_transports.runner.util.processes import Tree
 from tests.support.tools import run
 
 # Each shell waits for the next, and has more to do afterwards. The subshells scatter their pids.
@@ -32,3 +35,14 @@ def test_a_script_that_is_ended_does_not_go_on_to_its_next_command(tmp_path, roo
 
     assert int(done.stdout) == -signal.SIGTERM
     assert not script.with_suffix(".log").exists()
+
+
+def test_a_process_is_found_while_it_starts_another_program(tmp_path):
+    (script := tmp_path / "again").write_text('i=0; while [ $((i += 1)) -lt 500 ]; do :; done; exec sh "$0"')
+    with subprocess.Popen(["sh", script], env={**os.environ, "OURS": str(script)}) as process:
+        try:
+            found = [Tree("OURS", str(script)).members() for _ in range(100)]
+        finally:
+            process.kill()
+
+    assert found == [[process.pid]] * 100

@@ -10,6 +10,7 @@ scans only if a glance says that it may have members, and a keeper ends its own 
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import signal
 import subprocess
@@ -18,11 +19,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from graphlib import TopologicalSorter
 from typing import NamedTuple
 
 GRACE_S = 2.0
 KILL_PATIENCE_S = 30.0
+_EXEC_PATIENCE_S = 1.0
+_ENVIRON_READS = 5
 _CHUNK = 1 << 16
 _PR_SET_CHILD_SUBREAPER = 36
 if sys.platform == "linux":
@@ -83,7 +85,7 @@ class Tree:
             with suppress(ProcessLookupError, PermissionError):
                 if pid in leaders or os.getsid(pid) in leaders:
                     return True
-            if self._marker in _read_proc(pid, "environ"):
+            if self._marker in _environ_of(pid):
                 return True
         return False
 
@@ -92,13 +94,16 @@ def _end(
     find: Callable[[], list[int]], grace_s: float, pause: Callable[[float], object], rest_s: float
 ) -> None:
     """`find` must put parents first. A script that outlived its command would go on to the next one."""
-    kill_at = time.monotonic() + grace_s
+    kill_at = math.inf  # The grace begins with the signals, however long the first scan takes.
     asked: set[int] = set()
     foreign: set[int] = set()
     pause_s = max(rest_s, 0.002)
-    give_up_at = kill_at + KILL_PATIENCE_S
-    while (alive := [pid for pid in find() if pid not in foreign]) and time.monotonic() < give_up_at:
-        overdue = time.monotonic() >= kill_at
+    while alive := [pid for pid in find() if pid not in foreign]:
+        now = time.monotonic()
+        kill_at = min(kill_at, now + grace_s)
+        if now >= kill_at + KILL_PATIENCE_S:
+            return
+        overdue = now >= kill_at
         for pid in alive if overdue else [pid for pid in alive if pid not in asked]:
             try:
                 os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
@@ -148,8 +153,14 @@ def _with_descendants(roots: Iterable[int], children: dict[int, list[int]]) -> s
 
 def _parents_first(processes: Iterable[Process]) -> list[int]:
     parents = {each.pid: each.parent for each in processes}
-    ordered = TopologicalSorter({pid: [parent] for pid, parent in parents.items()}).static_order()
-    return [pid for pid in ordered if pid in parents]
+
+    def depth(pid: int) -> int:
+        ancestors = set()  # A pid that was reused during the scan can make a cycle.
+        while (pid := parents[pid]) in parents and pid not in ancestors:
+            ancestors.add(pid)
+        return len(ancestors)
+
+    return sorted(parents, key=depth)
 
 
 def become_keepers_parent() -> None:
@@ -203,7 +214,7 @@ def _own_descendants() -> list[int]:
             with suppress(OSError):
                 for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
                     pending += _children_of(pid, thread)
-    return [pid for pid in found if pid != os.getpid()]
+    return [pid for pid in dict.fromkeys(found) if pid != os.getpid()]
 
 
 def _children_of(pid: int, thread: str) -> Iterator[int]:
@@ -225,9 +236,30 @@ def _list_from_proc(markers: set[bytes]) -> Iterator[Process]:
     ticks_per_s = os.sysconf("SC_CLK_TCK")
     for pid in _pids():
         if fields := _stat_if_alive(pid):
-            marker = min(markers.intersection(_read_proc(pid, "environ").split(b"\0")), default=None)
+            marker = min(markers.intersection(_environ_of(pid).split(b"\0")), default=None)
             cpu_s = sum(map(int, fields[11:15])) / ticks_per_s
             yield Process(pid, int(fields[1]), int(fields[3]), fields[19], marker, cpu_s)
+
+
+def _environ_of(pid: int) -> bytes:
+    """It reads as empty while the process starts another program, so it may be read again."""
+    for _ in range(_ENVIRON_READS):
+        if (environ := _read_proc(pid, "environ")) or not _has_environ_after_exec(pid):
+            break
+    return environ
+
+
+def _has_environ_after_exec(pid: int) -> bool:
+    """False too for a kernel thread and for another user's process. Waits while a program is loaded."""
+    give_up_at = time.monotonic() + _EXEC_PATIENCE_S
+    while (fields := _stat_if_alive(pid)) and time.monotonic() < give_up_at:
+        state, memory_size, code_start = fields[0], fields[20], fields[23]
+        environ_start, environ_end = fields[47:49]
+        is_loading = state in b"RD" and memory_size != b"0" and code_start == b"0"
+        if not is_loading:
+            return environ_start != environ_end
+        time.sleep(0.001)
+    return False
 
 
 def _read_proc(pid: int, name: str) -> bytes:
