@@ -62,12 +62,13 @@ def brief_in(ask):
 
 
 def main(words):
+    print("\x1b[?2004h", end="", flush=True)  # Once the terminal is raw, the ask may come at any time.
     tty.setraw(0)
     subprocess.run(["stty", "opost"], check=True)
     if words[0] == "--dialog":
         shell('dialog "$QUESTION"', QUESTION=words[1])
         words = words[2:]
-    print("\x1b[?2004hscripted agent ready", flush=True)
+    print("scripted agent ready", flush=True)
     ask = read_paste()
     named = re.findall(r"--pane (\w+:\w+)", ask)
     pane = named[-1] if named else os.environ["HERDR_PANE_ID"]

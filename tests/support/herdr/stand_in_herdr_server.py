@@ -44,7 +44,8 @@ class Server:
             self._restore()
             while not self.stopping:
                 with suppress(socket.timeout):
-                    threading.Thread(target=self._answer, args=listener.accept()[:1], daemon=True).start()
+                    # The process waits for these threads, so that even a stop gets its answer.
+                    threading.Thread(target=self._answer, args=listener.accept()[:1]).start()
         with self.lock:
             for pane in self.panes.values():
                 pane.close()

@@ -82,6 +82,7 @@ class PaneMonitor(LauncherMonitor):
         self._asked = False
         self._blocked: str | None = None
         self._screen = ""
+        self._reads_lines = True
         self._looked_at = 0.0
         self._began_at = self._changed_at = self._busy_at = time.monotonic()
 
@@ -175,11 +176,13 @@ class PaneMonitor(LauncherMonitor):
                     self._replies.note("the agent waits for a person", blocked)
             if screen != self._screen:
                 self._run.note_activity()
-        if screen != self._screen or waits:
+        reads_lines = _reads_lines()
+        # An agent that has only just left line mode may not take a paste yet.
+        if screen != self._screen or waits or reads_lines != self._reads_lines:
             self._changed_at = now
         if waits or not screen or not pane.get("agent"):
             self._busy_at = now
-        self._screen, self._blocked = screen, blocked
+        self._screen, self._blocked, self._reads_lines = screen, blocked, reads_lines
         is_free = status in ("idle", "done") or (status == "unknown" and now - self._busy_at >= _UNKNOWN_S)
         if not self._asked and not waits and is_free and self._is_ready(now):
             self._ask(pane["pane_id"])
@@ -194,11 +197,9 @@ class PaneMonitor(LauncherMonitor):
 
     def _is_ready(self, now: float) -> bool:
         """Herdr also calls idle an agent that is still starting, and would lose what is typed."""
-        with suppress(termios.error):
-            if termios.tcgetattr(0)[3] & termios.ICANON:
-                return now - self._changed_at >= _STILL_IN_LINE_MODE_S
-            return now - self._changed_at >= _STILL_S or now - self._busy_at >= _RESTLESS_S
-        return False
+        if self._reads_lines:
+            return now - self._changed_at >= _STILL_IN_LINE_MODE_S
+        return now - self._changed_at >= _STILL_S or now - self._busy_at >= _RESTLESS_S
 
     def _ask(self, pane_id: str) -> None:
         text = self._compose()
@@ -231,6 +232,13 @@ class PaneMonitor(LauncherMonitor):
 
 def _question_in(screen: str) -> str:
     return "\n".join(line.rstrip() for line in screen.splitlines() if line.strip())[-_MAX_QUESTION:]
+
+
+def _reads_lines() -> bool:
+    """Whether the pane's terminal is in line mode, as it is until an agent has started."""
+    with suppress(termios.error):
+        return bool(termios.tcgetattr(0)[3] & termios.ICANON)
+    return True
 
 
 def _take_the_foreground() -> None:
