@@ -73,8 +73,7 @@ class Lane:
         self.opened_at = self.reconciled_at = time.time()
         self.requests = 0
         """How many are being answered with it. It must stay open for them."""
-        self.idle = False
-        """Nothing is under way, and nothing will be until somebody else acts."""
+        self._idle_at_seq: int | None = None
         self._log = structlog.get_logger().bind(plan=plan.folder.name)
         self._logged = len(plan.state.events)
         self._fleet = fleet
@@ -159,6 +158,15 @@ class Lane:
 
     def is_working(self) -> bool:
         return any(key.kind is not JobKind.LEAD for key in self._jobs.running)
+
+    @property
+    def idle(self) -> bool:
+        """Nothing is under way, and nothing will be until somebody else acts. A new event ends that."""
+        return self._idle_at_seq == self.plan.state.last_seq
+
+    @idle.setter
+    def idle(self, is_idle: bool) -> None:
+        self._idle_at_seq = self.plan.state.last_seq if is_idle else None
 
     def wake(self) -> None:
         self.idle = False
@@ -247,8 +255,9 @@ class Lane:
         """Return when a job ends or the records change, and now and then for what git and the clock hold."""
         timers = (each.until - time.time() for each in self.statuses.pending() if each.until)
         deadline = time.monotonic() + min(REST_S, min(timers, default=REST_S))
+        was_idle = self.idle
         while not self._woken.is_set() and time.monotonic() < deadline:
-            if await self.plan.journal.refresh():
+            if await self.plan.journal.refresh() or was_idle != self.idle:
                 return
             self._publish()  # A job that is still running may have added to the journal.
             with anyio.move_on_after(JOURNAL_POLL_S):
