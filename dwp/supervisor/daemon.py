@@ -374,8 +374,10 @@ async def supervising(home: Path, *, resident: bool) -> AsyncIterator[Supervisor
             yield supervisor
             for plan in [lane.plan for lane in supervisor.lanes.values()]:
                 # Leaving must not hang on another writer's lock, or fail on a plan that cannot be read.
-                with anyio.move_on_after(1), suppress(DwpError, OSError):
-                    await plan.progress_files.write()
+                with suppress(DwpError, OSError):
+                    patience_s = 1 if plan.journal.why_held_up() else 10
+                    with anyio.move_on_after(patience_s):
+                        await plan.progress_files.write()
             if not resident:
                 await supervisor.tidy()
                 await supervisor.store_finished_plans()
