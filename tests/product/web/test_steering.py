@@ -278,3 +278,18 @@ def test_work_that_could_not_land_is_run_again_from_the_overview(project, visit)
     until(lambda: project.landed() == ["a"])
     until(lambda: project.status()["daemon"] is None)
     assert len(project.starts("a")) == 1
+
+
+def test_a_change_opens_although_its_news_came_before_the_pages_script(project, visit):
+    plan_from(project, 'review = "person"', entry("a"))
+    page, held = visit(), []
+    page.route("**/review.js", lambda route: held.append(route), times=1)
+    page.goto(f"{page.url}review", wait_until="commit")
+    expect(page.get_by_text("Nothing waits")).to_be_visible()
+    project.run(expect=3)
+    expect(page.locator("#waiting a")).to_have_count(1)
+    expect(page.locator("#daemon")).to_contain_text("No daemon")  # This is the last news.
+
+    held[0].continue_()
+
+    expect(page.locator("#change h2")).to_have_text("Do a")

@@ -45,6 +45,13 @@ function compareWithList() {
   warnIfOutdated(listed);
 }
 
+function openFirst() {
+  // What came of the last decision stays on the screen when the next change opens by itself.
+  const result = document.querySelector("#result p")?.textContent;
+  if (result && links().length) sessionStorage.setItem("result", result);
+  links()[0]?.click();
+}
+
 if (shown.dataset.change) {
   history.replaceState(null, "", shown.dataset.address);
   compareWithList();
@@ -58,10 +65,6 @@ if (shown.dataset.change) {
     if (control) document.querySelector(control)?.click();
   });
 } else {
-  document.addEventListener("merged", () => {
-    // What came of the last decision stays on the screen when the next change opens by itself.
-    const result = document.querySelector("#result p")?.textContent;
-    if (result && links().length) sessionStorage.setItem("result", result);
-    links()[0]?.click();
-  });
+  document.addEventListener("merged", openFirst);
+  openFirst(); // News may have come before this script did.
 }
