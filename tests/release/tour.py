@@ -2,12 +2,11 @@
 
 import json
 import re
-import socket
 from urllib.request import urlopen
 
 from tests.release.plans import SETTINGS, keep_alerts, task_file
 from tests.release.versions import ask, converse, reaches
-from tests.support.tools import until
+from tests.support.tools import free_port, until
 
 # Keys that differ from one run to the next.
 DELEGATION = re.compile(r"[\w-]+-\d+-[0-9a-f]{6}")
@@ -35,8 +34,7 @@ class Tour:
     def __init__(self, version, project, home):
         self.version, self.project, self.home = version, project, home
         self.facts = set()
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         project.configure(**SETTINGS, metrics_port=self.port)
         self.alerts = keep_alerts(project)
 

@@ -1,10 +1,13 @@
 """Hosts that share nothing with the controller but this machine, behind links that a test can cut."""
 
+from contextlib import suppress
+
 import psutil
 
 from tests.support.tools import until
 
-LINK = 'cd "$1"; shift; [ ! -e down ] || { echo "no route" >&2; exit 255; }; echo $$ > pid; exec "$@"'
+# The pid is written first, so a link that `cut` does not find is sure to see that the host is down.
+LINK = 'cd "$1"; shift; echo $$ > pid; [ ! -e down ] || { echo "no route" >&2; exit 255; }; exec "$@"'
 
 
 class FarHost:
@@ -23,7 +26,8 @@ class FarHost:
 
     def cut(self):
         self.keep_down()
-        self.link().kill()
+        with suppress(psutil.NoSuchProcess):
+            self.link().kill()
 
     def restore(self):
         (self.folder / "down").unlink()

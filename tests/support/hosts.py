@@ -66,7 +66,8 @@ def own_runner():
 
 
 def own_keepers():
-    [fork_server] = filter(_is_runner, own_runner().children())
+    # Any other child looks the same until it starts its own program.
+    fork_server = min(filter(_is_runner, own_runner().children()), key=psutil.Process.create_time)
     return fork_server.children()
 
 

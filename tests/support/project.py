@@ -10,6 +10,7 @@ import psutil
 
 from dwp.control import client
 from dwp.record.files.folder import PlanFolder
+from dwp.record.format.encoding import write_atomic
 from dwp.record.materialize import materialize
 from tests.support import contracts
 from tests.support.tools import GitCommands, make_repo, run, until
@@ -34,6 +35,11 @@ def task(name, **changes):
     )
 
 
+def save(path, text):
+    """In one step, since a daemon or an agent may be reading the file."""
+    write_atomic(path, text.encode(), mode=0o666, sync_name=False)
+
+
 class Project(GitCommands):
     def __init__(self, root, home, files=None):
         self.repo = make_repo(root / "the répo", files)
@@ -54,7 +60,7 @@ class Project(GitCommands):
 
     def configure(self, **settings):
         self.settings |= settings
-        self.config.write_text(json.dumps({"addons": self.addons, "dwpd": self.settings}))
+        save(self.config, json.dumps({"addons": self.addons, "dwpd": self.settings}))
 
     def plan(self, *tasks, name="PLAN_001_the_work", **overrides):
         self.folder = self.repo / ".dwp" / "plans" / name
@@ -73,7 +79,7 @@ class Project(GitCommands):
 
     def agent(self, name, script):
         """What the agent does for `T-<name>`. It has $NAME, $ATTEMPT, `tell SIGNAL` and `await SIGNAL`."""
-        (self.signals / f"T-{name}.sh").write_text(script + "\n")
+        save(self.signals / f"T-{name}.sh", script + "\n")
 
     def tell(self, signal):
         (self.signals / signal).touch()

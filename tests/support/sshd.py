@@ -12,7 +12,6 @@ import os
 import pwd
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -23,7 +22,7 @@ import asyncssh
 import psutil
 
 from dwp_transports.runner.util.processes import end_marked
-from tests.support.tools import is_listening, missing_peer, run, until
+from tests.support.tools import free_port, is_listening, missing_peer, run, until
 
 SSHD = "/usr/sbin/sshd"
 CI_ACCOUNT = "dwpd-test"
@@ -188,9 +187,3 @@ class Sshd:
     def _stand_in(self):
         where = json.dumps([str(self.folder), self.address, self.port])
         return [sys.executable, "-I", Path(__file__).with_name("stand_in_sshd.py"), where]
-
-
-def free_port(address):
-    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
-        probe.bind((address, 0))
-        return probe.getsockname()[1]

@@ -1,9 +1,11 @@
 """Running commands and waiting for conditions."""
 
+import itertools
 import os
 import socket
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,9 @@ from tests.support import warm
 
 PROJECT = Path(__file__).parents[2]
 SAMPLES = PROJECT.parent / "shared" / "interfaces" / "samples"
+# Linux gives out no port from here up by itself, and each test process has a hundred of its own.
+_FIRST_PORT = 61_000 + os.getpid() % 45 * 100
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
 
 
 def run(*argv, cwd=None, env=None, stdin="", expect=None, cold=False):
@@ -71,6 +76,16 @@ def is_listening(path):
     """Whether a Unix socket takes connections. Its file exists a moment before it does."""
     with socket.socket(socket.AF_UNIX) as probe:
         return probe.connect_ex(str(path)) == 0
+
+
+def free_port(address="127.0.0.1"):
+    """A port that nothing else takes before a server binds it, or while that server restarts."""
+    for port in itertools.islice(_PORTS, 100):
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        with suppress(OSError), socket.socket(family) as probe:
+            probe.bind((address, port))
+            return port
+    raise OSError(f"no free port on {address}")
 
 
 def sample(name):

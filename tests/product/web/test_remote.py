@@ -12,8 +12,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.project import task
-from tests.support.sshd import Sshd, free_port, need_openssh
-from tests.support.tools import PROJECT, missing_peer, until
+from tests.support.sshd import Sshd, need_openssh
+from tests.support.tools import PROJECT, free_port, missing_peer, until
 from tests.support.web import start_web
 
 pytestmark = pytest.mark.long
@@ -59,7 +59,7 @@ def assert_it_works(project, page):
 
 def test_a_tunnel_to_another_port_and_its_loss(project, addresses, chromium):
     need_openssh()
-    far, near = urlsplit(addresses["owner"]).port, free_port("127.0.0.1")
+    far, near = urlsplit(addresses["owner"]).port, free_port()
     command = re.search("^ssh .*", GUIDE, re.M)[0].replace("8377", str(near), 1).replace("8377", str(far))
     with Sshd("workstation") as sshd, chromium.new_context() as context:
         argv, page = ["ssh", "-F", sshd.config, *command.split()[1:]], context.new_page()
@@ -74,7 +74,7 @@ def test_a_tunnel_to_another_port_and_its_loss(project, addresses, chromium):
 def test_a_reverse_proxy_with_https(project, chromium, tmp_path):
     if not shutil.which("caddy"):
         missing_peer("Caddy is not installed")
-    site = f"localhost:{(port := free_port('127.0.0.1'))}"
+    site = f"localhost:{(port := free_port())}"
     _, addresses = start_web(project, "--origin", f"https://{site}")
     settings = re.search("```caddyfile\n(.*?)```", GUIDE, re.S)[1].replace("dwpd.example.com", site)
     file = tmp_path / "Caddyfile"

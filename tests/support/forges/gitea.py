@@ -3,7 +3,6 @@
 import itertools
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -14,7 +13,7 @@ import psutil
 
 from tests.support.forges.server import ACCOUNTS, TOKEN_ENV, ForgeServer, HostedRepository
 from tests.support.sshd import CI_ACCOUNT, as_account, ordinary_account
-from tests.support.tools import git, missing_peer, until
+from tests.support.tools import free_port, git, missing_peer, until
 
 PASSWORD = "dummy-password"
 CONFIG = """\
@@ -58,8 +57,7 @@ def gitea_server():
         missing_peer(f"root needs the account {CI_ACCOUNT}; .ci/run makes it")
     with tempfile.TemporaryDirectory(prefix="gitea-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        port = free_port()
         (config := folder / "app.ini").write_text(CONFIG.format(port=port))
         copy = shutil.copy(program, folder / "gitea")  # The account may not be able to enter the checkout.
         for path in folder, config:
