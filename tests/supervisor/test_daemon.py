@@ -15,9 +15,20 @@ import pytest
 from dwp.control import wire
 from dwp.control.client import RequestRefused
 from tests.support.project import task
-from tests.support.tools import make_repo, until
+from tests.support.tools import make_repo, patched_by, until
 
 pytestmark = pytest.mark.long
+
+STUCK_ONCE_A_TASK_STARTS = """
+import anyio
+from dwp.supervisor.open_plan.plan_context import PlanContext
+async def inputs(self, read=PlanContext.inputs):
+    if any(event["type"] == "task_start" for event in self.state.events):
+        print("stuck", flush=True)
+        await anyio.sleep_forever()
+    return await read(self)
+PlanContext.inputs = inputs
+"""
 
 
 def test_one_daemon_runs_many_plans_and_a_broken_one_stops_no_other(project, tmp_path):
@@ -108,6 +119,18 @@ def test_the_daemon_notices_what_the_parent_records(project):
     project.commit("own.txt", "right")
     project.ledger("gate", "--task", "T-own", "--criterion", "AC-own", "--json", '"grep right own.txt"')
     project.reaches("completed")
+
+
+def test_a_plan_is_not_idle_while_its_status_is_behind_its_journal(project):
+    project.plan(task("mine", parallel_safe=False))
+    daemon = project.serve(prefix=patched_by(STUCK_ONCE_A_TASK_STARTS))
+    project.dwpd("submit", "1")
+    project.reaches("needs_parent")
+
+    project.ledger("start", "--task", "T-mine")
+
+    until(lambda: "stuck" in daemon.output.read_text())
+    assert not project.ask("status")["plans"][0]["idle"]
 
 
 @pytest.mark.parametrize("how", [["cancel", "a-1"], ["cancel", "--plan", "1"], ["stop", "--cancel"]])

@@ -1,32 +1,28 @@
 """A daemon that has let go of a finished plan's journal."""
 
 import shutil
-import sys
 
 import pytest
 
 from dwp.record.format.encoding import write_atomic
 from tests.support.task_files import entry, plan_from
-from tests.support.tools import until
+from tests.support.tools import patched_by, until
 
 # The real command, with the waits for a finished plan cut short. It also logs each lane that it opens.
 HASTY = """
-import runpy, shutil, sys
 from dwp.supervisor import daemon, letting_go
 daemon.UPKEEP_S, letting_go.KEEP_LANE_S, letting_go.POLL_S = 0.2, 0, 0.05
 async def open_and_log(self, folder, open_lane=daemon.Supervisor._open_lane):
     await open_lane(self, folder)
     daemon.log.info("taken_up")
 daemon.Supervisor._open_lane = open_and_log
-del sys.argv[0]
-runpy.run_path(shutil.which("dwpd"), run_name="__main__")
 """
 
 
 @pytest.mark.long
 def test_a_finished_plan_is_still_listed_and_taken_up_again(project):
     plan_from(project, entry("a"))
-    daemon = project.serve(prefix=[sys.executable, "-c", HASTY])
+    daemon = project.serve(prefix=patched_by(HASTY))
 
     def after(action):
         """The status, once the daemon has taken the plan up and let go of it again."""
@@ -71,7 +67,7 @@ def test_a_finished_plan_is_still_listed_and_taken_up_again(project):
 
 def test_a_finished_plan_stays_complete_once_its_branch_is_merged_and_deleted(project):
     plan_from(project, 'check = "true"', 'branch = "feature"', entry("a"))
-    daemon = project.serve(prefix=[sys.executable, "-c", HASTY])
+    daemon = project.serve(prefix=patched_by(HASTY))
     project.dwpd("submit", project.folder)
     until(lambda: '"let_go"' in daemon.output.read_text())
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -34,6 +35,12 @@ def run(*argv, cwd=None, env=None, stdin="", expect=None, cold=False):
     assert "Traceback (most recent call last)" not in done.stderr, done.stderr
     assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def patched_by(code):
+    """A prefix for the command `dwpd`, which runs this Python code first in the same process."""
+    start = "import runpy, shutil, sys; del sys.argv[0]; runpy.run_path(shutil.which('dwpd'), {}, '__main__')"
+    return [sys.executable, "-c", f"{code}\n{start}"]
 
 
 def git(repo, *arguments):
