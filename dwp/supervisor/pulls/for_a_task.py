@@ -119,10 +119,11 @@ class TaskPull:
         if shared_history.descends(repo, candidate.commit, of=head):
             return shared_history.Joined(candidate.commit, [])
         seen = shared_history.fork_of(repo, candidate.work, head)
-        newest = repo.git("merge-base", "--independent", seen, candidate.tip).split()
-        parents = [each for each in dict.fromkeys([seen, candidate.tip]) if each in newest]
-        own = parents[0]
-        if parents[1:] or repo.tree(own) != candidate.tree:
+        own, conflicts = shared_history.join(self._plan, seen, candidate.tip)
+        if conflicts or repo.tree(own) != candidate.tree:
+            # A forge's rebase drops merge commits, so the work gets a commit of its own. The answer to a
+            # conflict cannot have one, but then the forge refuses to rebase.
+            parents = [seen, candidate.tip] if conflicts else [own]
             message = repo.git("log", "-1", "--no-show-signature", "--format=%B", candidate.commit)
             own = repo.commit(candidate.tree, parents, message, signed=True)
         return shared_history.join(self._plan, head, own)

@@ -143,6 +143,23 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     project.assert_sound()
 
 
+def test_a_rebase_keeps_an_answer_that_was_made_on_a_newer_base(project, forge_server, put_on_forge):
+    hosted = put_on_forge(forge_server)
+    project.agent("a", 'echo "right $ATTEMPT" > a.txt')
+    plan_from(project, EACH, entry("a"))
+    running = project.spawn("run", project.folder)
+    first = pull_of(project, hosted, "a")
+    hosted.change_main({"other.txt": "newer\n"})
+    hosted.review(1, "changes_requested", "Once more")
+    vouched(hosted, 1, after=first["head"])
+    hosted.review(1, "approved")
+
+    hosted.merge(1, "rebase")
+
+    assert running.wait(60) == 0, running.output.read_text()
+    assert [on_main(project, name) for name in ("a.txt", "other.txt")] == ["right 2", "newer"]
+
+
 def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, github, put_on_forge):
     hosted = put_on_forge(github, statuses=["dwpd"], approvals=1)
     alone = entry(
