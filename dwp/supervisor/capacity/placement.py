@@ -303,10 +303,10 @@ def unmet_addon(needs: RunSpec, enabled_addons: Collection[str]) -> Unmet | None
 
 
 def _not_found(host: str, capabilities: HostCapabilities, problem: str, remedy: str = "install it") -> Unmet:
-    return Unmet(
-        f"{problem} with the PATH {capabilities.conditions.path}",
-        f"{remedy}, or add its folder to dwpd.hosts.{host}.path in ~/.dwp/config.json",
-    )
+    setting = f"dwpd.hosts.{host}.path in ~/.dwp/config.json"
+    # The PATH comes last, because it may be longer than a note in the journal can be.
+    searched = f"dwpd searched the PATH {capabilities.conditions.path}"
+    return Unmet(problem, f"{remedy}, or add its folder to {setting}; {searched}")
 
 
 def can_delegate(repo: Repository) -> bool:

@@ -48,7 +48,8 @@ def test_a_launcher_whose_interpreter_is_off_the_path_is_explained_before_any_la
     launcher = project.signals / "ak"
     launcher.write_text("#!/usr/bin/env rare-python\n")
     launcher.chmod(0o755)
-    far_hosts(project, mini={"ak": str(launcher)})
+    long_path = [f"/a/folder/with/other/tools/{number}" for number in range(30)]
+    far_hosts(project, mini={"ak": str(launcher), "path": long_path})
     project.plan(task("a"))
     said = project.run(expect=3).stdout
     for fact in ("on mini, ak cannot be used", "interpreter", "PATH /", "dwpd.hosts.mini.path"):
