@@ -124,7 +124,7 @@ def test_a_worker_is_not_dismissed_while_a_slow_detection_is_giving_it_work(proj
 
 
 def test_a_daemon_that_looks_in_another_namespace_gives_up_no_run(project, nomad, pool, monkeypatch):
-    pool()
+    pool(idle_s=600)  # A command forgets the cluster only if it stops the last worker as it ends.
     project.plan(task("a"))
     project.agent("a", "tell begun; await go; echo right > a.txt")
     (project.signals / "rehearsal.sh").write_text("echo ready > ready.txt")

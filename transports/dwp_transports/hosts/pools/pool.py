@@ -212,9 +212,9 @@ class Pool:
         with anyio.move_on_after(WIND_DOWN_S):
             if self.size or self._adjusting.locked():
                 await self._adjust(idle_s=0)
-            if self.is_known and not (self.size or self.fault or any(map(self._is_busy, self.hosts))):
-                with suppress(OSError):
-                    self._cluster_identity.note_none()
+                if not (self.size or self.fault or any(map(self._is_busy, self.hosts))):
+                    with suppress(OSError):
+                        self._cluster_identity.note_none()
 
     def _has_lost_a_node(self) -> bool:
         return any(allocation.is_lost for allocation in self._allocations or ())
