@@ -177,8 +177,9 @@ class PaneMonitor(LauncherMonitor):
             if screen != self._screen:
                 self._run.note_activity()
         reads_lines = _reads_lines()
-        # An agent that has only just left line mode may not take a paste yet.
-        if screen != self._screen or waits or reads_lines != self._reads_lines:
+        if reads_lines != self._reads_lines:  # An agent that has only just left line mode takes no paste yet.
+            self._changed_at = self._busy_at = now
+        if screen != self._screen or waits:
             self._changed_at = now
         if waits or not screen or not pane.get("agent"):
             self._busy_at = now
