@@ -15,8 +15,9 @@ from tests.support import warm
 
 PROJECT = Path(__file__).parents[2]
 SAMPLES = PROJECT.parent / "shared" / "interfaces" / "samples"
-# Linux gives out no port from here up by itself, and each test process has a hundred of its own.
-_FIRST_PORT = 61_000 + os.getpid() % 45 * 100
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "0").removeprefix("gw"))
+# Linux gives out no port from 61,000 up by itself. Each worker of a test run has a hundred of its own.
+_FIRST_PORT = 61_000 + (os.getppid() + _WORKER) % 45 * 100
 _PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 100))
 
 
@@ -86,7 +87,7 @@ def is_listening(path):
 
 
 def free_port(address="127.0.0.1"):
-    """A port that nothing else takes before a server binds it, or while that server restarts."""
+    """A port that no other test takes before a server binds it, or while that server restarts."""
     for port in itertools.islice(_PORTS, 100):
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         with suppress(OSError), socket.socket(family) as probe:
