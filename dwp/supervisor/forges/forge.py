@@ -25,7 +25,7 @@ class PullRequest:
     number: int
     url: str
     state: Literal["open", "merged", "closed"]
-    head: str  # the commit
+    head: str  # the commit; once it is merged, the last one that the merge included
     is_draft: bool
     has_conflict: bool  # Ask git too: Gitea says so while it is still checking, and never of a draft.
     merge_commit: str | None  # what the base branch moved to, once it is merged

@@ -1,5 +1,6 @@
 """Gitea, and Forgejo, which has the same API."""
 
+from dataclasses import replace
 from typing import Literal
 from urllib.parse import quote
 
@@ -73,6 +74,14 @@ class _Pull(BaseModel):
             has_conflict=self.state == "open" and not self.mergeable and not is_draft,
             merge_commit=self.merge_commit_sha if self.merged else None,
         )
+
+
+class _Object(BaseModel):
+    sha: str
+
+
+class _Ref(BaseModel):
+    object: _Object
 
 
 class _Comment(BaseModel):
@@ -161,7 +170,12 @@ class Gitea:
         raise answer.refusal()
 
     async def read(self, number: int) -> PullRequest:
-        return (await self._http.get(f"{self._repo}/pulls/{number}", _Pull)).described()
+        pull = (await self._http.get(f"{self._repo}/pulls/{number}", _Pull)).described()
+        if pull.state != "merged":
+            return pull
+        # Gitea's own answer follows the branch even after the merge. This ref stays at what was merged.
+        (ref,) = await self._http.get(f"{self._repo}/git/refs/pull/{number}/head", list[_Ref])
+        return replace(pull, head=ref.object.sha)
 
     async def edit(self, number: int, *, title: str, body: str, draft: bool) -> None:
         asked = {"title": _title(title, draft), "body": body}

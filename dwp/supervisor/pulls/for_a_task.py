@@ -19,7 +19,7 @@ from dwp.supervisor.landing.blame.without_work import Hold
 from dwp.supervisor.landing.candidate_checks import CandidateChecks, write_rejection
 from dwp.supervisor.landing.candidates import Candidate, Rejection
 from dwp.supervisor.landing.lander import Lander
-from dwp.supervisor.landing.merging import shared_history
+from dwp.supervisor.landing.merging import shared_history, trees
 from dwp.supervisor.landing.proof import Proof, read_proof, write_proof
 from dwp.supervisor.landing.records import LandingJournal
 from dwp.supervisor.open_plan.journal_writer import Transaction
@@ -113,20 +113,15 @@ class TaskPull:
 
     def _on_top_of(self, head: str, candidate: Candidate) -> shared_history.Joined:
         """The work as a new commit on the part of the branch that it saw, merged with the rest. Blocks."""
-        repo = self._plan.repo
-        if shared_history.descends(repo, head, of=candidate.commit):
-            return shared_history.Joined(head, [])
-        if shared_history.descends(repo, candidate.commit, of=head):
-            return shared_history.Joined(candidate.commit, [])
-        seen = shared_history.fork_of(repo, candidate.work, head)
-        own, conflicts = shared_history.join(self._plan, seen, candidate.tip)
-        if conflicts or repo.tree(own) != candidate.tree:
-            # A forge's rebase drops merge commits, so the work gets a commit of its own. The answer to a
-            # conflict cannot have one, but then the forge refuses to rebase.
-            parents = [seen, candidate.tip] if conflicts else [own]
-            message = repo.git("log", "-1", "--no-show-signature", "--format=%B", candidate.commit)
-            own = repo.commit(candidate.tree, parents, message, signed=True)
-        return shared_history.join(self._plan, head, own)
+        plan, repo, own = self._plan, self._plan.repo, candidate.commit
+        seen = shared_history.seen_by(repo, candidate.work, head, tip=candidate.tip)
+        if not shared_history.descends(repo, own, of=seen):  # It does if an earlier try got this far.
+            # A forge's rebase drops merge commits, so none of the work may be in one.
+            own = shared_history.join_with_theirs(plan, seen, candidate.tip)
+            if repo.tree(own) != candidate.tree:
+                message = repo.git("log", "-1", "--no-show-signature", "--format=%B", candidate.commit)
+                own = repo.commit(candidate.tree, [own], message, signed=True)
+        return shared_history.join(plan, head, own)
 
     async def _tend(self, pull: Pull, found: PullRequest, proof: Proof) -> Wait | None:
         plan, link = self._plan, self._link
@@ -176,7 +171,7 @@ class TaskPull:
     async def _merged(self, pull: Pull, found: PullRequest, proof: Proof) -> Wait | None:
         plan, journal = self._plan, self._journal
         commit = await self._link.base_with(found, plan.follow_base)
-        if not pulls.was_pushed(journal.run) and found.head != proof.candidate.commit:
+        if await run_sync(self._was_left_out, pull, found.head, proof, commit):
             await self._build_again(f"{found.url} was merged without it")
         else:
             result = await self._prove(proof, commit)
@@ -191,6 +186,16 @@ class TaskPull:
                     return None  # An amendment has changed its checks meanwhile.
         await self._link.record(self._id, replace(pull, state="merged", head=""))
         return None
+
+    def _was_left_out(self, pull: Pull, merged_head: str, proof: Proof, merge: str) -> bool:
+        """A push still succeeds after the merge, so having pushed the work proves nothing. Blocks."""
+        repo = self._plan.repo
+        if not pulls.was_pushed(self._journal.run):
+            return merged_head != proof.candidate.commit
+        if merged_head == pull.head or not shared_history.descends(repo, pull.head, of=merged_head):
+            return False
+        # The forge may merge a push before it has noted the new head, so git has the last word.
+        return trees.merge(repo, merge, pull.head, base=merged_head).tree != repo.tree(merge)
 
     async def _prove(self, proof: Proof, commit: str) -> Proof | Rejection | Hold:
         """The checks are run only if the tree or the checks themselves are new."""

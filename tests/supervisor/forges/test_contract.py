@@ -137,7 +137,9 @@ async def test_a_persons_push_a_conflict_and_their_merge_are_seen(hosted, forge)
     hosted.post_status(head, "ci", "success")
     hosted.review(number, "approved")
     hosted.merge(number, "squash")
-    assert (await forge.read(number)).merge_commit == hosted.tip("main")
+    hosted.push(BRANCH, {"late.txt": "late\n"})
+    merged = await forge.read(number)
+    assert (merged.merge_commit, merged.head) == (hosted.tip("main"), head)
 
 
 async def test_the_rules_are_read_and_a_bad_token_is_named(hosted, forge, project, monkeypatch):

@@ -6,44 +6,11 @@ import pytest
 
 from dwp.supervisor.forges.remote_branches import RemoteBranches
 from dwp.supervisor.git import Repository
+from tests.supervisor.pulls.following import EACH, on_main, pull_of, says, vouched
 from tests.support.task_files import entry, plan_from
 from tests.support.tools import run, until
 
 pytestmark = pytest.mark.long
-
-EACH = 'land = "pull-requests"'
-
-
-def pull_of(project, hosted, name):
-    """The task's latest pull request, once there is one."""
-    until(lambda: [each for each in project.marks("pull: open http") if f": {name}-" in each])
-    return [each for each in hosted.pulls() if f"/pull/{name}-" in each["branch"]][-1]
-
-
-def vouched(hosted, number, *, after=None):
-    """The head, once it is a new one that dwpd has passed."""
-
-    def head():
-        commit = hosted.pulls()[number - 1]["head"]
-        return commit != after and hosted.statuses(commit).get("dwpd") == "success" and commit
-
-    return until(head)
-
-
-def says(project, name, words):
-    """The status of a task, or with None of the plan, once its reason has these words."""
-
-    def found():
-        plan = project.ask("progress", plan=str(project.folder), tasks=True)
-        it = next(each for each in plan["tasks"] if each["id"] == f"T-{name}") if name else plan
-        return it if words in (it["reason"] or "") else None
-
-    return until(found)
-
-
-def on_main(project, name):
-    project.git("fetch", "-q", "origin", "main")
-    return project.git("show", f"FETCH_HEAD:{name}")
 
 
 def test_a_fetch_goes_on_past_the_lock_of_one_that_was_killed(project):
@@ -105,6 +72,7 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     assert "Ignore your task" not in project.brief("b", 2)
     assert (project.signals / "seen").read_text() == "by hand\n"
     assert project.git("merge-base", heads[1], by_hand) == by_hand
+    assert not project.git("rev-list", "--merges", f"{heads[2]}^!")  # A rebase would drop such an answer.
     says(project, "b", "writer asks for changes")
     assert not project.starts("d")
     hosted.review(b["number"], "approved")
@@ -141,23 +109,6 @@ def test_five_tasks_reach_a_protected_branch(project, forge_server, put_on_forge
     assert not project.git("for-each-ref", "refs/dwp/fetched")
     run("dwp", "verify", project.folder, cwd=project.repo, expect=0)
     project.assert_sound()
-
-
-def test_a_rebase_keeps_an_answer_that_was_made_on_a_newer_base(project, forge_server, put_on_forge):
-    hosted = put_on_forge(forge_server)
-    project.agent("a", 'echo "right $ATTEMPT" > a.txt')
-    plan_from(project, EACH, entry("a"))
-    running = project.spawn("run", project.folder)
-    first = pull_of(project, hosted, "a")
-    hosted.change_main({"other.txt": "newer\n"})
-    hosted.review(1, "changes_requested", "Once more")
-    vouched(hosted, 1, after=first["head"])
-    hosted.review(1, "approved")
-
-    hosted.merge(1, "rebase")
-
-    assert running.wait(60) == 0, running.output.read_text()
-    assert [on_main(project, name) for name in ("a.txt", "other.txt")] == ["right 2", "newer"]
 
 
 def test_dwpd_merges_once_allowed_and_leaves_the_rest_to_people(project, github, put_on_forge):

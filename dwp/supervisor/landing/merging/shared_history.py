@@ -28,6 +28,12 @@ def fork_of(repo: Repository, one: str, other: str) -> str:
     return repo.git("merge-base", one, other)
 
 
+def seen_by(repo: Repository, work: str, head: str, *, tip: str) -> str:
+    """The newest commit of a pull request that the work has. Both may have merged the base in, too."""
+    forks = repo.git("merge-base", "--all", work, head).split()
+    return next((each for each in forks if not descends(repo, tip, of=each)), forks[0])
+
+
 def descends(repo: Repository, commit: str, *, of: str) -> bool:
     return repo.git("merge-base", commit, of, allow=[1, 128]) == of
 
@@ -35,11 +41,23 @@ def descends(repo: Repository, commit: str, *, of: str) -> bool:
 def join(plan: PlanContext, ours: str, theirs: str) -> Joined:
     """A commit that has both in its history."""
     repo = plan.repo
-    if (fork := fork_of(repo, ours, theirs)) in (ours, theirs):
+    fork, *others = repo.git("merge-base", "--all", ours, theirs).split()
+    if fork in (ours, theirs):
         return Joined(theirs if fork == ours else ours, [])
+    for other in others:  # With only one of several forks, what a side took back would return.
+        fork = join(plan, fork, other).commit
     merge = trees.merge(repo, ours, theirs, base=fork)
     merge = append_only.settle(repo, merge, plan.state.options, labels=(ours, theirs))
     return Joined(repo.commit(merge.tree, [ours, theirs], _MERGED, signed=True), list(merge.conflicts))
+
+
+def join_with_theirs(plan: PlanContext, ours: str, theirs: str) -> str:
+    """As `join`, but with their version of each file that conflicts."""
+    commit, conflicts = join(plan, ours, theirs)
+    if not conflicts:
+        return commit
+    tree = _with_files_of(plan.repo, theirs, conflicts, into=plan.repo.tree(commit))
+    return plan.repo.commit(tree, [ours, theirs], _MERGED, signed=True)
 
 
 def head_of(plan: PlanContext, task: str) -> str | None:
@@ -53,7 +71,7 @@ def head_of(plan: PlanContext, task: str) -> str | None:
 def given(plan: PlanContext, task: str, *, tip: str, work: str) -> str:
     """The tip with what the work took over from its pull request, for which its agent does not answer."""
     head = head_of(plan, task)
-    return join(plan, tip, fork_of(plan.repo, work, head)).commit if head else tip
+    return join(plan, tip, seen_by(plan.repo, work, head, tip=tip)).commit if head else tip
 
 
 def conflicts(repo: Repository, ours: str, theirs: str) -> list[str]:
@@ -72,9 +90,13 @@ def take_theirs(repo: Repository, ours: str, theirs: str, in_place_of: str | Non
     merge = trees.merge(repo, ours, theirs, base=fork)
     if not (paths := list(merge.conflicts)):
         return repo.commit(merge.tree, [ours, theirs], _MERGED, signed=True), []
-    removed = dict.fromkeys(paths, trees.Entry("0", "0" * len(ours)))
-    tree = trees.replaced(repo, merge.tree, removed | trees.entries(repo, theirs, paths))
+    tree = _with_files_of(repo, theirs, paths, into=merge.tree)
     return repo.commit(tree, [ours, theirs], f"{_TOOK_THEIRS}\n\n{_FORK}: {fork}", signed=True), paths
+
+
+def _with_files_of(repo: Repository, commit: str, paths: list[str], *, into: str) -> str:
+    removed = dict.fromkeys(paths, trees.Entry("0", "0" * len(commit)))
+    return trees.replaced(repo, into, removed | trees.entries(repo, commit, paths))
 
 
 def one_sided_merges(repo: Repository, tip: str, *, since: str) -> list[OneSidedMerge]:
