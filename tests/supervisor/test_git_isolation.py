@@ -1,17 +1,14 @@
 """What agents, set-ups and checks do with git stays in their own git directories."""
 
 import os
-import signal
 import subprocess
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from tests.support.far_hosts import far_hosts
 from tests.support.project import task
-from tests.support.tools import git, until
+from tests.support.tools import git
 
 MEDDLE = """
 git branch -f mine HEAD; git tag -d v1; git tag meddled; git stash clear
@@ -121,11 +118,7 @@ def test_work_is_kept_when_a_power_cut_empties_the_files_of_its_git_directory(pr
     project.configure(backoff_s=1)
     project.spawn("run", project.folder)
     project.wait_for("up")
-    for process in project.processes():
-        with suppress(psutil.NoSuchProcess):  # Each `sleep` of the agent's lasts only a moment.
-            process.send_signal(signal.SIGSTOP)
-    project.close()
-    until(lambda: not project.processes())
+    project.kill_everything()
     (git_dir,) = project.state.glob("hosts/local/worktrees/*.git")
     for file in [each for each in git_dir.rglob("*") if each.is_file() and not each.name.startswith("dwp-")]:
         file.unlink()

@@ -181,6 +181,14 @@ class Project(GitCommands):
         assert not self.git("for-each-ref", "refs/dwp/borrowed")
         until(lambda: not self.processes())
 
+    def kill_everything(self):
+        """As a power cut would. All are frozen first, so that none can react to another's death."""
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        self.close()
+        until(lambda: not self.processes())
+
     def close(self):
         for child in self.children:
             child.kill()

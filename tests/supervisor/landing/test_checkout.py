@@ -3,13 +3,11 @@
 import os
 import shlex
 import shutil
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from tests.support.project import task
-from tests.support.tools import git, until
+from tests.support.tools import git
 
 SLOW = "mkdir src; echo new > old.txt; rm gone.txt; echo a > src/a; echo b > src/b; seq 9000 > src/z.slow"
 MOVE = "dwpd: land"
@@ -46,14 +44,6 @@ def plan_of_many_files(project):
     project.agent("a", SLOW)
 
 
-def kill_everything(project):
-    for process in project.processes():
-        with suppress(psutil.NoSuchProcess):  # The `mkdir` that gave the signal may be just ending.
-            process.suspend()
-    project.close()
-    until(lambda: not project.processes())
-
-
 @pytest.mark.parametrize("moment", [pytest.param(WRITE, marks=pytest.mark.long), MOVE])
 def test_a_switch_away_in_mid_landing_takes_nothing_along(project, monkeypatch, moment):
     plan_of_many_files(project)
@@ -82,7 +72,7 @@ def test_a_kill_among_the_files_is_undone_but_for_a_later_edit(project):
     plan_of_many_files(project)
     project.spawn("run", "1")
     project.wait_for("in")
-    kill_everything(project)
+    project.kill_everything()
     assert (project.repo / ".git/index.lock").exists()
     (project.repo / "src/b").write_text("mine\n")
 
@@ -102,7 +92,7 @@ def test_a_kill_as_the_ref_moves_leaves_no_lock(project, stage):
     hook(project, "reference-transaction", f"test $1 = {stage} && grep -q heads/main$ && {wait}; true")
     project.spawn("run", "1")
     project.wait_for("in")
-    kill_everything(project)
+    project.kill_everything()
     project.run()
     assert project.landed() == ["a"]
     assert_clean(project)
