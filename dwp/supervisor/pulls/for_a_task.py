@@ -115,7 +115,8 @@ class TaskPull:
         """The work as a new commit on the part of the branch that it saw, merged with the rest. Blocks."""
         plan, repo, own = self._plan, self._plan.repo, candidate.commit
         seen = shared_history.seen_by(repo, candidate.work, head, tip=candidate.tip)
-        if not shared_history.descends(repo, own, of=seen):  # It does if an earlier try got this far.
+        # An earlier try may have put the work on top already, and then failed to push it.
+        if not shared_history.descends(repo, own, of=seen):
             # A forge's rebase drops merge commits, so none of the work may be in one.
             own = shared_history.join_with_theirs(plan, seen, candidate.tip)
             if repo.tree(own) != candidate.tree:

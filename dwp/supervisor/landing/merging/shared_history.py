@@ -29,7 +29,7 @@ def fork_of(repo: Repository, one: str, other: str) -> str:
 
 
 def seen_by(repo: Repository, work: str, head: str, *, tip: str) -> str:
-    """The newest commit of a pull request that the work has. Both may have merged the base in, too."""
+    """The pull request's newest commit that the work contains, rather than one of the base's commits."""
     forks = repo.git("merge-base", "--all", work, head).split()
     return next((each for each in forks if not descends(repo, tip, of=each)), forks[0])
 
@@ -44,7 +44,8 @@ def join(plan: PlanContext, ours: str, theirs: str) -> Joined:
     fork, *others = repo.git("merge-base", "--all", ours, theirs).split()
     if fork in (ours, theirs):
         return Joined(theirs if fork == ours else ours, [])
-    for other in others:  # With only one of several forks, what a side took back would return.
+    # A merge from only one of several forks would bring back lines that one side has removed.
+    for other in others:
         fork = join(plan, fork, other).commit
     merge = trees.merge(repo, ours, theirs, base=fork)
     merge = append_only.settle(repo, merge, plan.state.options, labels=(ours, theirs))

@@ -242,7 +242,7 @@ def _list_from_proc(markers: set[bytes]) -> Iterator[Process]:
 
 
 def _environ_of(pid: int) -> bytes:
-    """It reads as empty while the process starts another program, so it may be read again."""
+    """The file reads as empty while the process starts another program, so it may take several reads."""
     for _ in range(_ENVIRON_READS):
         if (environ := _read_proc(pid, "environ")) or not _has_environ_after_exec(pid):
             break
@@ -250,7 +250,7 @@ def _environ_of(pid: int) -> bytes:
 
 
 def _has_environ_after_exec(pid: int) -> bool:
-    """False too for a kernel thread and for another user's process. Waits while a program is loaded."""
+    """Wait for an exec that is under way. Kernel threads and other users' processes show no environment."""
     give_up_at = time.monotonic() + _EXEC_PATIENCE_S
     while (fields := _stat_if_alive(pid)) and time.monotonic() < give_up_at:
         state, memory_size, code_start = fields[0], fields[20], fields[23]
